@@ -1,0 +1,194 @@
+use std::{fmt, sync::Arc};
+
+use async_trait::async_trait;
+
+use crate::{
+    Capabilities, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions, Edited, Entry,
+    Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, ReadOptions,
+    ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+};
+
+/// A tree of files that an agent can work in.
+///
+/// The rule ids below are those of the conformance suite, which any implementation can run. Most
+/// authors should implement `agentfs_kit::Storage` instead, and get all of this from its adapter.
+///
+/// An option that a backend cannot honour is [`Unsupported`](crate::ErrorKind::Unsupported), and
+/// is never ignored.
+#[async_trait]
+pub trait Backend: fmt::Debug + Send + Sync {
+    /// What this backend can do.
+    fn capabilities(&self) -> Capabilities;
+
+    /// Describes one file or directory, without touching content.
+    async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry>;
+
+    /// Lists the direct children of a directory (L1).
+    async fn ls(&self, path: &VirtualPath, options: LsOptions) -> Result<Listing>;
+
+    /// Reads some lines of a text file, or all of a binary one (R1, R2).
+    async fn read(&self, path: &VirtualPath, options: ReadOptions) -> Result<ReadResult>;
+
+    /// Stores text as UTF-8, atomically, creating parents as needed (W1 to W3).
+    async fn write(&self, path: &VirtualPath, text: &str, options: WriteOptions)
+    -> Result<Written>;
+
+    /// Replaces exact strings in a text file, and leaves every other byte alone (E1 to E4).
+    async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited>;
+
+    /// Deletes a file, or a directory with all that it holds (D1).
+    async fn delete(&self, path: &VirtualPath, options: DeleteOptions) -> Result<Deleted>;
+
+    /// Finds files by name beneath a directory (G1, G2).
+    async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult>;
+
+    /// Finds lines in one file, or in the files beneath a directory (S1 to S3).
+    async fn grep(&self, path: &VirtualPath, options: GrepOptions) -> Result<GrepResult>;
+
+    /// Stores whole files, and answers for each in order (B1). The batch is not atomic.
+    async fn upload(&self, files: Vec<Upload>, options: UploadOptions) -> Vec<Result<Written>>;
+
+    /// Fetches whole files, and answers for each in order (B1).
+    async fn download(
+        &self,
+        paths: &[VirtualPath],
+        options: DownloadOptions,
+    ) -> Vec<Result<Download>>;
+
+    /// The way to run commands, if this backend has one.
+    fn executor(&self) -> Option<&dyn Executor>;
+}
+
+/// Implements [`Backend`] for a type by passing every call to a backend that it holds.
+///
+/// ```
+/// # use std::sync::Arc;
+/// #[derive(Debug)]
+/// struct Project {
+///     files: Arc<dyn agentfs_core::Backend>,
+/// }
+///
+/// agentfs_core::forward_backend!(Project, |this| this.files);
+/// ```
+///
+/// A last argument, `executor = expression`, gives the type an executor of its own.
+#[macro_export]
+macro_rules! forward_backend {
+    ($type:ty, |$this:ident| $inner:expr $(, executor = $executor:expr)?) => {
+        $crate::forward_backend!(@impl [] $type, |$this| $inner $(, executor = $executor)?);
+    };
+    (@impl [$($generics:tt)*] $type:ty, |$this:ident| $inner:expr) => {
+        $crate::forward_backend!(
+            @impl [$($generics)*] $type, |$this| $inner,
+            executor = $crate::Backend::executor(&$inner)
+        );
+    };
+    (@impl [$($generics:tt)*] $type:ty, |$this:ident| $inner:expr, executor = $executor:expr) => {
+        #[$crate::async_trait]
+        impl<$($generics)*> $crate::Backend for $type {
+            fn capabilities(&self) -> $crate::Capabilities {
+                let $this = self;
+                $crate::Backend::capabilities(&$inner)
+            }
+
+            async fn stat(
+                &self,
+                path: &$crate::VirtualPath,
+                options: $crate::StatOptions,
+            ) -> $crate::Result<$crate::Entry> {
+                let $this = self;
+                $crate::Backend::stat(&$inner, path, options).await
+            }
+
+            async fn ls(
+                &self,
+                path: &$crate::VirtualPath,
+                options: $crate::LsOptions,
+            ) -> $crate::Result<$crate::Listing> {
+                let $this = self;
+                $crate::Backend::ls(&$inner, path, options).await
+            }
+
+            async fn read(
+                &self,
+                path: &$crate::VirtualPath,
+                options: $crate::ReadOptions,
+            ) -> $crate::Result<$crate::ReadResult> {
+                let $this = self;
+                $crate::Backend::read(&$inner, path, options).await
+            }
+
+            async fn write(
+                &self,
+                path: &$crate::VirtualPath,
+                text: &str,
+                options: $crate::WriteOptions,
+            ) -> $crate::Result<$crate::Written> {
+                let $this = self;
+                $crate::Backend::write(&$inner, path, text, options).await
+            }
+
+            async fn edit(
+                &self,
+                path: &$crate::VirtualPath,
+                options: $crate::EditOptions,
+            ) -> $crate::Result<$crate::Edited> {
+                let $this = self;
+                $crate::Backend::edit(&$inner, path, options).await
+            }
+
+            async fn delete(
+                &self,
+                path: &$crate::VirtualPath,
+                options: $crate::DeleteOptions,
+            ) -> $crate::Result<$crate::Deleted> {
+                let $this = self;
+                $crate::Backend::delete(&$inner, path, options).await
+            }
+
+            async fn glob(
+                &self,
+                path: &$crate::VirtualPath,
+                options: $crate::GlobOptions,
+            ) -> $crate::Result<$crate::GlobResult> {
+                let $this = self;
+                $crate::Backend::glob(&$inner, path, options).await
+            }
+
+            async fn grep(
+                &self,
+                path: &$crate::VirtualPath,
+                options: $crate::GrepOptions,
+            ) -> $crate::Result<$crate::GrepResult> {
+                let $this = self;
+                $crate::Backend::grep(&$inner, path, options).await
+            }
+
+            async fn upload(
+                &self,
+                files: Vec<$crate::Upload>,
+                options: $crate::UploadOptions,
+            ) -> Vec<$crate::Result<$crate::Written>> {
+                let $this = self;
+                $crate::Backend::upload(&$inner, files, options).await
+            }
+
+            async fn download(
+                &self,
+                paths: &[$crate::VirtualPath],
+                options: $crate::DownloadOptions,
+            ) -> Vec<$crate::Result<$crate::Download>> {
+                let $this = self;
+                $crate::Backend::download(&$inner, paths, options).await
+            }
+
+            fn executor(&self) -> Option<&dyn $crate::Executor> {
+                let $this = self;
+                $executor
+            }
+        }
+    };
+}
+
+forward_backend!(@impl [T: Backend + ?Sized] Arc<T>, |this| **this);
+forward_backend!(@impl [T: Backend + ?Sized] Box<T>, |this| **this);

@@ -1,0 +1,124 @@
+use std::{fmt, path::PathBuf};
+
+use crate::VirtualPath;
+
+/// Something that a backend does, and that some backends cannot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Capability {
+    /// Files can be written, edited and uploaded.
+    Write,
+    /// Files can be deleted.
+    Delete,
+    /// Any bytes can be stored, not only UTF-8.
+    BinaryFiles,
+    /// Entries carry a modification time.
+    ModifiedTime,
+    /// Entries carry a creation time, which survives an overwrite.
+    CreatedTime,
+    /// Of two racing calls that create `/a` and `/a/b`, at most one succeeds (rule P3).
+    AtomicTree,
+    /// A delete and a conditional write that race on one file cannot both win (rule W3).
+    AtomicDelete,
+    /// A directory stays after its last file is deleted, as on a real disk.
+    EmptyDirectories,
+}
+
+impl Capability {
+    /// Every capability.
+    pub const ALL: &[Self] = &[
+        Self::Write,
+        Self::Delete,
+        Self::BinaryFiles,
+        Self::ModifiedTime,
+        Self::CreatedTime,
+        Self::AtomicTree,
+        Self::AtomicDelete,
+        Self::EmptyDirectories,
+    ];
+
+    fn bit(self) -> u32 {
+        1 << self as u32
+    }
+}
+
+/// A directory that is the root of one backend.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mount {
+    /// Where the backend appears.
+    pub path: VirtualPath,
+    /// The host directory that holds its files, if there is one.
+    pub host_dir: Option<PathBuf>,
+}
+
+impl Mount {
+    /// A backend at `path` that is not a host directory.
+    pub fn new(path: VirtualPath) -> Self {
+        Self { path, host_dir: None }
+    }
+}
+
+setters!(Mount { host_dir: Some(impl Into<PathBuf>) });
+
+/// What a backend declares about itself.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Capabilities {
+    bits: u32,
+    mounts: Vec<Mount>,
+}
+
+impl Capabilities {
+    /// No capability: a backend that can only be read.
+    pub fn none() -> Self {
+        Self { bits: 0, mounts: vec![Mount::new(VirtualPath::root())] }
+    }
+
+    /// What most backends have: [`Write`](Capability::Write), [`Delete`](Capability::Delete),
+    /// [`BinaryFiles`](Capability::BinaryFiles), [`ModifiedTime`](Capability::ModifiedTime) and
+    /// [`AtomicDelete`](Capability::AtomicDelete). This set will not grow.
+    pub fn standard() -> Self {
+        use Capability::{AtomicDelete, BinaryFiles, Delete, ModifiedTime, Write};
+        [Write, Delete, BinaryFiles, ModifiedTime, AtomicDelete]
+            .into_iter()
+            .fold(Self::none(), Self::with)
+    }
+
+    /// Adds a capability.
+    #[must_use]
+    pub fn with(mut self, capability: Capability) -> Self {
+        self.bits |= capability.bit();
+        self
+    }
+
+    /// Takes a capability away.
+    #[must_use]
+    pub fn without(mut self, capability: Capability) -> Self {
+        self.bits &= !capability.bit();
+        self
+    }
+
+    /// Replaces the list of mounts, which should include `/`.
+    #[must_use]
+    pub fn with_mounts(mut self, mounts: impl IntoIterator<Item = Mount>) -> Self {
+        self.mounts = mounts.into_iter().collect();
+        self
+    }
+
+    /// Whether the backend has a capability.
+    pub fn has(&self, capability: Capability) -> bool {
+        self.bits & capability.bit() != 0
+    }
+
+    /// The roots of the backends that make up this one, `/` included. They always exist.
+    pub fn mounts(&self) -> &[Mount] {
+        &self.mounts
+    }
+}
+
+impl fmt::Debug for Capabilities {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let held = Capability::ALL.iter().filter(|capability| self.has(**capability));
+        f.debug_set().entries(held).entries(&self.mounts).finish()
+    }
+}

@@ -1,0 +1,63 @@
+use std::{fmt, time::Duration};
+
+use async_trait::async_trait;
+
+use crate::{CallContext, Mount, Result};
+
+/// Runs shell commands next to a backend's files (rules X1 to X4).
+#[async_trait]
+pub trait Executor: fmt::Debug + Send + Sync {
+    /// Runs `command` in a shell, with stdin closed.
+    ///
+    /// A command that fails or times out is still `Ok`. Dropping the future kills the command.
+    async fn execute(&self, command: &str, options: ExecuteOptions) -> Result<Execution>;
+
+    /// The directory where commands start, as they see it.
+    fn working_dir(&self) -> String;
+
+    /// Where commands find the files of `mount`, or `None` if they cannot reach them.
+    fn locate(&self, mount: &Mount) -> Option<String>;
+}
+
+/// Options of [`Executor::execute`].
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct ExecuteOptions {
+    /// How long the command may run. The default is the executor's own.
+    pub timeout: Option<Duration>,
+    /// The most output to keep, half from each end. The default is the executor's own.
+    pub max_output_bytes: Option<usize>,
+    /// What travels with the call. Commands cannot honour a filter, so one that is not open makes
+    /// the call unsupported.
+    pub context: CallContext,
+}
+
+new_is_default!(ExecuteOptions);
+setters!(ExecuteOptions {
+    timeout: Some(Duration),
+    max_output_bytes: Some(usize),
+    context: (CallContext),
+});
+
+/// How a command ended.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Execution {
+    /// Stdout and stderr, in the order they were written. Bytes that are not UTF-8 show as U+FFFD.
+    pub output: String,
+    /// The exit code: 124 after a timeout, and 128 plus the signal after a signal.
+    pub exit_code: i32,
+    /// Whether the middle of the output was dropped.
+    pub truncated: bool,
+    /// Whether the command was killed for taking too long.
+    pub timed_out: bool,
+}
+
+impl Execution {
+    /// A command that ran to its end, with all of its output.
+    pub fn new(output: impl Into<String>, exit_code: i32) -> Self {
+        Self { output: output.into(), exit_code, truncated: false, timed_out: false }
+    }
+}
+
+setters!(Execution { truncated: (bool), timed_out: (bool) });

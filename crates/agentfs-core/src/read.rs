@@ -1,0 +1,144 @@
+use bytes::Bytes;
+
+use crate::{CallContext, Entry};
+
+/// Options of [`Backend::read`](crate::Backend::read).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// How many lines to skip.
+    pub offset: u64,
+    /// The most lines to return. The default is 2,000.
+    pub limit: u64,
+    /// How many characters to skip in the first line returned.
+    pub char_offset: u64,
+    /// Stop at about this many bytes of text, even inside a line. The backend's limit for a whole
+    /// file applies too.
+    pub max_text_bytes: Option<usize>,
+    /// Refuse a binary file of more bytes than this, with an error that gives its type and size.
+    pub max_binary_bytes: Option<u64>,
+    /// What travels with the call.
+    pub context: CallContext,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self {
+            offset: 0,
+            limit: 2000,
+            char_offset: 0,
+            max_text_bytes: None,
+            max_binary_bytes: None,
+            context: CallContext::default(),
+        }
+    }
+}
+
+setters!(ReadOptions {
+    offset: (u64),
+    limit: (u64),
+    char_offset: (u64),
+    max_text_bytes: Some(usize),
+    max_binary_bytes: Some(u64),
+    context: (CallContext),
+});
+
+/// What [`Backend::read`](crate::Backend::read) found.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ReadResult {
+    /// The file, at the version that was read.
+    pub entry: Entry,
+    /// Some of its lines, or all of its bytes.
+    pub content: Content,
+}
+
+impl ReadResult {
+    /// Pairs a file with what was read from it.
+    pub fn new(entry: Entry, content: Content) -> Self {
+        Self { entry, content }
+    }
+
+    /// The lines, unless the file is binary.
+    pub fn text(&self) -> Option<&TextWindow> {
+        match &self.content {
+            Content::Text(window) => Some(window),
+            Content::Binary(_) => None,
+        }
+    }
+}
+
+/// A file's content. Its bytes decide which kind it is, not its name (rule T2).
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Content {
+    /// Lines of a text file.
+    Text(TextWindow),
+    /// A whole binary file.
+    Binary(Binary),
+}
+
+/// Consecutive lines of a text file.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TextWindow {
+    /// The lines, decoded, with LF for each line end and no BOM.
+    pub text: String,
+    /// The 1-based number of the first line, or 0 if there is none.
+    pub first_line: u64,
+    /// The 1-based number of the last line, or 0 if there is none.
+    pub last_line: u64,
+    /// How many lines the file has.
+    pub total_lines: u64,
+    /// The `offset` that reads on from here, if more remains.
+    pub next_offset: Option<u64>,
+    /// The `char_offset` that goes with `next_offset`. It is 0 unless the last line was cut.
+    pub next_char_offset: u64,
+    /// The file's encoding, by its WHATWG name.
+    pub encoding: String,
+}
+
+/// A whole binary file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Binary {
+    /// The bytes.
+    pub bytes: Bytes,
+    /// The type that the bytes show, or `application/octet-stream`.
+    pub mime_type: String,
+}
+
+impl Binary {
+    /// Pairs bytes with their type.
+    pub fn new(bytes: Bytes, mime_type: impl Into<String>) -> Self {
+        Self { bytes, mime_type: mime_type.into() }
+    }
+}
+
+/// Options of [`Backend::download`](crate::Backend::download).
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct DownloadOptions {
+    /// What travels with the call.
+    pub context: CallContext,
+}
+
+new_is_default!(ReadOptions, TextWindow, DownloadOptions);
+setters!(DownloadOptions { context: (CallContext) });
+
+/// A whole file, byte for byte.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Download {
+    /// The file, at the version that was read.
+    pub entry: Entry,
+    /// Its bytes.
+    pub bytes: Bytes,
+}
+
+impl Download {
+    /// Pairs a file with its bytes.
+    pub fn new(entry: Entry, bytes: Bytes) -> Self {
+        Self { entry, bytes }
+    }
+}

@@ -1,0 +1,245 @@
+use std::{fmt, time::Instant};
+
+use crate::{CallContext, Entry, Error, VirtualPath};
+
+/// Options of [`Backend::glob`](crate::Backend::glob).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct GlobOptions {
+    /// The pattern (rules G1 and G2). `None` matches every file, dot files included.
+    pub pattern: Option<String>,
+    /// The most files to return.
+    pub limit: Option<usize>,
+    /// When to stop and return what has been found.
+    pub deadline: Option<Instant>,
+    /// Look in `.git` and ignored files too, where the backend would skip them (rule K4).
+    pub include_ignored: bool,
+    /// What travels with the call.
+    pub context: CallContext,
+}
+
+impl GlobOptions {
+    /// Finds the files that match `pattern`.
+    pub fn new(pattern: impl Into<String>) -> Self {
+        Self { pattern: Some(pattern.into()), include_ignored: false, ..Self::all() }
+    }
+
+    /// Finds every file, dot files and ignored files included.
+    pub fn all() -> Self {
+        Self {
+            pattern: None,
+            limit: None,
+            deadline: None,
+            include_ignored: true,
+            context: CallContext::default(),
+        }
+    }
+}
+
+setters!(GlobOptions {
+    limit: Some(usize),
+    deadline: Some(Instant),
+    include_ignored: (bool),
+    context: (CallContext),
+});
+
+/// What [`Backend::glob`](crate::Backend::glob) found.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GlobResult {
+    /// The files, in the byte order of their paths.
+    pub files: Vec<Entry>,
+    /// Why there may be more.
+    pub gaps: Gaps,
+}
+
+/// How much [`Backend::grep`](crate::Backend::grep) says about each file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum GrepMode {
+    /// The matching lines. The limit counts them.
+    #[default]
+    Lines,
+    /// Only that the file matches. The limit counts files.
+    Files,
+    /// How many lines match. The limit counts files.
+    Count,
+}
+
+/// Options of [`Backend::grep`](crate::Backend::grep).
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct GrepOptions {
+    /// What to look for within a line.
+    pub pattern: String,
+    /// Read the pattern as a regular expression, in the syntax of the `regex` crate.
+    pub regex: bool,
+    /// Match letters of either case.
+    pub ignore_case: bool,
+    /// How many lines to return before and after each match.
+    pub context_lines: usize,
+    /// Search only the files that match this glob.
+    pub glob: Option<String>,
+    /// How much to say about each file.
+    pub mode: GrepMode,
+    /// The most lines or files to return, as the mode says.
+    pub limit: Option<usize>,
+    /// When to stop and return what has been found.
+    pub deadline: Option<Instant>,
+    /// Look in `.git` and ignored files too, where the backend would skip them (rule K4).
+    pub include_ignored: bool,
+    /// What travels with the call.
+    pub context: CallContext,
+}
+
+impl GrepOptions {
+    /// Finds the lines that hold `pattern`, literally and in the same case.
+    pub fn new(pattern: impl Into<String>) -> Self {
+        Self {
+            pattern: pattern.into(),
+            regex: false,
+            ignore_case: false,
+            context_lines: 0,
+            glob: None,
+            mode: GrepMode::Lines,
+            limit: None,
+            deadline: None,
+            include_ignored: false,
+            context: CallContext::default(),
+        }
+    }
+}
+
+setters!(GrepOptions {
+    regex: (bool),
+    ignore_case: (bool),
+    context_lines: (usize),
+    glob: Some(impl Into<String>),
+    mode: (GrepMode),
+    limit: Some(usize),
+    deadline: Some(Instant),
+    include_ignored: (bool),
+    context: (CallContext),
+});
+
+/// What [`Backend::grep`](crate::Backend::grep) found.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GrepResult {
+    /// The files that match, in the byte order of their paths.
+    pub files: Vec<FileMatches>,
+    /// Why there may be more.
+    pub gaps: Gaps,
+}
+
+impl GrepResult {
+    /// Every matching line with its path, in order, without the context lines.
+    pub fn matches(&self) -> impl Iterator<Item = (&VirtualPath, &Line)> {
+        self.files.iter().flat_map(|file| {
+            file.lines.iter().filter(|line| line.is_match()).map(|line| (&file.path, line))
+        })
+    }
+}
+
+/// The matches in one file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FileMatches {
+    /// The file.
+    pub path: VirtualPath,
+    /// How many matching lines were counted. It is 1 in [`GrepMode::Files`].
+    pub count: u64,
+    /// The matching lines and their context, in order. Only [`GrepMode::Lines`] fills it.
+    pub lines: Vec<Line>,
+}
+
+impl FileMatches {
+    /// A file with no match yet.
+    pub fn new(path: VirtualPath) -> Self {
+        Self { path, count: 0, lines: Vec::new() }
+    }
+}
+
+/// A matching line, or a line of context.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Line {
+    /// The 1-based line number.
+    pub number: u64,
+    /// The whole line, without its line end.
+    pub text: String,
+    /// The byte offset in `text` of the first match, or `None` for a line of context.
+    pub match_start: Option<usize>,
+}
+
+impl Line {
+    /// A line of context. Set `match_start` to make it a match.
+    pub fn new(number: u64, text: impl Into<String>) -> Self {
+        Self { number, text: text.into(), match_start: None }
+    }
+
+    /// Whether the line matches, rather than being context.
+    pub fn is_match(&self) -> bool {
+        self.match_start.is_some()
+    }
+}
+
+setters!(Line { match_start: Some(usize) });
+
+/// Why a search's result may be partial (rule S3).
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Gaps {
+    /// More matches exist than the limit allows.
+    pub capped: bool,
+    /// The deadline came first.
+    pub timed_out: bool,
+    /// What could not be looked at.
+    pub skipped: Vec<Skipped>,
+}
+
+impl Gaps {
+    /// Whether anything may be missing.
+    pub fn is_partial(&self) -> bool {
+        self.capped || self.timed_out || !self.skipped.is_empty()
+    }
+}
+
+/// Something that a listing or a search could not look at.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// The file or directory. For a name that is not a valid path, the directory above it.
+    pub path: VirtualPath,
+    /// Why, in words fit for a model.
+    pub reason: String,
+}
+
+impl Skipped {
+    /// `path` was skipped for `reason`.
+    pub fn new(path: VirtualPath, reason: impl Into<String>) -> Self {
+        Self { path, reason: reason.into() }
+    }
+
+    /// `path` was skipped because of `error`.
+    pub fn because(path: &VirtualPath, error: &Error) -> Self {
+        Self::new(path.clone(), error.message())
+    }
+
+    /// Something under `dir` has a name that no [`VirtualPath`] can spell.
+    ///
+    /// The name is left out: a filter cannot be asked about it, so it may be one to keep hidden.
+    pub fn unnameable(dir: &VirtualPath) -> Self {
+        let reason = "holds a name that is not a valid path (not UTF-8, too long, or with a \
+                      backslash or control character)";
+        Self::new(dir.clone(), reason)
+    }
+}
+
+impl fmt::Display for Skipped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.reason)
+    }
+}
+
+new_is_default!(GlobResult, GrepResult, Gaps);

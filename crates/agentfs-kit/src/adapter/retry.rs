@@ -1,0 +1,80 @@
+//! Timeouts and retries, for every store.
+
+use std::time::{Duration, Instant};
+
+use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
+use futures::future::BoxFuture;
+
+use super::StorageBackend;
+
+/// How often a request is tried in all.
+pub(super) const ATTEMPTS: u32 = 4;
+
+/// Sleeps for a random part of a span that doubles with each attempt.
+pub(super) async fn pause(first: Duration, attempt: u32) {
+    tokio::time::sleep((first * (1 << attempt.min(6))).mul_f32(fastrand::f32())).await;
+}
+
+impl StorageBackend {
+    /// Sends a request that changes nothing, and so can always be sent again.
+    pub(super) async fn ask<'a, T>(
+        &self,
+        path: &VirtualPath,
+        request: impl Fn() -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        self.send(path, || Box::pin(futures::TryFutureExt::map_err(request(), harmless)))
+            .await
+            .map_err(harmless)
+    }
+
+    /// Sends a request, and sends it again only while it surely has not applied.
+    ///
+    /// All the attempts share one timeout, so a stalled store costs a call one timeout.
+    pub(super) async fn send<'a, T: 'a>(
+        &self,
+        path: &VirtualPath,
+        request: impl Fn() -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        let started = Instant::now();
+        let time_left = || self.settings.timeout.saturating_sub(started.elapsed());
+        let mut attempt = 1;
+        loop {
+            let error = match tokio::time::timeout(time_left(), request()).await {
+                Ok(Ok(answer)) => return Ok(answer),
+                Ok(Err(error)) => error,
+                Err(elapsed) => unanswered().with_source(elapsed),
+            };
+            if error.is_retryable() && attempt < ATTEMPTS {
+                pause(Duration::from_millis(25), attempt).await;
+                attempt += 1;
+                if !time_left().is_zero() {
+                    continue;
+                }
+            }
+            return Err(located(error, path));
+        }
+    }
+}
+
+pub(super) fn unanswered() -> Error {
+    let message = "the storage did not answer, so the change may or may not have been made. \
+                   Look before trying again";
+    Error::new(ErrorKind::OutcomeUnknown, message)
+}
+
+/// A lost reply to a request that changes nothing is only an outage.
+pub(super) fn harmless(error: Error) -> Error {
+    if error.kind() != ErrorKind::OutcomeUnknown {
+        return error;
+    }
+    let outage = Error::new(ErrorKind::Unavailable, "the storage did not answer. Try again");
+    match error.path().cloned() {
+        Some(path) => outage.at(&path).with_source(error),
+        None => outage.with_source(error),
+    }
+}
+
+/// Gives an error a path, unless the store already has.
+pub(super) fn located(error: Error, path: &VirtualPath) -> Error {
+    if error.path().is_some() { error } else { error.at(path) }
+}

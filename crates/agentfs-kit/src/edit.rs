@@ -1,0 +1,210 @@
+//! Changes to a text file that leave every other byte alone (rules E1 to E3).
+
+use std::borrow::Cow;
+
+use agentfs_core::{Error, ErrorKind, Replacement, Result, VirtualPath};
+use encoding_rs::UTF_8;
+use memchr::memmem::Finder;
+
+use crate::{
+    Settings,
+    charset::{Charset, with_lf},
+    offsets::{ByteOffsets, LineEnds},
+};
+
+/// Each replacement is a pass over the file, so their number is bounded.
+const MAX_REPLACEMENTS: usize = 256;
+
+/// Applies `replacements` in order, and gives the new bytes and how many places changed.
+pub fn edit(
+    path: &VirtualPath,
+    bytes: &[u8],
+    replacements: &[Replacement],
+    settings: &Settings,
+) -> Result<(Vec<u8>, u64)> {
+    if !(1..=MAX_REPLACEMENTS).contains(&replacements.len()) {
+        let message = format!("an edit takes from 1 to {MAX_REPLACEMENTS} replacements");
+        return Err(Error::new(ErrorKind::InvalidInput, message).at(path));
+    }
+    let file = TextFile::detect(path, bytes, settings)?;
+    let (mut bytes, mut total) = (Cow::Borrowed(bytes), 0);
+    for (replacement, number) in replacements.iter().zip(1..) {
+        let (changed, count) = file.replace(&bytes, replacement).map_err(|error| {
+            match replacements.len() {
+                1 => error,
+                all => {
+                    let why = error.message();
+                    let message =
+                        format!("replacement {number} of {all} failed, so none was made. {why}");
+                    Error::new(error.kind(), message)
+                }
+            }
+            .at(path)
+        })?;
+        (bytes, total) = (Cow::Owned(changed), total + count);
+    }
+    Ok((bytes.into_owned(), total))
+}
+
+/// Adds `text` to the end of a text file, in the file's encoding.
+pub fn append(
+    path: &VirtualPath,
+    bytes: &[u8],
+    text: &str,
+    settings: &Settings,
+) -> Result<Vec<u8>> {
+    let file = TextFile::detect(path, bytes, settings)?;
+    let added = file.encode(text)?;
+    settings.check_size(path, (bytes.len() + added.len()) as u64)?;
+    let joined = [bytes, &added].concat();
+    if file.charset.encoding != UTF_8 {
+        file.verify(&joined, &(file.charset.decode(bytes).into_owned() + text))?;
+    }
+    Ok(joined)
+}
+
+struct TextFile<'a> {
+    path: &'a VirtualPath,
+    charset: Charset,
+    settings: &'a Settings,
+}
+
+impl<'a> TextFile<'a> {
+    fn detect(path: &'a VirtualPath, bytes: &[u8], settings: &'a Settings) -> Result<Self> {
+        match Charset::detect(bytes, settings) {
+            Some(charset) => Ok(Self { path, charset, settings }),
+            None => Err(Error::new(ErrorKind::NotText, "is a binary file, not text").at(path)),
+        }
+    }
+
+    fn replace(&self, bytes: &[u8], replacement: &Replacement) -> Result<(Vec<u8>, u64)> {
+        let decoded = self.charset.decode(bytes);
+        let shown = with_lf(Cow::Borrowed(&decoded));
+        let (old, new) = as_shown(&shown, replacement)?;
+        let finder = Finder::new(old.as_bytes());
+        let count = count_matches(&shown, &finder, replacement.replace_all)?;
+
+        // What both strings share stays as it is, with its own line ends and stray bytes.
+        let (prefix, suffix) = shared_ends(&old, &new);
+        let inserted = &new[prefix..new.len() - suffix];
+        // Bytes that were not UTF-8 to begin with get the result checked against this text.
+        let mut expected = matches!(decoded, Cow::Owned(_)).then(String::new);
+        let mut line_ends = LineEnds::new(&decoded);
+        let mut offsets = ByteOffsets::new(self.charset, bytes, &decoded);
+        let mut output = Vec::with_capacity(bytes.len());
+        let (mut bytes_done, mut decoded_done) = (0, 0);
+
+        for found in finder.find_iter(shown.as_bytes()) {
+            let start = line_ends.position(found + prefix);
+            let end = line_ends.position(found + old.len() - suffix);
+            let text = match inserted.contains('\n') {
+                true => Cow::Owned(inserted.replace('\n', line_ends.in_use_at(start))),
+                false => Cow::Borrowed(inserted),
+            };
+            output.extend_from_slice(&bytes[bytes_done..offsets.position(start)]);
+            output.extend_from_slice(&self.encode(&text)?);
+            bytes_done = offsets.position(end);
+            self.settings.check_size(self.path, output.len() as u64)?;
+            if let Some(expected) = &mut expected {
+                expected.extend([&decoded[decoded_done..start], &text]);
+            }
+            decoded_done = end;
+        }
+        output.extend_from_slice(&bytes[bytes_done..]);
+        self.settings.check_size(self.path, output.len() as u64)?;
+        if let Some(expected) = expected {
+            self.verify(&output, &(expected + &decoded[decoded_done..]))?;
+        }
+        Ok((output, count))
+    }
+
+    fn encode<'t>(&self, text: &'t str) -> Result<Cow<'t, [u8]>> {
+        self.charset.encode(text).map_err(|c| {
+            let encoding = self.charset.encoding.name();
+            let message = format!(
+                "is in {encoding}, which cannot hold {c:?}. Leave that character out, or write \
+                 the whole file, which stores it as UTF-8"
+            );
+            Error::new(ErrorKind::InvalidInput, message).at(self.path)
+        })
+    }
+
+    /// Guards against a stray byte joining the new ones into some other character.
+    fn verify(&self, bytes: &[u8], expected: &str) -> Result<()> {
+        if self.charset.decode(bytes) == expected {
+            return Ok(());
+        }
+        let message = "has a broken character next to this change, which would garble it. \
+                       Replace that character (shown as \u{fffd}) too";
+        Err(Error::new(ErrorKind::InvalidInput, message).at(self.path))
+    }
+}
+
+/// The two strings with LF line ends, since that is how the file is shown.
+fn as_shown(shown: &str, replacement: &Replacement) -> Result<(String, String)> {
+    let Replacement { old, new, .. } = replacement;
+    let invalid = |why| Err(Error::new(ErrorKind::InvalidInput, why));
+    if old.is_empty() {
+        return invalid("the string to replace is empty. Give some of the file's text");
+    }
+    // A stray CR before a CRLF does show as CRLF.
+    if old.contains("\r\n") && shown.contains(old.as_str()) {
+        return Ok((old.clone(), new.clone()));
+    }
+    let (old_shown, new_shown) = (old.replace("\r\n", "\n"), new.replace("\r\n", "\n"));
+    if old != new && old_shown == new_shown {
+        return invalid("an edit keeps line ends as they are. Write the whole file to change them");
+    }
+    Ok((old_shown, new_shown))
+}
+
+/// How many places will be replaced.
+fn count_matches(shown: &str, finder: &Finder<'_>, replace_all: bool) -> Result<u64> {
+    let count = match replace_all {
+        true => finder.find_iter(shown.as_bytes()).count() as u64,
+        false => count_overlapping(shown.as_bytes(), finder),
+    };
+    if count == 0 {
+        let message = "String not found. It must match the file exactly, spaces included";
+        return Err(Error::new(ErrorKind::NoMatch, message));
+    }
+    if count > 1 && !replace_all {
+        let message = format!(
+            "String appears {count} times. Add the lines around it to pick one, or set \
+             replace_all to change them all"
+        );
+        return Err(Error::new(ErrorKind::AmbiguousMatch, message));
+    }
+    Ok(count)
+}
+
+/// Counts overlapping matches too, in linear time.
+fn count_overlapping(text: &[u8], finder: &Finder<'_>) -> u64 {
+    let needle = finder.needle();
+    let (mut count, mut next) = (0, finder.find(text));
+    // Once two matches overlap, their distance is a period of the needle: the match after needs
+    // only that many more bytes compared.
+    let mut period = None;
+    while let Some(at) = next {
+        count += 1;
+        let end = at + needle.len();
+        next = match period {
+            Some(step) if text[end..].starts_with(&needle[needle.len() - step..]) => {
+                Some(at + step)
+            }
+            _ => finder.find(&text[at + 1..]).map(|distance| at + 1 + distance),
+        };
+        // No period that is at most half the needle can hide a nearer match.
+        period = period.or(next.map(|next| next - at).filter(|step| step * 2 <= needle.len()));
+    }
+    count
+}
+
+/// The lengths of the common prefix and, in what is left, of the common suffix.
+fn shared_ends(old: &str, new: &str) -> (usize, usize) {
+    fn shared(a: impl Iterator<Item = char>, b: impl Iterator<Item = char>) -> usize {
+        a.zip(b).take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
+    }
+    let prefix = shared(old.chars(), new.chars());
+    (prefix, shared(old[prefix..].chars().rev(), new[prefix..].chars().rev()))
+}

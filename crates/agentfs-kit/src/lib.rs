@@ -1,0 +1,59 @@
+//! The file semantics of agentfs, written once so that every backend gives the same answer.
+//!
+//! To write a backend, implement [`Storage`] (get, put, delete and list) and wrap it in a
+//! [`StorageBackend`]. A backend that needs more control, as a disk does, implements
+//! [`Backend`](agentfs_core::Backend) itself from the same parts that the adapter uses:
+//!
+//! | Part | Rules |
+//! |---|---|
+//! | [`read`], [`read_stream`] | decoding, lines and binary files: T2, T3, R1, R2 |
+//! | [`edit`], [`append`] | changes that keep every other byte: E1 to E3 |
+//! | [`paginate`], [`visible`] | listings and filters: L1, A3 |
+//! | [`Glob`], [`Scope`] | which files a search covers: G1, G2 |
+//! | [`LineSearch`], [`GrepCollector`], [`GlobCollector`] | matching and caps: S1 to S3 |
+//! | [`Signature`], [`Probe`] | narrowing a search without reading content |
+//!
+//! ```
+//! use agentfs_core::Replacement;
+//! use agentfs_kit::{Settings, edit};
+//!
+//! // The model saw LF and UTF-8. The file keeps its CRLF and its Latin-1 byte.
+//! let before = b"x = 1\r\n# caf\xe9\r\n";
+//! let change = Replacement::new("x = 1", "x = 2\ny = 3");
+//! let (after, count) = edit(&"/a.py".parse()?, before, &[change], &Settings::new())?;
+//! assert_eq!((&after[..], count), (&b"x = 2\r\ny = 3\r\n# caf\xe9\r\n"[..], 1));
+//! # Ok::<(), agentfs_core::Error>(())
+//! ```
+
+mod adapter;
+mod blocking;
+mod charset;
+mod collector;
+mod edit;
+mod glob;
+mod line_search;
+mod line_window;
+mod listing;
+mod mime;
+mod namespace_key;
+mod offsets;
+mod read;
+mod scope;
+mod settings;
+mod signature;
+mod storage;
+mod text_stream;
+
+pub use adapter::StorageBackend;
+pub use blocking::unblock;
+pub use collector::{GlobCollector, GrepCollector};
+pub use edit::{append, edit};
+pub use glob::Glob;
+pub use line_search::LineSearch;
+pub use listing::{paginate, visible};
+pub use namespace_key::namespace_key;
+pub use read::{read, read_stream};
+pub use scope::Scope;
+pub use settings::Settings;
+pub use signature::{Probe, Signature};
+pub use storage::{Features, Get, Page, Put, Scan, Storage, Swept};
