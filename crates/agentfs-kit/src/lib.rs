@@ -34,6 +34,7 @@ mod glob;
 mod line_search;
 mod line_window;
 mod listing;
+pub mod micros;
 mod mime;
 mod namespace_key;
 mod offsets;

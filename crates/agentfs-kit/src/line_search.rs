@@ -111,7 +111,10 @@ impl LineSearch {
         let longest_line = usize::try_from(self.settings.max_file_bytes).unwrap_or(usize::MAX);
         let mut found = Found::new(self, matcher, path);
         let mut searcher = self.searcher().heap_limit(Some(longest_line.max(1 << 20))).build();
-        searcher.search_reader(matcher, text, &mut found)?;
+        searcher.search_reader(matcher, text, &mut found).map_err(|error| match error.kind() {
+            io::ErrorKind::Other => io::Error::other("a line is too long to search"),
+            _ => error,
+        })?;
         Ok(found.into_matches())
     }
 

@@ -72,10 +72,7 @@ pub trait Storage: fmt::Debug + Send + Sync + 'static {
             let page = self.list(&whole).await?;
             children.skipped.extend(page.skipped.into_iter().filter(|it| it.path == scan.dir));
             for file in page.entries {
-                let child = match file.path.relative_to(&scan.dir).and_then(|r| r.split_once('/')) {
-                    Some((name, _)) => Entry::dir(scan.dir.join(name)?),
-                    None => file,
-                };
+                let child = scan.child(file);
                 if children.entries.last() != Some(&child) {
                     children.entries.push(child);
                 }

@@ -1,6 +1,9 @@
 //! What the adapter and a store say to each other.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{
+    ops::Range,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use agentfs_core::{Bytes, Capabilities, Entry, Precondition, Skipped, Version, VirtualPath};
 
@@ -128,6 +131,40 @@ impl Scan {
     /// A request for the first page.
     pub fn new(dir: VirtualPath, limit: usize) -> Self {
         Self { dir, after: None, limit, containing: None }
+    }
+
+    /// For a store ordered by path, whose page token is the last path listed: the paths to come.
+    pub fn range(&self) -> Range<String> {
+        let prefix = self.dir.dir_prefix();
+        let end = successor(&prefix);
+        self.after.as_deref().map_or(prefix, successor).min(end.clone())..end
+    }
+
+    /// As [`range`](Self::range), for [`Storage::children`](crate::Storage::children).
+    pub fn children_range(&self) -> Range<String> {
+        let prefix = self.dir.dir_prefix();
+        // No name has a NUL, and some stores cannot be asked about one.
+        let after = self.after.as_deref().and_then(|after| after.split('\0').next());
+        let start = match after.filter(|after| !after.is_empty()) {
+            Some(after) => successor(&[&prefix, after].concat()),
+            None => prefix.clone(),
+        };
+        let end = successor(&prefix);
+        start.min(end.clone())..end
+    }
+
+    /// The child of the scanned directory that is, or holds, `file`.
+    pub fn child(&self, file: Entry) -> Entry {
+        let top = file.path.ancestors().take_while(|dir| *dir != self.dir).last();
+        top.map_or(file, Entry::dir)
+    }
+}
+
+/// The first key after a file, or after all that is beneath a prefix that ends in `/`.
+fn successor(key: &str) -> String {
+    match key.strip_suffix('/') {
+        Some(dir) => [dir, "0"].concat(),
+        None => [key, "\u{1}"].concat(),
     }
 }
 

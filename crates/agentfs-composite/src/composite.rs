@@ -1,0 +1,268 @@
+use std::sync::Arc;
+
+use agentfs_core::{
+    Backend, Capabilities, Capability, DeleteOptions, Deleted, Download, DownloadOptions,
+    EditOptions, Edited, Entry, Error, ErrorKind, Executor, Filter, GlobOptions, GlobResult,
+    GrepOptions, GrepResult, Listing, LsOptions, PathFilter, ReadOptions, ReadResult, Result,
+    StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+};
+use agentfs_kit::{paginate, visible};
+use futures::future::join_all;
+
+use crate::shifted::Shifted;
+
+/// A default backend with others mounted in it. It is cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Composite {
+    /// Sorted by prefix, so the default is first and a nested mount follows the one it is in.
+    pub(crate) routes: Arc<[Shifted]>,
+}
+
+/// Collects the mounts of a [`Composite`].
+#[derive(Debug)]
+#[must_use]
+pub struct CompositeBuilder {
+    default: Arc<dyn Backend>,
+    mounts: Vec<(String, Arc<dyn Backend>)>,
+}
+
+impl CompositeBuilder {
+    /// Sends the paths under `prefix` to `backend`, which sees them without the prefix.
+    pub fn mount(mut self, prefix: impl Into<String>, backend: impl Backend + 'static) -> Self {
+        self.mounts.push((prefix.into(), Arc::new(backend)));
+        self
+    }
+
+    /// Fails if a prefix is relative, repeated or `/`.
+    pub fn build(self) -> Result<Composite> {
+        let route = |outer, backend| Shifted { backend, outer, inner: VirtualPath::root() };
+        let mut routes = vec![route(VirtualPath::root(), self.default)];
+        for (prefix, backend) in self.mounts {
+            let invalid = |why: &str| {
+                Error::new(ErrorKind::InvalidConfig, format!("mount {prefix:?}: {why}"))
+            };
+            let outer = VirtualPath::parse(&prefix).map_err(|error| invalid(error.message()))?;
+            if !prefix.starts_with('/') {
+                return Err(invalid("the prefix must start with /"));
+            }
+            if outer.is_root() {
+                return Err(invalid("/ belongs to the default backend"));
+            }
+            if routes.iter().any(|route| route.outer == outer) {
+                return Err(invalid("the prefix is given twice"));
+            }
+            routes.push(route(outer, backend));
+        }
+        routes.sort_by(|a, b| a.outer.cmp(&b.outer));
+        Ok(Composite { routes: routes.into() })
+    }
+}
+
+/// Keeps out of one backend's answers whatever it holds in the way of other mounts.
+#[derive(Debug)]
+struct Unshadowed(Vec<VirtualPath>);
+
+impl PathFilter for Unshadowed {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        !self.0.iter().any(|mount| path.starts_with(mount) || mount.starts_with(path))
+    }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        !self.0.iter().any(|mount| dir.starts_with(mount))
+    }
+}
+
+impl Composite {
+    /// Starts with the backend for every path that no mount takes. It alone decides `execute`.
+    pub fn builder(default: impl Backend + 'static) -> CompositeBuilder {
+        CompositeBuilder { default: Arc::new(default), mounts: Vec::new() }
+    }
+
+    fn route_index(&self, path: &VirtualPath) -> usize {
+        self.routes.iter().rposition(|route| path.starts_with(&route.outer)).unwrap_or_default()
+    }
+
+    pub(crate) fn route(&self, path: &VirtualPath) -> &Shifted {
+        &self.routes[self.route_index(path)]
+    }
+
+    /// The mounts strictly beneath `dir`, at any depth.
+    pub(crate) fn beneath(&self, dir: &VirtualPath) -> impl Iterator<Item = &Shifted> {
+        self.routes.iter().filter(move |route| route.outer != *dir && route.outer.starts_with(dir))
+    }
+
+    /// Whether `path` is on the way to a mount, and so a directory whatever its own backend says.
+    pub(crate) fn is_junction(&self, path: &VirtualPath) -> bool {
+        self.beneath(path).next().is_some()
+    }
+
+    /// `filter`, less what the mounts beneath `dir` hide.
+    pub(crate) fn unshadowed(&self, dir: &VirtualPath, filter: &Filter) -> Filter {
+        let mounts: Vec<_> = self.beneath(dir).map(|route| route.outer.clone()).collect();
+        if mounts.is_empty() { filter.clone() } else { filter.clone().and(Unshadowed(mounts)) }
+    }
+
+    fn route_file(&self, path: &VirtualPath, filter: &Filter) -> Result<usize> {
+        if self.is_junction(path) {
+            return filter.check(path).and(Err(Error::is_a_directory(path)));
+        }
+        Ok(self.route_index(path))
+    }
+
+    /// Sends each backend its share of a batch, and puts the answers back in order.
+    async fn scatter<'a, I, T, F: Future<Output = Vec<Result<T>>>>(
+        &'a self,
+        items: Vec<I>,
+        route_of: impl Fn(&I) -> Result<usize>,
+        send: impl Fn(&'a Shifted, Vec<I>) -> F,
+    ) -> Vec<Result<T>> {
+        let indexes: Vec<_> = items.iter().map(route_of).collect();
+        let mut shares: Vec<Vec<I>> = self.routes.iter().map(|_| Vec::new()).collect();
+        for (item, index) in items.into_iter().zip(&indexes) {
+            if let Ok(index) = index {
+                shares[*index].push(item);
+            }
+        }
+        let sent = self.routes.iter().zip(shares).map(|(route, share)| {
+            let sent = (!share.is_empty()).then(|| send(route, share));
+            async {
+                futures::future::OptionFuture::from(sent).await.unwrap_or_default().into_iter()
+            }
+        });
+        let mut answers = join_all(sent.collect::<Vec<_>>()).await;
+        let answer =
+            |index: Result<usize>| index.map_or_else(|e| Some(Err(e)), |at| answers[at].next());
+        indexes.into_iter().filter_map(answer).collect()
+    }
+}
+
+/// What the backend that owns a junction says about it: there may be no directory there.
+pub(crate) fn or_empty<T: Default>(answer: Result<T>) -> Result<T> {
+    use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+    match answer {
+        Err(e) if matches!(e.kind(), NotFound | NotADirectory | PermissionDenied) => {
+            Ok(T::default())
+        }
+        answer => answer,
+    }
+}
+
+#[async_trait]
+#[deny(clippy::missing_trait_methods)]
+impl Backend for Composite {
+    /// A promise holds if every backend makes it. Something can be done if any backend can do it.
+    fn capabilities(&self) -> Capabilities {
+        use Capability::{Delete, EmptyDirectories, Write};
+        let each: Vec<_> = self.routes.iter().map(Backend::capabilities).collect();
+        let holds = |capability: &Capability| match capability {
+            Write | Delete | EmptyDirectories => each.iter().any(|one| one.has(*capability)),
+            _ => each.iter().all(|one| one.has(*capability)),
+        };
+        let mounts = each.iter().enumerate().flat_map(|(index, one)| {
+            one.mounts().iter().filter(move |mount| self.route_index(&mount.path) == index).cloned()
+        });
+        let held = Capability::ALL.iter().copied().filter(holds);
+        held.fold(Capabilities::none(), Capabilities::with).with_mounts(mounts)
+    }
+
+    async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {
+        if self.is_junction(path) || self.route(path).outer == *path {
+            return visible(&options.context.filter, path, Some(Entry::dir(path.clone())));
+        }
+        self.route(path).stat(path, options).await
+    }
+
+    async fn ls(&self, path: &VirtualPath, options: LsOptions) -> Result<Listing> {
+        self.check_root(path, &options.context.filter)?;
+        if !self.is_junction(path) {
+            return self.route(path).ls(path, options).await;
+        }
+        let mut own = options.clone();
+        own.context.filter = self.unshadowed(path, &options.context.filter);
+        let Listing { mut entries, skipped, next, .. } =
+            or_empty(self.route(path).ls(path, own).await)?;
+        let way_down = |route: &Shifted| {
+            let above = route.outer.ancestors().take_while(|dir| dir != path).last();
+            Entry::dir(above.unwrap_or_else(|| route.outer.clone()))
+        };
+        entries.extend(self.beneath(path).map(way_down));
+        let mut listing = paginate(entries, skipped, &options);
+        listing.next = listing.next.or(next);
+        Ok(listing)
+    }
+
+    async fn read(&self, path: &VirtualPath, options: ReadOptions) -> Result<ReadResult> {
+        self.routes[self.route_file(path, &options.context.filter)?].read(path, options).await
+    }
+
+    async fn write(
+        &self,
+        path: &VirtualPath,
+        text: &str,
+        options: WriteOptions,
+    ) -> Result<Written> {
+        self.routes[self.route_file(path, &options.context.filter)?]
+            .write(path, text, options)
+            .await
+    }
+
+    async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
+        self.routes[self.route_file(path, &options.context.filter)?].edit(path, options).await
+    }
+
+    async fn delete(&self, path: &VirtualPath, options: DeleteOptions) -> Result<Deleted> {
+        self.check_root(path, &options.context.filter)?;
+        match self.is_junction(path) {
+            true => self.delete_across(path, options).await,
+            false => self.route(path).delete(path, options).await,
+        }
+    }
+
+    async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult> {
+        self.check_root(path, &options.context.filter)?;
+        match self.is_junction(path) {
+            true => self.glob_across(path, options).await,
+            false => self.route(path).glob(path, options).await,
+        }
+    }
+
+    async fn grep(&self, path: &VirtualPath, options: GrepOptions) -> Result<GrepResult> {
+        self.check_root(path, &options.context.filter)?;
+        match self.is_junction(path) {
+            true => self.grep_across(path, options).await,
+            false => self.route(path).grep(path, options).await,
+        }
+    }
+
+    async fn upload(&self, files: Vec<Upload>, options: UploadOptions) -> Vec<Result<Written>> {
+        let route_of = |file: &Upload| self.route_file(&file.path, &options.context.filter);
+        self.scatter(files, route_of, |route, files| route.upload(files, options.clone())).await
+    }
+
+    async fn download(
+        &self,
+        paths: &[VirtualPath],
+        options: DownloadOptions,
+    ) -> Vec<Result<Download>> {
+        let options = &options;
+        let route_of = |path: &VirtualPath| self.route_file(path, &options.context.filter);
+        self.scatter(paths.to_vec(), route_of, |route, paths| async move {
+            route.download(&paths, options.clone()).await
+        })
+        .await
+    }
+
+    fn executor(&self) -> Option<&dyn Executor> {
+        self.routes[0].backend.executor()
+    }
+}
+
+impl Composite {
+    /// A backend never hides its own root, so a filter that hides a mount is applied here.
+    fn check_root(&self, path: &VirtualPath, filter: &Filter) -> Result<()> {
+        if self.is_junction(path) || self.route(path).outer == *path {
+            visible(filter, path, Some(Entry::dir(path.clone())))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,69 @@
+//! Deletes that cover several backends (rule C2).
+
+use agentfs_core::{
+    Backend, DeleteOptions, Deleted, Error, ErrorKind, Filter, LsOptions, Precondition, Result,
+    VirtualPath,
+};
+
+use crate::{Composite, composite::or_empty};
+
+impl Composite {
+    /// Deletes nothing unless every backend agrees. What a mount hides is spared, since whoever
+    /// asked cannot have seen it.
+    pub(crate) async fn delete_across(
+        &self,
+        dir: &VirtualPath,
+        options: DeleteOptions,
+    ) -> Result<Deleted> {
+        if options.precondition != Precondition::Any {
+            return Err(Error::is_a_directory(dir));
+        }
+        let targets = self.targets(dir, &options).await?;
+        let counted = delete_each(self, dir, &targets, options.clone().dry_run(true)).await?;
+        if options.dry_run { Ok(counted) } else { delete_each(self, dir, &targets, options).await }
+    }
+
+    /// The paths beneath `dir` that each lie within one backend, and together cover it.
+    async fn targets(
+        &self,
+        dir: &VirtualPath,
+        options: &DeleteOptions,
+    ) -> Result<Vec<VirtualPath>> {
+        let mut pending = vec![dir.clone()];
+        pending.extend(self.beneath(dir).map(|route| route.outer.clone()));
+        let mut targets = Vec::new();
+        while let Some(path) = pending.pop() {
+            if !self.is_junction(&path) {
+                targets.push(path);
+                continue;
+            }
+            let context =
+                options.context.clone().filter(self.unshadowed(&path, &Filter::default()));
+            let listing = self.route(&path).ls(&path, LsOptions::new().context(context)).await;
+            pending.extend(or_empty(listing)?.entries.into_iter().map(|entry| entry.path));
+        }
+        Ok(targets)
+    }
+}
+
+/// Deletes `targets`, which are all beneath `dir`.
+pub(crate) async fn delete_each(
+    backend: &dyn Backend,
+    dir: &VirtualPath,
+    targets: &[VirtualPath],
+    options: DeleteOptions,
+) -> Result<Deleted> {
+    let mut files = 0;
+    for target in targets {
+        match backend.delete(target, options.clone()).await {
+            Ok(deleted) => files += deleted.files,
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            // The target may be one that a filter hides, so it is not named.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && options.dry_run => {
+                return Err(Error::holds_protected_files(dir).with_source(error));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(Deleted::new(files))
+}

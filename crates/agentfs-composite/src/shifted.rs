@@ -1,0 +1,213 @@
+//! A backend seen at another path.
+
+use std::sync::Arc;
+
+use agentfs_core::{
+    Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
+    EditOptions, Edited, Entry, Error, Executor, Filter, GlobOptions, GlobResult, GrepOptions,
+    GrepResult, Listing, LsOptions, PathFilter, ReadOptions, ReadResult, Result, Skipped,
+    StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+};
+
+/// Shows the directory `inner` of a backend at `outer`. Every path in a call, a filter, a result or
+/// an error is translated.
+#[derive(Debug, Clone)]
+pub(crate) struct Shifted {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) outer: VirtualPath,
+    pub(crate) inner: VirtualPath,
+}
+
+/// A filter on outer paths, asked about inner ones.
+#[derive(Debug)]
+struct ShiftedFilter {
+    filter: Filter,
+    outer: VirtualPath,
+    inner: VirtualPath,
+}
+
+impl PathFilter for ShiftedFilter {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        path.rebase(&self.inner, &self.outer).is_ok_and(|path| self.filter.admits(&path))
+    }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        match dir.rebase(&self.inner, &self.outer) {
+            Ok(dir) => self.filter.enters(&dir),
+            Err(_) => self.inner.starts_with(dir),
+        }
+    }
+}
+
+impl Shifted {
+    fn inward(&self, path: &VirtualPath, context: &mut CallContext) -> Result<VirtualPath> {
+        self.shift_context(context);
+        self.shift_path(path)
+    }
+
+    fn shift_path(&self, path: &VirtualPath) -> Result<VirtualPath> {
+        path.rebase(&self.outer, &self.inner).map_err(|error| {
+            Error::new(error.kind(), "is too long for the backend that holds it")
+                .at(path)
+                .with_source(error)
+        })
+    }
+
+    fn shift_context(&self, context: &mut CallContext) {
+        // Only a filter stops a link from leading out of an inner directory.
+        if !context.filter.is_open() || !self.inner.is_root() {
+            let filter = std::mem::take(&mut context.filter);
+            let shifted =
+                ShiftedFilter { filter, outer: self.outer.clone(), inner: self.inner.clone() };
+            context.filter = Filter::default().and(shifted);
+        }
+        context.exempt = context.exempt.take().and_then(|dir| match self.outer.starts_with(&dir) {
+            true => Some(self.inner.clone()),
+            false => self.shift_path(&dir).ok(),
+        });
+    }
+
+    /// Translates a path, and says whether the result is one that can be spelled.
+    fn outward(&self, path: &mut VirtualPath) -> bool {
+        path.rebase(&self.inner, &self.outer).map(|outer| *path = outer).is_ok()
+    }
+
+    fn error(&self, error: Error) -> Error {
+        let path = error.path().map(|path| path.rebase(&self.inner, &self.outer));
+        match path {
+            Some(Ok(path)) => error.at(&path),
+            Some(Err(_)) => error.at(&self.outer),
+            None => error,
+        }
+    }
+
+    /// Translates the paths of a listing. One that has become too long is reported, not dropped.
+    fn outward_all<T>(
+        &self,
+        root: &VirtualPath,
+        items: &mut Vec<T>,
+        path_of: impl Fn(&mut T) -> &mut VirtualPath,
+        skipped: &mut Vec<Skipped>,
+    ) {
+        let count = items.len() + skipped.len();
+        items.retain_mut(|item| self.outward(path_of(item)));
+        skipped.retain_mut(|skipped| self.outward(&mut skipped.path));
+        if items.len() + skipped.len() < count {
+            skipped.push(Skipped::unnameable(root));
+        }
+    }
+
+    /// Sends the items of a batch whose paths translate, and answers for all in order.
+    async fn batch<I, T, F: Future<Output = Vec<Result<T>>>>(
+        &self,
+        mut items: Vec<I>,
+        path_of: impl Fn(&mut I) -> &mut VirtualPath,
+        send: impl FnOnce(Vec<I>) -> F,
+    ) -> Vec<Result<T>> {
+        let mut refusals = Vec::with_capacity(items.len());
+        items.retain_mut(|item| {
+            let path = path_of(item);
+            refusals.push_mut(self.shift_path(path).map(|inner| *path = inner).err()).is_none()
+        });
+        let mut answers =
+            send(items).await.into_iter().map(|answer| answer.map_err(|e| self.error(e)));
+        refusals
+            .into_iter()
+            .filter_map(|refusal| refusal.map(Err).or_else(|| answers.next()))
+            .collect()
+    }
+}
+
+#[async_trait]
+impl Backend for Shifted {
+    fn capabilities(&self) -> Capabilities {
+        let capabilities = self.backend.capabilities();
+        let mut mounts = capabilities.mounts().to_vec();
+        mounts.retain_mut(|mount| self.outward(&mut mount.path));
+        if !mounts.iter().any(|mount| mount.path == self.outer) {
+            mounts.insert(0, agentfs_core::Mount::new(self.outer.clone()));
+        }
+        capabilities.with_mounts(mounts)
+    }
+
+    async fn stat(&self, path: &VirtualPath, mut options: StatOptions) -> Result<Entry> {
+        let inner = self.inward(path, &mut options.context)?;
+        let mut entry = self.backend.stat(&inner, options).await.map_err(|e| self.error(e))?;
+        entry.path = path.clone();
+        Ok(entry)
+    }
+
+    async fn ls(&self, path: &VirtualPath, mut options: LsOptions) -> Result<Listing> {
+        let inner = self.inward(path, &mut options.context)?;
+        let mut listing = self.backend.ls(&inner, options).await.map_err(|e| self.error(e))?;
+        self.outward_all(path, &mut listing.entries, |entry| &mut entry.path, &mut listing.skipped);
+        Ok(listing)
+    }
+
+    async fn read(&self, path: &VirtualPath, mut options: ReadOptions) -> Result<ReadResult> {
+        let inner = self.inward(path, &mut options.context)?;
+        let mut read = self.backend.read(&inner, options).await.map_err(|e| self.error(e))?;
+        read.entry.path = path.clone();
+        Ok(read)
+    }
+
+    async fn write(
+        &self,
+        path: &VirtualPath,
+        text: &str,
+        mut options: WriteOptions,
+    ) -> Result<Written> {
+        let inner = self.inward(path, &mut options.context)?;
+        self.backend.write(&inner, text, options).await.map_err(|e| self.error(e))
+    }
+
+    async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {
+        let inner = self.inward(path, &mut options.context)?;
+        self.backend.edit(&inner, options).await.map_err(|e| self.error(e))
+    }
+
+    async fn delete(&self, path: &VirtualPath, mut options: DeleteOptions) -> Result<Deleted> {
+        let inner = self.inward(path, &mut options.context)?;
+        self.backend.delete(&inner, options).await.map_err(|e| self.error(e))
+    }
+
+    async fn glob(&self, path: &VirtualPath, mut options: GlobOptions) -> Result<GlobResult> {
+        let inner = self.inward(path, &mut options.context)?;
+        let mut found = self.backend.glob(&inner, options).await.map_err(|e| self.error(e))?;
+        self.outward_all(path, &mut found.files, |file| &mut file.path, &mut found.gaps.skipped);
+        Ok(found)
+    }
+
+    async fn grep(&self, path: &VirtualPath, mut options: GrepOptions) -> Result<GrepResult> {
+        let inner = self.inward(path, &mut options.context)?;
+        let mut found = self.backend.grep(&inner, options).await.map_err(|e| self.error(e))?;
+        self.outward_all(path, &mut found.files, |file| &mut file.path, &mut found.gaps.skipped);
+        Ok(found)
+    }
+
+    async fn upload(&self, files: Vec<Upload>, mut options: UploadOptions) -> Vec<Result<Written>> {
+        self.shift_context(&mut options.context);
+        self.batch(files, |file| &mut file.path, |files| self.backend.upload(files, options)).await
+    }
+
+    async fn download(
+        &self,
+        paths: &[VirtualPath],
+        mut options: DownloadOptions,
+    ) -> Vec<Result<Download>> {
+        self.shift_context(&mut options.context);
+        let send = |paths: Vec<_>| async move { self.backend.download(&paths, options).await };
+        let mut files = self.batch(paths.to_vec(), |path| path, send).await;
+        for (file, path) in files.iter_mut().zip(paths) {
+            if let Ok(file) = file {
+                file.entry.path = path.clone();
+            }
+        }
+        files
+    }
+
+    /// Commands would see the files at their inner paths, which breaks rule X4.
+    fn executor(&self) -> Option<&dyn Executor> {
+        None
+    }
+}

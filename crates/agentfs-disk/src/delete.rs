@@ -1,0 +1,139 @@
+//! Deleting a file, a link or a tree (rules D1, K2 and A2).
+
+use std::{ffi::OsStr, os::fd::OwnedFd};
+
+use agentfs_core::{
+    DeleteOptions, Entry, Error, ErrorKind, Filter, Precondition, Result, Version, VirtualPath,
+};
+use rustix::{
+    fs::{AtFlags, FileType, fsync, unlinkat},
+    io::Errno,
+};
+
+use crate::{
+    Disk, dir,
+    errors::At,
+    place::{LastLink, Place},
+};
+
+/// Each level holds a stack frame and a handle.
+const MAX_DEPTH: usize = 400;
+
+impl Disk {
+    /// Returns how many files went.
+    pub(crate) fn delete_path(&self, path: &VirtualPath, options: &DeleteOptions) -> Result<u64> {
+        let filter = &options.context.filter;
+        let place =
+            self.locate(path, LastLink::Keep).or_else(|e| filter.check(path).and(Err(e)))?;
+        place.check(path, filter)?;
+        let entry = place.stat.as_ref().map(|stat| dir::entry(path, stat));
+        match agentfs_kit::visible(filter, path, entry)? {
+            Entry { is_dir: false, .. } => self.delete_file(&place, path, options).map(|()| 1),
+            _ if options.precondition != Precondition::Any => Err(Error::is_a_directory(path)),
+            _ => self.delete_tree(&place, path, options),
+        }
+    }
+
+    fn delete_file(
+        &self,
+        place: &Place,
+        path: &VirtualPath,
+        options: &DeleteOptions,
+    ) -> Result<()> {
+        let locked = dir::lock(place.dir(), ".", self.settings.timeout).at(path)?;
+        if options.precondition != Precondition::Any {
+            // The version of a link is that of the file it leads to, as `stat` gives it.
+            let version: Option<Version> = self.find(path, &Filter::default())?.1.version;
+            options.precondition.check(path, version.as_ref())?;
+        }
+        if options.dry_run {
+            return Ok(());
+        }
+        unlinkat(&locked, &place.name, AtFlags::empty()).at(path)?;
+        self.sync_dir(&locked, path)
+    }
+
+    fn delete_tree(
+        &self,
+        place: &Place,
+        path: &VirtualPath,
+        options: &DeleteOptions,
+    ) -> Result<u64> {
+        let filter = &options.context.filter;
+        let names = [Some(path.clone()), place.real_path()];
+        let run = |dry_run| {
+            Sweep { disk: self, top: path, filter, dry_run }.clear(
+                place.dir(),
+                &place.name,
+                &names,
+                0,
+            )
+        };
+        if options.dry_run {
+            return run(true);
+        }
+        if !filter.is_open() {
+            run(true)?;
+        }
+        let files = run(false)?;
+        self.sync_dir(&dir::open_dir(place.dir(), ".").at(path)?, path)?;
+        Ok(files)
+    }
+
+    fn sync_dir(&self, dir: &OwnedFd, path: &VirtualPath) -> Result<()> {
+        if self.sync { fsync(dir).at(path) } else { Ok(()) }
+    }
+}
+
+/// A path as it was asked for, and with no links in it. `None` is one that cannot be spelled.
+type Names = [Option<VirtualPath>; 2];
+
+struct Sweep<'a> {
+    disk: &'a Disk,
+    top: &'a VirtualPath,
+    filter: &'a Filter,
+    dry_run: bool,
+}
+
+impl Sweep<'_> {
+    /// Deletes the directory `name`, or only empties it if that is `.`.
+    fn clear(&self, parent: &OwnedFd, name: &OsStr, names: &Names, depth: usize) -> Result<u64> {
+        if depth > MAX_DEPTH {
+            let message = format!("holds directories nested more than {MAX_DEPTH} deep");
+            return Err(Error::new(ErrorKind::TooLarge, message).at(self.top));
+        }
+        let locked = match dir::lock(parent, name, self.disk.settings.timeout) {
+            Err(Errno::NOENT) => return Ok(0),
+            locked => locked.at(self.top)?,
+        };
+        let mut files = 0;
+        for (child, kind) in dir::children(&locked).at(self.top)? {
+            let names = names.each_ref().map(|dir| dir.as_ref()?.join(child.to_str()?).ok());
+            let allows = |path: &Option<VirtualPath>| match (path, kind) {
+                (Some(path), FileType::Directory) => self.filter.enters(path),
+                (Some(path), _) => self.filter.admits(path),
+                (None, _) => self.filter.is_open(),
+            };
+            if !names.iter().all(allows) {
+                return Err(Error::holds_protected_files(self.top));
+            }
+            files += match kind {
+                FileType::Directory => self.clear(&locked, &child, &names, depth + 1)?,
+                _ => self.unlink(&locked, &child, AtFlags::empty()).map(|()| 1)?,
+            };
+        }
+        self.unlink(&locked, dir::TEMP_NAME.as_ref(), AtFlags::empty())?;
+        if name != "." {
+            self.unlink(parent, name, AtFlags::REMOVEDIR)?;
+        }
+        Ok(files)
+    }
+
+    fn unlink(&self, dir: &OwnedFd, name: &OsStr, flags: AtFlags) -> Result<()> {
+        match if self.dry_run { Ok(()) } else { unlinkat(dir, name, flags) } {
+            // Another process has deleted it, or has put something new in it.
+            Err(Errno::NOENT | Errno::NOTEMPTY) => Ok(()),
+            done => done.at(self.top),
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! System calls on one directory handle. None of them follows a link.
+
+use std::{
+    ffi::{OsStr, OsString},
+    fs::File,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use agentfs_core::{Entry, Version, VirtualPath};
+use agentfs_kit::micros;
+use rustix::{
+    fs::{self, AtFlags, Dir, FileType, FlockOperation, Mode, OFlags, Stat},
+    io::{Errno, Result},
+};
+
+/// The name that a new file has for an instant, before it is renamed. Nothing ever lists it.
+pub(crate) const TEMP_NAME: &str = ".agentfs-tmp";
+
+const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+/// Passing through a directory should not need the right to list it.
+#[cfg(target_os = "linux")]
+const PASS_THROUGH: OFlags = DIRECTORY.union(OFlags::PATH);
+#[cfg(not(target_os = "linux"))]
+const PASS_THROUGH: OFlags = DIRECTORY;
+
+pub(crate) fn open_root(path: &Path) -> Result<OwnedFd> {
+    fs::open(path, PASS_THROUGH, Mode::empty())
+}
+
+/// Opens a subdirectory, only to open things in it.
+pub(crate) fn enter(dir: impl AsFd, name: &OsStr) -> Result<OwnedFd> {
+    fs::openat(dir, name, PASS_THROUGH, Mode::empty())
+}
+
+/// Opens a subdirectory to list, lock or sync it.
+pub(crate) fn open_dir(dir: impl AsFd, name: impl AsRef<OsStr>) -> Result<OwnedFd> {
+    fs::openat(dir, name.as_ref(), DIRECTORY, Mode::empty())
+}
+
+/// Opens a file to read. It does not wait, should the name have become a FIFO.
+pub(crate) fn open_file(dir: impl AsFd, name: impl AsRef<OsStr>) -> Result<File> {
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    fs::openat(dir, name.as_ref(), flags, Mode::empty()).map(File::from)
+}
+
+pub(crate) fn stat(dir: impl AsFd, name: impl AsRef<OsStr>) -> Result<Option<Stat>> {
+    match fs::statat(dir, name.as_ref(), AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::NOENT) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+pub(crate) fn kind(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+/// The names in a directory that was just opened with [`open_dir`], in no order.
+pub(crate) fn children(dir: &OwnedFd) -> Result<Vec<(OsString, FileType)>> {
+    let mut children = Vec::new();
+    for child in Dir::new(rustix::io::fcntl_dupfd_cloexec(dir, 0)?)? {
+        let child = child?;
+        let name = OsStr::from_bytes(child.file_name().to_bytes());
+        if name == "." || name == ".." || name == TEMP_NAME {
+            continue;
+        }
+        let file_type = match child.file_type() {
+            FileType::Unknown => stat(dir, name)?.as_ref().map(kind),
+            known => Some(known),
+        };
+        children.extend(file_type.map(|file_type| (name.to_owned(), file_type)));
+    }
+    Ok(children)
+}
+
+/// Opens a subdirectory and takes the lock that agentfs holds, in any process, to change what is
+/// in it. Locking the directory needs no lock file. Closing the handle releases it.
+pub(crate) fn lock(dir: impl AsFd, name: impl AsRef<OsStr>, timeout: Duration) -> Result<OwnedFd> {
+    let (handle, started) = (open_dir(dir, name)?, Instant::now());
+    loop {
+        match fs::flock(&handle, FlockOperation::NonBlockingLockExclusive) {
+            Err(Errno::WOULDBLOCK) if started.elapsed() < timeout => {
+                std::thread::sleep(Duration::from_micros(fastrand::u64(100..2000)));
+            }
+            locked => return locked.map(|()| handle),
+        }
+    }
+}
+
+#[allow(clippy::unnecessary_cast, reason = "the types of these fields differ between systems")]
+pub(crate) fn entry(path: &VirtualPath, stat: &Stat) -> Entry {
+    if kind(stat) == FileType::Directory {
+        return Entry::dir(path.clone());
+    }
+    let modified = (stat.st_mtime as i64).saturating_mul(1_000_000);
+    let modified = micros::to_time(modified.saturating_add(stat.st_mtime_nsec as i64 / 1000));
+    Entry::file(path.clone(), stat.st_size as u64, version(stat)).modified(modified)
+}
+
+/// The change time is part of it because no program can set that back.
+pub(crate) fn version(stat: &Stat) -> Version {
+    let Stat { st_ino, st_size, st_mtime, st_mtime_nsec, st_ctime, st_ctime_nsec, .. } = stat;
+    Version::new(format!(
+        "{st_ino:x}-{st_size:x}-{st_mtime:x}.{st_mtime_nsec:x}-{st_ctime:x}.{st_ctime_nsec:x}"
+    ))
+}

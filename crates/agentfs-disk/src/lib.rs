@@ -1,0 +1,37 @@
+//! A host directory as an agentfs backend, on Unix.
+//!
+//! ```
+//! use agentfs_core::BackendExt;
+//! use agentfs_disk::Disk;
+//!
+//! # #[tokio::main] async fn main() -> agentfs_core::Result<()> {
+//! # let dir = tempfile::tempdir().unwrap();
+//! let fs = Disk::open(&dir)?.gitignore(true);
+//! fs.write_text("/src/main.rs", "fn main() {}\n").await?;
+//! assert_eq!(fs.search("main").await?.files[0].path, "/src/main.rs");
+//! # Ok(()) }
+//! ```
+//!
+//! Every path is opened one name at a time from a handle on the root, and the kernel never follows
+//! a link for us. So nothing outside the root is reachable even while links are being swapped, and
+//! the place that a permission rule is asked about is the place that is opened. `cap-std` gives
+//! the first of these but not the second, since it does not say where a link led.
+//!
+//! A write replaces the file by renaming a new one over it. That makes it atomic, at a price: other
+//! hard links keep the old content, and extended attributes are not carried over.
+
+#![cfg(unix)]
+
+mod delete;
+mod dir;
+mod disk;
+mod errors;
+mod ignores;
+mod list;
+mod place;
+mod read;
+mod search;
+mod walk;
+mod write;
+
+pub use disk::Disk;

@@ -1,0 +1,177 @@
+//! Follows a path from the root, links and all, without leaving it (rules K1, K2 and A4).
+
+use std::{
+    collections::VecDeque,
+    ffi::{OsStr, OsString},
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::{Component, Path},
+    sync::Arc,
+};
+
+use agentfs_core::{Entry, Error, ErrorKind, Filter, Result, VirtualPath};
+use rustix::{
+    fs::{FileType, Stat, readlinkat},
+    io::Errno,
+};
+
+use crate::{
+    Disk, dir,
+    errors::{At, not_regular},
+};
+
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
+
+/// Where a path leads.
+pub(crate) struct Place {
+    root: Arc<OwnedFd>,
+    /// The directories on the way that exist, each with its name.
+    pub(crate) dirs: Vec<(OsString, Arc<OwnedFd>)>,
+    /// The directories after those, which do not.
+    pub(crate) missing: Vec<OsString>,
+    /// The first of `missing` is there, but is a file.
+    pub(crate) blocked: bool,
+    /// The last name. It is `.` for the root, and for a link that ends in `..`.
+    pub(crate) name: OsString,
+    pub(crate) stat: Option<Stat>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LastLink {
+    Follow,
+    Keep,
+}
+
+impl Place {
+    /// The deepest directory on the way that exists.
+    pub(crate) fn dir(&self) -> &Arc<OwnedFd> {
+        self.dirs.last().map_or(&self.root, |(_, dir)| dir)
+    }
+
+    pub(crate) fn kind(&self) -> Option<FileType> {
+        self.stat.as_ref().map(dir::kind)
+    }
+
+    /// The path with no links in it, if it can be spelled.
+    pub(crate) fn real_path(&self) -> Option<VirtualPath> {
+        let names = self.dirs.iter().map(|(name, _)| name).chain(&self.missing).chain([&self.name]);
+        let names: Option<Vec<_>> = names.filter(|name| *name != ".").map(|n| n.to_str()).collect();
+        VirtualPath::root().join(&names?.join("/")).ok()
+    }
+
+    /// Fails unless `filter` allows the place itself, under its real path.
+    pub(crate) fn check(&self, path: &VirtualPath, filter: &Filter) -> Result<()> {
+        let allows = |real: VirtualPath| match self.kind() {
+            Some(FileType::Directory) => real == *path || filter.enters(&real),
+            _ => real == *path || filter.admits(&real),
+        };
+        if filter.is_open() || self.real_path().is_some_and(allows) {
+            return Ok(());
+        }
+        Err(Error::permission_denied(path))
+    }
+}
+
+impl Disk {
+    pub(crate) fn locate(&self, path: &VirtualPath, last_link: LastLink) -> Result<Place> {
+        let refuse = |kind, why| Error::new(kind, why).at(path);
+        let outside =
+            || refuse(ErrorKind::PermissionDenied, "is a link that leads outside the root");
+        let mut place = Place {
+            root: self.root.clone(),
+            dirs: Vec::new(),
+            missing: Vec::new(),
+            blocked: false,
+            name: ".".into(),
+            stat: None,
+        };
+        let mut names: VecDeque<OsString> = path.segments().map(OsString::from).collect();
+        let mut links = 0;
+
+        while let Some(name) = names.pop_front() {
+            if name == dir::TEMP_NAME {
+                return Err(refuse(
+                    ErrorKind::InvalidPath,
+                    "has a name that agentfs keeps for itself",
+                ));
+            }
+            if name == ".." {
+                if !place.missing.is_empty() {
+                    return Err(Error::not_found(path));
+                }
+                place.dirs.pop().ok_or_else(outside)?;
+                continue;
+            }
+            let stat = match place.missing.is_empty() {
+                true => dir::stat(place.dir(), &name).at(path)?,
+                false => None,
+            };
+            match stat.as_ref().map(dir::kind) {
+                Some(FileType::Symlink) if !names.is_empty() || last_link == LastLink::Follow => {
+                    links += 1;
+                    if links > MAX_LINKS {
+                        return Err(refuse(
+                            ErrorKind::NotFound,
+                            "not found: its links form a loop",
+                        ));
+                    }
+                    let target = match readlinkat(place.dir(), &name, Vec::new()) {
+                        // It stopped being a link just now, so look again.
+                        Err(Errno::INVAL | Errno::NOENT) => {
+                            names.push_front(name);
+                            continue;
+                        }
+                        target => target.at(path)?,
+                    };
+                    let mut target = Path::new(OsStr::from_bytes(target.as_bytes()));
+                    if target.is_absolute() {
+                        target = target.strip_prefix(&self.link_prefix).map_err(|_| outside())?;
+                        place.dirs.clear();
+                    }
+                    for part in target.components().rev().filter(|it| *it != Component::CurDir) {
+                        names.push_front(part.as_os_str().to_owned());
+                    }
+                }
+                _ if names.is_empty() => {
+                    (place.name, place.stat) = (name, stat);
+                    return Ok(place);
+                }
+                Some(FileType::Directory) => {
+                    let entered = dir::enter(place.dir(), &name).at(path)?;
+                    place.dirs.push((name, Arc::new(entered)));
+                }
+                found => {
+                    place.blocked |= found.is_some();
+                    place.missing.push(name);
+                }
+            }
+        }
+        place.stat = dir::stat(place.dir(), ".").at(path)?;
+        Ok(place)
+    }
+
+    /// Where a path that is meant to be a file leads, if `filter` allows both ends.
+    pub(crate) fn locate_file(&self, path: &VirtualPath, filter: &Filter) -> Result<Place> {
+        filter.check(path)?;
+        let place = self.locate(path, LastLink::Follow)?;
+        place.check(path, filter)?;
+        match place.kind() {
+            None | Some(FileType::RegularFile) => Ok(place),
+            Some(FileType::Directory) => Err(Error::is_a_directory(path)),
+            Some(_) => Err(not_regular(path)),
+        }
+    }
+
+    /// The file or directory that a path leads to, if `filter` allows both ends.
+    pub(crate) fn find(&self, path: &VirtualPath, filter: &Filter) -> Result<(Place, Entry)> {
+        let place =
+            self.locate(path, LastLink::Follow).or_else(|e| filter.check(path).and(Err(e)))?;
+        place.check(path, filter)?;
+        let entry = place.stat.as_ref().map(|stat| dir::entry(path, stat));
+        let entry = agentfs_kit::visible(filter, path, entry)?;
+        match place.kind() {
+            Some(FileType::RegularFile | FileType::Directory) => Ok((place, entry)),
+            _ => Err(not_regular(path)),
+        }
+    }
+}

@@ -1,0 +1,57 @@
+use std::{fs::File, io::Read};
+
+use agentfs_core::{Download, Entry, Error, Filter, ReadOptions, ReadResult, Result, VirtualPath};
+use rustix::fs::{FileType, fstat};
+
+use crate::{
+    Disk, dir,
+    errors::{At, not_regular},
+    place::Place,
+};
+
+/// A larger file is streamed, which is slower but takes no more memory.
+pub(crate) const WHOLE_FILE_BYTES: usize = 8 << 20;
+
+impl Disk {
+    pub(crate) fn read_file(
+        &self,
+        path: &VirtualPath,
+        options: &ReadOptions,
+    ) -> Result<ReadResult> {
+        let (file, entry) = open(&self.locate_file(path, &options.context.filter)?, path)?;
+        if entry.size > self.settings.max_file_bytes.min(WHOLE_FILE_BYTES as u64) {
+            return agentfs_kit::read_stream(entry, file, options, &self.settings);
+        }
+        let bytes = self.read_whole(file, &entry)?;
+        agentfs_kit::read(entry, bytes.into(), options, &self.settings)
+    }
+
+    pub(crate) fn download_file(&self, path: &VirtualPath, filter: &Filter) -> Result<Download> {
+        let (file, entry) = open(&self.locate_file(path, filter)?, path)?;
+        let bytes = self.read_whole(file, &entry)?;
+        Ok(Download::new(entry, bytes.into()))
+    }
+
+    pub(crate) fn read_whole(&self, file: File, entry: &Entry) -> Result<Vec<u8>> {
+        self.settings.check_size(&entry.path, entry.size)?;
+        let mut bytes = Vec::with_capacity(usize::try_from(entry.size).unwrap_or_default());
+        // The file may be growing.
+        let most = self.settings.max_file_bytes.saturating_add(1);
+        file.take(most).read_to_end(&mut bytes).at(&entry.path)?;
+        self.settings.check_size(&entry.path, bytes.len() as u64)?;
+        Ok(bytes)
+    }
+}
+
+/// Opens a file, and describes the very file that was opened.
+pub(crate) fn open(place: &Place, path: &VirtualPath) -> Result<(File, Entry)> {
+    if place.stat.is_none() {
+        return Err(Error::not_found(path));
+    }
+    let file = dir::open_file(place.dir(), &place.name).at(path)?;
+    let stat = fstat(&file).at(path)?;
+    if dir::kind(&stat) != FileType::RegularFile {
+        return Err(not_regular(path));
+    }
+    Ok((file, dir::entry(path, &stat)))
+}

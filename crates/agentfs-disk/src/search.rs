@@ -1,0 +1,212 @@
+//! `glob` and `grep` over a walk.
+//!
+//! For `grep`, threads take turns at one sorted walk and their results are merged in its order. So
+//! a capped search stops early, and still keeps exactly the first matches.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Read, Seek},
+    sync::{
+        Arc, LazyLock, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
+    thread,
+};
+
+use agentfs_core::{
+    Error, FileMatches, GlobOptions, GlobResult, GrepOptions, GrepResult, Result, Skipped,
+    VirtualPath,
+};
+use agentfs_kit::{GlobCollector, GrepCollector, LineSearch, Scope};
+
+use crate::{
+    Disk, dir,
+    errors::{At, convert},
+    read::{self, WHOLE_FILE_BYTES},
+    walk::Walk,
+};
+
+/// How many steps of the walk a thread takes at a time.
+const TURN: usize = 32;
+
+static THREADS: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, |cores| cores.get().min(8)));
+
+/// Tells a search on another thread that nobody is waiting for it any more.
+pub(crate) struct Cancel(Arc<AtomicBool>);
+
+impl Cancel {
+    /// A pair. Dropping either half cancels the other.
+    pub(crate) fn new() -> (Self, Self) {
+        let flag = Arc::<AtomicBool>::default();
+        (Self(flag.clone()), Self(flag))
+    }
+
+    fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Cancel {
+    fn drop(&mut self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Disk {
+    pub(crate) fn find_files(
+        &self,
+        root: &VirtualPath,
+        options: &GlobOptions,
+        cancel: &Cancel,
+    ) -> Result<GlobResult> {
+        let filter = &options.context.filter;
+        let scope = Scope::new(root, options.pattern.as_deref(), filter)?;
+        let (place, entry) = self.find(root, filter)?;
+        if !entry.is_dir {
+            return Err(Error::not_a_directory(root));
+        }
+        let mut walk = Walk::new(self, &place, root, &scope, filter, options.include_ignored)?;
+        let mut found = GlobCollector::new(options);
+        while found.wants_more()
+            && !cancel.is_set()
+            && let Some(step) = walk.next()
+        {
+            match step {
+                Ok(Some(file)) => match dir::stat(&file.dir, file.path.name()).at(&file.path) {
+                    Ok(Some(stat)) => found.push(dir::entry(&file.path, &stat)),
+                    Ok(None) => {}
+                    Err(error) => found.gaps().skipped.push(Skipped::because(&file.path, &error)),
+                },
+                Ok(None) => {}
+                Err(skipped) => found.gaps().skipped.push(skipped),
+            }
+        }
+        Ok(found.finish())
+    }
+
+    pub(crate) fn find_lines(
+        &self,
+        root: &VirtualPath,
+        options: &GrepOptions,
+        cancel: &Cancel,
+    ) -> Result<GrepResult> {
+        let filter = &options.context.filter;
+        let scope = Scope::new(root, options.glob.as_deref(), filter)?;
+        let search = LineSearch::new(options, &self.settings)?;
+        let (place, entry) = self.find(root, filter)?;
+        let mut found = GrepCollector::new(options);
+        if !entry.is_dir {
+            if scope.covers(root) && found.wants_more() {
+                Reader::new(&search).search(root, Ok(read::open(&place, root)?.0), &mut found);
+            }
+            return Ok(found.finish());
+        }
+        let walk = Walk::new(self, &place, root, &scope, filter, options.include_ignored)?;
+        let shared = Shared {
+            walk: Mutex::new((walk, 0)),
+            merge: Mutex::new(Merge { found, next_turn: 0, waiting: BTreeMap::new() }),
+        };
+        let work = || shared.work(&search, options, cancel);
+        thread::scope(|threads| {
+            for _ in 1..*THREADS {
+                // If no thread can be had, this one does all the work.
+                let _ = thread::Builder::new().spawn_scoped(threads, work);
+            }
+            work();
+        });
+        Ok(shared.merge.into_inner().unwrap_or_else(PoisonError::into_inner).found.finish())
+    }
+}
+
+struct Shared<'a> {
+    /// The walk, and the number of its next turn.
+    walk: Mutex<(Walk<'a>, usize)>,
+    merge: Mutex<Merge>,
+}
+
+struct Merge {
+    found: GrepCollector,
+    next_turn: usize,
+    /// The results of turns that finished before an earlier one.
+    waiting: BTreeMap<usize, GrepResult>,
+}
+
+impl Shared<'_> {
+    fn work(&self, search: &LineSearch, options: &GrepOptions, cancel: &Cancel) {
+        let mut reader = Reader::new(search);
+        while !cancel.is_set() && lock(&self.merge).found.wants_more() {
+            let (steps, turn) = {
+                let (walk, turns) = &mut *lock(&self.walk);
+                *turns += 1;
+                (walk.take(TURN).collect::<Vec<_>>(), *turns - 1)
+            };
+            if steps.is_empty() {
+                return;
+            }
+            let mut part = GrepCollector::new(options);
+            for step in steps {
+                match step {
+                    _ if !part.wants_more() => break,
+                    Ok(Some(file)) => {
+                        let opened = dir::open_file(&file.dir, file.path.name());
+                        reader.search(&file.path, opened.map_err(Into::into), &mut part);
+                    }
+                    Ok(None) => {}
+                    Err(skipped) => part.gaps().skipped.push(skipped),
+                }
+            }
+            let merge = &mut *lock(&self.merge);
+            merge.waiting.insert(turn, part.finish());
+            while !merge.found.gaps().capped
+                && let Some(part) = merge.waiting.remove(&merge.next_turn)
+            {
+                merge.found.merge(part);
+                merge.next_turn += 1;
+            }
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Searches one file after another with one buffer.
+struct Reader<'a> {
+    search: &'a LineSearch,
+    buffer: Vec<u8>,
+}
+
+impl<'a> Reader<'a> {
+    fn new(search: &'a LineSearch) -> Self {
+        Self { search, buffer: vec![0; 64 << 10] }
+    }
+
+    fn search(&mut self, path: &VirtualPath, file: io::Result<File>, found: &mut GrepCollector) {
+        match file.and_then(|file| self.matches(path, file)) {
+            Ok(Some(matches)) => found.push(matches),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => found.gaps().timed_out = true,
+            Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                found.gaps().skipped.push(Skipped::because(path, &convert(error, path)));
+            }
+            _ => {}
+        }
+    }
+
+    fn matches(&mut self, path: &VirtualPath, mut file: File) -> io::Result<Option<FileMatches>> {
+        let mut filled = 0;
+        while filled < WHOLE_FILE_BYTES {
+            if filled == self.buffer.len() {
+                self.buffer.resize(filled * 2, 0);
+            }
+            match file.read(&mut self.buffer[filled..])? {
+                0 => return Ok(self.search.search(path, &self.buffer[..filled])),
+                count => filled += count,
+            }
+        }
+        file.rewind()?;
+        self.search.search_stream(path, file)
+    }
+}

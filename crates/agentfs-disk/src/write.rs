@@ -1,0 +1,221 @@
+//! Replacing a file atomically, under its directory's lock (rules W2, W3, E4 and K3).
+
+use std::{
+    borrow::Cow,
+    ffi::OsStr,
+    fs::File,
+    io::{self, Write},
+    os::fd::OwnedFd,
+    sync::Arc,
+    time::SystemTime,
+};
+
+use agentfs_core::{
+    EditOptions, Edited, Error, ErrorKind, Filter, Precondition, Result, Upload, VirtualPath,
+    WriteOptions, Written,
+};
+use rustix::{
+    fs::{self, Access, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid},
+    io::Errno,
+};
+
+use crate::{
+    Disk,
+    dir::{self, TEMP_NAME},
+    errors::At,
+    place::Place,
+    read,
+};
+
+/// How often to start again when another process changes the directories on the way.
+const ATTEMPTS: usize = 16;
+/// The umask narrows it.
+const NEW_FILE: Mode = Mode::from_raw_mode(0o666);
+
+#[derive(Clone, Copy, PartialEq)]
+enum IfMissing {
+    Create,
+    Fail,
+}
+
+impl Disk {
+    pub(crate) fn upload_file(&self, file: &Upload, filter: &Filter) -> Result<Written> {
+        self.settings.check_size(&file.path, file.bytes.len() as u64)?;
+        let content = |_: &Place| Ok(Cow::Borrowed(&file.bytes[..]));
+        self.replace(&file.path, filter, &file.precondition, IfMissing::Create, content)
+    }
+
+    pub(crate) fn write_file(
+        &self,
+        path: &VirtualPath,
+        text: &str,
+        options: &WriteOptions,
+    ) -> Result<Written> {
+        let content = |place: &Place| match options.append && place.stat.is_some() {
+            true => agentfs_kit::append(path, &self.old(place, path)?, text, &self.settings)
+                .map(Cow::Owned),
+            false => Ok(Cow::Borrowed(text.as_bytes())),
+        };
+        self.replace(
+            path,
+            &options.context.filter,
+            &options.precondition,
+            IfMissing::Create,
+            content,
+        )
+    }
+
+    pub(crate) fn edit_file(&self, path: &VirtualPath, options: &EditOptions) -> Result<Edited> {
+        let mut count = 0;
+        let content = |place: &Place| {
+            let edited = agentfs_kit::edit(
+                path,
+                &self.old(place, path)?,
+                &options.replacements,
+                &self.settings,
+            )?;
+            count = edited.1;
+            Ok(Cow::Owned(edited.0))
+        };
+        let written = self.replace(
+            path,
+            &options.context.filter,
+            &options.precondition,
+            IfMissing::Fail,
+            content,
+        )?;
+        Ok(Edited::new(written, count))
+    }
+
+    fn old(&self, place: &Place, path: &VirtualPath) -> Result<Vec<u8>> {
+        let (file, entry) = read::open(place, path)?;
+        self.read_whole(file, &entry)
+    }
+
+    fn replace<'a>(
+        &self,
+        path: &VirtualPath,
+        filter: &Filter,
+        precondition: &Precondition,
+        if_missing: IfMissing,
+        mut content: impl FnMut(&Place) -> Result<Cow<'a, [u8]>>,
+    ) -> Result<Written> {
+        let check = |place: &Place| match &place.stat {
+            None if if_missing == IfMissing::Fail => Err(Error::not_found(path)),
+            stat => precondition.check(path, stat.as_ref().map(dir::version).as_ref()),
+        };
+        for _ in 0..ATTEMPTS {
+            let mut place = self.locate_file(path, filter)?;
+            // A write that is refused must not leave new directories behind.
+            check(&place)?;
+            if place.blocked {
+                return Err(Error::parent_is_a_file(path));
+            }
+            let locked = self
+                .make_parents(&mut place)
+                .and_then(|()| dir::lock(place.dir(), ".", self.settings.timeout));
+            let locked = match locked {
+                Err(Errno::NOENT | Errno::NOTDIR) => continue,
+                locked => locked.at(path)?,
+            };
+            place.stat = dir::stat(&locked, &place.name).at(path)?;
+            if place.kind().is_some_and(|kind| kind != FileType::RegularFile) {
+                continue;
+            }
+            check(&place)?;
+            check_writable(&place, path)?;
+            let bytes = content(&place)?;
+            match self.install(&locked, &place.name, place.stat.as_ref(), &bytes) {
+                // The directory was deleted. Linux says "not permitted" to an unnamed file there.
+                Err(_) if fs::fstat(&locked).is_ok_and(|dir| dir.st_nlink == 0) => {}
+                stat => return Ok(Written::new(dir::version(&stat.at(path)?), bytes.len() as u64)),
+            }
+        }
+        Err(Error::new(ErrorKind::Unavailable, "its directory keeps changing. Try again").at(path))
+    }
+
+    fn make_parents(&self, place: &mut Place) -> Result<(), Errno> {
+        for name in std::mem::take(&mut place.missing) {
+            match fs::mkdirat(place.dir(), &name, Mode::from_raw_mode(0o777)) {
+                Ok(()) | Err(Errno::EXIST) => {}
+                Err(error) => return Err(error),
+            }
+            if self.sync {
+                fs::fsync(dir::open_dir(place.dir(), ".")?)?;
+            }
+            let entered = dir::enter(place.dir(), &name)?;
+            place.dirs.push((name, Arc::new(entered)));
+        }
+        Ok(())
+    }
+
+    /// Writes a new file in the locked `dir`, and renames it to `name`.
+    fn install(
+        &self,
+        dir: &OwnedFd,
+        name: &OsStr,
+        old: Option<&Stat>,
+        bytes: &[u8],
+    ) -> io::Result<Stat> {
+        let clear = || fs::unlinkat(dir, TEMP_NAME, AtFlags::empty());
+        // The lock is ours, so a file of this name is what a killed process left.
+        let _ = clear();
+        let fill = |mut file: File| {
+            if let Some(old) = old {
+                keep_owner_and_mode(&file, old)?;
+            }
+            file.write_all(bytes)?;
+            // The kernel's own clock ticks too slowly to tell two quick writes apart.
+            file.set_modified(SystemTime::now())?;
+            if self.sync {
+                file.sync_all()?;
+            }
+            Ok(file)
+        };
+        let renamed = create_temp(dir, fill).and_then(|file| {
+            fs::renameat(dir, TEMP_NAME, dir, name)?;
+            Ok(file)
+        });
+        let file = renamed.inspect_err(|_| _ = clear())?;
+        if self.sync {
+            fs::fsync(dir)?;
+        }
+        Ok(fs::fstat(file)?)
+    }
+}
+
+/// Makes the file [`TEMP_NAME`]. Where it can, it fills the file before giving it any name, so that
+/// a kill leaves nothing behind.
+fn create_temp(dir: &OwnedFd, fill: impl Fn(File) -> io::Result<File>) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::CLOEXEC;
+    #[cfg(target_os = "linux")]
+    if let Ok(unnamed) = fs::openat(dir, ".", flags | OFlags::TMPFILE, NEW_FILE) {
+        let file = fill(unnamed.into())?;
+        let source = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&file));
+        if fs::linkat(fs::CWD, source, dir, TEMP_NAME, AtFlags::SYMLINK_FOLLOW).is_ok() {
+            return Ok(file);
+        }
+    }
+    fill(fs::openat(dir, TEMP_NAME, flags | OFlags::CREATE | OFlags::EXCL, NEW_FILE)?.into())
+}
+
+fn keep_owner_and_mode(file: &File, old: &Stat) -> io::Result<()> {
+    let (owner, group) = (Uid::from_raw(old.st_uid), Gid::from_raw(old.st_gid));
+    let mut mode = Mode::from_raw_mode(old.st_mode);
+    // Only root may give a file away. Anyone else who may write to it becomes its owner.
+    if fs::fchown(file, Some(owner), Some(group)).is_err() {
+        mode -= Mode::SUID | Mode::SGID;
+        let _ = fs::fchown(file, None, Some(group));
+    }
+    Ok(fs::fchmod(file, mode)?)
+}
+
+/// A rename would replace a read-only file without complaint, and root may write to anything.
+fn check_writable(place: &Place, path: &VirtualPath) -> Result<()> {
+    let Some(stat) = &place.stat else { return Ok(()) };
+    if stat.st_mode & 0o222 == 0 {
+        let message = "permission denied: the file is read-only";
+        return Err(Error::new(ErrorKind::PermissionDenied, message).at(path));
+    }
+    fs::accessat(place.dir(), &place.name, Access::WRITE_OK, AtFlags::EACCESS).at(path)
+}

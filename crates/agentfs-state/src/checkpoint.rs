@@ -1,0 +1,253 @@
+//! How a thread is laid out in a backend. `docs/formats.md` describes the format.
+//!
+//! Only the head is ever overwritten, and only by compare-and-swap. Everything else has a fresh
+//! name and is written before the head that refers to it, so a checkpoint is atomic on any backend.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use agentfs_core::{
+    Backend, BackendExt, DeleteOptions, DownloadOptions, Entry, Error, ErrorKind, Precondition,
+    Result, Upload, UploadOptions, Version, VirtualPath,
+};
+use agentfs_kit::{micros, unblock};
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::tree::{Changes, File, Tree};
+
+const FORMAT: u32 = 1;
+/// At this many segments, the next one replaces them all.
+const MAX_SEGMENTS: usize = 64;
+
+#[derive(Serialize, Deserialize)]
+struct Head {
+    format: u32,
+    segments: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Format {
+    format: u32,
+}
+
+/// The files that one checkpoint changed. `None` deletes.
+type Segment = BTreeMap<VirtualPath, Option<Record>>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct Record {
+    blob: String,
+    version: Version,
+    created: Option<i64>,
+    modified: Option<i64>,
+}
+
+/// A thread as it was last seen in the backend.
+#[derive(Clone, Default)]
+pub(crate) struct Checkpoint {
+    pub(crate) tree: Tree,
+    head: Option<Version>,
+    segments: Vec<String>,
+    records: OrdMap<VirtualPath, Record>,
+}
+
+/// The directory of one thread.
+#[derive(Debug, Clone)]
+pub(crate) struct Archive {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) dir: VirtualPath,
+}
+
+impl Archive {
+    /// The latest checkpoint. It fetches only what `known` lacks.
+    pub(crate) async fn pull(&self, known: &Checkpoint) -> Result<Checkpoint> {
+        let mut last_head = None;
+        loop {
+            let path = self.dir.join("head.json")?;
+            let file = match self.backend.download_one(&path, DownloadOptions::new()).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {
+                    return Ok(Checkpoint::default());
+                }
+                file => file.map_err(about_thread)?,
+            };
+            let version = file.entry.version;
+            if version == known.head {
+                return Ok(known.clone());
+            }
+            let Format { format } = parse(&file.bytes)?;
+            if format > FORMAT {
+                let message = format!(
+                    "the thread has checkpoint format {format}, and this build reads up to \
+                     {FORMAT}. Upgrade agentfs"
+                );
+                return Err(Error::new(ErrorKind::Incompatible, message));
+            }
+            match self.load(parse(&file.bytes)?, known).await {
+                Ok(checkpoint) => return Ok(Checkpoint { head: version, ..checkpoint }),
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    return Err(about_thread(error));
+                }
+                Err(error) if version == last_head => return Err(damaged().with_source(error)),
+                // A newer checkpoint has cleared away what this head refers to.
+                Err(_) => last_head = version,
+            }
+        }
+    }
+
+    async fn load(&self, head: Head, known: &Checkpoint) -> Result<Checkpoint> {
+        let (mut records, unread) = match head.segments.strip_prefix(&known.segments[..]) {
+            Some(unread) => (known.records.clone(), unread),
+            None => (OrdMap::new(), &head.segments[..]),
+        };
+        for bytes in self.fetch("segments", unread.iter()).await? {
+            apply(&mut records, parse(&bytes)?);
+        }
+        let gone = known.records.keys().filter(|path| !records.contains_key(*path));
+        let mut changes: Changes = gone.map(|path| (path.clone(), None)).collect();
+        let new = records.iter().filter(|(path, record)| known.records.get(*path) != Some(record));
+        let new: Vec<_> = new.map(|(path, record)| (path.clone(), record.clone())).collect();
+        let blobs = self.fetch("blobs", new.iter().map(|(_, record)| &record.blob)).await?;
+
+        let base = known.tree.clone();
+        let tree = unblock(move || {
+            for ((path, record), bytes) in new.into_iter().zip(blobs) {
+                let mut entry = Entry::file(path.clone(), bytes.len() as u64, record.version);
+                entry.created = record.created.map(micros::to_time);
+                entry.modified = record.modified.map(micros::to_time);
+                changes.insert(path, Some(File::new(entry, bytes)));
+            }
+            base.with(&changes).map_err(|error| damaged().with_source(error))
+        });
+        Ok(Checkpoint { tree: tree.await?, head: None, segments: head.segments, records })
+    }
+
+    fn fetch<'a>(
+        &self,
+        folder: &str,
+        names: impl Iterator<Item = &'a String>,
+    ) -> impl Future<Output = Result<Vec<agentfs_core::Bytes>>> {
+        let paths: Result<Vec<_>> = names.map(|name| self.part(folder, name)).collect();
+        async {
+            let files = self.backend.download(&paths?, DownloadOptions::new()).await;
+            files.into_iter().map(|file| Ok(file?.bytes)).collect()
+        }
+    }
+
+    /// Stores `tree` as the checkpoint after `base`. Gives `None` if `base` is not the latest.
+    pub(crate) async fn push(&self, base: &Checkpoint, tree: Tree) -> Result<Option<Checkpoint>> {
+        let changes = tree.changes_since(&base.tree);
+        if changes.is_empty() {
+            return Ok(Some(base.clone()));
+        }
+        let (mut segment, mut uploads, mut outdated) = (Segment::new(), Vec::new(), Vec::new());
+        for (path, file) in changes {
+            if let Some(old) = base.records.get(&path) {
+                outdated.push(self.part("blobs", &old.blob)?);
+            }
+            let record = file.as_deref().and_then(Record::new);
+            if let Some((file, record)) = file.zip(record.as_ref()) {
+                uploads.push(Upload::new(self.part("blobs", &record.blob)?, file.bytes.clone()));
+            }
+            segment.insert(path, record);
+        }
+        let mut next = Checkpoint { tree, ..base.clone() };
+        apply(&mut next.records, segment.clone());
+        if next.segments.len() >= MAX_SEGMENTS {
+            segment = next.records.iter().map(|(p, r)| (p.clone(), Some(r.clone()))).collect();
+            for name in next.segments.drain(..) {
+                outdated.push(self.part("segments", &name)?);
+            }
+        }
+        let name = next.segments.push_mut(fresh_name());
+        uploads.push(Upload::new(self.part("segments", name)?, render(&segment)?));
+
+        let written: Vec<_> = uploads.iter().map(|upload| upload.path.clone()).collect();
+        match self.commit(uploads, base, &next).await {
+            Ok(version) => {
+                self.clear(outdated).await;
+                Ok(Some(Checkpoint { head: Some(version), ..next }))
+            }
+            Err(error) => match error.kind() {
+                ErrorKind::PreconditionFailed | ErrorKind::AlreadyExists => {
+                    self.clear(written).await;
+                    Ok(None)
+                }
+                _ => Err(about_thread(error)),
+            },
+        }
+    }
+
+    async fn commit(
+        &self,
+        parts: Vec<Upload>,
+        base: &Checkpoint,
+        next: &Checkpoint,
+    ) -> Result<Version> {
+        for answer in self.backend.upload(parts, UploadOptions::new()).await {
+            answer?;
+        }
+        let head = render(&Head { format: FORMAT, segments: next.segments.clone() })?;
+        let head = Upload::new(self.dir.join("head.json")?, head)
+            .precondition(Precondition::unchanged(base.head.clone()));
+        Ok(self.backend.upload_one(head, UploadOptions::new()).await?.version)
+    }
+
+    /// A part that cannot be deleted only wastes space, until the thread is removed.
+    async fn clear(&self, parts: Vec<VirtualPath>) {
+        for path in parts {
+            if self
+                .backend
+                .delete(&path, DeleteOptions::new())
+                .await
+                .is_err_and(|e| e.is_retryable())
+            {
+                break;
+            }
+        }
+    }
+
+    fn part(&self, folder: &str, name: &str) -> Result<VirtualPath> {
+        self.dir.join(&format!("{folder}/{name}")).map_err(|error| damaged().with_source(error))
+    }
+}
+
+impl Record {
+    fn new(file: &File) -> Option<Self> {
+        Some(Self {
+            blob: fresh_name(),
+            version: file.entry.version.clone()?,
+            created: file.entry.created.map(micros::from_time),
+            modified: file.entry.modified.map(micros::from_time),
+        })
+    }
+}
+
+fn apply(records: &mut OrdMap<VirtualPath, Record>, segment: Segment) {
+    for (path, record) in segment {
+        match record {
+            Some(record) => records.insert(path, record),
+            None => records.remove(&path),
+        };
+    }
+}
+
+fn fresh_name() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes).map_err(|error| damaged().with_source(error))
+}
+
+fn render(value: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(value).map_err(|error| damaged().with_source(error))
+}
+
+fn damaged() -> Error {
+    Error::new(ErrorKind::Incompatible, "the thread's checkpoint is damaged")
+}
+
+/// The paths of a checkpoint's parts mean nothing to whoever is using the thread.
+fn about_thread(error: Error) -> Error {
+    let message = format!("the thread's checkpoint: {}", error.message());
+    Error::new(error.kind(), message).with_source(error)
+}

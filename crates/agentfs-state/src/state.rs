@@ -1,0 +1,133 @@
+use std::{
+    fmt,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use agentfs_core::Result;
+use agentfs_kit::{Settings, StorageBackend};
+use serde_json::Value;
+
+use crate::{
+    json,
+    storage::{Home, TreeStorage},
+    tree::Tree,
+};
+
+/// A backend in memory. Clones share their files; a [fork](Self::fork) does not.
+#[derive(Debug, Clone)]
+pub struct State {
+    memory: Memory,
+    settings: Settings,
+    backend: StorageBackend,
+}
+
+agentfs_core::forward_backend!(State, |this| this.backend);
+
+/// The files of a [`State`] at one moment. The default has none.
+#[derive(Clone, Default)]
+pub struct Snapshot(pub(crate) Tree);
+
+#[derive(Clone)]
+struct Memory(Arc<Mutex<Tree>>);
+
+impl Default for State {
+    fn default() -> Self {
+        Self::from(Snapshot::default())
+    }
+}
+
+impl From<Snapshot> for State {
+    fn from(snapshot: Snapshot) -> Self {
+        let memory = Memory(Arc::new(Mutex::new(snapshot.0)));
+        let backend = StorageBackend::new(TreeStorage(memory.clone()));
+        Self { memory, settings: Settings::new(), backend }
+    }
+}
+
+impl State {
+    /// A state with no files.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Replaces the settings.
+    #[must_use]
+    pub fn with_settings(self, settings: Settings) -> Self {
+        Self { backend: self.backend.with_settings(settings), settings, ..self }
+    }
+
+    /// The files as they are now.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot(self.tree().clone())
+    }
+
+    /// Puts the files back as they were, for this state and all its clones.
+    pub fn restore(&self, snapshot: &Snapshot) {
+        // The old tree is freed after the lock is released.
+        let _old = std::mem::replace(&mut *self.tree(), snapshot.0.clone());
+    }
+
+    /// A state that starts with these files and then goes its own way.
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        Self::from(self.snapshot()).with_settings(self.settings)
+    }
+
+    /// Applies an update in Deep Agents' `files` form, in which `null` deletes. It is all or none.
+    pub fn apply_json(&self, update: &Value) -> Result<()> {
+        let changes = json::parse(update, &self.settings)?;
+        let mut tree = self.tree();
+        *tree = tree.with(&changes)?;
+        Ok(())
+    }
+
+    pub(crate) fn tree(&self) -> MutexGuard<'_, Tree> {
+        self.memory.lock()
+    }
+}
+
+impl Snapshot {
+    /// Reads Deep Agents' `files` form, or its older one in which content is a list of lines.
+    pub fn from_json(files: &Value) -> Result<Self> {
+        Tree::default().with(&json::parse(files, &Settings::new())?).map(Self)
+    }
+
+    /// Every file, in Deep Agents' `files` form.
+    pub fn to_json(&self) -> Value {
+        self.json_since(&Self::default())
+    }
+
+    /// The update that turns `older` into this snapshot, with `null` for a deleted file.
+    pub fn json_since(&self, older: &Self) -> Value {
+        json::render(&self.0.changes_since(&older.0))
+    }
+}
+
+impl Memory {
+    fn lock(&self) -> MutexGuard<'_, Tree> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Home for Memory {
+    async fn tree(&self) -> Result<Tree> {
+        Ok(self.lock().clone())
+    }
+
+    async fn change<T: Send>(&self, change: impl Fn(&mut Tree) -> Result<T> + Send) -> Result<T> {
+        change(&mut self.lock())
+    }
+}
+
+// Content stays out of logs.
+impl fmt::Debug for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Memory").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Snapshot").finish_non_exhaustive()
+    }
+}

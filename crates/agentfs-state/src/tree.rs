@@ -1,0 +1,143 @@
+//! An ordered map of files that is cheap to copy.
+
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+
+use agentfs_core::{Bytes, Entry, Error, Precondition, Result, Version, VirtualPath};
+use agentfs_kit::{Page, Probe, Put, Scan, Signature};
+use imbl::{OrdMap, ordmap::DiffItem};
+
+/// How many files one page looks at, which bounds how long it holds the thread.
+const FILES_PER_PAGE: usize = 8192;
+
+#[derive(Debug)]
+pub(crate) struct File {
+    pub(crate) entry: Entry,
+    pub(crate) bytes: Bytes,
+    signature: Option<Signature>,
+}
+
+impl File {
+    pub(crate) fn new(entry: Entry, bytes: Bytes) -> Arc<Self> {
+        Arc::new(Self { entry, signature: Signature::of(&bytes), bytes })
+    }
+}
+
+/// Versions do not repeat, so equal entries mean equal bytes.
+impl PartialEq for File {
+    fn eq(&self, other: &Self) -> bool {
+        self.entry == other.entry
+    }
+}
+
+/// Files that were written, and with `None`, deleted.
+pub(crate) type Changes = BTreeMap<VirtualPath, Option<Arc<File>>>;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Tree(OrdMap<VirtualPath, Arc<File>>);
+
+impl Tree {
+    pub(crate) fn get(&self, path: &VirtualPath) -> Option<&Arc<File>> {
+        self.0.get(path)
+    }
+
+    fn between(&self, start: &str, end: &str) -> impl Iterator<Item = &File> {
+        let range = (Bound::Included(start), Bound::Excluded(end));
+        self.0.range::<_, str>(range).map(|(_, file)| &**file)
+    }
+
+    pub(crate) fn is_dir(&self, path: &VirtualPath) -> bool {
+        let range = Scan::new(path.clone(), 1).range();
+        self.between(&range.start, &range.end).next().is_some()
+    }
+
+    pub(crate) fn list(&self, scan: &Scan, probe: Option<&Probe>) -> Page {
+        let range = scan.range();
+        let mut page = Page::default();
+        for (file, seen) in self.between(&range.start, &range.end).zip(1..) {
+            let path = file.entry.path.as_str();
+            let admitted = probe.zip(file.signature.as_ref());
+            if admitted.is_none_or(|(probe, signature)| probe.admits(signature.as_bytes()))
+                && scan.containing.as_deref().is_none_or(|text| path.contains(text))
+            {
+                page.entries.push(file.entry.clone());
+            }
+            if page.entries.len() >= scan.limit || seen == FILES_PER_PAGE {
+                page.next = Some(path.to_owned());
+                break;
+            }
+        }
+        page
+    }
+
+    /// Steps from child to child, over whatever each subdirectory holds.
+    pub(crate) fn children(&self, scan: &Scan) -> Page {
+        let (mut scan, mut page) = (scan.clone(), Page::default());
+        while page.entries.len() < scan.limit {
+            let range = scan.children_range();
+            let Some(file) = self.between(&range.start, &range.end).next() else { break };
+            let child = scan.child(file.entry.clone());
+            scan.after = Some(child.listed_name());
+            page.entries.push(child);
+        }
+        page
+    }
+
+    pub(crate) fn put(&mut self, put: &Put) -> Result<Version> {
+        let old = self.get(&put.path).map(|file| &file.entry);
+        put.precondition.check(&put.path, old.and_then(|old| old.version.as_ref()))?;
+        let entry = put.entry().created(old.and_then(|old| old.created).unwrap_or(put.time));
+        let file = File { entry, bytes: put.bytes.clone(), signature: put.signature.clone() };
+        self.insert(Arc::new(file))?;
+        Ok(put.version.clone())
+    }
+
+    fn insert(&mut self, file: Arc<File>) -> Result<()> {
+        let path = &file.entry.path;
+        if path.is_root() || self.is_dir(path) {
+            return Err(Error::is_a_directory(path));
+        }
+        if path.ancestors().any(|parent| self.0.contains_key(&parent)) {
+            return Err(Error::parent_is_a_file(path));
+        }
+        self.0.insert(path.clone(), file);
+        Ok(())
+    }
+
+    pub(crate) fn delete(
+        &mut self,
+        path: &VirtualPath,
+        precondition: &Precondition,
+    ) -> Result<bool> {
+        let Some(file) = self.get(path) else { return Ok(false) };
+        precondition.check(path, file.entry.version.as_ref())?;
+        Ok(self.0.remove(path).is_some())
+    }
+
+    pub(crate) fn delete_prefix(&mut self, dir: &VirtualPath) -> u64 {
+        let range = Scan::new(dir.clone(), 1).range();
+        let before = self.clone();
+        let files = before.between(&range.start, &range.end);
+        files.filter_map(|file| self.0.remove(&file.entry.path)).count() as u64
+    }
+
+    /// What turns `older` into this tree. It costs what differs, not what the trees hold.
+    pub(crate) fn changes_since(&self, older: &Self) -> Changes {
+        let change = |item| match item {
+            DiffItem::Add(path, file) | DiffItem::Update { new: (path, file), .. } => {
+                (VirtualPath::clone(path), Some(Arc::clone(file)))
+            }
+            DiffItem::Remove(path, _) => (VirtualPath::clone(path), None),
+        };
+        older.0.diff(&self.0).map(change).collect()
+    }
+
+    /// This tree with `changes` made, unless a path would be both a file and a directory.
+    pub(crate) fn with(&self, changes: &Changes) -> Result<Self> {
+        let mut tree = self.clone();
+        for (path, _) in changes.iter().filter(|(_, file)| file.is_none()) {
+            tree.0.remove(path);
+        }
+        changes.values().flatten().try_for_each(|file| tree.insert(file.clone()))?;
+        Ok(tree)
+    }
+}

@@ -1,0 +1,138 @@
+use std::sync::Arc;
+
+use agentfs_core::{
+    Download, Entry, Error, Precondition, Result, Version, VirtualPath, async_trait,
+};
+use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
+
+use super::connection::Database;
+use crate::rows;
+
+/// Each method is one call of a function in `schema.sql`, and so one round trip.
+#[derive(Debug)]
+pub(super) struct PostgresStorage {
+    pub(super) database: Arc<Database>,
+    pub(super) namespace: String,
+}
+
+/// The version that the functions expect: NULL for any, and empty for none.
+fn expected(precondition: &Precondition) -> Option<&str> {
+    match precondition {
+        Precondition::Any => None,
+        Precondition::Absent => Some(""),
+        Precondition::Matches(version) if is_ours(version) => Some(version.as_str()),
+        _ => Some("never"),
+    }
+}
+
+/// A caller may make a version up, and Postgres cannot even be asked about one with a NUL.
+fn is_ours(version: &Version) -> bool {
+    !version.as_str().is_empty() && !version.as_str().contains('\0')
+}
+
+impl PostgresStorage {
+    async fn scan(&self, scan: &Scan, probe: Option<&Probe>) -> Result<Page> {
+        let range = scan.range();
+        let query = sqlx::query_as("SELECT * FROM agentfs_scan($1, $2, $3, $4, $5, $6, $7)")
+            .bind(&self.namespace)
+            .bind(range.start)
+            .bind(range.end)
+            .bind(rows::count(scan.limit))
+            .bind(&scan.containing)
+            .bind(probe.map(|_| i16::from(Signature::SCHEME)))
+            .bind(rows::padded_hashes(probe).collect::<Vec<_>>());
+        rows::page(self.database.fetch(query).await?, scan)
+    }
+}
+
+#[async_trait]
+impl Storage for PostgresStorage {
+    fn features(&self) -> Features {
+        rows::features()
+    }
+
+    async fn get(&self, get: &Get) -> Result<Option<Download>> {
+        rows::only(self.get_many(std::slice::from_ref(get)).await?)
+    }
+
+    async fn head(&self, path: &VirtualPath) -> Result<Option<Entry>> {
+        Ok(self.get(&Get::new(path.clone(), 0)).await?.map(|file| file.entry))
+    }
+
+    async fn get_many(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
+        let query = sqlx::query_as("SELECT * FROM agentfs_get($1, $2, $3)")
+            .bind(&self.namespace)
+            .bind(gets.iter().map(|get| get.path.as_str()).collect::<Vec<_>>())
+            .bind(rows::max_bytes(gets));
+        rows::downloads(self.database.fetch(query).await?, gets)
+    }
+
+    async fn put(&self, put: &Put) -> Result<Version> {
+        rows::only(self.put_many(std::slice::from_ref(put)).await?)
+    }
+
+    async fn put_many(&self, puts: &[Put]) -> Result<Vec<Result<Version>>> {
+        fn column<'a, T>(puts: &'a [Put], field: impl Fn(&'a Put) -> T) -> Vec<T> {
+            puts.iter().map(field).collect()
+        }
+        let query = sqlx::query_as("SELECT * FROM agentfs_put($1, $2, $3, $4, $5, $6, $7, $8)")
+            .bind(&self.namespace)
+            .bind(column(puts, |put| put.path.as_str()))
+            .bind(column(puts, |put| expected(&put.precondition)))
+            .bind(column(puts, |put| put.version.as_str()))
+            .bind(column(puts, |put| micros::from_time(put.time)))
+            .bind(column(puts, |put| &put.bytes[..]))
+            .bind(column(puts, |put| put.signature.as_ref().map(|_| i16::from(Signature::SCHEME))))
+            .bind(column(puts, |put| put.signature.as_ref().map(Signature::as_bytes)));
+        let outcomes: Vec<(String,)> = self.database.fetch(query).await?;
+        let answers = puts.iter().zip(outcomes).map(|(put, (outcome,))| match &outcome[..] {
+            "stored" => Ok(put.version.clone()),
+            "directory" => Err(Error::is_a_directory(&put.path)),
+            "parent" => Err(Error::parent_is_a_file(&put.path)),
+            _ => Err(put.precondition.failure(&put.path)),
+        });
+        Ok(answers.collect())
+    }
+
+    async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {
+        let query = sqlx::query_as("SELECT agentfs_delete($1, $2, $3)")
+            .bind(&self.namespace)
+            .bind(path.as_str())
+            .bind(expected(precondition));
+        let outcome: Vec<(String,)> = self.database.fetch(query).await?;
+        match outcome.first().map(|(outcome,)| &outcome[..]) {
+            Some("deleted") => Ok(true),
+            Some("missing") => Ok(false),
+            _ => Err(precondition.failure(path)),
+        }
+    }
+
+    async fn delete_prefix(&self, dir: &VirtualPath) -> Result<Swept> {
+        let range = Scan::new(dir.clone(), 0).range();
+        let query = sqlx::query_as("SELECT agentfs_delete_range($1, $2, $3)")
+            .bind(&self.namespace)
+            .bind(range.start)
+            .bind(range.end);
+        let counts: Vec<(i64,)> = self.database.fetch(query).await?;
+        Ok(Swept::new(counts.iter().map(|(count,)| count.unsigned_abs()).sum(), true))
+    }
+
+    async fn list(&self, scan: &Scan) -> Result<Page> {
+        self.scan(scan, None).await
+    }
+
+    async fn candidates(&self, scan: &Scan, probe: &Probe) -> Result<Page> {
+        self.scan(scan, Some(probe)).await
+    }
+
+    async fn children(&self, scan: &Scan) -> Result<Page> {
+        let range = scan.children_range();
+        let query = sqlx::query_as("SELECT * FROM agentfs_children($1, $2, $3, $4, $5)")
+            .bind(&self.namespace)
+            .bind(scan.dir.dir_prefix())
+            .bind(range.start)
+            .bind(range.end)
+            .bind(rows::count(scan.limit));
+        rows::children(self.database.fetch(query).await?, scan)
+    }
+}

@@ -1,0 +1,81 @@
+//! What the two databases share: the shape of their rows, and what they declare.
+
+use std::collections::HashMap;
+
+use agentfs_core::{
+    Capabilities, Capability, Download, Entry, Error, ErrorKind, Result, Version, VirtualPath,
+};
+use agentfs_kit::{Features, Get, Page, Probe, Scan, micros};
+
+/// Path, size, version, created and modified.
+pub(crate) type EntryRow = (String, i64, String, i64, i64);
+/// The same, and the bytes unless the file is too large.
+pub(crate) type FileRow = (String, i64, String, i64, i64, Option<Vec<u8>>);
+
+pub(crate) fn features() -> Features {
+    let capabilities =
+        Capabilities::standard().with(Capability::CreatedTime).with(Capability::AtomicTree);
+    Features::new().capabilities(capabilities).sorted(true).signatures(true)
+}
+
+fn entry((path, size, version, created, modified): EntryRow) -> Result<Entry> {
+    let path = VirtualPath::parse_exact(&path).map_err(|error| {
+        Error::new(ErrorKind::Incompatible, "the database holds an invalid path").with_source(error)
+    })?;
+    Ok(Entry::file(path, size.unsigned_abs(), Version::new(version))
+        .created(micros::to_time(created))
+        .modified(micros::to_time(modified)))
+}
+
+pub(crate) fn page(rows: Vec<EntryRow>, scan: &Scan) -> Result<Page> {
+    let next = rows.last().filter(|_| rows.len() >= scan.limit).map(|row| row.0.clone());
+    Ok(Page::new(rows.into_iter().map(entry).collect::<Result<_>>()?, next))
+}
+
+/// `rows` has the first file in or under each child.
+pub(crate) fn children(rows: Vec<EntryRow>, scan: &Scan) -> Result<Page> {
+    let children = rows.into_iter().map(|row| Ok(scan.child(entry(row)?)));
+    Ok(Page::new(children.collect::<Result<_>>()?, None))
+}
+
+/// Answers each of `gets` from rows that came in any order.
+pub(crate) fn downloads(rows: Vec<FileRow>, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
+    let mut files = HashMap::with_capacity(rows.len());
+    for (path, size, version, created, modified, bytes) in rows {
+        let entry = entry((path, size, version, created, modified))?;
+        files.insert(entry.path.clone(), Download::new(entry, bytes.unwrap_or_default().into()));
+    }
+    Ok(gets.iter().map(|get| Ok(files.get(&get.path).cloned())).collect())
+}
+
+pub(crate) fn max_bytes(gets: &[Get]) -> i64 {
+    count(gets.iter().map(|get| get.max_bytes).max().unwrap_or_default())
+}
+
+pub(crate) fn count(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
+
+/// The hashes, repeated to fill the statement's fixed number of tests. None if there are none.
+pub(crate) fn padded_hashes(probe: Option<&Probe>) -> impl Iterator<Item = i32> {
+    let hashes = probe.map(Probe::hashes).unwrap_or_default();
+    hashes.iter().cycle().take(Probe::MAX_HASHES).map(|hash| hash.cast_signed())
+}
+
+/// The answer to a batch of one.
+pub(crate) fn only<T>(mut answers: Vec<Result<T>>) -> Result<T> {
+    answers
+        .pop()
+        .unwrap_or_else(|| Err(Error::new(ErrorKind::Other, "the database gave no answer")))
+}
+
+pub(crate) fn check_format(found: i64, known: i64) -> Result<()> {
+    if found == known {
+        return Ok(());
+    }
+    let message = format!(
+        "the database has agentfs format {found}, and this build reads format {known}. It was left \
+         untouched. Upgrade agentfs"
+    );
+    Err(Error::new(ErrorKind::Incompatible, message))
+}

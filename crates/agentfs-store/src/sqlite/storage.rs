@@ -1,0 +1,174 @@
+use agentfs_core::{
+    Download, Entry, Error, Precondition, Result, Version, VirtualPath, async_trait,
+};
+use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
+use serde_json::Value;
+use sqlx::{Sqlite, SqliteConnection, Transaction};
+
+use super::{Pools, convert};
+use crate::rows;
+
+#[derive(Debug)]
+pub(super) struct SqliteStorage {
+    pub(super) pools: Pools,
+    pub(super) namespace: String,
+}
+
+fn json_array<'a>(paths: impl Iterator<Item = &'a VirtualPath>) -> String {
+    paths.map(VirtualPath::as_str).collect::<Value>().to_string()
+}
+
+impl SqliteStorage {
+    async fn scan(&self, scan: &Scan, probe: Option<&Probe>) -> Result<Page> {
+        let range = scan.range();
+        let mut query = sqlx::query_as(include_str!("scan.sql"))
+            .bind(&self.namespace)
+            .bind(range.start)
+            .bind(range.end)
+            .bind(rows::count(scan.limit))
+            .bind(&scan.containing)
+            .bind(probe.map(|_| Signature::SCHEME))
+            .bind(probe.is_none_or(|probe| probe.hashes().is_empty()));
+        for hash in rows::padded_hashes(probe).chain(std::iter::repeat(0)).take(Probe::MAX_HASHES) {
+            let bytes_with_bit = (0..=u8::MAX).filter(|byte| byte >> (hash & 7) & 1 == 1);
+            query = query.bind(hash >> 3).bind(bytes_with_bit.collect::<Vec<_>>());
+        }
+        rows::page(query.fetch_all(&self.pools.readers).await.map_err(convert)?, scan)
+    }
+
+    /// Takes the write lock at once. Upgrading from a read would fail rather than wait.
+    async fn begin(&self) -> Result<Transaction<'static, Sqlite>> {
+        self.pools.writer.begin_with("BEGIN IMMEDIATE").await.map_err(convert)
+    }
+
+    /// The file's version, whether the path is a directory, and whether a parent is a file.
+    async fn inspect(
+        &self,
+        connection: &mut SqliteConnection,
+        path: &VirtualPath,
+    ) -> Result<(Option<Version>, bool, bool)> {
+        let (version, is_dir, under_file): (Option<String>, _, _) =
+            sqlx::query_as(include_str!("inspect.sql"))
+                .bind(&self.namespace)
+                .bind(path.as_str())
+                .bind(json_array(path.ancestors().collect::<Vec<_>>().iter()))
+                .fetch_one(connection)
+                .await
+                .map_err(convert)?;
+        Ok((version.map(Version::new), is_dir, under_file))
+    }
+
+    async fn delete_range(
+        &self,
+        connection: &mut SqliteConnection,
+        low: &str,
+        high: &str,
+    ) -> Result<u64> {
+        let deleted =
+            sqlx::query("DELETE FROM files WHERE namespace = ?1 AND path >= ?2 AND path < ?3")
+                .bind(&self.namespace)
+                .bind(low)
+                .bind(high)
+                .execute(connection);
+        Ok(deleted.await.map_err(convert)?.rows_affected())
+    }
+}
+
+#[async_trait]
+impl Storage for SqliteStorage {
+    fn features(&self) -> Features {
+        rows::features()
+    }
+
+    async fn get(&self, get: &Get) -> Result<Option<Download>> {
+        rows::only(self.get_many(std::slice::from_ref(get)).await?)
+    }
+
+    async fn head(&self, path: &VirtualPath) -> Result<Option<Entry>> {
+        Ok(self.get(&Get::new(path.clone(), 0)).await?.map(|file| file.entry))
+    }
+
+    async fn get_many(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
+        let found = sqlx::query_as(include_str!("get.sql"))
+            .bind(&self.namespace)
+            .bind(json_array(gets.iter().map(|get| &get.path)))
+            .bind(rows::max_bytes(gets))
+            .fetch_all(&self.pools.readers);
+        rows::downloads(found.await.map_err(convert)?, gets)
+    }
+
+    async fn put(&self, put: &Put) -> Result<Version> {
+        rows::only(self.put_many(std::slice::from_ref(put)).await?)
+    }
+
+    async fn put_many(&self, puts: &[Put]) -> Result<Vec<Result<Version>>> {
+        let mut transaction = self.begin().await?;
+        let mut answers = Vec::with_capacity(puts.len());
+        for put in puts {
+            let allowed = match self.inspect(&mut transaction, &put.path).await? {
+                (version, ..)
+                    if let Err(error) = put.precondition.check(&put.path, version.as_ref()) =>
+                {
+                    Err(error)
+                }
+                (_, true, _) => Err(Error::is_a_directory(&put.path)),
+                (_, _, true) => Err(Error::parent_is_a_file(&put.path)),
+                _ => Ok(put.version.clone()),
+            };
+            if answers.push_mut(allowed).is_ok() {
+                sqlx::query(include_str!("put.sql"))
+                    .bind(&self.namespace)
+                    .bind(put.path.as_str())
+                    .bind(&put.bytes[..])
+                    .bind(put.version.as_str())
+                    .bind(micros::from_time(put.time))
+                    .bind(put.signature.as_ref().map(|_| Signature::SCHEME))
+                    .bind(put.signature.as_ref().map(Signature::as_bytes))
+                    .execute(&mut *transaction)
+                    .await
+                    .map_err(convert)?;
+            }
+        }
+        transaction.commit().await.map_err(convert)?;
+        Ok(answers)
+    }
+
+    async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {
+        let mut transaction = self.begin().await?;
+        let (Some(version), ..) = self.inspect(&mut transaction, path).await? else {
+            return Ok(false);
+        };
+        precondition.check(path, Some(&version))?;
+        self.delete_range(&mut transaction, path.as_str(), &format!("{path}\u{1}")).await?;
+        transaction.commit().await.map_err(convert)?;
+        Ok(true)
+    }
+
+    async fn delete_prefix(&self, dir: &VirtualPath) -> Result<Swept> {
+        let range = Scan::new(dir.clone(), 0).range();
+        let mut transaction = self.begin().await?;
+        let files = self.delete_range(&mut transaction, &range.start, &range.end).await?;
+        transaction.commit().await.map_err(convert)?;
+        Ok(Swept::new(files, true))
+    }
+
+    async fn list(&self, scan: &Scan) -> Result<Page> {
+        self.scan(scan, None).await
+    }
+
+    async fn candidates(&self, scan: &Scan, probe: &Probe) -> Result<Page> {
+        self.scan(scan, Some(probe)).await
+    }
+
+    async fn children(&self, scan: &Scan) -> Result<Page> {
+        let range = scan.children_range();
+        let found = sqlx::query_as(include_str!("children.sql"))
+            .bind(&self.namespace)
+            .bind(scan.dir.dir_prefix())
+            .bind(range.start)
+            .bind(range.end)
+            .bind(rows::count(scan.limit))
+            .fetch_all(&self.pools.readers);
+        rows::children(found.await.map_err(convert)?, scan)
+    }
+}
