@@ -1,0 +1,80 @@
+use std::sync::Arc;
+
+use agentfs_core::{Backend, Error, ErrorKind, IntoNamespace, Result, StatOptions, VirtualPath};
+use agentfs_kit::{Settings, StorageBackend, namespace_key};
+
+use crate::{
+    driver::Driver,
+    storage::{BucketStorage, Cache},
+};
+
+/// With a namespace and the longest path, a key then fits the 1,024 bytes that S3 allows.
+const MAX_PREFIX_BYTES: usize = 94;
+const DEFAULT_CACHE_BYTES: u64 = 256 << 20;
+
+/// The objects under one prefix of a bucket. It is cheap to clone.
+///
+/// The store is itself a backend on all of them. Each namespace is one of its directories, so give
+/// a tenant a [scope](Self::scope), never the store.
+#[derive(Debug, Clone)]
+pub struct BucketStore {
+    storage: BucketStorage,
+    settings: Settings,
+    whole: StorageBackend,
+}
+
+agentfs_core::forward_backend!(BucketStore, |this| this.whole);
+
+impl BucketStore {
+    pub(crate) fn new(driver: Arc<dyn Driver>, prefix: &str) -> Result<Self> {
+        let invalid = |why: &str| {
+            Error::new(ErrorKind::InvalidConfig, format!("the key prefix is not valid: {why}"))
+        };
+        let path =
+            VirtualPath::root().join(prefix.trim_matches('/')).map_err(|e| invalid(e.message()))?;
+        let prefix = path.dir_prefix().split_off(1);
+        if prefix.len() > MAX_PREFIX_BYTES + 1 {
+            return Err(invalid(&format!("it is longer than {MAX_PREFIX_BYTES} bytes")));
+        }
+        let storage = BucketStorage { driver, prefix, cache: Cache::new(DEFAULT_CACHE_BYTES) };
+        Ok(Self::assemble(storage, Settings::new()))
+    }
+
+    fn assemble(storage: BucketStorage, settings: Settings) -> Self {
+        let whole = StorageBackend::new(storage.clone()).with_settings(settings);
+        Self { storage, settings, whole }
+    }
+
+    /// Replaces the settings, for this store and the scopes made from it.
+    #[must_use]
+    pub fn with_settings(self, settings: Settings) -> Self {
+        Self::assemble(self.storage, settings)
+    }
+
+    /// Sets how much content is cached, across all scopes. The default is 256 MiB.
+    ///
+    /// A cached file is used only after the store has confirmed its ETag.
+    #[must_use]
+    pub fn with_cache_bytes(self, bytes: u64) -> Self {
+        Self::assemble(BucketStorage { cache: Cache::new(bytes), ..self.storage }, self.settings)
+    }
+
+    /// Reaches the bucket, and checks that it can be listed.
+    pub async fn check(&self) -> Result<()> {
+        let probe = VirtualPath::parse("/.agentfs-check")?;
+        match self.stat(&probe, StatOptions::new()).await {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                Err(Error::new(error.kind(), error.message().to_owned()).with_source(error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The files of one namespace.
+    pub fn scope(&self, namespace: impl IntoNamespace) -> Result<StorageBackend> {
+        let prefix =
+            format!("{}{}/", self.storage.prefix, namespace_key(&namespace.into_namespace()?));
+        let storage = BucketStorage { prefix, ..self.storage.clone() };
+        Ok(StorageBackend::new(storage).with_settings(self.settings))
+    }
+}

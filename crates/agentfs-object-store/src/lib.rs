@@ -1,0 +1,37 @@
+//! An agentfs backend on any [`ObjectStore`]: Google Cloud Storage (feature `gcp`), Azure
+//! (`azure`), S3 (`aws`) and others.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use agentfs_core::BackendExt;
+//! use agentfs_object_store::object_store::memory::InMemory;
+//!
+//! # #[tokio::main] async fn main() -> agentfs_core::Result<()> {
+//! let store = agentfs_object_store::open(Arc::new(InMemory::new()), "agents")?;
+//! store.scope(["acme", "ann"])?.write_text("/notes.md", "Prefers tabs.\n").await?;
+//! assert!(store.exists("/acme,ann,/notes.md").await?);
+//! # Ok(()) }
+//! ```
+//!
+//! The store must have conditional writes and object metadata. `LocalFileSystem` has neither: use
+//! `agentfs-disk`.
+
+mod driver;
+
+use std::sync::Arc;
+
+use agentfs_core::Result;
+use object_store::ObjectStore;
+
+pub use agentfs_bucket::BucketStore;
+pub use object_store;
+
+/// The objects under `prefix`, which may be empty. It makes no request.
+///
+/// Build `store` with `max_retries: 0`, since agentfs retries where that is safe. A write that the
+/// client repeats by itself, after another writer has followed the first copy, looks like a lost
+/// race, and an edit would then be made twice.
+pub fn open(store: Arc<dyn ObjectStore>, prefix: &str) -> Result<BucketStore> {
+    agentfs_bucket::driver::store(driver::Objects(store), prefix)
+}

@@ -1,0 +1,26 @@
+-- ARGV: for each file its path, expected version, new version, time, content and signature.
+-- A script does not roll back, so each file is checked in full before its first write.
+local function put(path, expected, version, time, content, signature)
+  if has_receipt(version) then return 'stored' end
+  local old, created = describe(path)
+  if not holds(expected, old) then return 'precondition' end
+  if not old then
+    if #range(path .. '/', path .. '0', 1) > 0 then return 'directory' end
+    for slash in string.gmatch(path, '.()/') do
+      if redis.call('HEXISTS', meta, string.sub(path, 1, slash - 1)) == 1 then return 'parent' end
+    end
+  end
+  redis.call('HSET', contents, path, content)
+  redis.call('HSET', signatures, path, signature)
+  local about = table.concat({ #content, version, created or time, time }, ' ')
+  redis.call('HSET', meta, path, about, 'format', FORMAT)
+  redis.call('ZADD', paths, 0, path)
+  leave_receipt(version)
+  return 'stored'
+end
+
+local outcomes = {}
+for i = 1, #ARGV, 6 do
+  outcomes[#outcomes + 1] = put(unpack(ARGV, i, i + 5))
+end
+return outcomes

@@ -1,0 +1,198 @@
+use std::sync::{Arc, LazyLock};
+
+use agentfs_core::{
+    Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result, Version,
+    VirtualPath, async_trait,
+};
+use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
+use redis::{RedisWrite, ToRedisArgs};
+
+use crate::connection::{Script, Server};
+
+/// The first line tells Redis what the script does, so that it is refused whole or not at all.
+macro_rules! script {
+    ($name:ident, $file:literal, $flags:literal) => {
+        static $name: LazyLock<Script> = LazyLock::new(|| {
+            Script::new(concat!(
+                "#!lua",
+                $flags,
+                "\n",
+                include_str!("lua/prelude.lua"),
+                include_str!($file)
+            ))
+        });
+    };
+}
+
+script!(GET, "lua/get.lua", " flags=no-writes");
+script!(SCAN, "lua/scan.lua", " flags=no-writes");
+script!(CHILDREN, "lua/children.lua", " flags=no-writes");
+script!(WROTE, "lua/wrote.lua", " flags=no-writes");
+script!(PUT, "lua/put.lua", "");
+script!(DELETE, "lua/delete.lua", " flags=allow-oom");
+script!(DELETE_RANGE, "lua/delete_range.lua", " flags=allow-oom");
+
+const CHILDREN_PER_SCRIPT: usize = 500;
+
+#[derive(Debug)]
+pub(crate) struct RedisStorage {
+    server: Arc<Server>,
+    keys: [String; 5],
+}
+
+impl RedisStorage {
+    pub(crate) fn new(server: Arc<Server>, namespace: &str) -> Self {
+        let names = ["paths", "meta", "signatures", "contents", "receipts"];
+        Self { server, keys: names.map(|name| format!("agentfs:{{{namespace}}}:{name}")) }
+    }
+
+    async fn scan(&self, scan: &Scan, probe: Option<&Probe>) -> Result<Page> {
+        let range = scan.range();
+        let arguments = (
+            (range.start, range.end, scan.limit),
+            scan.containing.as_deref().unwrap_or_default(),
+            probe.map(|_| Signature::SCHEME.to_string()).unwrap_or_default(),
+            probe.map(Probe::hashes).unwrap_or_default(),
+        );
+        let (next, found): (Option<String>, Vec<(String, String)>) =
+            self.server.run(&SCAN, &self.keys, arguments).await?;
+        let entries = found.iter().map(|(path, meta)| entry(path, meta));
+        Ok(Page::new(entries.collect::<Result<_>>()?, next))
+    }
+}
+
+fn entry(path: &str, meta: &str) -> Result<Entry> {
+    let parse = || {
+        let mut fields = meta.split(' ');
+        let (size, version) = (fields.next()?.parse().ok()?, Version::new(fields.next()?));
+        let mut time = || fields.next()?.parse().ok().map(micros::to_time);
+        let file = Entry::file(VirtualPath::parse_exact(path).ok()?, size, version);
+        Some(file.created(time()?).modified(time()?))
+    };
+    parse().ok_or_else(damaged)
+}
+
+fn damaged() -> Error {
+    Error::new(ErrorKind::Incompatible, "the agentfs keys in Redis are damaged, or were evicted")
+}
+
+fn expected(precondition: &Precondition) -> String {
+    match precondition {
+        Precondition::Any => "*".to_owned(),
+        Precondition::Absent => "-".to_owned(),
+        Precondition::Matches(version) => format!("={version}"),
+        _ => "never".to_owned(),
+    }
+}
+
+fn request_id() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+struct PutArguments<'a>(&'a [Put]);
+
+impl ToRedisArgs for PutArguments<'_> {
+    fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
+        for put in self.0 {
+            let signature =
+                put.signature.as_ref().map(|it| [&[Signature::SCHEME], it.as_bytes()].concat());
+            let about = (put.path.as_str(), expected(&put.precondition), put.version.as_str());
+            (about, micros::from_time(put.time)).write_redis_args(out);
+            out.write_arg(&put.bytes);
+            out.write_arg(&signature.unwrap_or_default());
+        }
+    }
+}
+
+#[async_trait]
+impl Storage for RedisStorage {
+    fn features(&self) -> Features {
+        let capabilities =
+            Capabilities::standard().with(Capability::CreatedTime).with(Capability::AtomicTree);
+        Features::new().capabilities(capabilities).sorted(true).signatures(true)
+    }
+
+    async fn get(&self, get: &Get) -> Result<Option<Download>> {
+        self.get_many(std::slice::from_ref(get)).await?.pop().ok_or_else(damaged)?
+    }
+
+    async fn head(&self, path: &VirtualPath) -> Result<Option<Entry>> {
+        Ok(self.get(&Get::new(path.clone(), 0)).await?.map(|file| file.entry))
+    }
+
+    async fn get_many(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
+        let mut files = Vec::with_capacity(gets.len());
+        while let Some(rest @ [first, ..]) = gets.get(files.len()..) {
+            let paths: Vec<_> = rest.iter().map(|get| get.path.as_str()).collect();
+            let found: Vec<(Option<String>, Option<Vec<u8>>)> =
+                self.server.run(&GET, &self.keys, (first.max_bytes, &paths)).await?;
+            files.extend(paths.iter().zip(found).map(|(path, (meta, content))| {
+                let Some(meta) = meta else { return Ok(None) };
+                Ok(Some(Download::new(entry(path, &meta)?, content.ok_or_else(damaged)?.into())))
+            }));
+        }
+        Ok(files)
+    }
+
+    async fn put(&self, put: &Put) -> Result<Version> {
+        self.put_many(std::slice::from_ref(put)).await?.pop().ok_or_else(damaged)?
+    }
+
+    async fn put_many(&self, puts: &[Put]) -> Result<Vec<Result<Version>>> {
+        let outcomes: Vec<String> = self.server.run(&PUT, &self.keys, PutArguments(puts)).await?;
+        let answers = puts.iter().zip(outcomes).map(|(put, outcome)| match &outcome[..] {
+            "stored" => Ok(put.version.clone()),
+            "directory" => Err(Error::is_a_directory(&put.path)),
+            "parent" => Err(Error::parent_is_a_file(&put.path)),
+            _ => Err(put.precondition.failure(&put.path)),
+        });
+        Ok(answers.collect())
+    }
+
+    async fn wrote(&self, put: &Put) -> Result<Option<Version>> {
+        let has_receipt: bool = self.server.run(&WROTE, &self.keys, put.version.as_str()).await?;
+        Ok(has_receipt.then(|| put.version.clone()))
+    }
+
+    async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {
+        let arguments = (request_id(), path.as_str(), expected(precondition));
+        match &self.server.run::<String>(&DELETE, &self.keys, arguments).await?[..] {
+            "deleted" => Ok(true),
+            "missing" => Ok(false),
+            _ => Err(precondition.failure(path)),
+        }
+    }
+
+    async fn delete_prefix(&self, dir: &VirtualPath) -> Result<Swept> {
+        let range = Scan::new(dir.clone(), 0).range();
+        let arguments = (request_id(), range.start, range.end);
+        let (files, done) = self.server.run(&DELETE_RANGE, &self.keys, arguments).await?;
+        Ok(Swept::new(files, done))
+    }
+
+    async fn list(&self, scan: &Scan) -> Result<Page> {
+        self.scan(scan, None).await
+    }
+
+    async fn candidates(&self, scan: &Scan, probe: &Probe) -> Result<Page> {
+        self.scan(scan, Some(probe)).await
+    }
+
+    async fn children(&self, scan: &Scan) -> Result<Page> {
+        let (mut scan, mut page) = (scan.clone(), Page::default());
+        loop {
+            let range = scan.children_range();
+            let count = (scan.limit - page.entries.len()).min(CHILDREN_PER_SCRIPT);
+            let arguments = (scan.dir.dir_prefix(), range.start, range.end, count);
+            let found: Vec<(String, String)> =
+                self.server.run(&CHILDREN, &self.keys, arguments).await?;
+            for (path, meta) in &found {
+                page.entries.push(scan.child(entry(path, meta)?));
+            }
+            if found.len() < CHILDREN_PER_SCRIPT {
+                return Ok(page);
+            }
+            scan.after = page.entries.last().map(Entry::listed_name);
+        }
+    }
+}

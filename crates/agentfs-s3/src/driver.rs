@@ -1,0 +1,204 @@
+use std::{
+    collections::HashMap,
+    fmt,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use agentfs_bucket::driver::{self, Condition, Depth, Driver, Fetched, Keys, Object, STAMP};
+use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
+use aws_sdk_s3::{
+    Client,
+    error::{ProvideErrorMetadata, SdkError},
+    primitives::DateTime,
+    types::{Delete, EncodingType, ObjectIdentifier},
+};
+use percent_encoding::percent_decode_str;
+
+/// The most that one `DeleteObjects` takes.
+const DELETE_BATCH: usize = 1000;
+
+pub(crate) struct S3 {
+    pub(crate) client: Client,
+    pub(crate) bucket: String,
+}
+
+impl fmt::Debug for S3 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("S3").field("bucket", &self.bucket).finish_non_exhaustive()
+    }
+}
+
+fn object(
+    key: &str,
+    size: Option<i64>,
+    etag: Option<&str>,
+    modified: Option<&DateTime>,
+    metadata: Option<&HashMap<String, String>>,
+) -> Object {
+    Object {
+        key: key.to_owned(),
+        size: size.unwrap_or_default().unsigned_abs(),
+        etag: etag.unwrap_or_default().to_owned(),
+        modified: modified.and_then(|time| SystemTime::try_from(*time).ok()).unwrap_or(UNIX_EPOCH),
+        generation: None,
+        stamp: metadata.and_then(|metadata| metadata.get(STAMP)).cloned(),
+    }
+}
+
+#[async_trait]
+impl Driver for S3 {
+    async fn head(&self, key: &str) -> Result<Option<Object>> {
+        match self.client.head_object().bucket(&self.bucket).key(key).send().await {
+            Ok(it) => Ok(Some(object(
+                key,
+                it.content_length(),
+                it.e_tag(),
+                it.last_modified(),
+                it.metadata(),
+            ))),
+            Err(error) if status(&error) == Some(404) => Ok(None),
+            Err(error) => Err(convert(error)),
+        }
+    }
+
+    async fn get(&self, key: &str, max_bytes: u64, unless_etag: Option<&str>) -> Result<Fetched> {
+        let request = self.client.get_object().bucket(&self.bucket).key(key);
+        let it = match request.set_if_none_match(unless_etag.map(str::to_owned)).send().await {
+            Err(error) if status(&error) == Some(304) => return Ok(Fetched::Unchanged),
+            Err(error) if error.code() == Some("NoSuchKey") => return Ok(Fetched::Missing),
+            answer => answer.map_err(convert)?,
+        };
+        let object =
+            object(key, it.content_length(), it.e_tag(), it.last_modified(), it.metadata());
+        if object.size > max_bytes {
+            return Ok(Fetched::Found(object, Bytes::new()));
+        }
+        let body = it.body.collect().await.map_err(|error| driver::lost().with_source(error))?;
+        Ok(Fetched::Found(object, body.into_bytes()))
+    }
+
+    async fn put(
+        &self,
+        key: &str,
+        bytes: Bytes,
+        condition: Condition<'_>,
+        stamp: &str,
+    ) -> Result<Option<String>> {
+        let request = self.client.put_object().bucket(&self.bucket).key(key).metadata(STAMP, stamp);
+        let request = match condition {
+            Condition::None => request,
+            Condition::Absent => request.if_none_match("*"),
+            Condition::Is(old) => request.if_match(&old.etag),
+        };
+        match request.body(bytes.into()).send().await {
+            Ok(stored) => Ok(Some(stored.e_tag.unwrap_or_default())),
+            Err(error) if status(&error) == Some(412) || error.code() == Some("NoSuchKey") => {
+                Ok(None)
+            }
+            Err(error) => Err(convert(error)),
+        }
+    }
+
+    async fn delete(&self, keys: Vec<String>) -> Result<Vec<String>> {
+        if let [key] = &keys[..] {
+            self.client
+                .delete_object()
+                .bucket(&self.bucket)
+                .key(key)
+                .send()
+                .await
+                .map_err(convert)?;
+            return Ok(Vec::new());
+        }
+        let mut failed = Vec::new();
+        for batch in keys.chunks(DELETE_BATCH) {
+            let objects = batch.iter().map(|key| ObjectIdentifier::builder().key(key).build());
+            let delete = objects
+                .collect::<Result<_, _>>()
+                .and_then(|objects| {
+                    Delete::builder().set_objects(Some(objects)).quiet(true).build()
+                })
+                .map_err(|error| {
+                    Error::new(ErrorKind::Other, "the delete could not be sent").with_source(error)
+                })?;
+            let request = self.client.delete_objects().bucket(&self.bucket).delete(delete);
+            let errors = request.send().await.map_err(convert)?.errors.unwrap_or_default();
+            failed.extend(errors.into_iter().map(|error| error.key.unwrap_or_default()));
+        }
+        Ok(failed)
+    }
+
+    async fn list(&self, prefix: &str, depth: Depth, token: Option<String>) -> Result<Keys> {
+        let request = self.client.list_objects_v2().bucket(&self.bucket).prefix(prefix);
+        // XML cannot carry every character that a key may have.
+        let request = request.encoding_type(EncodingType::Url).set_continuation_token(token);
+        let request = match depth {
+            Depth::First => request.max_keys(1),
+            Depth::Children => request.delimiter("/"),
+            Depth::All => request,
+        };
+        let page = request.send().await.map_err(convert)?;
+        let decode = |key: &str| match page.encoding_type() {
+            Some(EncodingType::Url) => {
+                percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned()
+            }
+            _ => key.to_owned(),
+        };
+        let objects = page.contents().iter().filter_map(|it| {
+            Some(object(&decode(it.key()?), it.size(), it.e_tag(), it.last_modified(), None))
+        });
+        Ok(Keys {
+            objects: objects.collect(),
+            prefixes: page
+                .common_prefixes()
+                .iter()
+                .filter_map(|it| it.prefix())
+                .map(decode)
+                .collect(),
+            next: page
+                .next_continuation_token()
+                .filter(|token| !token.is_empty())
+                .map(str::to_owned),
+        })
+    }
+}
+
+fn status<E>(error: &SdkError<E>) -> Option<u16> {
+    error.raw_response().map(|response| response.status().as_u16())
+}
+
+fn convert<E>(error: SdkError<E>) -> Error
+where
+    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
+{
+    let causes =
+        || std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
+    let never_connected = || causes().any(|cause| cause.to_string().contains("(Connect)"));
+    let lacks_credentials = || causes().any(|cause| cause.to_string().contains("credential"));
+    match (&error, status(&error), error.code()) {
+        (_, _, Some("NoSuchBucket")) => driver::no_bucket(),
+        (_, Some(301), _) => {
+            Error::new(ErrorKind::InvalidConfig, "the bucket is in another region")
+        }
+        (_, Some(401 | 403), _) => driver::refused(),
+        (_, Some(507), _) => Error::new(ErrorKind::NoSpace, "the object store is full"),
+        // 409 is a conditional write that met another in flight, and did not apply.
+        (_, Some(409 | 429 | 503), _) => {
+            Error::new(ErrorKind::Unavailable, "the object store is busy. Try again")
+        }
+        (_, Some(status @ 300..500), code) if status != 408 => {
+            let message =
+                format!("the object store refused with {status} {}", code.unwrap_or_default());
+            Error::new(ErrorKind::Other, message)
+        }
+        (SdkError::DispatchFailure(_), ..) if lacks_credentials() => {
+            Error::new(ErrorKind::InvalidConfig, "no AWS credentials were found")
+        }
+        (SdkError::DispatchFailure(_), ..) if never_connected() => driver::unreachable(),
+        (SdkError::ConstructionFailure(_), ..) => {
+            Error::new(ErrorKind::InvalidConfig, "the S3 client is not set up properly")
+        }
+        _ => driver::lost(),
+    }
+    .with_source(error)
+}
