@@ -1,0 +1,53 @@
+use std::{fmt::Debug, sync::Arc};
+
+use agentfs_core::{Backend, Error, ErrorKind, Result, VirtualPath, Written, async_trait};
+use agentfs_kit::Settings;
+
+use crate::vetted::{Judge, Pending, Vetted};
+
+/// Looks at each write, and may veto it. `examples/secret_scan.rs` is one.
+#[async_trait]
+pub trait WriteHook: Debug + Send + Sync {
+    /// `bytes` is the whole file as the write, edit, append or upload would leave it.
+    ///
+    /// An error is the reason for a veto, in words fit for a model.
+    async fn check(&self, path: &VirtualPath, bytes: &[u8]) -> Result<(), String>;
+}
+
+/// A backend whose writes go past a [`WriteHook`].
+#[derive(Debug, Clone)]
+pub struct Hooked(Vetted);
+
+agentfs_core::forward_backend!(Hooked, |this| this.0);
+
+impl Hooked {
+    /// Puts `hook` in front of `backend`.
+    pub fn new(backend: impl Backend + 'static, hook: impl WriteHook + 'static) -> Self {
+        Self(Vetted::new(Arc::new(backend), Veto(hook)))
+    }
+
+    /// Sets the settings that edits are worked out with, which should be those of the backend.
+    #[must_use]
+    pub fn with_settings(self, settings: Settings) -> Self {
+        Self(Vetted { settings, ..self.0 })
+    }
+
+    /// Keeps `execute`, although commands bypass the hook.
+    #[must_use]
+    pub fn keep_execute(self, keep_execute: bool) -> Self {
+        Self(Vetted { keep_execute, ..self.0 })
+    }
+}
+
+#[derive(Debug)]
+struct Veto<H>(H);
+
+#[async_trait]
+impl<H: WriteHook> Judge for Veto<H> {
+    async fn judge(&self, path: &VirtualPath, bytes: &[u8], write: Pending<'_>) -> Result<Written> {
+        self.0.check(path, bytes).await.map_err(|reason| {
+            Error::new(ErrorKind::PermissionDenied, format!("was not written: {reason}")).at(path)
+        })?;
+        write.await
+    }
+}

@@ -1,0 +1,146 @@
+//! Permission rules, and the filter that carries them down to a backend (rules A1 and A3).
+
+use std::sync::Arc;
+
+use agentfs_core::{Error, ErrorKind, PathFilter, Result, VirtualPath};
+use agentfs_kit::Glob;
+use serde::Deserialize;
+
+/// What a [`Rule`] is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Operation {
+    /// `stat`, `ls`, `read`, `glob`, `grep` and `download`. An edit or an append needs it too.
+    Read,
+    /// `write`, `edit`, `delete` and `upload`.
+    Write,
+}
+
+/// What a [`Rule`] decides.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Mode {
+    /// Go ahead.
+    Allow,
+    /// Refuse. What may not be read is also hidden.
+    Deny,
+    /// Ask an [`Approver`](crate::Approver). Names are still listed.
+    Interrupt,
+}
+
+/// A decision about some operations on some paths.
+#[derive(Debug, Clone)]
+pub struct Rule {
+    operations: Vec<Operation>,
+    globs: Vec<Glob>,
+    mode: Mode,
+}
+
+impl Rule {
+    /// Each path is an absolute glob, whose wildcards match dot names too.
+    ///
+    /// `/secrets` is one file. A directory with all that it holds is `/secrets/**`, or `/secrets/`.
+    pub fn new(
+        operations: impl IntoIterator<Item = Operation>,
+        paths: impl IntoIterator<Item = impl AsRef<str>>,
+        mode: Mode,
+    ) -> Result<Self> {
+        let invalid = |why: String| Error::new(ErrorKind::InvalidConfig, why);
+        let parse = |path: &str| match path {
+            _ if !path.starts_with('/') => {
+                Err(invalid(format!("the path {path:?} must start with /")))
+            }
+            _ if path.starts_with("/~/") => Err(invalid(format!("the path {path:?} has a '~'"))),
+            _ => {
+                let all_beneath = if path.ends_with('/') { "**" } else { "" };
+                Glob::for_rule(&[path, all_beneath].concat())
+                    .map_err(|e| invalid(e.message().into()))
+            }
+        };
+        let globs: Vec<_> =
+            paths.into_iter().map(|path| parse(path.as_ref())).collect::<Result<_>>()?;
+        let operations: Vec<_> = operations.into_iter().collect();
+        if operations.is_empty() || globs.is_empty() {
+            return Err(invalid("a rule needs at least one operation and one path".into()));
+        }
+        Ok(Self { operations, globs, mode })
+    }
+
+    fn any(&self, test: fn(&Glob, &str) -> bool, path: &VirtualPath) -> bool {
+        self.globs.iter().any(|glob| test(glob, path.as_str().trim_start_matches('/')))
+    }
+}
+
+/// The rules as they stand for one call.
+#[derive(Debug, Clone)]
+pub(crate) struct Access {
+    pub(crate) rules: Arc<[Rule]>,
+    /// A path must pass for all of these.
+    pub(crate) operations: &'static [Operation],
+    pub(crate) exempt: Option<VirtualPath>,
+    /// At and beneath this path, `interrupt` counts as `allow`.
+    pub(crate) approved: Option<VirtualPath>,
+}
+
+impl Access {
+    pub(crate) fn approve(self, path: &VirtualPath) -> Self {
+        Self { approved: Some(path.clone()), ..self }
+    }
+
+    fn rules_for(&self, operation: Operation) -> impl Iterator<Item = &Rule> {
+        self.rules.iter().filter(move |rule| rule.operations.contains(&operation))
+    }
+
+    /// The operation that stops `path` in this mode, if any does.
+    pub(crate) fn stopped_by(&self, mode: Mode, path: &VirtualPath) -> Option<Operation> {
+        if self.exempt.as_ref().is_some_and(|dir| path.starts_with(dir)) {
+            return None;
+        }
+        self.operations.iter().copied().find(|operation| {
+            let first = self.rules_for(*operation).find(|rule| rule.any(Glob::matches, path));
+            first.is_some_and(|rule| rule.mode == mode)
+        })
+    }
+
+    /// Whether a rule in this mode could be about something beneath `dir`.
+    pub(crate) fn may_apply_under(&self, mode: Mode, dir: &VirtualPath) -> bool {
+        let mut rules = self.operations.iter().flat_map(|operation| self.rules_for(*operation));
+        rules.any(|rule| rule.mode == mode && rule.any(Glob::may_match_under, dir))
+    }
+}
+
+impl PathFilter for Access {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        let is_approved = self.approved.as_ref().is_some_and(|dir| path.starts_with(dir));
+        self.stopped_by(Mode::Deny, path).is_none()
+            && (is_approved || self.stopped_by(Mode::Interrupt, path).is_none())
+    }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        let is_open = |operation: &Operation| {
+            let verdict = self.rules_for(*operation).find_map(|rule| match rule.mode {
+                Mode::Deny => rule.any(Glob::matches_all_under, dir).then_some(false),
+                _ => rule.any(Glob::may_match_under, dir).then_some(true),
+            });
+            verdict.unwrap_or(true)
+        };
+        self.exempt.as_ref().is_some_and(|own| dir.starts_with(own) || own.starts_with(dir))
+            || self.operations.iter().all(is_open)
+    }
+}
+
+/// Admits only the files that are waiting for approval.
+#[derive(Debug)]
+pub(crate) struct Interrupted(pub(crate) Access);
+
+impl PathFilter for Interrupted {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        self.0.stopped_by(Mode::Interrupt, path).is_some()
+    }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        self.0.enters(dir) && self.0.may_apply_under(Mode::Interrupt, dir)
+    }
+}

@@ -1,0 +1,176 @@
+//! Shows each write to a judge, as the file it would leave, before it is made.
+//!
+//! An edit or an append is worked out here, and then stored on the condition that the file is
+//! still at the version it was worked out from. So what is judged is what is stored.
+
+use std::{fmt::Debug, sync::Arc, time::Instant};
+
+use agentfs_core::{
+    Backend, BackendExt, Bytes, CallContext, Capabilities, DeleteOptions, Deleted, Download,
+    DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Precondition, ReadOptions, ReadResult,
+    Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+};
+use agentfs_kit::{Settings, unblock};
+
+#[async_trait]
+pub(crate) trait Judge: Debug + Send + Sync {
+    /// Awaits `write`, which stores `bytes` at `path`, or else refuses.
+    async fn judge(&self, path: &VirtualPath, bytes: &[u8], write: Pending<'_>) -> Result<Written>;
+
+    /// Something has been deleted.
+    async fn deleted(&self) {}
+}
+
+/// A write that has not started.
+pub(crate) type Pending<'a> = std::pin::Pin<Box<dyn Future<Output = Result<Written>> + Send + 'a>>;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Vetted {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) judge: Arc<dyn Judge>,
+    pub(crate) settings: Settings,
+    pub(crate) keep_execute: bool,
+}
+
+impl Vetted {
+    pub(crate) fn new(backend: Arc<dyn Backend>, judge: impl Judge + 'static) -> Self {
+        Self { backend, judge: Arc::new(judge), settings: Settings::new(), keep_execute: false }
+    }
+
+    /// `change` gives the new bytes from the old, and a count that is passed on.
+    async fn update(
+        &self,
+        path: &VirtualPath,
+        precondition: &Precondition,
+        context: &CallContext,
+        change: impl Fn(Option<Bytes>) -> Result<(Vec<u8>, u64)> + Clone + Send + 'static,
+    ) -> Result<(Written, u64)> {
+        let started = Instant::now();
+        while started.elapsed() < self.settings.timeout {
+            let old = match self
+                .backend
+                .download_one(path, DownloadOptions::new().context(context.clone()))
+                .await
+            {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                file => Some(file?),
+            };
+            let version = old.as_ref().and_then(|old| old.entry.version.clone());
+            let holds = precondition.check(path, version.as_ref());
+            if old.is_some() {
+                holds.clone()?;
+            }
+            let change = change.clone();
+            let (bytes, count) = unblock(move || change(old.map(|old| old.bytes))).await?;
+            holds?;
+            let upload =
+                Upload::new(path.clone(), bytes).precondition(Precondition::unchanged(version));
+            match self.store(upload, context).await {
+                Err(e)
+                    if matches!(
+                        e.kind(),
+                        ErrorKind::PreconditionFailed | ErrorKind::AlreadyExists
+                    ) => {}
+                written => return Ok((written?, count)),
+            }
+        }
+        let message = "is being changed by many writers, and nothing was done. Try again";
+        Err(Error::new(ErrorKind::Unavailable, message).at(path))
+    }
+
+    async fn store(&self, file: Upload, context: &CallContext) -> Result<Written> {
+        context.filter.check(&file.path)?;
+        let (path, bytes) = (file.path.clone(), file.bytes.clone());
+        let write = self.backend.upload_one(file, UploadOptions::new().context(context.clone()));
+        self.judge.judge(&path, &bytes, Box::pin(write)).await
+    }
+}
+
+#[async_trait]
+#[deny(clippy::missing_trait_methods)]
+impl Backend for Vetted {
+    fn capabilities(&self) -> Capabilities {
+        self.backend.capabilities()
+    }
+
+    async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {
+        self.backend.stat(path, options).await
+    }
+
+    async fn ls(&self, path: &VirtualPath, options: LsOptions) -> Result<Listing> {
+        self.backend.ls(path, options).await
+    }
+
+    async fn read(&self, path: &VirtualPath, options: ReadOptions) -> Result<ReadResult> {
+        self.backend.read(path, options).await
+    }
+
+    async fn write(
+        &self,
+        path: &VirtualPath,
+        text: &str,
+        options: WriteOptions,
+    ) -> Result<Written> {
+        if !options.append {
+            let file =
+                Upload::new(path.clone(), text.to_owned()).precondition(options.precondition);
+            return self.store(file, &options.context).await;
+        }
+        let (target, text, settings) = (path.clone(), Arc::<str>::from(text), self.settings);
+        let append = move |old: Option<Bytes>| {
+            Ok((agentfs_kit::append(&target, &old.unwrap_or_default(), &text, &settings)?, 0))
+        };
+        Ok(self.update(path, &options.precondition, &options.context, append).await?.0)
+    }
+
+    async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
+        let (target, replacements, settings) =
+            (path.clone(), Arc::new(options.replacements), self.settings);
+        let edit = move |old: Option<Bytes>| {
+            agentfs_kit::edit(
+                &target,
+                &old.ok_or_else(|| Error::not_found(&target))?,
+                &replacements,
+                &settings,
+            )
+        };
+        let (written, count) =
+            self.update(path, &options.precondition, &options.context, edit).await?;
+        Ok(Edited::new(written, count))
+    }
+
+    async fn delete(&self, path: &VirtualPath, options: DeleteOptions) -> Result<Deleted> {
+        let deleted = self.backend.delete(path, options).await;
+        self.judge.deleted().await;
+        deleted
+    }
+
+    async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult> {
+        self.backend.glob(path, options).await
+    }
+
+    async fn grep(&self, path: &VirtualPath, options: GrepOptions) -> Result<GrepResult> {
+        self.backend.grep(path, options).await
+    }
+
+    async fn upload(&self, files: Vec<Upload>, options: UploadOptions) -> Vec<Result<Written>> {
+        let mut answers = Vec::with_capacity(files.len());
+        for file in files {
+            answers.push(self.store(file, &options.context).await);
+        }
+        answers
+    }
+
+    async fn download(
+        &self,
+        paths: &[VirtualPath],
+        options: DownloadOptions,
+    ) -> Vec<Result<Download>> {
+        self.backend.download(paths, options).await
+    }
+
+    fn executor(&self) -> Option<&dyn Executor> {
+        self.backend.executor().filter(|_| self.keep_execute)
+    }
+}
