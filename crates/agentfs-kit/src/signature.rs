@@ -58,7 +58,10 @@ impl Signature {
 
 /// The bits that the signature of a file must have for a search to match in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Probe(Vec<u32>);
+pub struct Probe {
+    hashes: Vec<u32>,
+    runs: Vec<String>,
+}
 
 impl Probe {
     /// The most hashes in a probe, so that a store can test them with one fixed statement.
@@ -82,18 +85,26 @@ impl Probe {
         hashes.sort_unstable();
         hashes.dedup();
         hashes.truncate(Self::MAX_HASHES);
-        Self(hashes)
+        runs.retain(|run| !run.is_empty());
+        Self { hashes, runs }
+    }
+
+    /// Texts that every matching line holds, for a store that can search but keeps no signatures.
+    ///
+    /// Their ASCII letters may be there in either case, `k` also as U+212A, and `s` as U+017F.
+    pub fn texts(&self) -> &[String] {
+        &self.runs
     }
 
     /// The hashes, each below 2³¹. See [`Signature`] for the bit that one stands for.
     pub fn hashes(&self) -> &[u32] {
-        &self.0
+        &self.hashes
     }
 
     /// Whether the search could match in a file with this signature.
     pub fn admits(&self, signature: &[u8]) -> bool {
         let Some(mask) = signature.len().checked_sub(1) else { return false };
-        self.0.iter().all(|hash| signature[(hash >> 3) as usize & mask] >> (hash & 7) & 1 == 1)
+        self.hashes.iter().all(|hash| signature[(hash >> 3) as usize & mask] >> (hash & 7) & 1 == 1)
     }
 }
 

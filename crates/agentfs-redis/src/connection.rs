@@ -156,7 +156,9 @@ impl Address {
     fn parse(url: &str) -> RedisResult<Self> {
         let tcp = || TcpSettings::default().set_nodelay(true);
         let Some((scheme, rest)) = url.split_once("+cluster://") else {
-            return Client::open(url.into_connection_info()?.set_tcp_settings(tcp())).map(Box::new).map(Self::Single);
+            return Client::open(url.into_connection_info()?.set_tcp_settings(tcp()))
+                .map(Box::new)
+                .map(Self::Single);
         };
         let (login, nodes) = rest.split_at(rest.rfind('@').map_or(0, |at| at + 1));
         let node = |node| format!("{scheme}://{login}{node}").into_connection_info();

@@ -1,0 +1,146 @@
+use std::{fmt, process::ExitCode, sync::Arc, time::Duration};
+
+use agentfs_core::{Backend, Namespace};
+use futures::{FutureExt, future::BoxFuture};
+use libtest_mimic::{Arguments, Completion, Trial};
+
+use crate::{
+    cases::{self, Case, Need},
+    fixture::Fixture,
+};
+
+const CASE_TIMEOUT: Duration = Duration::from_secs(180);
+
+type Opening = BoxFuture<'static, Result<Arc<dyn Backend>, String>>;
+pub(crate) type Scoped = Arc<dyn Fn(Namespace) -> Opening + Send + Sync>;
+
+/// A backend, or a `Result` with one. `Marker` only keeps the two implementations apart.
+pub trait IntoBackend<Marker> {
+    /// The backend, or why there is none.
+    fn into_backend(self) -> Result<Arc<dyn Backend>, String>;
+}
+
+impl<B: Backend + 'static> IntoBackend<()> for B {
+    fn into_backend(self) -> Result<Arc<dyn Backend>, String> {
+        Ok(Arc::new(self))
+    }
+}
+
+impl<B: Backend + 'static, E: fmt::Debug> IntoBackend<(E,)> for Result<B, E> {
+    fn into_backend(self) -> Result<Arc<dyn Backend>, String> {
+        self.map_err(|error| format!("the backend could not be made: {error:?}"))?.into_backend()
+    }
+}
+
+/// Every case, on one kind of backend.
+#[derive(Clone)]
+pub struct Suite {
+    name: String,
+    /// Or why the backend cannot be had.
+    fresh: Result<Arc<dyn Fn() -> Opening + Send + Sync>, String>,
+    scoped: Option<Scoped>,
+}
+
+impl Suite {
+    /// `fresh` gives an empty backend that nothing else uses.
+    pub fn new<M, F>(name: impl Into<String>, fresh: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output: IntoBackend<M>> + Send + 'static,
+    {
+        let fresh = move || {
+            let backend = fresh();
+            async { backend.await.into_backend() }.boxed()
+        };
+        Self { name: name.into(), fresh: Ok(Arc::new(fresh)), scoped: None }
+    }
+
+    /// A suite whose server is not there. Its cases are ignored, or fail if `CI` is set.
+    pub fn unavailable(name: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { name: name.into(), fresh: Err(reason.into()), scoped: None }
+    }
+
+    /// Adds the namespace cases. `scoped` gives a namespace's files, always from the same store.
+    #[must_use]
+    pub fn namespaces<M, F>(self, scoped: impl Fn(Namespace) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output: IntoBackend<M>> + Send + 'static,
+    {
+        let scoped = move |namespace| {
+            let backend = scoped(namespace);
+            async { backend.await.into_backend() }.boxed()
+        };
+        Self { scoped: Some(Arc::new(scoped)), ..self }
+    }
+
+    /// Runs every case on the current runtime, and gives the names of those that fail.
+    pub async fn failures(&self) -> Vec<String> {
+        let mut failures = Vec::new();
+        for case in cases::all() {
+            if self.run_case(case).await.is_err() {
+                failures.push(case.title());
+            }
+        }
+        failures
+    }
+
+    /// Gives the reason if the case was skipped.
+    async fn run_case(&self, case: &'static Case) -> Result<Option<String>, String> {
+        let backend = match &self.fresh {
+            Ok(fresh) => fresh().await?,
+            Err(reason) if std::env::var_os("CI").is_some() => return Err(reason.clone()),
+            Err(reason) => return Ok(Some(reason.clone())),
+        };
+        let lacks = |need: &Need| match need {
+            Need::Has(it) => {
+                (!backend.capabilities().has(*it)).then(|| format!("it does not declare {it:?}"))
+            }
+            Need::Lacks(it) => {
+                backend.capabilities().has(*it).then(|| format!("it declares {it:?}"))
+            }
+            Need::Executor => backend.executor().is_none().then(|| "it cannot execute".to_owned()),
+            Need::Namespaces => self.scoped.is_none().then(|| "it has no namespaces".to_owned()),
+        };
+        if let Some(reason) = case.needs().find_map(|need| lacks(&need)) {
+            return Ok(Some(reason));
+        }
+        let task = tokio::spawn((case.run)(Fixture::new(backend, self.scoped.clone())));
+        let stop = task.abort_handle();
+        match tokio::time::timeout(CASE_TIMEOUT, task).await {
+            Ok(Ok(outcome)) => {
+                outcome.map(|()| None).map_err(|error| format!("{error} ({error:?})"))
+            }
+            Ok(Err(panic)) => Err(panic.to_string()),
+            Err(_) => {
+                stop.abort();
+                Err(format!("it did not finish in {CASE_TIMEOUT:?}"))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Suite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Suite").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Runs suites as a test binary's `main`, with the usual filters and flags.
+pub fn run(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build();
+    let runtime = Arc::new(runtime.unwrap());
+    let mut trials = Vec::new();
+    for suite in suites {
+        for case in cases::all() {
+            let (suite, runtime) = (suite.clone(), runtime.clone());
+            trials.push(Trial::ignorable_test(
+                format!("{}::{}", suite.name, case.title()),
+                move || {
+                    let skipped = runtime.block_on(suite.run_case(case))?;
+                    Ok(skipped.map_or(Completion::Completed, Completion::ignored_with))
+                },
+            ));
+        }
+    }
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
