@@ -1,0 +1,42 @@
+use serde_json::{Value, json};
+
+/// A tool, as a model is told of it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Definition {
+    /// The name to call it by.
+    pub name: &'static str,
+    /// What it does, and when to use it.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub input_schema: Value,
+    /// It changes nothing. Every other tool can destroy data.
+    pub read_only: bool,
+}
+
+impl Definition {
+    /// An entry of MCP's `tools/list`.
+    pub fn to_mcp(&self) -> Value {
+        json!({
+            "name": self.name,
+            "description": self.description,
+            "inputSchema": self.input_schema,
+            "annotations": {
+                "readOnlyHint": self.read_only,
+                "destructiveHint": !self.read_only,
+                "openWorldHint": self.name == "execute",
+            },
+        })
+    }
+
+    /// An entry of `tools` in OpenAI's Chat Completions API.
+    pub fn to_openai(&self) -> Value {
+        let function = json!({"name": self.name, "description": self.description, "parameters": self.input_schema});
+        json!({"type": "function", "function": function})
+    }
+
+    /// An entry of `tools` in Anthropic's Messages API.
+    pub fn to_anthropic(&self) -> Value {
+        json!({"name": self.name, "description": self.description, "input_schema": self.input_schema})
+    }
+}

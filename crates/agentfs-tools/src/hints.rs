@@ -1,0 +1,69 @@
+//! What to try after a failure (rule M6). No hint names a tool that is not offered.
+
+use agentfs_core::{Error, ErrorKind, LsOptions, VirtualPath};
+use unicode_normalization::UnicodeNormalization;
+
+use crate::{Tools, tool::Tool};
+
+/// How many names in a directory are looked at for a look-alike.
+const MAX_NAMES: usize = 5000;
+
+impl Tools {
+    pub(crate) async fn explain(&self, error: &Error) -> String {
+        let with = |tool: Tool, hint: &str| {
+            self.offers(tool).then(|| format!("Use {} {hint}.", tool.name()))
+        };
+        let hint = match (error.kind(), error.path()) {
+            (ErrorKind::NotFound, Some(path)) => match self.look_alike(path).await {
+                Some(found) => Some(format!("Did you mean {:?}?", found.as_str())),
+                None => with(Tool::Glob, "to find it by name")
+                    .or_else(|| with(Tool::Ls, "to see what is there")),
+            },
+            (ErrorKind::IsADirectory, _) => with(Tool::Ls, "to see what it holds"),
+            (ErrorKind::NotADirectory, _) => {
+                Some("Choose a path whose directories are not files.".into())
+            }
+            (ErrorKind::NoMatch, _) => with(
+                Tool::ReadFile,
+                "to see the text as it is now, and copy it without the line numbers",
+            ),
+            (ErrorKind::PermissionDenied, _) => {
+                Some("Trying again will not help: go on without it, or tell the user.".into())
+            }
+            (ErrorKind::ApprovalRequired, _) => Some("Tell the user what you wanted to do.".into()),
+            _ => None,
+        };
+        format!("Error: {error}.{}", hint.map(|hint| format!(" {hint}")).unwrap_or_default())
+    }
+
+    /// A path that exists, and differs from `path` only in case, Unicode form or kind of space.
+    async fn look_alike(&self, path: &VirtualPath) -> Option<VirtualPath> {
+        let mut found = VirtualPath::root();
+        for name in path.segments() {
+            let options = LsOptions::new().limit(MAX_NAMES).context(self.context());
+            let children = self.backend.ls(&found, options).await.ok()?.entries;
+            let (wanted, mut paths) = (fold(name), children.iter().map(|child| &child.path));
+            let exact = paths.clone().find(|child| child.name() == name);
+            found = exact.or_else(|| paths.find(|child| fold(child.name()) == wanted))?.clone();
+        }
+        (found != *path).then_some(found)
+    }
+
+    /// Whether a search from `root` may have passed over ignored files, which only a disk has.
+    pub(crate) fn may_ignore(&self, root: &VirtualPath) -> bool {
+        let capabilities = self.backend.capabilities();
+        let mounts = capabilities.mounts();
+        let owner = mounts.iter().filter(|it| root.starts_with(&it.path)).max_by_key(|it| &it.path);
+        mounts
+            .iter()
+            .filter(|it| it.path.starts_with(root))
+            .chain(owner)
+            .any(|it| it.host_dir.is_some())
+    }
+}
+
+fn fold(name: &str) -> String {
+    let is_seen =
+        |c: &char| !c.is_whitespace() && !matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}');
+    name.nfkc().filter(is_seen).flat_map(char::to_lowercase).collect()
+}

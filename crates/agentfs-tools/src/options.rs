@@ -1,0 +1,115 @@
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
+
+use crate::{estimate_tokens, tool::Tool};
+
+/// Below this, a ticket or one long path would not fit.
+const MIN_TOKENS: usize = 1000;
+
+/// How the tools behave.
+#[derive(Clone)]
+#[must_use]
+pub struct ToolOptions {
+    pub(crate) allowed: Option<Vec<Tool>>,
+    pub(crate) descriptions: BTreeMap<Tool, String>,
+    pub(crate) result_tokens: usize,
+    pub(crate) message_tokens: usize,
+    pub(crate) count_tokens: Arc<dyn Fn(&str) -> usize + Send + Sync>,
+    pub(crate) offload_root: VirtualPath,
+    pub(crate) max_media_bytes: u64,
+    pub(crate) max_output_bytes: usize,
+    pub(crate) search_timeout: Duration,
+}
+
+impl Default for ToolOptions {
+    fn default() -> Self {
+        Self {
+            allowed: None,
+            descriptions: BTreeMap::new(),
+            result_tokens: 20_000,
+            message_tokens: 50_000,
+            count_tokens: Arc::new(estimate_tokens),
+            offload_root: VirtualPath::root(),
+            max_media_bytes: 10 << 20,
+            max_output_bytes: 64 << 20,
+            search_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+fn tool_named(name: &str) -> Result<Tool> {
+    Tool::named(name).ok_or_else(|| {
+        let all = Tool::ALL.map(Tool::name).join(", ");
+        Error::new(
+            ErrorKind::InvalidConfig,
+            format!("there is no tool {name:?}. The tools are {all}"),
+        )
+    })
+}
+
+impl ToolOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Offers only these tools. Fails if a name is not one of the eight.
+    pub fn allow(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let allowed =
+            names.into_iter().map(|name| tool_named(name.as_ref())).collect::<Result<_>>()?;
+        Ok(Self { allowed: Some(allowed), ..self })
+    }
+
+    /// Replaces a tool's description. Fails if `name` is not one of the eight.
+    pub fn describe(mut self, name: &str, description: impl Into<String>) -> Result<Self> {
+        self.descriptions.insert(tool_named(name)?, description.into());
+        Ok(self)
+    }
+
+    /// The most tokens in a tool's result: 20,000 by default, and never under 1,000.
+    pub fn result_tokens(self, tokens: usize) -> Self {
+        Self { result_tokens: tokens.max(MIN_TOKENS), ..self }
+    }
+
+    /// The most tokens in a user's message: 50,000 by default, and never under 1,000.
+    pub fn message_tokens(self, tokens: usize) -> Self {
+        Self { message_tokens: tokens.max(MIN_TOKENS), ..self }
+    }
+
+    /// Replaces [`estimate_tokens`] with a model's own tokenizer.
+    pub fn count_tokens(self, count: impl Fn(&str) -> usize + Send + Sync + 'static) -> Self {
+        Self { count_tokens: Arc::new(count), ..self }
+    }
+
+    /// The directory that holds `large_tool_results`, `conversation_history` and `blobs`.
+    pub fn offload_root(self, offload_root: VirtualPath) -> Self {
+        Self { offload_root, ..self }
+    }
+
+    /// The largest media file that `read_file` returns. The default is 10 MiB.
+    pub fn max_media_bytes(self, max_media_bytes: u64) -> Self {
+        Self { max_media_bytes, ..self }
+    }
+
+    /// The most of a command's output to offload. The default is 64 MiB, which suits a backend
+    /// with the default limit for a file.
+    pub fn max_output_bytes(self, max_output_bytes: usize) -> Self {
+        Self { max_output_bytes, ..self }
+    }
+
+    /// How long `glob` and `grep` look before giving what they have. The default is 30 s.
+    pub fn search_timeout(self, search_timeout: Duration) -> Self {
+        Self { search_timeout, ..self }
+    }
+}
+
+impl fmt::Debug for ToolOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ToolOptions")
+            .field("allowed", &self.allowed)
+            .field("result_tokens", &self.result_tokens)
+            .field("offload_root", &self.offload_root)
+            .finish_non_exhaustive()
+    }
+}

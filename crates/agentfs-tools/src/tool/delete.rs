@@ -1,0 +1,32 @@
+use agentfs_core::{DeleteOptions, Result, VirtualPath};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Reply, Tools, arguments::invalid, budget::counted};
+
+pub(super) fn description(_: &Tools) -> String {
+    "Delete a file, or a directory with everything in it. This cannot be undone.".to_owned()
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Arguments {
+    /// Absolute path of the file or directory. Wildcards have no meaning here.
+    file_path: String,
+}
+
+pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
+    let path = VirtualPath::parse(&arguments.file_path)?;
+    // Deleting a directory above a mount would empty the mount just the same.
+    if path.is_root()
+        || tools.backend.capabilities().mounts().iter().any(|mount| mount.path.starts_with(&path))
+    {
+        return Err(invalid(
+            "is a root, and cannot be deleted. Delete the things inside it by name",
+        )
+        .at(&path));
+    }
+    let deleted =
+        tools.backend.delete(&path, DeleteOptions::new().context(tools.context())).await?;
+    Ok(Reply::text(format!("Deleted {path} ({}).", counted(deleted.files, "file"))))
+}

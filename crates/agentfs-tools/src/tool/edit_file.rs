@@ -1,0 +1,50 @@
+use agentfs_core::{EditOptions, Replacement, Result, VirtualPath};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Reply, Tools, budget::counted};
+
+pub(super) fn description(_: &Tools) -> String {
+    "Replace an exact piece of text in a file. Copy old_string from the file with its indentation, \
+     and make it long enough to occur only once, unless you set replace_all. The file keeps its \
+     encoding and line ends, so always write a line break as a plain newline."
+        .to_owned()
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Arguments {
+    /// Absolute path of the file.
+    file_path: String,
+    /// The text to replace.
+    old_string: String,
+    /// The text to put in its place. Empty deletes it.
+    new_string: String,
+    /// Replace every occurrence.
+    replace_all: Option<bool>,
+    /// Further replacements in the same file, made in order after the first. If any fails, none is made.
+    more_edits: Option<Vec<Edit>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Edit {
+    old_string: String,
+    new_string: String,
+    replace_all: Option<bool>,
+}
+
+pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
+    let Arguments { file_path, old_string, new_string, replace_all, more_edits } = arguments;
+    let path = VirtualPath::parse(&file_path)?;
+    let edits = [Edit { old_string, new_string, replace_all }]
+        .into_iter()
+        .chain(more_edits.unwrap_or_default());
+    let replacements = edits.map(|edit| {
+        Replacement::new(edit.old_string, edit.new_string)
+            .replace_all(edit.replace_all.unwrap_or_default())
+    });
+    let edited =
+        tools.backend.edit(&path, EditOptions::new(replacements).context(tools.context())).await?;
+    Ok(Reply::text(format!("Made {} in {path}.", counted(edited.replacements, "replacement"))))
+}

@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+use agentfs_core::{Error, ErrorKind, ExecuteOptions, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Reply, Tools, offload::Area};
+
+/// Room in an offloaded file for the note that marks a cut, and in a reply for the exit code.
+const MARGIN_BYTES: usize = 256;
+const MARGIN_TOKENS: usize = 100;
+
+pub(super) fn description(tools: &Tools) -> String {
+    let Some(executor) = tools.backend.executor() else { return String::new() };
+    let mut text = format!(
+        "Run a shell command, and get its output and exit code. Each command starts afresh in {}, with \
+         no input.",
+        executor.working_dir()
+    );
+    for mount in tools.backend.capabilities().mounts() {
+        let files = mount.path.dir_prefix();
+        text += &match executor.locate(mount) {
+            Some(dir) if dir == mount.path.as_str() => {
+                format!(" Commands see {files} at the same path as the file tools.")
+            }
+            Some(dir) => format!(" Commands see the file tools' {files} at {dir}."),
+            None => format!(" Commands cannot see the file tools' {files}."),
+        };
+    }
+    text
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Arguments {
+    /// The command line.
+    command: String,
+    /// Seconds to wait before the command is killed, up to 3600. Without it, a default applies, usually 120.
+    timeout: Option<u64>,
+}
+
+pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
+    let executor = tools
+        .backend
+        .executor()
+        .ok_or_else(|| Error::new(ErrorKind::Unsupported, "commands cannot be run"))?;
+    let mut options = ExecuteOptions::new()
+        .max_output_bytes(tools.options.max_output_bytes.saturating_sub(MARGIN_BYTES))
+        .context(tools.context());
+    options.timeout = arguments.timeout.map(Duration::from_secs);
+    let ran = executor.execute(&arguments.command, options).await?;
+
+    let (id, budget) = (
+        tools.call_id.as_deref().unwrap_or("execute"),
+        tools.options.result_tokens - MARGIN_TOKENS,
+    );
+    let mut text = tools.offload(Area::Results, id, ran.output, budget).await;
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    if ran.truncated {
+        text += "[The middle of the output was dropped. To keep it all, send it to a file.]\n";
+    }
+    if ran.timed_out {
+        text += "[The command was killed at its timeout. Give a longer one if it needs more.]\n";
+    }
+    Ok(Reply::text(format!("{text}[exit code {}]", ran.exit_code)))
+}

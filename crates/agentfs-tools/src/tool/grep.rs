@@ -1,0 +1,148 @@
+use agentfs_core::{FileMatches, GrepMode, GrepOptions, Line, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::search::{DEFAULT_CAP, IGNORED_HINT, deadline, gap_notes, glob_hints, root};
+use crate::{Reply, Tools, arguments::invalid, budget::head};
+
+/// A longer line is shown as an excerpt.
+const LINE_CHARS: usize = 400;
+const CHARS_BEFORE_MATCH: usize = 100;
+/// More than this could not be shown at once anyway.
+const MAX_COUNT: usize = 20_000;
+
+pub(super) fn description(_: &Tools) -> String {
+    "Search inside text files, line by line. The pattern is plain text and case matters, unless you \
+     set regex or ignore_case. By default you get the paths of the files that match; set output_mode \
+     to content for the lines with their numbers."
+        .to_owned()
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Arguments {
+    /// The text to find. It cannot span lines.
+    pattern: String,
+    /// Absolute path of a directory or of one file. The default is /.
+    path: Option<String>,
+    /// Search only the files that match this pattern, such as *.py or src/**/*.{ts,tsx}.
+    glob: Option<String>,
+    /// Paths only (the default), the matching lines, or how many lines match in each file.
+    #[serde(default)]
+    output_mode: OutputMode,
+    /// The most lines to give in content mode, or files in the others. The default is 1000.
+    max_count: Option<usize>,
+    /// Read the pattern as a regular expression, without look-around or back-references.
+    regex: Option<bool>,
+    /// Match letters of either case.
+    ignore_case: Option<bool>,
+    /// In content mode, how many lines to show before and after each match.
+    context: Option<usize>,
+    /// Look in .git and in files that git ignores too.
+    include_ignored: Option<bool>,
+    /// How many results to skip, to continue a result that was cut.
+    offset: Option<usize>,
+}
+
+#[derive(Default, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum OutputMode {
+    #[default]
+    FilesWithMatches,
+    Content,
+    Count,
+}
+
+pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
+    let (path, offset) = (root(arguments.path)?, arguments.offset.unwrap_or_default());
+    if arguments.max_count == Some(0) {
+        return Err(invalid("max_count must be at least 1"));
+    }
+    let mode = match arguments.output_mode {
+        OutputMode::FilesWithMatches => GrepMode::Files,
+        OutputMode::Content => GrepMode::Lines,
+        OutputMode::Count => GrepMode::Count,
+    };
+    let mut options = GrepOptions::new(arguments.pattern)
+        .mode(mode)
+        .limit(offset.saturating_add(arguments.max_count.unwrap_or(DEFAULT_CAP).min(MAX_COUNT)))
+        .regex(arguments.regex.unwrap_or_default())
+        .ignore_case(arguments.ignore_case.unwrap_or_default())
+        .context_lines(arguments.context.unwrap_or_default())
+        .include_ignored(arguments.include_ignored.unwrap_or_default())
+        .context(tools.reading(&path));
+    options.glob = arguments.glob.filter(|glob| !glob.is_empty());
+    options.deadline = deadline(tools);
+    let found = tools.backend.grep(&path, options.clone()).await?;
+
+    let results = found.files.iter().flat_map(|file| results(file, &options));
+    let results: Vec<_> = results.skip(offset).collect();
+    Ok(Reply::text(tools.options.fit(results.len(), |count| {
+        let (mut lines, mut heading) = (Vec::new(), None);
+        for (file, text) in &results[..count] {
+            if mode == GrepMode::Lines && heading.replace(&file.path) != Some(&file.path) {
+                lines.push(format!("{}:", file.path));
+            }
+            lines.push(text.clone());
+        }
+        if results.is_empty() {
+            lines.push("No matches found.".to_owned());
+            let ignored =
+                (!options.include_ignored && tools.may_ignore(&path)).then_some(IGNORED_HINT);
+            lines.extend(hints(&options).chain(ignored).map(str::to_owned));
+        }
+        lines.extend(gap_notes(&found.gaps, count < results.len(), offset.saturating_add(count)));
+        lines.join("\n")
+    })))
+}
+
+/// What `offset` counts in one file: the file itself, or each match with its context.
+fn results<'a>(file: &'a FileMatches, options: &GrepOptions) -> Vec<(&'a FileMatches, String)> {
+    match options.mode {
+        GrepMode::Lines => {}
+        GrepMode::Count => return vec![(file, format!("{}: {}", file.path, file.count))],
+        _ => return vec![(file, file.path.to_string())],
+    }
+    let (mut results, mut lines) = (Vec::new(), file.lines.iter().peekable());
+    while lines.peek().is_some() {
+        let mut shown: Vec<_> =
+            std::iter::from_fn(|| lines.next_if(|line| !line.is_match())).collect();
+        shown.extend(lines.next());
+        let last = shown.last().map_or(0, |line| line.number) + options.context_lines as u64;
+        shown.extend(std::iter::from_fn(|| {
+            lines.next_if(|line| !line.is_match() && line.number <= last)
+        }));
+        results.push((file, shown.into_iter().map(show).collect::<Vec<_>>().join("\n")));
+    }
+    results
+}
+
+fn show(line: &Line) -> String {
+    let Line { number, text, .. } = line;
+    let mark = if line.is_match() { ':' } else { '-' };
+    if text.chars().nth(LINE_CHARS).is_none() {
+        return format!("  {number}{mark} {text}");
+    }
+    let before = text.get(..line.match_start.unwrap_or_default()).unwrap_or_default();
+    let start = before.char_indices().nth_back(CHARS_BEFORE_MATCH).map_or(0, |(start, _)| start);
+    let (skipped, excerpt) = (text[..start].chars().count(), head(&text[start..], LINE_CHARS));
+    format!(
+        "  {number}{mark} {}{excerpt}  [excerpt at char_offset={skipped}]",
+        if start > 0 { "…" } else { "" }
+    )
+}
+
+fn hints(options: &GrepOptions) -> impl Iterator<Item = &'static str> {
+    let pattern = &options.pattern;
+    let looks_like_regex = pattern.contains(['|', '\\', '^', '$', '['])
+        || [".*", ".+", "(?"].iter().any(|it| pattern.contains(it));
+    let hints = [
+        (
+            !options.regex && looks_like_regex,
+            "The pattern was taken as plain text: set regex if it is a regular expression.",
+        ),
+        (pattern.contains('\n'), "A pattern cannot span lines: search for one of its lines."),
+    ];
+    let hints = hints.into_iter().filter_map(|(applies, hint)| applies.then_some(hint));
+    hints.chain(options.glob.as_deref().into_iter().flat_map(glob_hints))
+}

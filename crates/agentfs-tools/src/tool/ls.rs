@@ -1,0 +1,68 @@
+use agentfs_core::{Entry, LsOptions, Result};
+use agentfs_kit::micros;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::search::{root, skipped_notes};
+use crate::{Reply, Tools, budget::counted};
+
+const PAGE: usize = 1000;
+
+pub(super) fn description(tools: &Tools) -> String {
+    let capabilities = tools.backend.capabilities();
+    let mounts = capabilities.mounts().iter().filter(|mount| !mount.path.is_root());
+    let mounts: Vec<_> = mounts.map(|mount| mount.path.dir_prefix()).collect();
+    let places = if mounts.is_empty() {
+        String::new()
+    } else {
+        format!(" Start with {}.", mounts.join(" or "))
+    };
+    format!(
+        "List what is directly inside a directory. Directories end in /, and each file comes with its \
+         size and the time it last changed.{places}"
+    )
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Arguments {
+    /// Absolute path of the directory. The default is /.
+    path: Option<String>,
+    /// To continue a listing that was cut: the name that it gave.
+    after: Option<String>,
+}
+
+pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
+    let path = root(arguments.path)?;
+    let mut options = LsOptions::new().limit(PAGE).context(tools.reading(&path));
+    options.after = arguments.after;
+    let listing = tools.backend.ls(&path, options).await?;
+
+    Ok(Reply::text(tools.options.fit(listing.entries.len(), |count| {
+        let (shown, rest) = listing.entries.split_at(count);
+        let mut lines: Vec<_> = shown.iter().map(line).collect();
+        match shown.last() {
+            None => lines.push(format!("Nothing to list in {}", path.dir_prefix())),
+            Some(last) if !rest.is_empty() || listing.next.is_some() => {
+                lines.push(format!(
+                    "[There is more. Continue with after={:?}.]",
+                    last.listed_name()
+                ));
+            }
+            Some(_) => {}
+        }
+        lines.extend(skipped_notes(&listing.skipped, "listed"));
+        lines.join("\n")
+    })))
+}
+
+fn line(entry: &Entry) -> String {
+    let time = entry
+        .modified
+        .and_then(|time| jiff::Timestamp::from_microsecond(micros::from_time(time)).ok());
+    match time {
+        _ if entry.is_dir => entry.to_string(),
+        Some(time) => format!("{entry}  ({}, {time:.0})", counted(entry.size, "byte")),
+        None => format!("{entry}  ({})", counted(entry.size, "byte")),
+    }
+}

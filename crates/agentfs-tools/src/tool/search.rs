@@ -1,0 +1,67 @@
+//! What `ls`, `glob` and `grep` say alike.
+
+use std::time::Instant;
+
+use agentfs_core::{Gaps, Result, Skipped, VirtualPath};
+
+use crate::{Tools, budget::head};
+
+pub(super) const DEFAULT_CAP: usize = 1000;
+const SKIPPED_SHOWN: usize = 5;
+
+pub(super) fn root(path: Option<String>) -> Result<VirtualPath> {
+    VirtualPath::parse(&path.unwrap_or_default())
+}
+
+pub(super) fn deadline(tools: &Tools) -> Option<Instant> {
+    Instant::now().checked_add(tools.options.search_timeout)
+}
+
+pub(super) fn skipped_notes(skipped: &[Skipped], verb: &str) -> Vec<String> {
+    let shown = skipped.iter().take(SKIPPED_SHOWN);
+    let mut notes: Vec<_> = shown
+        .map(|it| format!("[Not {verb}: {}: {}.]", head(it.path.as_str(), 200), it.reason))
+        .collect();
+    if skipped.len() > SKIPPED_SHOWN {
+        notes.push(format!(
+            "[{} more were not {verb}. A narrower path will name them.]",
+            skipped.len() - SKIPPED_SHOWN
+        ));
+    }
+    notes
+}
+
+/// Why a reply that shows results up to `next` is not the whole answer.
+pub(super) fn gap_notes(gaps: &Gaps, is_cut: bool, next: usize) -> Vec<String> {
+    let mut notes = Vec::new();
+    if is_cut || gaps.capped {
+        notes.push(format!("[There are more. Narrow the search, or continue with offset={next}.]"));
+    }
+    if gaps.timed_out {
+        notes.push("[Time ran out, so there may be more. Search a narrower path.]".to_owned());
+    }
+    notes.extend(skipped_notes(&gaps.skipped, "searched"));
+    notes
+}
+
+/// The likely reasons that a glob found nothing.
+pub(super) fn glob_hints(glob: &str) -> impl Iterator<Item = &'static str> {
+    let hints = [
+        (
+            glob.contains('['),
+            "Brackets are a character class: write \\[ and \\] for brackets in a name.",
+        ),
+        (
+            glob.contains('*'),
+            "Wildcards pass over names that start with a dot, and ** over such directories: spell the dot out.",
+        ),
+        (
+            glob.starts_with('/'),
+            "A leading / stands for path, so do not repeat path in the pattern.",
+        ),
+    ];
+    hints.into_iter().filter_map(|(applies, hint)| applies.then_some(hint))
+}
+
+pub(super) const IGNORED_HINT: &str =
+    "Files that git ignores may have been passed over: set include_ignored to look there too.";

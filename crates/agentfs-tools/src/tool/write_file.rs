@@ -1,0 +1,36 @@
+use agentfs_core::{Result, VirtualPath, WriteOptions};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Tool;
+use crate::{Reply, Tools, budget::counted};
+
+pub(super) fn description(tools: &Tools) -> String {
+    let instead =
+        if tools.offers(Tool::EditFile) { " To change part of a file, use edit_file." } else { "" };
+    format!(
+        "Create a text file, or replace all of one that exists. Missing directories are made for you.{instead}"
+    )
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Arguments {
+    /// Absolute path of the file.
+    file_path: String,
+    /// The text, exactly as it should be stored.
+    content: String,
+    /// Add the text to the end of the file, and keep what is there.
+    append: Option<bool>,
+}
+
+pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
+    let (path, append) =
+        (VirtualPath::parse(&arguments.file_path)?, arguments.append.unwrap_or_default());
+    let options = WriteOptions::new().append(append).context(tools.context());
+    let size = counted(tools.backend.write(&path, &arguments.content, options).await?.size, "byte");
+    Ok(Reply::text(match append {
+        true => format!("Appended to {path}, which now has {size}."),
+        false => format!("Wrote {size} to {path}."),
+    }))
+}

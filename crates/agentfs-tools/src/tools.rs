@@ -1,0 +1,91 @@
+use std::sync::Arc;
+
+use agentfs_core::{Backend, CallContext};
+use serde_json::Value;
+
+use crate::{Block, Definition, Reply, ToolOptions, budget::head, tool::Tool};
+
+/// The tools over one backend. It is cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Tools {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) options: Arc<ToolOptions>,
+    pub(crate) call_id: Option<Arc<str>>,
+}
+
+impl Tools {
+    /// Every tool that `backend` can serve, with the default options.
+    pub fn new(backend: impl Backend + 'static) -> Self {
+        Self { backend: Arc::new(backend), options: Arc::default(), call_id: None }
+    }
+
+    /// Replaces the options.
+    #[must_use]
+    pub fn with_options(self, options: ToolOptions) -> Self {
+        Self { options: Arc::new(options), ..self }
+    }
+
+    /// The tools for one call. The id names any output that is offloaded, and is the trace id in
+    /// audit records.
+    #[must_use]
+    pub fn with_call_id(&self, call_id: &str) -> Self {
+        Self { call_id: Some(call_id.into()), ..self.clone() }
+    }
+
+    /// The backend.
+    pub fn backend(&self) -> &Arc<dyn Backend> {
+        &self.backend
+    }
+
+    /// The tools to tell the model of. One that the backend lacks is left out (rule M1).
+    pub fn definitions(&self) -> Vec<Definition> {
+        let define = |tool: Tool| Definition {
+            name: tool.name(),
+            description: self
+                .options
+                .descriptions
+                .get(&tool)
+                .cloned()
+                .unwrap_or_else(|| tool.description(self)),
+            input_schema: tool.schema(),
+            read_only: tool.is_read_only(),
+        };
+        self.offered().map(define).collect()
+    }
+
+    /// Runs a tool. `arguments` is a JSON object, or a string that holds one.
+    pub async fn call(&self, name: &str, arguments: Value) -> Reply {
+        let Some(tool) = self.offered().find(|tool| tool.name() == name) else {
+            let names = self.offered().map(Tool::name).collect::<Vec<_>>().join(", ");
+            return Reply::error(format!(
+                "Error: there is no tool {:?}. The tools are {names}.",
+                head(name, 100)
+            ));
+        };
+        let mut reply = match tool.run(self, arguments).await {
+            Ok(reply) => reply,
+            Err(error) => Reply::error(self.explain(&error).await),
+        };
+        for block in &mut reply.content {
+            if let Block::Text(text) = block {
+                *text = self.options.clip(std::mem::take(text));
+            }
+        }
+        reply
+    }
+
+    fn offered(&self) -> impl Iterator<Item = Tool> {
+        Tool::ALL.into_iter().filter(|tool| self.offers(*tool))
+    }
+
+    pub(crate) fn offers(&self, tool: Tool) -> bool {
+        self.options.allowed.as_ref().is_none_or(|allowed| allowed.contains(&tool))
+            && tool.is_served_by(&*self.backend)
+    }
+
+    pub(crate) fn context(&self) -> CallContext {
+        let mut context = CallContext::new();
+        context.trace_id.clone_from(&self.call_id);
+        context
+    }
+}
