@@ -1,0 +1,161 @@
+//! The sandbox's tree, as the file tools see it.
+//!
+//! The read-only folders answer when a path names them, but are left out of listings and searches
+//! from `/`, which would otherwise cover all of `/usr`.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use agentfs_composite::Composite;
+use agentfs_core::{
+    Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
+    DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, PathFilter, ReadOptions,
+    ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    async_trait,
+};
+use agentfs_disk::Disk;
+use agentfs_kit::Settings;
+use agentfs_policy::ReadOnly;
+
+use super::layout::{Layout, WORKSPACE};
+
+#[derive(Debug, Clone)]
+pub(super) struct Files {
+    own: Composite,
+    system: ReadOnly,
+    unreserved: Unreserved,
+}
+
+#[derive(Debug, Clone)]
+struct Unreserved(Arc<BTreeSet<String>>);
+
+impl PathFilter for Unreserved {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        let top = path.segments().next().unwrap_or_default();
+        !self.0.contains(&path.as_str()[..=top.len()])
+    }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        self.admits(dir)
+    }
+}
+
+impl Files {
+    pub(super) fn new(workspace: Disk, layout: &Layout, settings: Settings) -> Result<Self> {
+        // A link that a command makes is read as the command reads it, so it cannot lead to the host.
+        let open =
+            |dir, at: &str| Ok::<_, Error>(Disk::open(dir)?.mounted_at(at).with_settings(settings));
+        let scratch = open(layout.scratch.path(), "/")?.sync(false);
+        let mut system = Composite::builder(scratch.clone());
+        for (host_dir, path) in &layout.read_only {
+            system = system.mount(path.as_str(), open(host_dir, path.as_str())?);
+        }
+        Ok(Self {
+            own: Composite::builder(scratch)
+                .mount(WORKSPACE, workspace.mounted_at(WORKSPACE))
+                .build()?,
+            system: ReadOnly::new(system.build()?),
+            unreserved: Unreserved(Arc::new(layout.reserved.clone())),
+        })
+    }
+
+    fn pick(&self, path: &VirtualPath, context: &mut CallContext) -> Result<&dyn Backend> {
+        if self.unreserved.admits(path) {
+            if !path.starts_with(&WORKSPACE.parse()?) {
+                context.filter = std::mem::take(&mut context.filter).and(self.unreserved.clone());
+            }
+            return Ok(&self.own);
+        }
+        let reaches = |it: &Mount| {
+            !it.path.is_root() && (path.starts_with(&it.path) || it.path.starts_with(path))
+        };
+        if self.system.capabilities().mounts().iter().any(reaches) {
+            return Ok(&self.system);
+        }
+        Err(Error::new(ErrorKind::PermissionDenied, "is a system path that only commands can see")
+            .at(path))
+    }
+}
+
+#[async_trait]
+#[deny(clippy::missing_trait_methods)]
+impl Backend for Files {
+    fn capabilities(&self) -> Capabilities {
+        self.own.capabilities()
+    }
+
+    async fn stat(&self, path: &VirtualPath, mut options: StatOptions) -> Result<Entry> {
+        self.pick(path, &mut options.context)?.stat(path, options).await
+    }
+
+    async fn ls(&self, path: &VirtualPath, mut options: LsOptions) -> Result<Listing> {
+        self.pick(path, &mut options.context)?.ls(path, options).await
+    }
+
+    async fn read(&self, path: &VirtualPath, mut options: ReadOptions) -> Result<ReadResult> {
+        self.pick(path, &mut options.context)?.read(path, options).await
+    }
+
+    async fn write(
+        &self,
+        path: &VirtualPath,
+        text: &str,
+        mut options: WriteOptions,
+    ) -> Result<Written> {
+        self.pick(path, &mut options.context)?.write(path, text, options).await
+    }
+
+    async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {
+        self.pick(path, &mut options.context)?.edit(path, options).await
+    }
+
+    async fn delete(&self, path: &VirtualPath, mut options: DeleteOptions) -> Result<Deleted> {
+        // In the scratch, the reserved folders are only empty mount points, and are made again.
+        if path.is_root() {
+            return self.own.delete(path, options).await;
+        }
+        self.pick(path, &mut options.context)?.delete(path, options).await
+    }
+
+    async fn glob(&self, path: &VirtualPath, mut options: GlobOptions) -> Result<GlobResult> {
+        self.pick(path, &mut options.context)?.glob(path, options).await
+    }
+
+    async fn grep(&self, path: &VirtualPath, mut options: GrepOptions) -> Result<GrepResult> {
+        self.pick(path, &mut options.context)?.grep(path, options).await
+    }
+
+    async fn upload(&self, files: Vec<Upload>, options: UploadOptions) -> Vec<Result<Written>> {
+        let mut answers = Vec::with_capacity(files.len());
+        for file in files {
+            let mut options = options.clone();
+            answers.push(
+                async {
+                    self.pick(&file.path, &mut options.context)?.upload_one(file, options).await
+                }
+                .await,
+            );
+        }
+        answers
+    }
+
+    async fn download(
+        &self,
+        paths: &[VirtualPath],
+        options: DownloadOptions,
+    ) -> Vec<Result<Download>> {
+        let mut answers = Vec::with_capacity(paths.len());
+        for path in paths {
+            let mut options = options.clone();
+            answers.push(
+                async { self.pick(path, &mut options.context)?.download_one(path, options).await }
+                    .await,
+            );
+        }
+        answers
+    }
+
+    fn executor(&self) -> Option<&dyn Executor> {
+        None
+    }
+}

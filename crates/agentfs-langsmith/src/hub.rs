@@ -1,0 +1,239 @@
+//! A Context Hub repository as a [`Storage`]. The service only gives whole trees.
+
+use std::{collections::BTreeMap, ops::Bound, time::Duration};
+
+use agentfs_core::{
+    Bytes, Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result,
+    Skipped, Version, VirtualPath, async_trait,
+};
+use agentfs_kit::{Features, Get, Page, Put, Scan, Storage, Swept};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::sync::Mutex;
+
+use crate::client::{Client, invalid, is_plain_name, send, transport_failed};
+
+#[derive(Debug)]
+pub(crate) struct Hub {
+    client: Client,
+    owner: String,
+    name: String,
+    commit: Option<String>,
+    /// This process's writers take turns. The first commit has no parent to conflict on, so only
+    /// this keeps them apart then.
+    turn: Mutex<()>,
+}
+
+#[derive(Default, Deserialize)]
+struct Tree {
+    commit_hash: Option<String>,
+    /// Paths have no leading `/`.
+    files: BTreeMap<String, Item>,
+}
+
+/// A file, or a link to another repository, which has no content and is not shown.
+#[derive(Deserialize)]
+struct Item {
+    content: Option<String>,
+}
+
+/// What a commit changes. `null` deletes.
+type Delta = Map<String, Value>;
+
+fn key(path: &VirtualPath) -> &str {
+    &path.as_str()[1..]
+}
+
+fn version(content: &[u8]) -> Version {
+    Version::new(&blake3::hash(content).to_hex()[..32])
+}
+
+impl Tree {
+    fn content(&self, path: &VirtualPath) -> Option<&str> {
+        self.files.get(key(path))?.content.as_deref()
+    }
+
+    fn download(&self, path: &VirtualPath) -> Option<Download> {
+        let bytes = Bytes::from(self.content(path)?.to_owned());
+        Some(Download::new(Entry::file(path.clone(), bytes.len() as u64, version(&bytes)), bytes))
+    }
+
+    fn beneath(&self, dir: &VirtualPath) -> impl Iterator<Item = (&String, &Item)> {
+        let prefix = dir.dir_prefix().split_off(1);
+        let from = self.files.range::<str, _>((Bound::Included(&prefix[..]), Bound::Unbounded));
+        from.take_while(move |(key, _)| key.starts_with(&prefix))
+    }
+
+    fn check(&self, path: &VirtualPath, precondition: &Precondition) -> Result<()> {
+        precondition.check(path, self.content(path).map(|text| version(text.as_bytes())).as_ref())
+    }
+
+    fn put(&self, put: &Put, delta: &mut Delta) -> Result<Version> {
+        let path = &put.path;
+        self.check(path, &put.precondition)?;
+        if self.content(path).is_none() {
+            if self.files.contains_key(key(path)) || self.beneath(path).next().is_some() {
+                return Err(Error::is_a_directory(path));
+            }
+            if path.ancestors().any(|parent| self.files.contains_key(key(&parent))) {
+                return Err(Error::parent_is_a_file(path));
+            }
+        }
+        // The adapter has refused anything that is not UTF-8.
+        let content = String::from_utf8_lossy(&put.bytes);
+        delta.insert(key(path).to_owned(), json!({"type": "file", "content": content}));
+        Ok(version(&put.bytes))
+    }
+}
+
+impl Hub {
+    pub(crate) fn new(client: Client, identifier: &str) -> Result<Self> {
+        let (repository, commit) =
+            identifier.split_once(':').map_or((identifier, None), |(r, c)| (r, Some(c)));
+        let (owner, name) = repository.split_once('/').unwrap_or(("-", repository));
+        if ![owner, name].into_iter().chain(commit).all(is_plain_name) {
+            return Err(invalid(
+                "a Hub repository is owner/name or name, with :commit if you like",
+            ));
+        }
+        let commit = commit.filter(|commit| *commit != "latest").map(str::to_owned);
+        Ok(Self {
+            client,
+            owner: owner.to_owned(),
+            name: name.to_owned(),
+            commit,
+            turn: Mutex::default(),
+        })
+    }
+
+    fn url(&self) -> String {
+        let base = self.client.endpoint.trim_end_matches("/v1");
+        format!("{base}/v1/platform/hub/repos/{}/{}/directories", self.owner, self.name)
+    }
+
+    async fn pull(&self) -> Result<Tree> {
+        let query = [("repo_type", Some("agent")), ("commit", self.commit.as_deref())];
+        match send(self.client.request(Method::GET, &self.url()).query(&query), Some(404)).await? {
+            Some(response) => response.json().await.map_err(transport_failed),
+            None if self.commit.is_some() => Err(invalid("the Hub repository has no such commit")),
+            None => Ok(Tree::default()),
+        }
+    }
+
+    /// Commits what `change` asks for. After a conflict, it asks again about the newer tree.
+    async fn commit<T>(&self, change: impl Fn(&Tree, &mut Delta) -> Result<T>) -> Result<T> {
+        let _turn = self.turn.lock().await;
+        // The adapter's timeout bounds this loop.
+        loop {
+            let (tree, mut delta) = (self.pull().await?, Delta::new());
+            let answer = change(&tree, &mut delta)?;
+            if delta.is_empty() {
+                return Ok(answer);
+            }
+            let mut body = json!({"files": delta});
+            match tree.commit_hash {
+                Some(parent) => body["parent_commit"] = parent.into(),
+                None => self.create().await?,
+            }
+            let request = self.client.request(Method::POST, &format!("{}/commits", self.url()));
+            if send(request.json(&body), Some(409)).await?.is_some() {
+                return Ok(answer);
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..100))).await;
+        }
+    }
+
+    async fn create(&self) -> Result<()> {
+        let endpoint = &self.client.endpoint;
+        let exists = self
+            .client
+            .request(Method::GET, &format!("{endpoint}/repos/{}/{}", self.owner, self.name));
+        if send(exists, Some(404)).await?.is_some() {
+            return Ok(());
+        }
+        // A new repository is always our own, whatever owner was named.
+        if self.owner != "-" {
+            let settings =
+                send(self.client.request(Method::GET, &format!("{endpoint}/settings")), None)
+                    .await?;
+            let settings: Value =
+                settings.ok_or_else(crate::client::lost)?.json().await.map_err(transport_failed)?;
+            if settings["tenant_handle"] != self.owner {
+                return Err(Error::new(
+                    ErrorKind::PermissionDenied,
+                    "the Hub repository belongs to another owner",
+                ));
+            }
+        }
+        let body = json!({"repo_handle": self.name, "repo_type": "agent", "is_public": false});
+        send(self.client.request(Method::POST, &format!("{endpoint}/repos")).json(&body), Some(409))
+            .await
+            .map(drop)
+    }
+}
+
+#[async_trait]
+impl Storage for Hub {
+    fn features(&self) -> Features {
+        use Capability::{AtomicDelete, AtomicTree, Delete, Write};
+        let writable =
+            [Write, Delete, AtomicDelete, AtomicTree].into_iter().filter(|_| self.commit.is_none());
+        Features::new()
+            .capabilities(writable.fold(Capabilities::none(), Capabilities::with))
+            .sorted(true)
+    }
+
+    async fn get(&self, get: &Get) -> Result<Option<Download>> {
+        Ok(self.pull().await?.download(&get.path))
+    }
+
+    async fn get_many(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
+        let tree = self.pull().await?;
+        Ok(gets.iter().map(|get| Ok(tree.download(&get.path))).collect())
+    }
+
+    async fn put(&self, put: &Put) -> Result<Version> {
+        self.commit(|tree, delta| tree.put(put, delta)).await
+    }
+
+    async fn put_many(&self, puts: &[Put]) -> Result<Vec<Result<Version>>> {
+        self.commit(|tree, delta| Ok(puts.iter().map(|put| tree.put(put, delta)).collect())).await
+    }
+
+    async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {
+        self.commit(|tree, delta| {
+            if tree.content(path).is_some() {
+                tree.check(path, precondition)?;
+                delta.insert(key(path).to_owned(), Value::Null);
+            }
+            Ok(!delta.is_empty())
+        })
+        .await
+    }
+
+    async fn delete_prefix(&self, dir: &VirtualPath) -> Result<Swept> {
+        self.commit(|tree, delta| {
+            let files = tree.beneath(dir).filter(|(_, item)| item.content.is_some());
+            delta.extend(files.map(|(key, _)| (key.clone(), Value::Null)));
+            Ok(Swept::new(delta.len() as u64, true))
+        })
+        .await
+    }
+
+    async fn list(&self, scan: &Scan) -> Result<Page> {
+        let (tree, mut page) = (self.pull().await?, Page::default());
+        for (key, item) in tree.beneath(&scan.dir) {
+            let Some(content) = &item.content else { continue };
+            match VirtualPath::root().join(key) {
+                Ok(path) => page.entries.push(Entry::file(
+                    path,
+                    content.len() as u64,
+                    version(content.as_bytes()),
+                )),
+                Err(_) => page.skipped.push(Skipped::unnameable(&scan.dir)),
+            }
+        }
+        Ok(page)
+    }
+}
