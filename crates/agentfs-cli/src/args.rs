@@ -1,0 +1,245 @@
+//! The command line. The doc comments here are the text of `--help`.
+
+use std::{path::PathBuf, time::Duration};
+
+use agentfs_core::VirtualPath;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const AFTER_HELP: &str = "\
+With no flags, /workspace/ is the current directory, /memories/ is a SQLite file in your data
+directory, and the rest is memory. --backend or --config replaces that whole layout.
+
+URLs:
+  state:   disk:///dir   sqlite:///dir/file.db   shell:///dir   sandbox:///dir
+  postgres://host/db?namespace=NAME   redis://host?namespace=NAME
+  s3://bucket/prefix   gs://bucket/prefix   az://container/prefix
+  remote:///dir?via=COMMAND   hub://owner/repo   langsmith://name
+
+Examples:
+  agentfs mcp
+  agentfs grep TODO /workspace --glob '*.rs'
+  agentfs --backend sqlite:notes.db upload ./docs /docs
+
+Exit status: 0 done, 1 the operation failed, 2 bad usage or configuration.";
+
+/// The file system that an LLM agent works in, over storage of your choice
+#[derive(Debug, Parser)]
+#[command(name = "agentfs", version, after_help = AFTER_HELP)]
+pub(crate) struct Cli {
+    /// Read the layout and its policies from a TOML file
+    #[arg(long, value_name = "FILE", global = true, help_heading = "Layout")]
+    pub(crate) config: Option<PathBuf>,
+    /// The backend for every path that no mount takes
+    #[arg(long, value_name = "URL", global = true, help_heading = "Layout")]
+    pub(crate) backend: Option<String>,
+    /// Put a backend at a prefix, such as /docs/=disk:///srv/docs
+    #[arg(long, value_name = "PREFIX=URL", value_parser = pair, help_heading = "Layout")]
+    pub(crate) mount: Vec<(String, String)>,
+    /// Set what {NAME} stands for in a namespace
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair, help_heading = "Layout")]
+    pub(crate) var: Vec<(String, String)>,
+    /// Keep the files in memory between runs, under this id
+    #[arg(long, value_name = "ID", global = true, help_heading = "Layout")]
+    pub(crate) thread: Option<String>,
+    /// Print results and errors as JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// Print the causes of an error, which may name hosts and host paths
+    #[arg(long, global = true)]
+    pub(crate) verbose: bool,
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Serve the tools to an MCP client, over stdio
+    Mcp,
+    #[command(flatten)]
+    File(FileCommand),
+    #[command(flatten)]
+    Transfer(TransferCommand),
+    #[command(flatten)]
+    Harness(HarnessCommand),
+    /// Delete the thread that --thread names
+    Forget,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum FileCommand {
+    /// List a directory
+    Ls {
+        #[arg(default_value = "/")]
+        path: VirtualPath,
+    },
+    /// Print a text file, decoded
+    Read {
+        path: VirtualPath,
+        /// Skip this many lines
+        #[arg(long, default_value_t = 0)]
+        offset: u64,
+        /// Print at most this many lines
+        #[arg(long)]
+        limit: Option<u64>,
+    },
+    /// Create or replace a text file
+    Write {
+        path: VirtualPath,
+        /// The text; without it, stdin
+        text: Option<String>,
+        /// Add to the end of the file
+        #[arg(long)]
+        append: bool,
+        /// Fail if the file exists
+        #[arg(long)]
+        create_only: bool,
+    },
+    /// Replace an exact string in a file
+    Edit {
+        path: VirtualPath,
+        #[arg(allow_hyphen_values = true)]
+        old: String,
+        #[arg(allow_hyphen_values = true)]
+        new: String,
+        /// Replace every occurrence, rather than the only one
+        #[arg(long)]
+        all: bool,
+    },
+    /// Delete a file, or a directory with all that it holds
+    Delete {
+        path: VirtualPath,
+        /// Allow / or a mount, which empties it. This is how to remove a namespace
+        #[arg(long)]
+        all: bool,
+    },
+    /// Find files by name
+    Glob {
+        /// Such as '*.rs' or 'src/**/test_*.{py,pyi}'
+        pattern: String,
+        #[arg(default_value = "/")]
+        path: VirtualPath,
+        #[command(flatten)]
+        search: Search,
+    },
+    /// Find lines that hold some text
+    Grep(Grep),
+    /// Run a shell command, where the backend can, and exit as it does
+    Exec {
+        /// One command line, in quotes
+        command: String,
+        /// Kill it after this many seconds
+        #[arg(long, value_name = "SECONDS")]
+        timeout: Option<u64>,
+    },
+    /// Delete the files that have not changed for some time
+    Prune {
+        path: VirtualPath,
+        /// Such as 90m, 12h or 30d
+        #[arg(long, value_name = "AGE", value_parser = age)]
+        older_than: Duration,
+        /// Only list them
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Search {
+    /// Stop after this many results
+    #[arg(long, short = 'm')]
+    pub(crate) max_count: Option<usize>,
+    /// Look in .git and ignored files too
+    #[arg(long)]
+    pub(crate) include_ignored: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Grep {
+    pub(crate) pattern: String,
+    #[arg(default_value = "/")]
+    pub(crate) path: VirtualPath,
+    /// Search only the files that match this pattern
+    #[arg(long, short)]
+    pub(crate) glob: Option<String>,
+    /// Read the pattern as a regular expression
+    #[arg(long, short = 'E')]
+    pub(crate) regex: bool,
+    /// Match letters of either case
+    #[arg(long, short)]
+    pub(crate) ignore_case: bool,
+    /// Show this many lines around each match
+    #[arg(long, short = 'C', default_value_t = 0, value_name = "LINES")]
+    pub(crate) context: usize,
+    /// Print only the paths
+    #[arg(long, short = 'l')]
+    pub(crate) files_with_matches: bool,
+    /// Print how many lines match in each file
+    #[arg(long, short, conflicts_with = "files_with_matches")]
+    pub(crate) count: bool,
+    #[command(flatten)]
+    pub(crate) search: Search,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum TransferCommand {
+    /// Copy a file or a whole tree in, byte for byte
+    Upload {
+        /// A file, a directory, or - for stdin
+        local: PathBuf,
+        path: VirtualPath,
+    },
+    /// Copy a file or a whole tree out, byte for byte
+    Download {
+        path: VirtualPath,
+        /// Where it goes, or - for stdout
+        local: PathBuf,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum HarnessCommand {
+    /// Make one tool call, and print it as the model would see it
+    Call {
+        tool: String,
+        /// A JSON object, or - for stdin
+        #[arg(value_name = "JSON", default_value = "{}")]
+        arguments: String,
+    },
+    /// Print the schemas of the tools
+    Tools {
+        #[arg(long, value_enum, default_value_t = Format::Mcp)]
+        format: Format,
+    },
+    /// Print stdin, or its ticket if it is too large for a model
+    Offload {
+        call_id: String,
+        /// It is a user's message, and not a tool's result
+        #[arg(long)]
+        message: bool,
+    },
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+pub(crate) enum Format {
+    Mcp,
+    Openai,
+    Anthropic,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("it needs an =")
+}
+
+fn age(text: &str) -> Result<Duration, &'static str> {
+    let units = [('s', 1), ('m', 60), ('h', 3600), ('d', 86_400), ('w', 604_800)];
+    let seconds = units.into_iter().find_map(|(unit, seconds)| {
+        text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(seconds)
+    });
+    seconds
+        .map(Duration::from_secs)
+        .ok_or("give a whole number and one of s, m, h, d or w, such as 30d")
+}

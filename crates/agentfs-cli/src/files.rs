@@ -1,0 +1,187 @@
+//! The file commands, for people and for scripts.
+
+use std::time::Duration;
+
+use agentfs_config::Opened;
+use agentfs_core::{
+    Backend, DeleteOptions, EditOptions, Entry, Error, ErrorKind, ExecuteOptions, FileMatches,
+    GlobOptions, GrepMode, GrepOptions, LsOptions, Precondition, ReadOptions, Replacement,
+    VirtualPath, WriteOptions,
+};
+use agentfs_policy::PruneOptions;
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use crate::{
+    FAILED,
+    args::{FileCommand, Grep},
+    terminal::{self, Terminal, entries_json, skipped_json},
+};
+
+pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Terminal) -> Result<u8> {
+    let fs = &*opened.backend;
+    match command {
+        FileCommand::Ls { path } => {
+            let listing = fs.ls(&path, LsOptions::new()).await?;
+            let json = || json!({"entries": entries_json(&listing.entries), "skipped": skipped_json(&listing.skipped)});
+            terminal.show(json, listing.entries.iter().map(listed))?;
+            terminal.skipped(&listing.skipped);
+        }
+        FileCommand::Read { path, offset, limit } => {
+            read(fs, &path, offset, limit, terminal).await?
+        }
+        FileCommand::Write { path, text, append, create_only } => {
+            let precondition = if create_only { Precondition::Absent } else { Precondition::Any };
+            let text = text.map_or_else(terminal::stdin_text, Ok)?;
+            let written = fs
+                .write(&path, &text, WriteOptions::new().append(append).precondition(precondition))
+                .await?;
+            terminal.show(
+                || json!({"path": path, "size": written.size, "version": written.version}),
+                [],
+            )?;
+            terminal.warn_if_ephemeral(opened, &path);
+        }
+        FileCommand::Edit { path, old, new, all } => {
+            let edited = fs
+                .edit(&path, EditOptions::new([Replacement::new(old, new).replace_all(all)]))
+                .await?;
+            let json = || json!({"path": path, "replacements": edited.replacements, "version": edited.version});
+            terminal.show(json, [format!("{path}: {} replaced", edited.replacements)])?;
+        }
+        FileCommand::Delete { path, all } => {
+            if !all && fs.capabilities().mounts().iter().any(|mount| mount.path.starts_with(&path))
+            {
+                bail!("{path} is a root. To delete everything in it, add --all");
+            }
+            let files = fs.delete(&path, DeleteOptions::new()).await?.files;
+            terminal.show(
+                || json!({"path": path, "files": files}),
+                [format!("{path}: {files} deleted")],
+            )?;
+        }
+        FileCommand::Glob { pattern, path, search } => {
+            let mut options = GlobOptions::new(pattern).include_ignored(search.include_ignored);
+            options.limit = search.max_count;
+            let found = fs.glob(&path, options).await?;
+            let (capped, skipped) = (found.gaps.capped, skipped_json(&found.gaps.skipped));
+            let json = || json!({"files": entries_json(&found.files), "capped": capped, "skipped": skipped});
+            terminal.show(json, found.files.iter().map(ToString::to_string))?;
+            terminal.gaps(&found.gaps);
+        }
+        FileCommand::Grep(arguments) => grep(fs, arguments, terminal).await?,
+        FileCommand::Exec { command, timeout } => {
+            return crate::until_signal(exec(fs, &command, timeout, terminal)).await;
+        }
+        FileCommand::Prune { path, older_than, dry_run } => {
+            let pruned = agentfs_policy::prune(
+                fs,
+                &path,
+                PruneOptions::older_than(older_than).dry_run(dry_run),
+            )
+            .await?;
+            let json = || json!({"files": entries_json(&pruned.files), "skipped": skipped_json(&pruned.skipped)});
+            terminal.show(json, pruned.files.iter().map(ToString::to_string))?;
+            terminal.skipped(&pruned.skipped);
+            return Ok(if pruned.skipped.is_empty() { 0 } else { FAILED });
+        }
+    }
+    Ok(0)
+}
+
+fn listed(entry: &Entry) -> String {
+    let size = if entry.is_dir { String::new() } else { entry.size.to_string() };
+    let time = terminal::time(entry).map(|time| format!("{time:.0}")).unwrap_or_default();
+    format!("{size:>10}  {time:20}  {entry}")
+}
+
+async fn read(
+    fs: &dyn Backend,
+    path: &VirtualPath,
+    offset: u64,
+    limit: Option<u64>,
+    terminal: Terminal,
+) -> Result<()> {
+    let file =
+        fs.read(path, ReadOptions::new().offset(offset).limit(limit.unwrap_or(u64::MAX))).await?;
+    let Some(window) = file.text() else {
+        bail!(
+            Error::new(ErrorKind::NotText, "is a binary file. `download` gives its bytes").at(path)
+        );
+    };
+    if terminal.json {
+        let json = json!({
+            "text": window.text, "first_line": window.first_line, "last_line": window.last_line,
+            "total_lines": window.total_lines, "next_offset": window.next_offset,
+            "encoding": window.encoding, "version": file.entry.version,
+        });
+        return terminal.show(|| json, []);
+    }
+    terminal.bytes(window.text.as_bytes())?;
+    if let Some(next) = window.next_offset.filter(|next| limit != Some(next - offset)) {
+        terminal
+            .note(format_args!("that is the most that one read gives. Go on with --offset {next}"));
+    }
+    Ok(())
+}
+
+async fn grep(fs: &dyn Backend, arguments: Grep, terminal: Terminal) -> Result<()> {
+    let mode = match (arguments.files_with_matches, arguments.count) {
+        (true, _) => GrepMode::Files,
+        (_, true) => GrepMode::Count,
+        _ => GrepMode::Lines,
+    };
+    let mut options = GrepOptions::new(arguments.pattern)
+        .mode(mode)
+        .regex(arguments.regex)
+        .ignore_case(arguments.ignore_case)
+        .context_lines(arguments.context)
+        .include_ignored(arguments.search.include_ignored);
+    (options.glob, options.limit) = (arguments.glob, arguments.search.max_count);
+    let found = fs.grep(&arguments.path, options).await?;
+
+    let lines = |file: &FileMatches| match mode {
+        GrepMode::Files => vec![file.path.to_string()],
+        GrepMode::Count => vec![format!("{}:{}", file.path, file.count)],
+        _ => Vec::from_iter(file.lines.iter().map(|line| {
+            let mark = if line.is_match() { ':' } else { '-' };
+            format!("{}{mark}{}{mark}{}", file.path, line.number, line.text)
+        })),
+    };
+    let file_json = |file: &FileMatches| {
+        let lines = file
+            .lines
+            .iter()
+            .map(|it| json!({"number": it.number, "text": it.text, "is_match": it.is_match()}));
+        json!({"path": file.path, "count": file.count, "lines": lines.collect::<Value>()})
+    };
+    let json = || {
+        let files: Value = found.files.iter().map(file_json).collect();
+        json!({"files": files, "capped": found.gaps.capped, "skipped": skipped_json(&found.gaps.skipped)})
+    };
+    terminal.show(json, found.files.iter().flat_map(lines))?;
+    terminal.gaps(&found.gaps);
+    Ok(())
+}
+
+async fn exec(
+    fs: &dyn Backend,
+    command: &str,
+    timeout: Option<u64>,
+    terminal: Terminal,
+) -> Result<u8> {
+    let Some(executor) = fs.executor() else {
+        let message = "this layout cannot run commands. Try --backend sandbox:. (a policy needs keep_execute too)";
+        bail!(Error::new(ErrorKind::InvalidConfig, message));
+    };
+    let mut options = ExecuteOptions::new();
+    options.timeout = timeout.map(Duration::from_secs);
+    let ran = executor.execute(command, options).await?;
+    if terminal.json {
+        let json = json!({"output": ran.output, "exit_code": ran.exit_code, "truncated": ran.truncated, "timed_out": ran.timed_out});
+        terminal.show(|| json, [])?;
+    } else {
+        terminal.bytes(ran.output.as_bytes())?;
+    }
+    Ok(ran.exit_code.try_into().unwrap_or(FAILED))
+}

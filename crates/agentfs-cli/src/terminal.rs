@@ -1,0 +1,107 @@
+//! What the commands read and print. Results go to stdout, and everything else to stderr.
+
+use std::io::{self, BufWriter, Read, Write};
+
+use agentfs_config::Opened;
+use agentfs_core::{Entry, Gaps, Skipped, VirtualPath};
+use agentfs_kit::micros;
+use serde_json::{Value, json};
+
+/// More than any backend's default limit, so that the backend is the one to refuse.
+pub(crate) const MAX_INPUT_BYTES: u64 = 1 << 30;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Terminal {
+    pub(crate) json: bool,
+    pub(crate) verbose: bool,
+}
+
+impl Terminal {
+    /// Prints a result in one of its two forms.
+    pub(crate) fn show<L: IntoIterator<Item = String>>(
+        self,
+        json: impl FnOnce() -> Value,
+        lines: L,
+    ) -> anyhow::Result<()> {
+        let mut stdout = BufWriter::new(io::stdout().lock());
+        if self.json {
+            writeln!(stdout, "{}", json())?;
+        } else {
+            lines.into_iter().try_for_each(|line| writeln!(stdout, "{line}"))?;
+        }
+        Ok(stdout.flush()?)
+    }
+
+    pub(crate) fn bytes(self, bytes: &[u8]) -> anyhow::Result<()> {
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(bytes)?;
+        Ok(stdout.flush()?)
+    }
+
+    pub(crate) fn note(self, note: impl std::fmt::Display) {
+        // There is nowhere left to report a failure to.
+        let _ = writeln!(io::stderr(), "agentfs: {note}");
+    }
+
+    pub(crate) fn error(self, error: &anyhow::Error) {
+        let text = if self.verbose { format!("{error:#}") } else { error.to_string() };
+        if !self.json {
+            return self.note(text);
+        }
+        let ours = error.downcast_ref::<agentfs_core::Error>();
+        let (kind, path) =
+            (ours.map_or("other", |it| it.kind().as_str()), ours.and_then(|it| it.path()));
+        let retryable = ours.is_some_and(|it| it.is_retryable());
+        let _ = writeln!(
+            io::stderr(),
+            "{}",
+            json!({"error": {"kind": kind, "path": path, "message": text, "retryable": retryable}})
+        );
+    }
+
+    pub(crate) fn skipped(self, skipped: &[Skipped]) {
+        skipped
+            .iter()
+            .filter(|_| !self.json)
+            .for_each(|it| self.note(format_args!("skipped {it}")));
+    }
+
+    pub(crate) fn gaps(self, gaps: &Gaps) {
+        self.skipped(&gaps.skipped);
+        if gaps.capped && !self.json {
+            self.note("there are more results than --max-count");
+        }
+    }
+
+    /// A file written to memory by one command is gone before the next.
+    pub(crate) fn warn_if_ephemeral(self, opened: &Opened, path: &VirtualPath) {
+        if opened.is_ephemeral(path) {
+            self.note(format_args!("{path} is in memory, and is gone when this command ends. Use --thread ID to keep it"));
+        }
+    }
+}
+
+pub(crate) fn stdin() -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
+    anyhow::ensure!(bytes.len() as u64 <= MAX_INPUT_BYTES, "stdin has more than 1 GiB");
+    Ok(bytes)
+}
+
+pub(crate) fn stdin_text() -> anyhow::Result<String> {
+    String::from_utf8(stdin()?)
+        .map_err(|_| anyhow::anyhow!("stdin is not UTF-8. `upload` takes any bytes"))
+}
+
+pub(crate) fn time(entry: &Entry) -> Option<jiff::Timestamp> {
+    jiff::Timestamp::from_microsecond(micros::from_time(entry.modified?)).ok()
+}
+
+pub(crate) fn entries_json(entries: &[Entry]) -> Value {
+    let entry = |it: &Entry| json!({"path": it.path, "is_dir": it.is_dir, "size": it.size, "modified": time(it), "version": it.version});
+    entries.iter().map(entry).collect()
+}
+
+pub(crate) fn skipped_json(skipped: &[Skipped]) -> Value {
+    skipped.iter().map(|it| json!({"path": it.path, "reason": it.reason})).collect()
+}

@@ -1,0 +1,2 @@
+//! placeholder
+pub(crate) fn register(_: &mut crate::Tests) {}

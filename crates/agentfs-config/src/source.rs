@@ -1,0 +1,62 @@
+use std::{fmt, sync::Arc};
+
+use agentfs_core::{Backend, Namespace, Result};
+use agentfs_policy::ReadOnly;
+
+use crate::invalid;
+
+pub(crate) type Scope = Arc<dyn Fn(&Namespace) -> Result<Arc<dyn Backend>> + Send + Sync>;
+
+/// What a URL opens: one set of connections, from which the backend of any namespace is cheap.
+#[derive(Clone, Default)]
+pub struct Source {
+    /// The files that are in no namespace, where there can be such.
+    pub(crate) whole: Option<Arc<dyn Backend>>,
+    pub(crate) scope: Option<Scope>,
+    /// The components that the URL gives.
+    pub(crate) namespace: Vec<String>,
+    pub(crate) read_only: bool,
+    pub(crate) is_ephemeral: bool,
+}
+
+impl Source {
+    pub(crate) fn whole(backend: impl Backend + 'static) -> Self {
+        Self { whole: Some(Arc::new(backend)), ..Self::default() }
+    }
+
+    pub(crate) fn scoped<B: Backend + 'static>(
+        self,
+        scope: impl Fn(&Namespace) -> Result<B> + Send + Sync + 'static,
+    ) -> Self {
+        Self { scope: Some(Arc::new(move |namespace| Ok(Arc::new(scope(namespace)?)))), ..self }
+    }
+
+    /// Whether the storage can keep namespaces apart.
+    pub fn has_namespaces(&self) -> bool {
+        self.scope.is_some()
+    }
+
+    /// The backend of the URL's namespace, with the components of `namespace` after its own.
+    pub fn backend(&self, namespace: Option<&Namespace>) -> Result<Arc<dyn Backend>> {
+        let components =
+            [&self.namespace, namespace.map(Namespace::components).unwrap_or_default()].concat();
+        let backend = if components.is_empty() {
+            self.whole
+                .clone()
+                .ok_or_else(|| invalid("a namespace is required. Add ?namespace=NAME to the URL"))?
+        } else {
+            let scope = self
+                .scope
+                .as_ref()
+                .ok_or_else(|| invalid("this kind of backend has no namespaces"))?;
+            scope(&Namespace::new(components)?)?
+        };
+        Ok(if self.read_only { Arc::new(ReadOnly::new(backend)) } else { backend })
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("namespace", &self.namespace).finish_non_exhaustive()
+    }
+}

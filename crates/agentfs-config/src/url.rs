@@ -1,0 +1,149 @@
+//! A backend's URL, split into its scheme, its target and its options.
+
+use std::{borrow::Cow, collections::BTreeMap, str::FromStr, time::Duration};
+
+use agentfs_core::Result;
+use agentfs_kit::Settings;
+use percent_encoding::percent_decode_str;
+
+use crate::invalid;
+
+/// Options are taken one by one, and any that is left over is an error.
+pub(crate) struct Url {
+    pub(crate) scheme: String,
+    /// What is between the scheme's colon and the `?`, still encoded.
+    pub(crate) target: String,
+    options: Vec<(String, String)>,
+    known: Vec<&'static str>,
+}
+
+/// A `+` is itself, as in an e-mail address.
+fn decode(text: &str) -> Result<String> {
+    percent_decode_str(text)
+        .decode_utf8()
+        .map(Cow::into_owned)
+        .map_err(|_| invalid("the URL has a % escape that is not UTF-8"))
+}
+
+impl Url {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        let is_scheme = |(scheme, _): &(&str, &str)| {
+            !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+')
+        };
+        let (scheme, rest) = text.split_once(':').filter(is_scheme).ok_or_else(|| {
+            invalid("not a URL. It needs a scheme, as in state: or disk:///dir or sqlite:///dir/file.db")
+        })?;
+        let (target, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let option = |pair: &str| match pair.split_once('=') {
+            Some((name, value)) => Ok((decode(name)?, decode(value)?)),
+            None => {
+                Err(invalid("each option after ? must be name=value. Write a ? elsewhere as %3F"))
+            }
+        };
+        let options =
+            query.split('&').filter(|pair| !pair.is_empty()).map(option).collect::<Result<_>>()?;
+        Ok(Self {
+            scheme: scheme.to_ascii_lowercase(),
+            target: target.to_owned(),
+            options,
+            known: Vec::new(),
+        })
+    }
+
+    /// Every value of an option that may be repeated.
+    pub(crate) fn all(&mut self, name: &'static str) -> Vec<String> {
+        self.known.push(name);
+        self.options.extract_if(.., |(own, _)| own == name).map(|(_, value)| value).collect()
+    }
+
+    pub(crate) fn text(&mut self, name: &'static str) -> Result<Option<String>> {
+        let mut values = self.all(name);
+        if values.len() > 1 {
+            return Err(invalid(format!("the option {name} is given twice")));
+        }
+        Ok(values.pop())
+    }
+
+    fn parsed<T: FromStr>(&mut self, name: &'static str, expected: &str) -> Result<Option<T>> {
+        let parse = |value: String| {
+            value.parse().map_err(|_| invalid(format!("the option {name} must be {expected}")))
+        };
+        self.text(name)?.map(parse).transpose()
+    }
+
+    pub(crate) fn flag(&mut self, name: &'static str, default: bool) -> Result<bool> {
+        Ok(self.parsed(name, "true or false")?.unwrap_or(default))
+    }
+
+    pub(crate) fn number<T: FromStr>(&mut self, name: &'static str) -> Result<Option<T>> {
+        self.parsed(name, "a whole number")
+    }
+
+    pub(crate) fn seconds(&mut self, name: &'static str) -> Result<Option<Duration>> {
+        let span =
+            |seconds| Duration::try_from_secs_f64(seconds).ok().filter(|span| !span.is_zero());
+        let check = |seconds| {
+            span(seconds).ok_or_else(|| invalid(format!("the option {name} must be above 0")))
+        };
+        self.parsed(name, "a number of seconds")?.map(check).transpose()
+    }
+
+    /// The options that every backend takes.
+    pub(crate) fn settings(&mut self) -> Result<Settings> {
+        let mut settings = Settings::new();
+        settings.max_file_bytes = self.number("max_file_bytes")?.unwrap_or(settings.max_file_bytes);
+        settings.timeout = self.seconds("request_timeout")?.unwrap_or(settings.timeout);
+        self.text("encoding")?.map_or(Ok(settings), |label| settings.legacy_encoding(&label))
+    }
+
+    /// Fails if an option has not been taken. Call it before anything is created.
+    pub(crate) fn finish(&self) -> Result<()> {
+        let Some((name, _)) = self.options.first() else { return Ok(()) };
+        Err(invalid(format!(
+            "{}: has no option {name:?}. It has {}",
+            self.scheme,
+            self.known.join(", ")
+        )))
+    }
+
+    /// The host path of `scheme:///absolute` or `scheme:relative`.
+    #[cfg(any(feature = "disk", feature = "sqlite"))]
+    pub(crate) fn path(&self) -> Result<std::path::PathBuf> {
+        let scheme = &self.scheme;
+        match self.target.strip_prefix("//") {
+            Some(path) if path.starts_with('/') => decode(path).map(Into::into),
+            None if !self.target.is_empty() => decode(&self.target).map(Into::into),
+            _ => Err(invalid(format!(
+                "write {scheme}:///absolute/path, with three slashes, or {scheme}:relative/path"
+            ))),
+        }
+    }
+
+    /// The two parts of `scheme://first/rest`.
+    #[cfg(any(feature = "s3", feature = "gcs", feature = "azure", feature = "langsmith"))]
+    pub(crate) fn name_and_rest(&self) -> Result<(String, String)> {
+        let target = self.target.strip_prefix("//").unwrap_or_default();
+        let (name, rest) = target.split_once('/').unwrap_or((target, ""));
+        if name.is_empty() || name.contains('@') {
+            return Err(invalid(format!(
+                "write {}://name, with any credentials in the environment",
+                self.scheme
+            )));
+        }
+        Ok((decode(name)?, decode(rest)?))
+    }
+}
+
+/// Fills each `{name}` from `vars`. What is put in is not looked at again, so it is only ever data.
+pub(crate) fn fill(template: &str, vars: &BTreeMap<String, String>) -> Result<String> {
+    let (mut filled, mut rest) = (String::new(), template);
+    while let Some((before, after)) = rest.split_once('{') {
+        let (name, after) = after.split_once('}').ok_or_else(|| invalid("a { is never closed"))?;
+        let value = vars.get(name).ok_or_else(|| {
+            invalid(format!("the variable {name:?} is not set. Give it with --var {name}=VALUE"))
+        })?;
+        filled.extend([before, value]);
+        rest = after;
+    }
+    Ok(filled + rest)
+}

@@ -1,0 +1,9 @@
+//! Throwaway servers on loopback, and a proxy that breaks connections to them.
+
+mod launch;
+pub mod programs;
+mod proxy;
+mod server;
+
+pub use proxy::{Fault, Proxy};
+pub use server::{Server, Service, Setup};

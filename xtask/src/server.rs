@@ -1,0 +1,170 @@
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use crate::{Proxy, launch, programs};
+
+/// A kind of server.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs, reason = "the names say it")]
+pub enum Service {
+    Postgres,
+    Redis,
+    RedisCluster,
+    Minio,
+    Azurite,
+    LangsmithMock,
+}
+
+impl Service {
+    /// Every service.
+    pub const ALL: [Self; 6] = [
+        Self::Postgres,
+        Self::Redis,
+        Self::RedisCluster,
+        Self::Minio,
+        Self::Azurite,
+        Self::LangsmithMock,
+    ];
+
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        ["postgres", "redis", "redis-cluster", "minio", "azurite", "langsmith-mock"][self as usize]
+    }
+
+    /// The variable in which tests find its URL.
+    pub fn variable(self) -> String {
+        format!("AGENTFS_TEST_{}", self.name().to_uppercase().replace('-', "_"))
+    }
+
+    /// Its program, and the package that has it.
+    pub fn program(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Postgres => ("initdb", "postgresql"),
+            Self::Redis | Self::RedisCluster => ("redis-server", "redis-server"),
+            Self::Minio => ("minio", "minio-server"),
+            Self::Azurite => ("azurite-blob", "npm:azurite@3"),
+            Self::LangsmithMock => ("python3", "python"),
+        }
+    }
+}
+
+/// How a server is set up.
+#[derive(Debug, Clone, Default)]
+pub struct Setup {
+    /// Clients reach it through this proxy.
+    pub proxy: Option<Proxy>,
+    /// Postgres and Redis speak TLS, with a certificate from [`Server::authority`].
+    pub tls: bool,
+    /// Redis syncs every write.
+    pub durable: bool,
+}
+
+/// One process of a server.
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) command: Command,
+    pub(crate) port: u16,
+}
+
+/// A running server. Dropping it stops it, and deletes its data.
+#[derive(Debug)]
+pub struct Server {
+    service: Service,
+    url: String,
+    nodes: Vec<Node>,
+    children: Vec<Child>,
+    setup: Setup,
+    dir: TempDir,
+}
+
+impl Server {
+    /// Starts a server on free ports, and waits until it serves.
+    pub fn start(service: Service, setup: Setup) -> Result<Self> {
+        let (program, package) = service.program();
+        let program = programs::find(program)
+            .with_context(|| format!("{program} is missing: install {package}"))?;
+        let dir = tempfile::Builder::new().prefix("agentfs-test-").tempdir()?;
+        let (nodes, url) = launch::plan(service, &program, dir.path(), &setup)?;
+        let mut server = Self { service, url, nodes, children: Vec::new(), setup, dir };
+        server.spawn()?;
+        launch::initialise(service, &server.nodes, server.dir.path())?;
+        server.wait(true)?;
+        Ok(server)
+    }
+
+    /// How to reach it. An object store's is `http://key:secret@host:port/bucket`.
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    /// The certificate that a client must trust.
+    pub fn authority(&self) -> PathBuf {
+        self.dir.path().join("ca.crt")
+    }
+
+    /// Stops it as a crash would.
+    pub fn crash(&mut self) {
+        // Postgres must take its other processes down with it.
+        let signal = if self.service == Service::Postgres { Signal::QUIT } else { Signal::KILL };
+        for mut child in self.children.drain(..) {
+            let _ = (kill_process(Pid::from_child(&child), signal), child.wait());
+        }
+    }
+
+    /// Starts it again, on the same ports and data.
+    pub fn restart(&mut self) -> Result<()> {
+        self.spawn()?;
+        self.wait(true)
+    }
+
+    fn log(&self) -> PathBuf {
+        self.dir.path().join("log")
+    }
+
+    fn spawn(&mut self) -> Result<()> {
+        let log = File::options().create(true).append(true).open(self.log())?;
+        for node in &mut self.nodes {
+            let command =
+                node.command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?);
+            self.children.push(command.spawn()?);
+        }
+        self.wait(false)
+    }
+
+    /// Waits until each node listens, or with `fully`, serves.
+    fn wait(&mut self, fully: bool) -> Result<()> {
+        let (started, dir): (_, &Path) = (Instant::now(), self.dir.path());
+        while !self
+            .nodes
+            .iter()
+            .all(|node| launch::is_up(self.service, node.port, dir, fully && !self.setup.tls))
+        {
+            let has_exited =
+                self.children.iter_mut().any(|child| !matches!(child.try_wait(), Ok(None)));
+            if has_exited || started.elapsed() > Duration::from_secs(90) {
+                bail!(
+                    "{} did not start:\n{}",
+                    self.service.name(),
+                    fs::read_to_string(self.log())?
+                );
+            }
+            thread::sleep(Duration::from_millis(50));
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}
