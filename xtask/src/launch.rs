@@ -232,9 +232,10 @@ pub(crate) fn is_up(service: Service, port: u16, dir: &Path, fully: bool) -> boo
             Service::Postgres => has(fs::read_to_string(dir.join("data/postmaster.pid")), "ready"),
             Service::Redis if fully => has(redis(port, "PING"), "PONG"),
             Service::RedisCluster if fully => has(redis(port, "CLUSTER INFO"), "cluster_state:ok"),
-            Service::Minio => {
-                has(converse(port, "GET /minio/health/cluster HTTP/1.0\r\n\r\n"), " 200 ")
-            }
+            Service::Minio => has(
+                converse(port, "GET /minio/health/cluster HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n"),
+                " 200 ",
+            ),
             _ => true,
         }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, Executor, Filter, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, PathFilter, ReadOptions, ReadResult, Result, Skipped,
+    GrepResult, Listing, LsOptions, Mount, PathFilter, ReadOptions, ReadResult, Result, Skipped,
     StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 
@@ -125,7 +125,13 @@ impl Backend for Shifted {
         let mut mounts = capabilities.mounts().to_vec();
         mounts.retain_mut(|mount| self.outward(&mut mount.path));
         if !mounts.iter().any(|mount| mount.path == self.outer) {
-            mounts.insert(0, agentfs_core::Mount::new(self.outer.clone()));
+            let holders =
+                capabilities.mounts().iter().filter(|it| self.inner.starts_with(&it.path));
+            let mut root = Mount::new(self.outer.clone());
+            root.host_dir = holders.max_by_key(|it| &it.path).and_then(|holder| {
+                Some(holder.host_dir.as_ref()?.join(self.inner.relative_to(&holder.path)?))
+            });
+            mounts.insert(0, root);
         }
         capabilities.with_mounts(mounts)
     }

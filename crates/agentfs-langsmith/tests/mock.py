@@ -1,7 +1,7 @@
 """LangSmith's Context Hub and sandbox APIs on loopback. Usage: mock.py PORT API_KEY
 
 LangSmith's own client runs against it too, in the wheel's tests, to keep it true to the protocol.
-A "sandbox" here is only this machine's shell. One whose name starts with `flaky` breaks its streams.
+A "sandbox" here is only a local shell. One whose name starts with `flaky` breaks its streams.
 """
 
 import base64

@@ -73,14 +73,7 @@ impl Archive {
             if version == known.head {
                 return Ok(known.clone());
             }
-            let Format { format } = parse(&file.bytes)?;
-            if format > FORMAT {
-                let message = format!(
-                    "the thread has checkpoint format {format}, and this build reads up to \
-                     {FORMAT}. Upgrade agentfs"
-                );
-                return Err(Error::new(ErrorKind::Incompatible, message));
-            }
+            check_format(parse(&file.bytes)?)?;
             match self.load(parse(&file.bytes)?, known).await {
                 Ok(checkpoint) => return Ok(Checkpoint { head: version, ..checkpoint }),
                 Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -91,6 +84,25 @@ impl Archive {
                 Err(_) => last_head = version,
             }
         }
+    }
+
+    /// Deletes the thread, even a damaged one, and says whether there was one.
+    pub(crate) async fn remove(&self) -> Result<bool> {
+        let head = self.dir.join("head.json")?;
+        if let Ok(Ok(format)) =
+            self.backend.read_bytes(head.as_str()).await.map(|bytes| parse(&bytes))
+        {
+            check_format(format)?;
+        }
+        let mut existed = false;
+        // The head goes first, so that nobody loads half a thread.
+        for path in [&head, &self.dir] {
+            match self.backend.remove(path.as_str()).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                deleted => existed |= deleted?.files > 0,
+            }
+        }
+        Ok(existed)
     }
 
     async fn load(&self, head: Head, known: &Checkpoint) -> Result<Checkpoint> {
@@ -228,6 +240,16 @@ fn apply(records: &mut OrdMap<VirtualPath, Record>, segment: Segment) {
             None => records.remove(&path),
         };
     }
+}
+
+fn check_format(Format { format }: Format) -> Result<()> {
+    if format <= FORMAT {
+        return Ok(());
+    }
+    let message = format!(
+        "the thread has checkpoint format {format}, and this build reads up to {FORMAT}. Upgrade agentfs"
+    );
+    Err(Error::new(ErrorKind::Incompatible, message))
 }
 
 fn fresh_name() -> String {

@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use agentfs_core::{Backend, BackendExt, Error, ErrorKind, Namespace, Result, VirtualPath};
+use agentfs_core::{Backend, Error, ErrorKind, Namespace, Result, VirtualPath};
 use agentfs_kit::{StorageBackend, namespace_key};
 use tokio::sync::Mutex;
 
@@ -55,16 +55,7 @@ impl Checkpointer {
 
     /// Deletes a thread, and says whether there was one.
     pub async fn remove(&self, thread_id: &str) -> Result<bool> {
-        let dir = self.link(thread_id)?.archive.dir;
-        let mut existed = false;
-        // The head goes first, so that nobody loads half a thread.
-        for path in [dir.join("head.json")?, dir] {
-            match self.backend.remove(path.as_str()).await {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                deleted => existed |= deleted?.files > 0,
-            }
-        }
-        Ok(existed)
+        self.link(thread_id)?.archive.remove().await
     }
 
     fn link(&self, thread_id: &str) -> Result<Link> {

@@ -1,2 +1,193 @@
-//! placeholder
-pub(crate) fn register(_: &mut crate::Tests) {}
+//! Each stored format, as version 1 wrote it, opens whole. A newer one is refused untouched.
+//!
+//! The files in `fixtures/v1` must never change: they stand for what users have stored.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use agentfs_core::{Backend, BackendExt, ErrorKind};
+use agentfs_disk::Disk;
+use agentfs_object_store::object_store::{
+    Attribute, Attributes, ObjectStore, ObjectStoreExt, memory::InMemory,
+};
+use agentfs_state::{Checkpointer, State};
+use agentfs_store::{PostgresStore, SqliteStore};
+use anyhow::Result;
+use serde_json::Value;
+use sqlx::{AssertSqlSafe, Connection, Executor};
+use xtask::{Server, Service, Setup};
+
+use crate::{
+    Tests, add,
+    binary::User,
+    support::{Need, fresh_dir},
+};
+
+const NAMESPACE: [&str; 2] = ["acme/eu", "ann@example.com"];
+const FILES: [(&str, &[u8]); 3] = [
+    ("/data/raw.bin", b"\0\xff needle"),
+    ("/latin1.txt", b"caf\xe9 needle\n"),
+    ("/notes.md", "A needle, and 重排.\r\n".as_bytes()),
+];
+
+pub(crate) fn register(tests: &mut Tests) {
+    add!(tests, Need::Nothing => sqlite, objects, checkpoints, audit_lines);
+    add!(tests, Need::Private(Service::Postgres) => postgres);
+    add!(tests, Need::Private(Service::Redis) => redis);
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(name)
+}
+
+fn json_fixture(name: &str) -> Result<Vec<Value>> {
+    Ok(fs::read_to_string(fixture(name))?
+        .lines()
+        .map(serde_json::from_str)
+        .collect::<Result<_, _>>()?)
+}
+
+/// In the JSON fixtures, each character of a string is one byte.
+fn bytes(value: &Value) -> Vec<u8> {
+    value.as_str().unwrap().chars().map(|c| u8::try_from(c).unwrap()).collect()
+}
+
+/// The searches go through the stored signatures.
+async fn is_whole(fs: &dyn Backend) -> Result<()> {
+    assert!(
+        fs.find("*").await?.iter().map(|file| file.path.as_str()).eq(FILES.map(|(path, _)| path))
+    );
+    for (path, bytes) in FILES {
+        assert_eq!(fs.read_bytes(path).await?, bytes);
+    }
+    assert_eq!(
+        (fs.search("needle").await?.files.len(), fs.search("and 重排").await?.files.len()),
+        (2, 1)
+    );
+    fs.replace("/notes.md", "needle", "pin").await?;
+    Ok(())
+}
+
+#[track_caller]
+fn is_refused<T: std::fmt::Debug>(answer: agentfs_core::Result<T>) {
+    let error = answer.unwrap_err();
+    assert!(
+        error.kind() == ErrorKind::Incompatible && error.message().contains("Upgrade agentfs"),
+        "{error}"
+    );
+}
+
+async fn sqlite(_: String) -> Result<()> {
+    let (file, mut bytes) = (fresh_dir().join("files.db"), fs::read(fixture("files.db"))?);
+    fs::write(&file, &bytes)?;
+    is_whole(&SqliteStore::open(&file).await?.scope(NAMESPACE)?).await?;
+
+    // The last bytes of `user_version`, and then of `application_id`, in SQLite's header.
+    for (offset, says) in [(63, "format 2"), (71, "not an agentfs database")] {
+        let file = fresh_dir().join("files.db");
+        bytes[offset] += 1;
+        fs::write(&file, &bytes)?;
+        assert!(SqliteStore::open(&file).await.unwrap_err().message().contains(says));
+        assert!(fs::read(&file)? == bytes);
+    }
+    Ok(())
+}
+
+async fn postgres(_: String) -> Result<()> {
+    let server = Server::start(Service::Postgres, Setup::default())?;
+    let pool = sqlx::PgPool::connect(server.url()).await?;
+    let mut own = sqlx::PgConnection::connect(server.url()).await?;
+    own.execute(AssertSqlSafe(fs::read_to_string(fixture("postgres.sql"))?)).await?;
+    is_whole(&PostgresStore::from_pool(pool.clone()).scope(NAMESPACE)?).await?;
+
+    pool.execute("UPDATE agentfs_format SET version = 2").await?;
+    is_refused(PostgresStore::from_pool(pool.clone()).scope(NAMESPACE)?.remove("/").await);
+    assert_eq!(
+        sqlx::query_scalar::<_, i64>("SELECT count(*) FROM agentfs_files").fetch_one(&pool).await?,
+        3
+    );
+    Ok(())
+}
+
+async fn redis(_: String) -> Result<()> {
+    let server = Server::start(Service::Redis, Setup::default())?;
+    let mut own = redis::Client::open(server.url())?.get_connection()?;
+    for command in json_fixture("redis.jsonl")? {
+        redis::Cmd::new()
+            .arg(command.as_array().unwrap().iter().map(bytes).collect::<Vec<_>>())
+            .exec(&mut own)?;
+    }
+    let fs = agentfs_redis::RedisStore::connect(server.url()).await?.scope(NAMESPACE)?;
+    is_whole(&fs).await?;
+
+    let meta = "agentfs:{acme=2Feu,ann@example.com,}:meta";
+    redis::cmd("HSET").arg((meta, "format", 2)).exec(&mut own)?;
+    is_refused(fs.write_text("/new", "x").await);
+    is_refused(fs.remove("/").await);
+    assert_eq!(redis::cmd("HLEN").arg(meta).query::<u64>(&mut own)?, 4);
+    Ok(())
+}
+
+async fn objects(_: String) -> Result<()> {
+    let objects = Arc::new(InMemory::new());
+    let put = async |object: &Value, stamp: &str| {
+        let attributes =
+            Attributes::from_iter([(Attribute::Metadata("agentfs".into()), stamp.to_owned())]);
+        objects
+            .put_opts(
+                &object["key"].as_str().unwrap().into(),
+                bytes(&object["bytes"]).into(),
+                attributes.into(),
+            )
+            .await
+    };
+    let stored = json_fixture("objects.jsonl")?;
+    for object in &stored {
+        put(object, object["agentfs"].as_str().unwrap()).await?;
+    }
+    let fs = agentfs_object_store::open(objects.clone(), "prefix")?.scope(NAMESPACE)?;
+    is_whole(&fs).await?;
+
+    put(&stored[0], "2:anything").await?;
+    is_refused(fs.write_text(FILES[0].0, "x").await);
+    is_refused(fs.remove(FILES[0].0).await);
+    assert_eq!(
+        objects.get(&stored[0]["key"].as_str().unwrap().into()).await?.bytes().await?,
+        FILES[0].1
+    );
+    Ok(())
+}
+
+async fn checkpoints(_: String) -> Result<()> {
+    let (stored, copy) = (Disk::open(fixture("checkpoints"))?, State::new());
+    for file in stored.find("*").await? {
+        copy.write_bytes(file.path.as_str(), stored.read_bytes(file.path.as_str()).await?).await?;
+    }
+    let threads = Checkpointer::new(copy.clone());
+    is_whole(&threads.write_through("chat")?).await?;
+
+    copy.replace("/threads/chat,/head.json", "\"format\":1", "\"format\":2").await?;
+    let before = copy.snapshot().to_json();
+    is_refused(threads.write_through("chat")?.write_text("/new", "x").await);
+    is_refused(threads.remove("chat").await);
+    assert_eq!(copy.snapshot().to_json(), before);
+    Ok(())
+}
+
+async fn audit_lines(_: String) -> Result<()> {
+    let (user, old) = (
+        User::new().configured("audit = { file = 'log', who = 'ann' }"),
+        fs::read_to_string(fixture("audit.jsonl"))?,
+    );
+    fs::write(user.project.join("log"), &old)?;
+    user.ok(&["write", "/notes.md", "hello"]);
+    let log = fs::read_to_string(user.project.join("log"))?;
+    let mut new: Value = serde_json::from_str(log.strip_prefix(&old).unwrap())?;
+    let old: Value = serde_json::from_str(&old)?;
+    new["time"] = old["time"].clone();
+    assert!(old.as_object().unwrap().iter().all(|(key, value)| new[key] == *value), "{new}");
+    Ok(())
+}

@@ -45,13 +45,15 @@ impl Files {
         // A link that a command makes is read as the command reads it, so it cannot lead to the host.
         let open =
             |dir, at: &str| Ok::<_, Error>(Disk::open(dir)?.mounted_at(at).with_settings(settings));
-        let scratch = open(layout.scratch.path(), "/")?.sync(false);
+        let (scratch, tmp) =
+            (open(layout.root(), "/")?.sync(false), open(layout.tmp(), "/tmp")?.sync(false));
         let mut system = Composite::builder(scratch.clone());
         for (host_dir, path) in &layout.read_only {
-            system = system.mount(path.as_str(), open(host_dir, path.as_str())?);
+            system = system.mount(path.as_str(), open(host_dir.clone(), path.as_str())?);
         }
         Ok(Self {
             own: Composite::builder(scratch)
+                .mount("/tmp", tmp)
                 .mount(WORKSPACE, workspace.mounted_at(WORKSPACE))
                 .build()?,
             system: ReadOnly::new(system.build()?),
@@ -61,7 +63,7 @@ impl Files {
 
     fn pick(&self, path: &VirtualPath, context: &mut CallContext) -> Result<&dyn Backend> {
         if self.unreserved.admits(path) {
-            if !path.starts_with(&WORKSPACE.parse()?) {
+            if !matches!(path.segments().next(), Some("workspace" | "tmp")) {
                 context.filter = std::mem::take(&mut context.filter).and(self.unreserved.clone());
             }
             return Ok(&self.own);

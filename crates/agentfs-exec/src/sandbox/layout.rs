@@ -39,7 +39,8 @@ const ETC: [&str; 15] = [
 pub(super) struct Layout {
     pub(super) bwrap: PathBuf,
     pub(super) arguments: Vec<OsString>,
-    pub(super) scratch: TempDir,
+    /// It holds `root` and `tmp`.
+    scratch: TempDir,
     pub(super) workspace: PathBuf,
     /// Host directories, and where they are shown.
     pub(super) read_only: Vec<(PathBuf, VirtualPath)>,
@@ -79,6 +80,9 @@ impl Layout {
             .tempdir_in(temp)
             .map_err(scratch_failed)?;
 
+        let (root, tmp) = (scratch.path().join("root"), scratch.path().join("tmp"));
+        fs::create_dir(&root).and(fs::create_dir(&tmp)).map_err(scratch_failed)?;
+
         let system = SYSTEM.into_iter().filter(|dir| Path::new(dir).is_dir());
         let mut read_only: Vec<_> =
             system.map(|dir| Ok((dir.into(), dir.parse()?))).collect::<Result<_>>()?;
@@ -112,16 +116,8 @@ impl Layout {
         let mut add = |parts: &[&dyn AsRef<std::ffi::OsStr>]| {
             arguments.extend(parts.iter().map(|part| part.as_ref().to_owned()))
         };
-        add(&[
-            &"--bind",
-            &scratch.path(),
-            &"/",
-            &"--bind",
-            &workspace,
-            &WORKSPACE,
-            &"--chdir",
-            &WORKSPACE,
-        ]);
+        add(&[&"--bind", &root, &"/", &"--bind", &tmp, &"/tmp"]);
+        add(&[&"--bind", &workspace, &WORKSPACE, &"--chdir", &WORKSPACE]);
         add(&[&"--proc", &"/proc", &"--dev", &"/dev"]);
         tmpfs.iter().for_each(|dir| add(&[&"--tmpfs", dir]));
         for file in ETC.map(|name| format!("/etc/{name}")) {
@@ -137,19 +133,24 @@ impl Layout {
         Ok(Self { bwrap, arguments, scratch, workspace: workspace.to_owned(), read_only, reserved })
     }
 
-    /// Makes sure that `/tmp` is there, and that no mount point has become a link.
+    /// The host directory that is `/` inside.
+    pub(super) fn root(&self) -> PathBuf {
+        self.scratch.path().join("root")
+    }
+
+    /// The host directory that is `/tmp` inside.
+    pub(super) fn tmp(&self) -> PathBuf {
+        self.scratch.path().join("tmp")
+    }
+
+    /// Makes sure that no mount point has become a link.
     pub(super) fn restore_mount_points(&self) -> Result<()> {
-        let inside = |dir: &str| self.scratch.path().join(dir.trim_start_matches('/'));
-        for dir in self.reserved.iter().map(String::as_str).chain([WORKSPACE]).map(inside) {
+        let inside = |dir: &str| self.root().join(dir.trim_start_matches('/'));
+        for dir in self.reserved.iter().map(String::as_str).chain([WORKSPACE, "/tmp"]).map(inside) {
             if fs::symlink_metadata(&dir).is_ok_and(|found| !found.is_dir()) {
                 fs::remove_file(&dir).map_err(scratch_failed)?;
             }
         }
-        match fs::create_dir(inside("/tmp")) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
-                Err(scratch_failed(error))
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }

@@ -172,7 +172,8 @@ impl Executor for Sandbox {
 
     fn locate(&self, mount: &Mount) -> Option<String> {
         let dir = mount.host_dir.as_deref()?;
-        let roots = [(self.layout.scratch.path(), "/"), (&self.layout.workspace, WORKSPACE)];
+        let (root, tmp) = (self.layout.root(), self.layout.tmp());
+        let roots = [(&*root, "/"), (&tmp, "/tmp"), (&self.layout.workspace, WORKSPACE)];
         let extra = self.layout.read_only.iter().map(|(host, path)| (&**host, path.as_str()));
         roots.into_iter().chain(extra).find_map(|(host, path)| {
             let inside: PathBuf =

@@ -1,0 +1,138 @@
+"""The wheel beside deepagents and ripgrep. Run it with `cargo xtask bench`."""
+
+import argparse
+import asyncio
+import contextlib
+import os
+import sqlite3
+import subprocess
+import tempfile
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import corpus
+import stress
+from agentfs_deepagents import open_backend
+from deepagents.backends import FilesystemBackend, StoreBackend
+from langgraph.store.memory import InMemoryStore
+from langgraph.store.postgres import PostgresStore
+from operations import OPERATIONS, check_equal, load, measure, median_ms
+
+# Each of our backends, and the one of deepagents' that it is held against.
+RIVALS = {"state": "memory", "disk": "disk"} | dict.fromkeys(
+    ["SQLite", "Postgres", "Redis", "S3"], "Postgres"
+)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
+
+
+def table(title: str, rows: Mapping[str, Mapping[str, float]]) -> None:
+    print(f"\n{title}\n\n| | {' | '.join(OPERATIONS)} |\n|---|{'--:|' * len(OPERATIONS)}")
+    for name, row in rows.items():
+        print(f"| {name} | {' | '.join(number(row[it]) for it in OPERATIONS)} |", flush=True)
+
+
+def urls(scratch: Path) -> dict[str, str]:
+    run, minio = uuid.uuid4().hex, urlsplit(os.environ["AGENTFS_TEST_MINIO"])
+    os.environ["AWS_ACCESS_KEY_ID"] = minio.username or ""
+    os.environ["AWS_SECRET_ACCESS_KEY"] = minio.password or ""
+    (scratch / "disk").mkdir()
+    return {
+        "state": "state:",
+        "disk": f"disk://{scratch}/disk",
+        "SQLite": f"sqlite://{scratch}/files.db",
+        "Postgres": f"{os.environ['AGENTFS_TEST_POSTGRES']}?namespace={run}",
+        "Redis": f"{os.environ['AGENTFS_TEST_REDIS']}?namespace={run}",
+        "S3": f"s3://agentfs/{run}?endpoint=http://{minio.hostname}:{minio.port}",
+    }
+
+
+def against_ripgrep(url: str, directory: Path) -> None:
+    """In turns, so that both meet the same noise."""
+    ours = [os.environ["AGENTFS_BINARY"], "--backend", url, "grep", corpus.RARE]
+    theirs = ["rg", "-Fn", corpus.RARE, str(directory)]
+    backend = open_backend(url)
+    rounds = [
+        (
+            median_ms(lambda: subprocess.check_output(theirs), 0.3),
+            median_ms(lambda: backend.grep(corpus.RARE), 0.3),
+            median_ms(lambda: subprocess.check_output(ours), 0.3),
+        )
+        for _ in range(7)
+    ]
+    rg, call, binary = (number(sorted(column)[3]) for column in zip(*rounds, strict=True))
+    print(f"Rare grep on disk: `rg -Fn` {rg} ms, the call {call} ms, `agentfs grep` {binary} ms")
+
+
+def compare(scratch: Path, chosen: list[str], scale: bool) -> None:
+    files, where = corpus.build(), urls(scratch)
+    size = sum(len(content) for _, content in files)
+    print(f"{len(files):,} files, {size / 1e6:.0f} MB", flush=True)
+    backends = {name: open_backend(where[name]) for name in chosen}
+    ours, answers = {}, {}
+    for name, backend in backends.items():
+        print(f"Loading {name}: {load(backend, files):.1f} s", flush=True)
+        os.sync()
+        if name == "S3":
+            start = time.perf_counter()
+            cut = " (cut at its deadline)" if backend.grep(corpus.RARE).truncated else ""
+            print(f"Rare grep on S3, cold cache: {time.perf_counter() - start:.1f} s{cut}")
+        ours[name], answers[name] = measure(backend)
+    if "SQLite" in chosen:
+        with contextlib.closing(sqlite3.connect(scratch / "files.db")) as database:
+            (signatures,) = database.execute("SELECT sum(length(signature)) FROM files").fetchone()
+        print(f"Signatures: {signatures / size:.1%} of the content")
+    if "disk" in chosen:
+        against_ripgrep(where["disk"], scratch / "disk")
+
+    theirs = {}
+    with PostgresStore.from_conn_string(os.environ["AGENTFS_TEST_POSTGRES"]) as postgres:
+        postgres.setup()
+        for rival in dict.fromkeys(RIVALS[name] for name in chosen):
+            if rival == "disk":
+                backend = FilesystemBackend(scratch / "disk", virtual_mode=True)
+            else:
+                store = InMemoryStore() if rival == "memory" else postgres
+                backend = StoreBackend(namespace=lambda _: (scratch.name,), store=store)
+                print(f"Loading deepagents {rival}: {load(backend, files):.1f} s", flush=True)
+            theirs[rival], expected = measure(backend)
+            for name in chosen:
+                if RIVALS[name] == rival:
+                    check_equal(name, answers[name], expected, files)
+
+    table("Milliseconds", ours | {f"deepagents {name}": row for name, row in theirs.items()})
+    faster = {
+        name: {it: theirs[RIVALS[name]][it] / row[it] for it in row} for name, row in ours.items()
+    }
+    table("Times faster", faster)
+    if scale:
+        grown = {
+            name: stress.grow(backends[name], files, ours[name]) for name in chosen if name != "S3"
+        }
+        table("Times longer at ten times the corpus", grown)
+        peaks = [
+            f"{name} {stress.search_memory(where[name])} MB" for name in grown if name != "state"
+        ]
+        print(f"\nPeak memory of a search there: {', '.join(peaks)}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(RIVALS), default=list(RIVALS))
+    parser.add_argument("--scale", action="store_true", help="also at ten times the corpus")
+    parser.add_argument("--soak", action="store_true", help="instead, 64 agents for a minute")
+    arguments = parser.parse_args()
+    if arguments.soak:
+        print(asyncio.run(stress.soak(os.environ["AGENTFS_TEST_POSTGRES"], 60)))
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        compare(Path(scratch), arguments.only, arguments.scale)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,207 @@
+//! The rules that only a disk has.
+
+#![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
+
+use std::{
+    fs::{self, Permissions},
+    os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink},
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use agentfs_core::{
+    Backend, BackendExt, CallContext, ErrorKind, Filter, GlobOptions, GrepOptions, LsOptions,
+    PathFilter, ReadOptions, VirtualPath, WriteOptions,
+};
+use agentfs_disk::Disk;
+
+/// A root with `files`, beside a directory `outside` that holds `secret`.
+fn disk(files: &[(&str, &str)]) -> (Disk, PathBuf, tempfile::TempDir) {
+    let temp = tempfile::tempdir().unwrap();
+    let root = temp.path().canonicalize().unwrap().join("root");
+    for (path, text) in files.iter().chain(&[("../outside/secret", "hush")]) {
+        fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
+        fs::write(root.join(path), text).unwrap();
+    }
+    (Disk::open(&root).unwrap(), root, temp)
+}
+
+fn p(path: &str) -> VirtualPath {
+    path.parse().unwrap()
+}
+
+async fn globbed(fs: &Disk, root: &str, options: GlobOptions) -> Vec<String> {
+    fs.glob(&p(root), options).await.unwrap().files.iter().map(ToString::to_string).collect()
+}
+
+#[tokio::test]
+async fn k1_no_link_leads_outside() {
+    let (fs, root, _temp) = disk(&[]);
+    symlink("../outside", root.join("relative")).unwrap();
+    symlink(root.with_file_name("outside"), root.join("absolute")).unwrap();
+    symlink(root.join("../outside"), root.join("through")).unwrap();
+    for link in ["/relative", "/absolute", "/through"] {
+        let error = fs.read_text(&format!("{link}/secret")).await.unwrap_err();
+        assert!(error.kind() == ErrorKind::PermissionDenied && !error.to_string().contains("tmp"));
+        assert!(
+            fs.write_text(&format!("{link}/new"), "x").await.is_err()
+                && fs.list(link).await.is_err()
+        );
+        assert!(fs.remove(&format!("{link}/secret")).await.is_err());
+    }
+    assert!(fs.search("hush").await.unwrap().files.is_empty());
+    fs.remove("/").await.unwrap();
+    assert_eq!(fs::read_dir(root.with_file_name("outside")).unwrap().count(), 1);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn k1_swapping_a_directory_for_a_link_gains_nothing() {
+    use rustix::fs::{CWD, RenameFlags, renameat_with};
+    let (fs, root, _temp) = disk(&[("d/secret", "inside")]);
+    symlink("../outside", root.join("link")).unwrap();
+    let (stop, a, b) = (Arc::new(AtomicBool::new(false)), root.join("d"), root.join("link"));
+    let swapper = std::thread::spawn({
+        let stop = stop.clone();
+        move || {
+            while !stop.load(Ordering::Relaxed) {
+                renameat_with(CWD, &a, CWD, &b, RenameFlags::EXCHANGE).unwrap();
+            }
+        }
+    });
+    let (fs, mut seen) = (fs.sync(false), std::collections::BTreeSet::new());
+    for _ in 0..2000 {
+        seen.insert(fs.read_text("/d/secret").await.ok());
+        let _ = fs.write_text("/d/new", "x").await;
+    }
+    stop.store(true, Ordering::Relaxed);
+    swapper.join().unwrap();
+    assert_eq!(seen, [None, Some("inside".to_owned())].into());
+    assert!(!root.with_file_name("outside").join("new").exists());
+}
+
+#[tokio::test]
+async fn k2_a_link_inside_is_followed_kept_by_an_edit_and_deleted_alone() {
+    let (fs, root, _temp) = disk(&[("docs/real.md", "one\n")]);
+    symlink("docs/real.md", root.join("alias.md")).unwrap();
+    symlink(root.join("docs"), root.join("dir")).unwrap();
+    fs.replace("/alias.md", "one", "two").await.unwrap();
+    assert!(root.join("alias.md").is_symlink());
+    assert_eq!(fs.read_text("/dir/real.md").await.unwrap(), "two\n");
+    assert!(fs.list("/").await.unwrap().iter().map(ToString::to_string).eq([
+        "/alias.md",
+        "/dir/",
+        "/docs/"
+    ]));
+    assert_eq!(globbed(&fs, "/", GlobOptions::all()).await, ["/docs/real.md"]);
+    fs.remove("/alias.md").await.unwrap();
+    fs.remove("/dir").await.unwrap();
+    assert_eq!(
+        (fs::read_dir(&root).unwrap().count(), fs.read_text("/docs/real.md").await.unwrap()),
+        (1, "two\n".into())
+    );
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn k2_odd_entries_break_no_listing_and_hang_no_call() {
+    use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+    let (fs, root, _temp) = disk(&[("plain", "x")]);
+    symlink("nowhere", root.join("dangling")).unwrap();
+    symlink("loop", root.join("loop")).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, root.join("fifo"), 0o644.into()).unwrap();
+    fs::write(root.join(OsStr::from_bytes(b"caf\xe9")), "x").unwrap();
+    let listing = fs.ls(&p("/"), LsOptions::new()).await.unwrap();
+    assert_eq!((listing.entries.len(), listing.skipped.len()), (1, 4));
+    for path in ["/dangling", "/loop", "/fifo"] {
+        assert!(fs.read_text(path).await.is_err() && fs.replace(path, "a", "b").await.is_err());
+    }
+    assert!(fs.write_text("/fifo", "x").await.is_err());
+    let found = fs.search("x").await.unwrap();
+    assert_eq!((found.files.len(), found.gaps.skipped.len()), (1, 1));
+    assert_eq!(fs.remove("/").await.unwrap().files, 5);
+}
+
+#[tokio::test]
+async fn k3_a_write_keeps_mode_and_owner_and_respects_read_only() {
+    let (fs, root, _temp) = disk(&[("run.sh", "old"), ("fixed", "old")]);
+    // Only root can give the file away. For anyone else, the owner to keep is themselves.
+    let _ = chown(root.join("run.sh"), Some(1234), Some(5678));
+    fs::set_permissions(root.join("run.sh"), Permissions::from_mode(0o750)).unwrap();
+    fs::set_permissions(root.join("fixed"), Permissions::from_mode(0o444)).unwrap();
+    let about =
+        || fs::metadata(root.join("run.sh")).map(|it| (it.mode(), it.uid(), it.gid())).unwrap();
+    let before = about();
+    fs.write_text("/run.sh", "new").await.unwrap();
+    assert_eq!(about(), before);
+    assert_eq!(
+        fs.write_text("/fixed", "new").await.unwrap_err().kind(),
+        ErrorKind::PermissionDenied
+    );
+    assert_eq!(
+        (fs::read_dir(&root).unwrap().count(), fs.read_text("/fixed").await.unwrap()),
+        (2, "old".into())
+    );
+}
+
+#[tokio::test]
+async fn k4_searches_skip_ignored_files_unless_asked() {
+    let files = [
+        (".gitignore", "\u{feff}target/\r\n*.log\r\n"),
+        (".git/info/exclude", "local.txt"),
+        ("local.txt", "x"),
+        ("a.log", "x"),
+        ("src/.gitignore", "!keep.log"),
+        ("src/keep.log", "x"),
+        ("target/debug/b.log", "x"),
+    ];
+    let (plain, _root, _temp) = disk(&files);
+    let fs = plain.clone().gitignore(true);
+    assert_eq!(globbed(&fs, "/", GlobOptions::new("*")).await, ["/src/keep.log"]);
+    assert_eq!(globbed(&fs, "/target/debug", GlobOptions::new("*")).await, ["/target/debug/b.log"]);
+    assert_eq!(globbed(&fs, "/", GlobOptions::new("target/**")).await, ["/target/debug/b.log"]);
+    assert_eq!(globbed(&fs, "/", GlobOptions::new("a.log")).await, ["/a.log"]);
+    assert_eq!(globbed(&fs, "/", GlobOptions::new("*").include_ignored(true)).await.len(), 5);
+    assert_eq!(globbed(&plain, "/", GlobOptions::new("*")).await.len(), 5);
+    assert_eq!(fs.grep(&p("/a.log"), GrepOptions::new("x")).await.unwrap().files.len(), 1);
+}
+
+#[tokio::test]
+async fn a4_a_link_gives_no_access_that_its_target_lacks() {
+    #[derive(Debug)]
+    struct NoKeys;
+    impl PathFilter for NoKeys {
+        fn admits(&self, path: &VirtualPath) -> bool {
+            !path.as_str().starts_with("/vault/key")
+        }
+
+        fn enters(&self, _: &VirtualPath) -> bool {
+            true
+        }
+    }
+    let (fs, root, _temp) = disk(&[("vault/key", "hush")]);
+    symlink("vault/key", root.join("file")).unwrap();
+    symlink("vault", root.join("dir")).unwrap();
+    let context = || CallContext::new().filter(Filter::default().and(NoKeys));
+    for path in ["/file", "/dir/key", "/dir/key2"].map(p) {
+        assert_eq!(
+            fs.read(&path, ReadOptions::new().context(context())).await.unwrap_err().kind(),
+            ErrorKind::PermissionDenied
+        );
+        assert!(fs.write(&path, "x", WriteOptions::new().context(context())).await.is_err());
+    }
+    assert!(
+        fs.grep(&p("/dir"), GrepOptions::new("hush").context(context()))
+            .await
+            .unwrap()
+            .files
+            .is_empty()
+    );
+    assert!(
+        fs.ls(&p("/dir"), LsOptions::new().context(context())).await.unwrap().entries.is_empty()
+    );
+    assert_eq!(fs.ls(&p("/"), LsOptions::new().context(context())).await.unwrap().entries.len(), 2);
+}

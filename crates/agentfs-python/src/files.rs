@@ -1,0 +1,243 @@
+//! The methods of Deep Agents' `BackendProtocol`. A failure raises, and the shim puts it in `error`.
+
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use agentfs_core::{
+    Backend, BackendExt, Bytes, Content, DownloadOptions, EditOptions, Error, ErrorKind,
+    ExecuteOptions, GlobOptions, GrepOptions, ReadOptions, Replacement, Result, Upload,
+    UploadOptions, VirtualPath,
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use pyo3::prelude::*;
+
+use crate::{
+    call::Call,
+    links,
+    results::{self, FileInfo, batch_error},
+    source::value_error,
+};
+
+/// Just inside the middleware's own timeouts, so that a slow search gives what it has.
+const GLOB_TIME: Duration = Duration::from_secs(9);
+const GREP_TIME: Duration = Duration::from_secs(30);
+/// Rule M5.
+const MAX_MEDIA_BYTES: u64 = 10 << 20;
+
+#[pyclass(frozen, module = "agentfs_deepagents._native")]
+pub(crate) struct Files(pub(crate) Arc<dyn Backend>);
+
+impl Files {
+    fn call<T, F>(&self, work: impl FnOnce(Arc<dyn Backend>) -> F) -> Call
+    where
+        T: for<'py> IntoPyObject<'py> + Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let work = work(self.0.clone());
+        Call::new(async { work.await.map_err(value_error) })
+    }
+}
+
+/// The protocol takes only absolute paths in a batch.
+fn batch_path(path: &str) -> Result<VirtualPath> {
+    match path.starts_with('/') {
+        true => path.parse(),
+        false => Err(Error::new(ErrorKind::InvalidPath, "not absolute")),
+    }
+}
+
+/// Answers for a batch that was sent without its bad paths.
+fn merge<T>(
+    parsed: Vec<Result<VirtualPath>>,
+    answers: Vec<Result<T>>,
+) -> impl Iterator<Item = Result<T>> {
+    let mut answers = answers.into_iter();
+    parsed
+        .into_iter()
+        .filter_map(move |path| path.map_or_else(|error| Some(Err(error)), |_| answers.next()))
+}
+
+#[pymethods]
+impl Files {
+    #[getter]
+    fn can_execute(&self) -> bool {
+        self.0.executor().is_some()
+    }
+
+    /// The mounts that are host directories, by path.
+    #[getter]
+    fn host_dirs(&self) -> std::collections::HashMap<String, PathBuf> {
+        let capabilities = self.0.capabilities();
+        capabilities
+            .mounts()
+            .iter()
+            .filter_map(|it| Some((it.path.to_string(), it.host_dir.clone()?)))
+            .collect()
+    }
+
+    fn real_path(&self, path: String) -> Call {
+        self.call(|fs| async move { Ok(links::real_path(&*fs, path.parse()?).await?.to_string()) })
+    }
+
+    fn ls(&self, path: String) -> Call {
+        self.call(|fs| async move {
+            Ok(results::Ls { entries: fs.list(&path).await?.into_iter().map(FileInfo).collect() })
+        })
+    }
+
+    /// Deep Agents makes a media block of any file with a media name, so that needs base64.
+    fn read(&self, path: String, offset: i64, limit: i64, has_media_name: bool) -> Call {
+        let at_least_0 = |number: i64| number.try_into().unwrap_or_default();
+        let options = match has_media_name {
+            true => ReadOptions::new().limit(0),
+            false => ReadOptions::new().offset(at_least_0(offset)).limit(at_least_0(limit)),
+        };
+        self.call(|fs| async move {
+            let file = fs.read(&path.parse()?, options.max_binary_bytes(MAX_MEDIA_BYTES)).await?;
+            let bytes = match file.content {
+                Content::Binary(binary) => binary.bytes,
+                Content::Text(window) if !has_media_name => return Ok(results::Read::text(window)),
+                _ if file.entry.size <= MAX_MEDIA_BYTES => fs.read_bytes(&path).await?,
+                _ => {
+                    return Err(Error::too_large(
+                        &file.entry.path,
+                        file.entry.size,
+                        MAX_MEDIA_BYTES,
+                    ));
+                }
+            };
+            agentfs_kit::unblock(move || Ok(results::Read::base64(STANDARD.encode(bytes)))).await
+        })
+    }
+
+    fn write(&self, path: String, content: String) -> Call {
+        self.call(|fs| async move {
+            fs.write_text(&path, &content).await.map(|_| results::Changed { path })
+        })
+    }
+
+    fn edit(&self, path: String, old: String, new: String, replace_all: bool) -> Call {
+        let options = EditOptions::new([Replacement::new(old, new).replace_all(replace_all)]);
+        self.call(|fs| async move {
+            Ok(results::Edit {
+                occurrences: fs.edit(&path.parse()?, options).await?.replacements,
+                path,
+            })
+        })
+    }
+
+    /// Here the caller is a model, as it is for our own `delete` tool, so rule M1 holds too.
+    fn delete(&self, path: String) -> Call {
+        self.call(|fs| async move {
+            let target = VirtualPath::parse(&path)?;
+            let holds_mount = fs
+                .capabilities()
+                .mounts()
+                .iter()
+                .any(|it| !it.path.is_root() && it.path.starts_with(&target));
+            if holds_mount || target.is_root() {
+                let message =
+                    "is a root, and cannot be deleted. Delete the things inside it by name";
+                return Err(Error::new(ErrorKind::InvalidInput, message).at(&target));
+            }
+            fs.remove(&path).await.map(|_| results::Changed { path })
+        })
+    }
+
+    fn glob(&self, pattern: String, path: String) -> Call {
+        self.call(|fs| async move {
+            let found = fs
+                .glob(
+                    &path.parse()?,
+                    GlobOptions::new(pattern).deadline(Instant::now() + GLOB_TIME),
+                )
+                .await?;
+            let reason = if found.gaps.timed_out { "budget" } else { "unreadable" };
+            Ok(results::Glob {
+                matches: found.files.into_iter().map(FileInfo).collect(),
+                truncated: found.gaps.is_partial(),
+                truncation_reason: found.gaps.is_partial().then_some(reason),
+            })
+        })
+    }
+
+    fn grep(
+        &self,
+        pattern: String,
+        path: String,
+        glob: Option<String>,
+        max_count: Option<usize>,
+    ) -> Call {
+        let mut options = GrepOptions::new(pattern).deadline(Instant::now() + GREP_TIME);
+        (options.glob, options.limit) = (glob.filter(|glob| !glob.is_empty()), max_count);
+        self.call(|fs| async move {
+            let found = fs.grep(&path.parse()?, options).await?;
+            let matches = found.files.into_iter().flat_map(|file| {
+                file.lines.into_iter().map(move |it| results::Match {
+                    path: file.path.to_string(),
+                    line: it.number,
+                    text: it.text,
+                })
+            });
+            Ok(results::Grep { matches: matches.collect(), truncated: found.gaps.is_partial() })
+        })
+    }
+
+    fn upload(&self, files: Vec<(String, pyo3::pybacked::PyBackedBytes)>) -> Call {
+        let (paths, contents): (Vec<_>, Vec<_>) =
+            files.into_iter().map(|(path, bytes)| (path, Bytes::copy_from_slice(&bytes))).unzip();
+        self.call(|fs| async move {
+            let parsed: Vec<_> = paths.iter().map(|path| batch_path(path)).collect();
+            let uploads = parsed
+                .iter()
+                .zip(contents)
+                .filter_map(|(path, bytes)| Some(Upload::new(path.clone().ok()?, bytes)));
+            let answers = fs.upload(uploads.collect(), UploadOptions::new()).await;
+            let result = |(path, answer): (_, Result<_>)| results::Uploaded {
+                path,
+                error: answer.as_ref().err().map(batch_error),
+            };
+            Ok(paths.into_iter().zip(merge(parsed, answers)).map(result).collect::<Vec<_>>())
+        })
+    }
+
+    fn download(&self, paths: Vec<String>) -> Call {
+        self.call(|fs| async move {
+            let parsed: Vec<_> = paths.iter().map(|path| batch_path(path)).collect();
+            let answers = fs
+                .download(
+                    &parsed.iter().flatten().cloned().collect::<Vec<_>>(),
+                    DownloadOptions::new(),
+                )
+                .await;
+            let result =
+                |(path, answer): (_, Result<agentfs_core::Download>)| results::Downloaded {
+                    path,
+                    error: answer.as_ref().err().map(batch_error),
+                    content: answer.ok().map(|file| file.bytes.into()),
+                };
+            Ok(paths.into_iter().zip(merge(parsed, answers)).map(result).collect::<Vec<_>>())
+        })
+    }
+
+    fn execute(&self, command: String, timeout: Option<u64>) -> Call {
+        let mut options = ExecuteOptions::new();
+        options.timeout = timeout.map(Duration::from_secs);
+        self.call(|fs| async move {
+            let executor = fs
+                .executor()
+                .ok_or_else(|| Error::new(ErrorKind::Unsupported, "commands cannot be run"))?;
+            let ran = executor.execute(&command, options).await?;
+            let note =
+                if ran.timed_out { "\n[The command timed out, and was killed.]" } else { "" };
+            Ok(results::Execute {
+                output: ran.output + note,
+                exit_code: ran.exit_code,
+                truncated: ran.truncated,
+            })
+        })
+    }
+}
