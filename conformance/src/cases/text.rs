@@ -40,6 +40,7 @@ cases! {
             (&utf16le("h🦀\r\n"), "h🦀\n", "UTF-16LE"),
             (b"\xfe\xff\0h\0i", "hi", "UTF-16BE"),
             (GBK, "数据库已经完成备份，请先检查配置文件。\n", "GBK"),
+            (b"# \xc4\xbf\xc2\xbc\xc3\xfb\n", "# 目录名\n", "GBK"),
             (b"Le caf\xe9 est d\xe9j\xe0 pr\xeat.\n", "Le café est déjà prêt.\n", "windows-1252"),
             (b"d\xc3\xa9j\xc3\xa0 \xff vu", "déjà \u{fffd} vu", "UTF-8"),
         ] {

@@ -15,6 +15,7 @@
 
 #[doc(hidden)]
 pub mod driver;
+mod stamp;
 mod storage;
 mod store;
 

@@ -4,13 +4,14 @@ use agentfs_core::{
     Bytes, Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result,
     Skipped, Version, VirtualPath, async_trait,
 };
-use agentfs_kit::{Features, Get, Page, Put, Scan, Storage, Swept, micros};
+use agentfs_kit::{Fate, Features, Get, Page, Put, Scan, Storage, Swept, micros};
+use futures::TryFutureExt;
 use quick_cache::Weighter;
 
-use crate::driver::{Condition, Depth, Driver, Fetched, Object};
-
-/// A stamp is this, a colon, and the id of the write.
-const FORMAT: &str = "1";
+use crate::{
+    driver::{self, Condition, Depth, Driver, Fetched, Object},
+    stamp::{self, check_format},
+};
 
 #[derive(Debug, Clone)]
 pub(crate) struct BucketStorage {
@@ -45,7 +46,7 @@ impl fmt::Debug for Cache {
 }
 
 /// Some services quote an ETag in one answer and not in another.
-fn version(etag: &str) -> Version {
+pub(crate) fn version(etag: &str) -> Version {
     Version::new(etag.trim_matches('"'))
 }
 
@@ -53,20 +54,6 @@ fn entry(path: VirtualPath, object: &Object) -> Entry {
     // A listing has milliseconds, and a header only seconds.
     let modified = micros::from_time(object.modified) / 1_000_000 * 1_000_000;
     Entry::file(path, object.size, version(&object.etag)).modified(micros::to_time(modified))
-}
-
-fn stamp(put: &Put) -> String {
-    format!("{FORMAT}:{}", put.version)
-}
-
-fn check_format(object: &Object) -> Result<()> {
-    match object.stamp.as_deref().and_then(|stamp| stamp.split(':').next()) {
-        None | Some(FORMAT) => Ok(()),
-        Some(_) => {
-            let message = "was written by a newer agentfs, and was left untouched. Upgrade agentfs";
-            Err(Error::new(ErrorKind::Incompatible, message))
-        }
-    }
 }
 
 impl BucketStorage {
@@ -154,7 +141,10 @@ impl Storage for BucketStorage {
 
     async fn put(&self, put: &Put) -> Result<Version> {
         // Looking first keeps a newer format safe, and MinIO from creating what `If-Match` names.
-        let old = self.object(&put.path).await?;
+        let old = self.object(&put.path).await.map_err(|error| match error.kind() {
+            ErrorKind::OutcomeUnknown => driver::unreachable().with_source(error),
+            _ => error,
+        })?;
         put.precondition.check(&put.path, old.as_ref().map(|old| version(&old.etag)).as_ref())?;
         let condition = match &old {
             _ if put.precondition == Precondition::Any => Condition::None,
@@ -162,18 +152,24 @@ impl Storage for BucketStorage {
             None => Condition::Absent,
         };
         let key = self.key(put.path.as_str());
-        match self.driver.put(&key, put.bytes.clone(), condition, &stamp(put)).await? {
+        match self
+            .driver
+            .put(&key, put.bytes.clone(), condition, &stamp::make(put, condition))
+            .await?
+        {
             Some(etag) => Ok(version(&etag)),
-            // A client that retries by itself can be refused by its own first attempt.
-            None => self.wrote(put).await?.ok_or_else(|| put.precondition.failure(&put.path)),
+            // A client that retries by itself can be refused by its own first attempt. The probe
+            // gets two tries, since MinIO drops the connection on which it has refused a write.
+            None => match self.fate(put).or_else(|_| self.fate(put)).await {
+                Ok(Fate::Applied(version)) => Ok(version),
+                Ok(_) => Err(put.precondition.failure(&put.path)),
+                Err(error) => Err(driver::lost().with_source(error)),
+            },
         }
     }
 
-    async fn wrote(&self, put: &Put) -> Result<Option<Version>> {
-        let object = self.object(&put.path).await?;
-        Ok(object
-            .filter(|object| object.stamp == Some(stamp(put)))
-            .map(|object| version(&object.etag)))
+    async fn fate(&self, put: &Put) -> Result<Fate> {
+        Ok(self.object(&put.path).await?.map_or(Fate::Unknown, |object| stamp::fate(put, &object)))
     }
 
     async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {

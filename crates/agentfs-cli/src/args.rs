@@ -188,7 +188,8 @@ pub(crate) enum TransferCommand {
     Upload {
         /// A file, a directory, or - for stdin
         local: PathBuf,
-        path: VirtualPath,
+        /// Where it goes. A file goes inside a directory that exists, or that ends in /
+        path: String,
     },
     /// Copy a file or a whole tree out, byte for byte
     Download {

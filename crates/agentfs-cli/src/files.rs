@@ -50,8 +50,7 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             terminal.show(json, [format!("{path}: {} replaced", edited.replacements)])?;
         }
         FileCommand::Delete { path, all } => {
-            if !all && fs.capabilities().mounts().iter().any(|mount| mount.path.starts_with(&path))
-            {
+            if !all && fs.capabilities().holds_mount(&path) {
                 bail!("{path} is a root. To delete everything in it, add --all");
             }
             let files = fs.delete(&path, DeleteOptions::new()).await?.files;
@@ -171,7 +170,7 @@ async fn exec(
     terminal: Terminal,
 ) -> Result<u8> {
     let Some(executor) = fs.executor() else {
-        let message = "this layout cannot run commands. Try --backend sandbox:. (a policy needs keep_execute too)";
+        let message = "this layout cannot run commands. That takes a backend such as sandbox:. that is not read-only, and keep_execute if there are rules or quotas";
         bail!(Error::new(ErrorKind::InvalidConfig, message));
     };
     let mut options = ExecuteOptions::new();

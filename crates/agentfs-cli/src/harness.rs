@@ -11,6 +11,11 @@ use crate::{
     terminal::{self, Terminal},
 };
 
+/// The path that a ticket gives.
+fn saved_as(ticket: &str) -> Option<VirtualPath> {
+    ticket.lines().next()?.split_once(", so it was saved as ")?.1.parse().ok()
+}
+
 pub(crate) async fn run(
     command: HarnessCommand,
     opened: &Opened,
@@ -28,6 +33,9 @@ pub(crate) async fn run(
                 if let Some(path) = written.and_then(|it| it["file_path"].as_str()?.parse().ok())
                     && !reply.is_error
                 {
+                    terminal.warn_if_ephemeral(opened, &path);
+                }
+                if let Some(path) = saved_as(&reply.to_text()).filter(|_| tool == "execute") {
                     terminal.warn_if_ephemeral(opened, &path);
                 }
                 Ok(if reply.is_error { FAILED } else { 0 })
@@ -56,13 +64,9 @@ pub(crate) async fn run(
                 terminal
                     .bytes([&shown[..], if offloaded { "\n" } else { "" }].concat().as_bytes())?;
             }
-            let saved = shown
-                .lines()
-                .next()
-                .filter(|_| offloaded)
-                .and_then(|line| line.split_once(" saved as "));
-            if let Some((_, path)) = saved {
-                terminal.warn_if_ephemeral(opened, &VirtualPath::parse(path)?);
+            let saved = saved_as(&shown).filter(|_| offloaded);
+            if let Some(path) = &saved {
+                terminal.warn_if_ephemeral(opened, path);
             }
             Ok(if offloaded && saved.is_none() { FAILED } else { 0 })
         }

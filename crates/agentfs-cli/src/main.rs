@@ -87,7 +87,8 @@ async fn run(cli: Cli, terminal: Terminal) -> anyhow::Result<u8> {
     let opened = match opener.open(&config).await {
         Ok(opened) => opened,
         Err(error) => {
-            terminal.error(&error.into());
+            // Whoever is starting it needs the causes, and no model is listening yet.
+            Terminal { verbose: true, ..terminal }.error(&root_cause(error));
             return Ok(MISUSED);
         }
     };
@@ -100,12 +101,23 @@ async fn run(cli: Cli, terminal: Terminal) -> anyhow::Result<u8> {
     }
 }
 
+/// The error, with only the last of its causes, since each of the others repeats the next.
+fn root_cause(error: agentfs_core::Error) -> anyhow::Error {
+    let causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
+    let last =
+        causes.last().map(ToString::to_string).filter(|cause| !error.to_string().contains(cause));
+    let bare = agentfs_core::Error::new(error.kind(), error.to_string());
+    last.into_iter().fold(bare, agentfs_core::Error::with_source).into()
+}
+
 /// Drops `work` on a signal to stop, which kills the commands that it is running.
 async fn until_signal(work: impl Future<Output = anyhow::Result<u8>>) -> anyhow::Result<u8> {
     let (mut interrupt, mut terminate) =
         (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
     tokio::select! {
         status = work => status,
+        _ = hang_up.recv() => Ok(129),
         _ = interrupt.recv() => Ok(130),
         _ = terminate.recv() => Ok(143),
     }

@@ -37,7 +37,7 @@ impl ServerHandler for Server {
             let dir = mount.path.dir_prefix();
             let subject =
                 if mount.path.is_root() { "Anything not named below".to_owned() } else { dir };
-            instructions += &match (self.0.is_ephemeral(&mount.path), &mount.host_dir) {
+            instructions += &match (mount.is_scratch, &mount.host_dir) {
                 (true, _) => format!("\n{subject} is scratch, and is gone when this server stops."),
                 (_, Some(_)) => format!("\n{subject} is a directory on disk."),
                 _ => format!("\n{subject} is kept between runs."),

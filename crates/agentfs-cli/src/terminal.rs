@@ -75,8 +75,8 @@ impl Terminal {
 
     /// A file written to memory by one command is gone before the next.
     pub(crate) fn warn_if_ephemeral(self, opened: &Opened, path: &VirtualPath) {
-        if opened.is_ephemeral(path) {
-            self.note(format_args!("{path} is in memory, and is gone when this command ends. Use --thread ID to keep it"));
+        if opened.backend.capabilities().mount_of(path).is_some_and(|mount| mount.is_scratch) {
+            self.note(format_args!("{path} is scratch, and is gone when this command ends. --thread ID keeps the files of state:"));
         }
     }
 }

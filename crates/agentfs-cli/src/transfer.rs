@@ -63,6 +63,13 @@ pub(crate) async fn run(
             download(fs, &path, &local, &mut tally).await?
         }
         TransferCommand::Upload { local, path } => {
+            let is_dir = path.ends_with('/')
+                || fs.stat(&path.parse()?, StatOptions::new()).await.is_ok_and(|it| it.is_dir);
+            let name = local
+                .file_name()
+                .and_then(|name| name.to_str())
+                .filter(|_| is_dir && local.is_file());
+            let path = VirtualPath::parse(&path)?.join(name.unwrap_or_default())?;
             if local == Path::new("-") {
                 tally.count(Ok(fs.write_bytes(path.as_str(), terminal::stdin()?).await?.size));
             } else {
@@ -203,7 +210,8 @@ async fn download(
         };
         found.files.into_iter().filter_map(item).collect()
     } else {
-        let local = if local.is_dir() { local.join(path.name()) } else { local.to_owned() };
+        let is_dir = local.is_dir() || local.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let local = if is_dir { local.join(path.name()) } else { local.to_owned() };
         vec![Item { local, path: top.path, size: top.size }]
     };
     for batch in tally.batches(&items) {

@@ -35,7 +35,8 @@ impl CompositeBuilder {
 
     /// Fails if a prefix is relative, repeated or `/`.
     pub fn build(self) -> Result<Composite> {
-        let route = |outer, backend| Shifted { backend, outer, inner: VirtualPath::root() };
+        let route =
+            |outer, backend| Shifted { backend, outer, inner: VirtualPath::root(), guard: None };
         let mut routes = vec![route(VirtualPath::root(), self.default)];
         for (prefix, backend) in self.mounts {
             let invalid = |why: &str| {
@@ -54,13 +55,22 @@ impl CompositeBuilder {
             routes.push(route(outer, backend));
         }
         routes.sort_by(|a, b| a.outer.cmp(&b.outer));
+        let prefixes: Vec<_> = routes.iter().map(|route| route.outer.clone()).collect();
+        for route in &mut routes {
+            let beneath =
+                prefixes.iter().filter(|it| **it != route.outer && it.starts_with(&route.outer));
+            let beneath: Arc<[_]> = beneath.cloned().collect();
+            let has_links =
+                route.backend.capabilities().mounts().iter().any(|it| it.host_dir.is_some());
+            route.guard = (has_links && !beneath.is_empty()).then_some(Unshadowed(beneath));
+        }
         Ok(Composite { routes: routes.into() })
     }
 }
 
 /// Keeps out of one backend's answers whatever it holds in the way of other mounts.
-#[derive(Debug)]
-struct Unshadowed(Vec<VirtualPath>);
+#[derive(Debug, Clone)]
+pub(crate) struct Unshadowed(Arc<[VirtualPath]>);
 
 impl PathFilter for Unshadowed {
     fn admits(&self, path: &VirtualPath) -> bool {
@@ -98,7 +108,7 @@ impl Composite {
 
     /// `filter`, less what the mounts beneath `dir` hide.
     pub(crate) fn unshadowed(&self, dir: &VirtualPath, filter: &Filter) -> Filter {
-        let mounts: Vec<_> = self.beneath(dir).map(|route| route.outer.clone()).collect();
+        let mounts: Arc<[_]> = self.beneath(dir).map(|route| route.outer.clone()).collect();
         if mounts.is_empty() { filter.clone() } else { filter.clone().and(Unshadowed(mounts)) }
     }
 

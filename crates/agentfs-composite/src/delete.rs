@@ -1,11 +1,24 @@
 //! Deletes that cover several backends (rule C2).
 
 use agentfs_core::{
-    Backend, DeleteOptions, Deleted, Error, ErrorKind, Filter, LsOptions, Precondition, Result,
-    VirtualPath,
+    Backend, DeleteOptions, Deleted, Error, ErrorKind, Filter, LsOptions, PathFilter, Precondition,
+    Result, StatOptions, VirtualPath,
 };
 
-use crate::{Composite, composite::or_empty};
+use crate::{Composite, composite::or_empty, shifted::Shifted};
+
+#[derive(Debug)]
+struct Within(VirtualPath);
+
+impl PathFilter for Within {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        path.starts_with(&self.0)
+    }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        self.admits(dir)
+    }
+}
 
 impl Composite {
     /// Deletes nothing unless every backend agrees. What a mount hides is spared, since whoever
@@ -37,17 +50,33 @@ impl Composite {
                 targets.push(path);
                 continue;
             }
-            let context =
-                options.context.clone().filter(self.unshadowed(&path, &Filter::default()));
-            let listing = self.route(&path).ls(&path, LsOptions::new().context(context)).await;
-            pending.extend(or_empty(listing)?.entries.into_iter().map(|entry| entry.path));
+            let owner = Shifted { guard: None, ..self.route(&path).clone() };
+            let context = |filter| options.context.clone().filter(filter);
+            // A link in the way of a mount is hidden by it, and its target is not ours to empty.
+            let unmoved =
+                StatOptions::new().context(context(Filter::default().and(Within(path.clone()))));
+            if !or_empty(owner.stat(&path, unmoved).await.map(|entry| entry.is_dir))? {
+                continue;
+            }
+            let listing = or_empty(
+                owner.ls(&path, LsOptions::new().context(context(Filter::default()))).await,
+            )?;
+            if let Some(unnameable) = listing.skipped.iter().find(|skipped| skipped.path == path) {
+                return Err(Error::new(ErrorKind::Unsupported, unnameable.reason.clone()).at(&path));
+            }
+            let children = listing
+                .entries
+                .into_iter()
+                .map(|it| it.path)
+                .chain(listing.skipped.into_iter().map(|it| it.path));
+            pending.extend(children.filter(|child| self.route(child).outer != *child));
         }
         Ok(targets)
     }
 }
 
 /// Deletes `targets`, which are all beneath `dir`.
-pub(crate) async fn delete_each(
+async fn delete_each(
     backend: &dyn Backend,
     dir: &VirtualPath,
     targets: &[VirtualPath],

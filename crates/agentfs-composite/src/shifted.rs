@@ -9,6 +9,8 @@ use agentfs_core::{
     StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 
+use crate::composite::Unshadowed;
+
 /// Shows the directory `inner` of a backend at `outer`. Every path in a call, a filter, a result or
 /// an error is translated.
 #[derive(Debug, Clone)]
@@ -16,6 +18,8 @@ pub(crate) struct Shifted {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) outer: VirtualPath,
     pub(crate) inner: VirtualPath,
+    /// Added to every call, so that no link leads to what another mount hides.
+    pub(crate) guard: Option<Unshadowed>,
 }
 
 /// A filter on outer paths, asked about inner ones.
@@ -54,6 +58,8 @@ impl Shifted {
     }
 
     fn shift_context(&self, context: &mut CallContext) {
+        context.filter =
+            self.guard.clone().into_iter().fold(std::mem::take(&mut context.filter), Filter::and);
         // Only a filter stops a link from leading out of an inner directory.
         if !context.filter.is_open() || !self.inner.is_root() {
             let filter = std::mem::take(&mut context.filter);
@@ -125,10 +131,10 @@ impl Backend for Shifted {
         let mut mounts = capabilities.mounts().to_vec();
         mounts.retain_mut(|mount| self.outward(&mut mount.path));
         if !mounts.iter().any(|mount| mount.path == self.outer) {
-            let holders =
-                capabilities.mounts().iter().filter(|it| self.inner.starts_with(&it.path));
-            let mut root = Mount::new(self.outer.clone());
-            root.host_dir = holders.max_by_key(|it| &it.path).and_then(|holder| {
+            let holder = capabilities.mount_of(&self.inner);
+            let mut root =
+                Mount::new(self.outer.clone()).is_scratch(holder.is_some_and(|it| it.is_scratch));
+            root.host_dir = holder.and_then(|holder| {
                 Some(holder.host_dir.as_ref()?.join(self.inner.relative_to(&holder.path)?))
             });
             mounts.insert(0, root);

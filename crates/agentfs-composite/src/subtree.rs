@@ -20,7 +20,12 @@ impl Subtree {
     /// Makes `dir` the root. It need not exist yet.
     pub fn new(backend: impl Backend + 'static, dir: &str) -> Result<Self> {
         let inner = VirtualPath::parse(dir)?;
-        Ok(Self(Shifted { backend: Arc::new(backend), outer: VirtualPath::root(), inner }))
+        Ok(Self(Shifted {
+            backend: Arc::new(backend),
+            outer: VirtualPath::root(),
+            inner,
+            guard: None,
+        }))
     }
 }
 

@@ -12,7 +12,7 @@ use agentfs_tools::ToolOptions;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use crate::{invalid, within};
+use crate::{invalid, url::refuse_variable, within};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
@@ -116,10 +116,11 @@ impl Config {
     /// Reads a TOML file, in UTF-8 or, with a BOM, UTF-16. It blocks.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let mut bytes = Vec::new();
-        let read = std::fs::File::open(path)
+        let read = std::fs::File::open(&path)
             .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
         read.map_err(|error| {
-            invalid(format!("the config file cannot be read: {}", error.kind())).with_source(error)
+            invalid(format!("{} cannot be read: {}", path.as_ref().display(), error.kind()))
+                .with_source(error)
         })?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return Err(invalid("the config file is larger than 1 MiB"));
@@ -139,7 +140,10 @@ impl Config {
             invalid(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
         })?;
         let rules = file.permissions.into_iter().zip(1..).map(|(rule, number)| {
-            Rule::new(rule.operations, rule.paths, rule.mode)
+            rule.paths
+                .iter()
+                .try_for_each(|path| refuse_variable(path))
+                .and(Rule::new(rule.operations, &rule.paths, rule.mode))
                 .map_err(|e| within(&format!("permissions entry {number}"), e))
         });
         let quotas = file.quotas.into_iter().zip(1..).map(|(quota, number)| {
@@ -185,6 +189,7 @@ impl QuotaEntry {
         if self.path.as_ref().is_some_and(|path| path.as_str().contains('*')) {
             return Err(invalid("its path is a directory, and not a pattern"));
         }
+        self.path.iter().try_for_each(|path| refuse_variable(path.as_str()))?;
         let limits = self.path.into_iter().fold(Limits::new(), Limits::under);
         let limits = self.max_file_bytes.into_iter().fold(limits, Limits::max_file_bytes);
         let limits = self.max_total_bytes.into_iter().fold(limits, Limits::max_total_bytes);

@@ -34,15 +34,6 @@ pub struct Opened {
     pub backend: Arc<dyn Backend>,
     /// The tools over it.
     pub tools: Tools,
-    /// Each mount, `/` included, and whether it is only in memory.
-    ephemeral: BTreeMap<VirtualPath, bool>,
-}
-
-impl Opened {
-    /// Whether a file at `path` would be gone when this process ends.
-    pub fn is_ephemeral(&self, path: &VirtualPath) -> bool {
-        self.ephemeral.iter().rfind(|(mount, _)| path.starts_with(mount)).is_some_and(|(_, is)| *is)
-    }
 }
 
 impl Opener {
@@ -74,9 +65,13 @@ impl Opener {
 
     /// Opens every backend of a configuration, and puts its policies around them.
     pub async fn open(&self, config: &Config) -> Result<Opened> {
-        let (mut backend, ephemeral) = self.open_layout(config).await?;
-        // The settings only matter here for working out edits, which the default backend's best suit.
-        let settings = Url::parse(&config.backend)?.settings()?;
+        let mut backend = self.open_layout(config).await?;
+        // A quota works edits out itself, and must allow as large a file as any mount does.
+        let mut settings = Settings::new();
+        for (_, url) in entries(config)? {
+            settings.max_file_bytes =
+                settings.max_file_bytes.max(Url::parse(url)?.settings()?.max_file_bytes);
+        }
         for limits in &config.quotas {
             backend = Arc::new(
                 Quota::new(backend, limits.clone())
@@ -110,7 +105,6 @@ impl Opener {
         Ok(Opened {
             tools: Tools::new(backend.clone()).with_options(config.tools.clone()),
             backend,
-            ephemeral,
         })
     }
 
@@ -118,30 +112,28 @@ impl Opener {
     pub async fn remove_thread(&self, config: &Config) -> Result<bool> {
         let thread = self.thread.as_deref().ok_or_else(|| invalid("no thread is named"))?;
         let mut existed = false;
-        for (prefix, url) in entries(config)? {
+        for (_, url) in entries(config)? {
             let mut url = Url::parse(url)?;
             if url.scheme == "state" {
-                existed |= self
-                    .checkpointer(&prefix, url.text("checkpoints")?)
-                    .await?
-                    .remove(thread)
-                    .await?;
+                existed |=
+                    Checkpointer::new(self.open_checkpoints(url.text("checkpoints")?).await?)
+                        .remove(thread)
+                        .await?;
             }
         }
         Ok(existed)
     }
 
-    async fn open_layout(
-        &self,
-        config: &Config,
-    ) -> Result<(Arc<dyn Backend>, BTreeMap<VirtualPath, bool>)> {
+    async fn open_layout(&self, config: &Config) -> Result<Arc<dyn Backend>> {
         let entries = entries(config)?;
         let has_state =
             entries.iter().any(|(_, url)| Url::parse(url).is_ok_and(|url| url.scheme == "state"));
         if self.thread.is_some() && !has_state {
-            return Err(invalid("a thread keeps the files of a state: backend, and there is none"));
+            return Err(invalid(
+                "a thread keeps the files of a state: backend, and there is none. Mount one, as in --mount /large_tool_results/=state:",
+            ));
         }
-        let (mut backends, mut ephemeral) = (Vec::new(), BTreeMap::new());
+        let mut backends = Vec::new();
         for (prefix, url) in entries {
             let entry = if prefix.is_root() {
                 "backend".to_owned()
@@ -153,16 +145,15 @@ impl Opener {
                 prefix.to_string(),
                 source.backend(None).map_err(|error| within(&entry, error))?,
             ));
-            ephemeral.insert(prefix, source.is_ephemeral);
         }
         let (_, default) = backends.remove(0);
         if backends.is_empty() {
-            return Ok((default, ephemeral));
+            return Ok(default);
         }
         let composite = backends
             .into_iter()
             .fold(Composite::builder(default), |all, (at, one)| all.mount(at, one));
-        Ok((Arc::new(composite.build()?), ephemeral))
+        Ok(Arc::new(composite.build()?))
     }
 
     async fn open_at(&self, prefix: &VirtualPath, url: &str) -> Result<Source> {
@@ -194,33 +185,26 @@ impl Opener {
             return Err(invalid("state: takes no path"));
         }
         let Some(thread) = &self.thread else { return Ok(schemes::memory(settings)) };
-        Ok(Source::whole(
-            self.checkpointer(prefix, checkpoints)
-                .await?
-                .write_through(thread)?
-                .with_settings(settings),
-        ))
+        let mut store = self.open_checkpoints(checkpoints).await?;
+        if !prefix.is_root() {
+            // Inside the thread's own directory, so that it goes when the thread does.
+            let (thread, mount) = (Namespace::new([thread])?, Namespace::new(prefix.segments())?);
+            let dir =
+                format!("/threads/{}/mounts/{}", namespace_key(&thread), namespace_key(&mount));
+            store = Arc::new(Subtree::new(store, &dir)?);
+        }
+        Ok(Source::whole(Checkpointer::new(store).write_through(thread)?.with_settings(settings)))
     }
 
-    async fn checkpointer(
-        &self,
-        prefix: &VirtualPath,
-        url: Option<String>,
-    ) -> Result<Checkpointer> {
+    async fn open_checkpoints(&self, url: Option<String>) -> Result<Arc<dyn Backend>> {
         let url = url.map_or_else(|| data_file("threads.db"), Ok)?;
         if Url::parse(&url)?.scheme == "state" {
             return Err(invalid("checkpoints must go to storage that lasts"));
         }
-        let backend = self
-            .open_boxed(url)
+        self.open_boxed(url)
             .await
             .and_then(|source| source.backend(None))
-            .map_err(|e| within("checkpoints", e))?;
-        if prefix.is_root() {
-            return Ok(Checkpointer::new(backend));
-        }
-        let dir = format!("/mounts/{}", namespace_key(&Namespace::new(prefix.segments())?));
-        Ok(Checkpointer::new(Subtree::new(backend, &dir)?))
+            .map_err(|e| within("checkpoints", e))
     }
 
     /// Opening a URL can lead to opening another, and a recursive future needs a box.

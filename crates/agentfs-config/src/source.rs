@@ -16,7 +16,6 @@ pub struct Source {
     /// The components that the URL gives.
     pub(crate) namespace: Vec<String>,
     pub(crate) read_only: bool,
-    pub(crate) is_ephemeral: bool,
 }
 
 impl Source {

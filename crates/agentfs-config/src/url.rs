@@ -34,6 +34,7 @@ impl Url {
             invalid("not a URL. It needs a scheme, as in state: or disk:///dir or sqlite:///dir/file.db")
         })?;
         let (target, query) = rest.split_once('?').unwrap_or((rest, ""));
+        refuse_variable(target)?;
         let option = |pair: &str| match pair.split_once('=') {
             Some((name, value)) => Ok((decode(name)?, decode(value)?)),
             None => {
@@ -134,13 +135,31 @@ impl Url {
     }
 }
 
+/// Fails on a `{name}` where none is filled in. Taken as text, it would be shared by every user.
+pub(crate) fn refuse_variable(text: &str) -> Result<()> {
+    let is_name =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    if text
+        .split('{')
+        .skip(1)
+        .any(|rest| rest.split_once('}').is_some_and(|(name, _)| is_name(name)))
+    {
+        return Err(invalid(
+            "a {variable} is filled in only in a namespace, and in the audit's who",
+        ));
+    }
+    Ok(())
+}
+
 /// Fills each `{name}` from `vars`. What is put in is not looked at again, so it is only ever data.
 pub(crate) fn fill(template: &str, vars: &BTreeMap<String, String>) -> Result<String> {
     let (mut filled, mut rest) = (String::new(), template);
     while let Some((before, after)) = rest.split_once('{') {
         let (name, after) = after.split_once('}').ok_or_else(|| invalid("a { is never closed"))?;
         let value = vars.get(name).ok_or_else(|| {
-            invalid(format!("the variable {name:?} is not set. Give it with --var {name}=VALUE"))
+            invalid(format!(
+                "the variable {name:?} is not set (on the command line, --var {name}=VALUE)"
+            ))
         })?;
         filled.extend([before, value]);
         rest = after;

@@ -1,5 +1,7 @@
 //! Configuration as people really write and save it.
 
+#![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
+
 use agentfs_config::{Config, Opener};
 use agentfs_core::{BackendExt, ErrorKind, Result};
 use proptest::{prelude::*, test_runner::RngSeed};
@@ -29,6 +31,12 @@ async fn a_mistake_is_named_and_a_password_is_not() {
         ),
         ("quotas = [{ max_files = 1 }, { path = '/a' }]", "quotas entry 2"),
         ("quotas = [{ max_files = -1 }]", "line 1"),
+        (
+            "permissions = [{ operations = ['read'], paths = ['/{user}/**'], mode = 'deny' }]",
+            "only in a namespace",
+        ),
+        ("backend = 'sqlite:{user}.db'", "only in a namespace"),
+        ("backend = 'sqlite::memory:'", "use state:"),
         ("tools = { allow = ['cat'] }", "no tool \"cat\""),
         ("audit = { who = '{user}' }", "--var user="),
     ] {
@@ -61,6 +69,73 @@ async fn t2_the_encoding_option_fixes_the_guess() -> Result<()> {
     let fs = open("backend = 'state:?encoding=koi8-r'").await?.backend;
     fs.write_bytes("/a", &b"caf\xe9"[..]).await?;
     assert_eq!(fs.read_text("/a").await?, "cafИ");
+    Ok(())
+}
+
+/// A disk with `real/f`, an empty directory, and links, under the rest of a configuration.
+async fn with_links(
+    rest: &str,
+) -> Result<(std::sync::Arc<dyn agentfs_core::Backend>, tempfile::TempDir)> {
+    let dir = tempfile::tempdir().unwrap();
+    ["real", "bin", "empty"]
+        .iter()
+        .try_for_each(|name| std::fs::create_dir(dir.path().join(name)))
+        .unwrap();
+    std::fs::write(dir.path().join("real/f"), b"5 \xa4").unwrap();
+    for (link, target) in [("alias", "real"), ("bin/f", "../real/f"), ("dangling", "nowhere")] {
+        std::os::unix::fs::symlink(target, dir.path().join(link)).unwrap();
+    }
+    let toml = format!("backend = 'disk://{}?encoding=iso-8859-15'\n{rest}", dir.path().display());
+    Ok((open(&toml).await?.backend, dir))
+}
+
+#[tokio::test]
+async fn a_quota_edits_in_the_backends_encoding_and_no_link_gets_round_it() -> Result<()> {
+    let (fs, _dir) = with_links("quotas = [{ path = '/real', max_file_bytes = 5 }]").await?;
+    fs.replace("/real/f", "5 €", "6 €").await?;
+    assert!(fs.write_text("/alias/f", "far too long").await.is_err());
+    assert_eq!(fs.read_bytes("/real/f").await?, &b"6 \xa4"[..]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn c2_no_link_leads_to_what_a_mount_hides() -> Result<()> {
+    let (fs, _dir) = with_links("mounts = { '/real' = 'state:' }").await?;
+    assert!(fs.read_text("/alias/f").await.is_err() && fs.write_text("/bin/f", "x").await.is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn k2_a_delete_across_mounts_follows_no_link_and_misses_none() -> Result<()> {
+    let (fs, dir) = with_links("mounts = { '/alias/m' = 'state:' }").await?;
+    assert_eq!((fs.remove("/alias").await?.files, fs.exists("/real/f").await?), (0, true));
+    fs.remove("/").await?;
+    assert_eq!(std::fs::read_dir(&dir).unwrap().count(), 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a3_a_rule_hides_no_directory_that_holds_nothing_denied() -> Result<()> {
+    let (fs, _dir) = with_links(
+        "permissions = [{ operations = ['read'], paths = ['/**/.env'], mode = 'deny' }]",
+    )
+    .await?;
+    assert!(
+        fs.list("/")
+            .await?
+            .iter()
+            .map(ToString::to_string)
+            .eq(["/alias/", "/bin/", "/empty/", "/real/"])
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn c2_a_large_glob_works_across_mounts() -> Result<()> {
+    let fs = open("mounts = { '/m' = 'state:' }").await?.backend;
+    fs.write_text("/m/599", "").await?;
+    let numbers: Vec<_> = (0..600).map(|n| n.to_string()).collect();
+    assert_eq!(fs.find(&format!("**/{{{}}}", numbers.join(","))).await?.len(), 1);
     Ok(())
 }
 

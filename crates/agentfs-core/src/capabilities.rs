@@ -50,16 +50,18 @@ pub struct Mount {
     pub path: VirtualPath,
     /// The host directory that holds its files, if there is one.
     pub host_dir: Option<PathBuf>,
+    /// Its files are gone when this process ends.
+    pub is_scratch: bool,
 }
 
 impl Mount {
     /// A backend at `path` that is not a host directory.
     pub fn new(path: VirtualPath) -> Self {
-        Self { path, host_dir: None }
+        Self { path, host_dir: None, is_scratch: false }
     }
 }
 
-setters!(Mount { host_dir: Some(impl Into<PathBuf>) });
+setters!(Mount { host_dir: Some(impl Into<PathBuf>), is_scratch: (bool) });
 
 /// What a backend declares about itself.
 #[derive(Clone, PartialEq, Eq)]
@@ -113,6 +115,19 @@ impl Capabilities {
     /// The roots of the backends that make up this one, `/` included. They always exist.
     pub fn mounts(&self) -> &[Mount] {
         &self.mounts
+    }
+
+    /// The mount that holds `path`.
+    pub fn mount_of(&self, path: &VirtualPath) -> Option<&Mount> {
+        self.mounts
+            .iter()
+            .filter(|mount| path.starts_with(&mount.path))
+            .max_by_key(|mount| &mount.path)
+    }
+
+    /// Whether `path` is `/`, a mount or a directory above one, so that deleting it empties a backend.
+    pub fn holds_mount(&self, path: &VirtualPath) -> bool {
+        path.is_root() || self.mounts.iter().any(|mount| mount.path.starts_with(path))
     }
 }
 

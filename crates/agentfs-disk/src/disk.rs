@@ -32,7 +32,8 @@ impl Disk {
         let opened = dir.as_ref().canonicalize().and_then(|dir| Ok((dir::open_root(&dir)?, dir)));
         let (root, host_dir) = opened.map_err(|error| {
             let message = format!("the root directory cannot be opened: {}", error.kind());
-            Error::new(ErrorKind::InvalidConfig, message).with_source(error)
+            Error::new(ErrorKind::InvalidConfig, message)
+                .with_source(format!("{}: {error}", dir.as_ref().display()))
         })?;
         let host_dir: Arc<Path> = host_dir.into();
         Ok(Self {

@@ -1,4 +1,4 @@
-use agentfs_core::{Error, Listing, LsOptions, Result, Skipped, VirtualPath};
+use agentfs_core::{Error, ErrorKind, Listing, LsOptions, Result, Skipped, VirtualPath};
 use rustix::fs::FileType;
 
 use crate::{Disk, dir, errors::At};
@@ -28,8 +28,8 @@ impl Disk {
             };
             match found {
                 Ok(entry) => entries.extend(entry),
-                // Under a filter, even the reason could tell of something hidden.
-                Err(_) if !filter.is_open() => {}
+                // It is hidden, or is a link to something that is.
+                Err(error) if !filter.is_open() && error.kind() == ErrorKind::PermissionDenied => {}
                 Err(error) => skipped.push(Skipped::because(&child, &error)),
             }
         }

@@ -163,6 +163,8 @@ impl Disk {
         let fill = |mut file: File| {
             if let Some(old) = old {
                 keep_owner_and_mode(&file, old)?;
+                #[cfg(target_os = "linux")]
+                keep_acl(&file, &dir::open_file(dir, name)?)?;
             }
             file.write_all(bytes)?;
             // The kernel's own clock ticks too slowly to tell two quick writes apart.
@@ -208,6 +210,21 @@ fn keep_owner_and_mode(file: &File, old: &Stat) -> io::Result<()> {
         let _ = fs::fchown(file, None, Some(group));
     }
     Ok(fs::fchmod(file, mode)?)
+}
+
+/// With an ACL, the mode's group bits are only a ceiling. Without it, they would be a grant.
+#[cfg(target_os = "linux")]
+fn keep_acl(file: &File, old: &File) -> io::Result<()> {
+    const ACL: &str = "system.posix_acl_access";
+    let mut acl = vec![0; 64 << 10];
+    match fs::fgetxattr(old, ACL, &mut acl[..]) {
+        Ok(length) => Ok(fs::fsetxattr(file, ACL, &acl[..length], fs::XattrFlags::empty())?),
+        // The new file may have inherited one from its directory.
+        Err(_) => {
+            let _ = fs::fremovexattr(file, ACL);
+            Ok(())
+        }
+    }
 }
 
 /// A rename would replace a read-only file without complaint, and root may write to anything.

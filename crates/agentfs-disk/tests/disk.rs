@@ -147,6 +147,30 @@ async fn k3_a_write_keeps_mode_and_owner_and_respects_read_only() {
     );
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn k3_a_write_keeps_an_acl() {
+    let (fs, root, _temp) = disk(&[("f", "old")]);
+    // The owner and user 1234 may read and write, the group may not, and the mask allows both.
+    let entries = [
+        (1_u32, 6_u32, u32::MAX),
+        (2, 6, 1234),
+        (4, 0, u32::MAX),
+        (16, 6, u32::MAX),
+        (32, 0, u32::MAX),
+    ];
+    let words = [2]
+        .into_iter()
+        .chain(entries.into_iter().flat_map(|(tag, rights, id)| [tag | rights << 16, id]));
+    let (acl, name) =
+        (words.flat_map(u32::to_le_bytes).collect::<Vec<_>>(), "system.posix_acl_access");
+    rustix::fs::setxattr(root.join("f"), name, &acl, rustix::fs::XattrFlags::empty()).unwrap();
+    fs.write_text("/f", "new").await.unwrap();
+    let mut kept = vec![0; acl.len()];
+    rustix::fs::getxattr(root.join("f"), name, &mut kept[..]).unwrap();
+    assert_eq!(kept, acl);
+}
+
 #[tokio::test]
 async fn k4_searches_skip_ignored_files_unless_asked() {
     let files = [

@@ -28,6 +28,8 @@ pub(crate) struct Charset {
 pub(crate) enum Kind {
     Binary,
     Unicode(Charset),
+    /// Mostly valid UTF-8. So, by chance, is many a short text in GBK.
+    Doubtful,
     Legacy,
 }
 
@@ -49,7 +51,8 @@ impl Kind {
             None => match count_sequences(evidence) {
                 (_, 0) => Self::Unicode(Charset::UTF_8),
                 _ if looks_binary(head) => Self::Binary,
-                (valid, invalid) if valid >= invalid => Self::Unicode(Charset::UTF_8),
+                (valid, invalid) if valid >= 8 * invalid => Self::Unicode(Charset::UTF_8),
+                (valid, invalid) if valid >= invalid => Self::Doubtful,
                 _ => Self::Legacy,
             },
         }
@@ -68,9 +71,17 @@ impl Charset {
         match Kind::from_windows(head, evidence) {
             Kind::Binary => None,
             Kind::Unicode(charset) => Some(charset),
-            Kind::Legacy => {
+            kind => {
                 let encoding = settings.legacy_encoding.unwrap_or_else(|| guess(evidence));
-                Some(Self { encoding, bom: 0 })
+                // Any bytes fit a single-byte encoding, so only a multi-byte one proves anything.
+                let fits = || {
+                    !encoding.is_single_byte() && !encoding.decode_without_bom_handling(evidence).1
+                };
+                Some(if matches!(kind, Kind::Legacy) || fits() {
+                    Self { encoding, bom: 0 }
+                } else {
+                    Self::UTF_8
+                })
             }
         }
     }

@@ -57,4 +57,4 @@ pub use read::{read, read_stream};
 pub use scope::Scope;
 pub use settings::Settings;
 pub use signature::{Probe, Signature};
-pub use storage::{Features, Get, Page, Put, Scan, Storage, Swept};
+pub use storage::{Fate, Features, Get, Page, Put, Scan, Storage, Swept};

@@ -29,7 +29,7 @@ impl Signature {
         let text = match Kind::of(bytes) {
             Kind::Binary => return Some(Self(Bytes::new())),
             Kind::Unicode(charset) => charset.decode(bytes),
-            Kind::Legacy => return None,
+            Kind::Doubtful | Kind::Legacy => return None,
         };
         let text = fold_to_ascii(&text);
         let mut filter = vec![0_u8; text.len().clamp(MIN_BYTES, MAX_BYTES).next_power_of_two()];

@@ -30,8 +30,8 @@ pub use object_store;
 /// The objects under `prefix`, which may be empty. It makes no request.
 ///
 /// Build `store` with `max_retries: 0`, since agentfs retries where that is safe. A write that the
-/// client repeats by itself, after another writer has followed the first copy, looks like a lost
-/// race, and an edit would then be made twice.
+/// client repeats by itself is recognised only while it is among the object's last 32. After that
+/// it looks like a lost race, and an edit would be made twice.
 pub fn open(store: Arc<dyn ObjectStore>, prefix: &str) -> Result<BucketStore> {
     agentfs_bucket::driver::store(driver::Objects(store), prefix)
 }

@@ -26,7 +26,7 @@ impl Hooked {
         Self(Vetted::new(Arc::new(backend), Veto(hook)))
     }
 
-    /// Sets the settings that edits are worked out with, which should be those of the backend.
+    /// Sets the size limit and the timeout of edits, which are worked out here.
     #[must_use]
     pub fn with_settings(self, settings: Settings) -> Self {
         Self(Vetted { settings, ..self.0 })

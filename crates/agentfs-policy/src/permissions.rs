@@ -109,19 +109,21 @@ impl Permissions {
         narrow(context, access);
     }
 
-    /// Whether `dir` may exist only for the sake of denied files, which showing it would reveal.
+    /// Whether `dir` exists only for the sake of denied files, which showing it would reveal.
     async fn is_hollow(&self, dir: &VirtualPath, context: &CallContext) -> Result<bool> {
         if !self.access(&[Read], context).may_apply_under(Mode::Deny, dir)
-            || self.backend.capabilities().mounts().iter().any(|mount| mount.path.starts_with(dir))
+            || self.backend.capabilities().holds_mount(dir)
         {
             return Ok(false);
         }
         let mut any_file = GlobOptions::all().limit(0).context(context.clone());
         self.names_only(&mut any_file.context);
-        match self.backend.glob(dir, any_file).await {
-            Err(error) if error.kind() == ErrorKind::NotADirectory => Ok(false),
-            found => Ok(!found?.gaps.is_partial()),
-        }
+        let has_none = async |options| match self.backend.glob(dir, options).await {
+            Err(error) if error.is_retryable() => Err(error),
+            found => Ok(found.is_ok_and(|found| !found.gaps.is_partial())),
+        };
+        Ok(has_none(any_file).await?
+            && !has_none(GlobOptions::all().limit(0).context(context.clone())).await?)
     }
 
     /// Answers for a hollow directory as if it were not there.
@@ -197,8 +199,7 @@ impl Backend for Permissions {
             if entries.len() > options.limit.unwrap_or(usize::MAX).max(1) {
                 break;
             }
-            if !entry.is_dir || !self.is_hollow(&entry.path, &options.context).await.unwrap_or(true)
-            {
+            if !entry.is_dir || !self.is_hollow(&entry.path, &options.context).await? {
                 entries.push(entry);
             }
         }

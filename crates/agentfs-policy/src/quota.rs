@@ -70,7 +70,7 @@ impl Quota {
         Self(Vetted::new(backend.clone(), Meter { backend, dir, limits, usage: Mutex::default() }))
     }
 
-    /// Sets the settings that edits are worked out with, which should be those of the backend.
+    /// Sets the size limit and the timeout of edits, which are worked out here.
     #[must_use]
     pub fn with_settings(self, settings: Settings) -> Self {
         Self(Vetted { settings, ..self.0 })
@@ -133,9 +133,7 @@ impl Meter {
 impl Judge for Meter {
     async fn judge(&self, path: &VirtualPath, bytes: &[u8], write: Pending<'_>) -> Result<Written> {
         let size = bytes.len() as u64;
-        if !path.starts_with(&self.dir) {
-            return write.await;
-        }
+
         if let Some(limit) = self.limits.max_file_bytes.filter(|limit| size > *limit) {
             return Err(Error::too_large(path, size, limit));
         }
@@ -156,6 +154,10 @@ impl Judge for Meter {
         let written = write.await?;
         *slot = Some(usage);
         Ok(written)
+    }
+
+    fn dir(&self) -> Option<&VirtualPath> {
+        Some(&self.dir)
     }
 
     async fn deleted(&self) {

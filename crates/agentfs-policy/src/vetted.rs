@@ -8,8 +8,9 @@ use std::{fmt::Debug, sync::Arc, time::Instant};
 use agentfs_core::{
     Backend, BackendExt, Bytes, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Precondition, ReadOptions, ReadResult,
-    Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, PathFilter, Precondition, ReadOptions,
+    ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    async_trait,
 };
 use agentfs_kit::{Settings, unblock};
 
@@ -17,6 +18,11 @@ use agentfs_kit::{Settings, unblock};
 pub(crate) trait Judge: Debug + Send + Sync {
     /// Awaits `write`, which stores `bytes` at `path`, or else refuses.
     async fn judge(&self, path: &VirtualPath, bytes: &[u8], write: Pending<'_>) -> Result<Written>;
+
+    /// The directory whose writes are judged, unless all are.
+    fn dir(&self) -> Option<&VirtualPath> {
+        None
+    }
 
     /// Something has been deleted.
     async fn deleted(&self) {}
@@ -33,7 +39,41 @@ pub(crate) struct Vetted {
     pub(crate) keep_execute: bool,
 }
 
+/// Keeps a write that is not judged from reaching, through a link, where it would be.
+#[derive(Debug)]
+struct Outside(VirtualPath);
+
+impl PathFilter for Outside {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        !path.starts_with(&self.0)
+    }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        self.admits(dir)
+    }
+}
+
 impl Vetted {
+    /// Whether a write to `path` needs no judging. If so, `context` is narrowed to keep it that way.
+    fn waves_through(&self, path: &VirtualPath, context: &mut CallContext) -> bool {
+        let Some(dir) = self.judge.dir().filter(|dir| !path.starts_with(dir)) else { return false };
+        context.filter = std::mem::take(&mut context.filter).and(Outside(dir.clone()));
+        true
+    }
+
+    /// Our settings, with the encoding in which the backend reads this file.
+    async fn settings_for(&self, file: Option<&Download>, context: &CallContext) -> Settings {
+        let Some(file) = file.filter(|file| std::str::from_utf8(&file.bytes).is_err()) else {
+            return self.settings;
+        };
+        let options = ReadOptions::new().limit(0).max_binary_bytes(0).context(context.clone());
+        let read = self.backend.read(&file.entry.path, options).await.ok();
+        let encoding = read.as_ref().and_then(ReadResult::text).map(|window| &window.encoding);
+        encoding
+            .and_then(|label| self.settings.legacy_encoding(label).ok())
+            .unwrap_or(self.settings)
+    }
+
     pub(crate) fn new(backend: Arc<dyn Backend>, judge: impl Judge + 'static) -> Self {
         Self { backend, judge: Arc::new(judge), settings: Settings::new(), keep_execute: false }
     }
@@ -44,7 +84,7 @@ impl Vetted {
         path: &VirtualPath,
         precondition: &Precondition,
         context: &CallContext,
-        change: impl Fn(Option<Bytes>) -> Result<(Vec<u8>, u64)> + Clone + Send + 'static,
+        change: impl Fn(Option<Bytes>, &Settings) -> Result<(Vec<u8>, u64)> + Clone + Send + 'static,
     ) -> Result<(Written, u64)> {
         let started = Instant::now();
         while started.elapsed() < self.settings.timeout {
@@ -61,8 +101,10 @@ impl Vetted {
             if old.is_some() {
                 holds.clone()?;
             }
-            let change = change.clone();
-            let (bytes, count) = unblock(move || change(old.map(|old| old.bytes))).await?;
+            let (change, settings) =
+                (change.clone(), self.settings_for(old.as_ref(), context).await);
+            let (bytes, count) =
+                unblock(move || change(old.map(|old| old.bytes), &settings)).await?;
             holds?;
             let upload =
                 Upload::new(path.clone(), bytes).precondition(Precondition::unchanged(version));
@@ -80,6 +122,10 @@ impl Vetted {
     }
 
     async fn store(&self, file: Upload, context: &CallContext) -> Result<Written> {
+        let mut narrowed = context.clone();
+        if self.waves_through(&file.path, &mut narrowed) {
+            return self.backend.upload_one(file, UploadOptions::new().context(narrowed)).await;
+        }
         context.filter.check(&file.path)?;
         let (path, bytes) = (file.path.clone(), file.bytes.clone());
         let write = self.backend.upload_one(file, UploadOptions::new().context(context.clone()));
@@ -110,29 +156,34 @@ impl Backend for Vetted {
         &self,
         path: &VirtualPath,
         text: &str,
-        options: WriteOptions,
+        mut options: WriteOptions,
     ) -> Result<Written> {
+        if self.waves_through(path, &mut options.context) {
+            return self.backend.write(path, text, options).await;
+        }
         if !options.append {
             let file =
                 Upload::new(path.clone(), text.to_owned()).precondition(options.precondition);
             return self.store(file, &options.context).await;
         }
-        let (target, text, settings) = (path.clone(), Arc::<str>::from(text), self.settings);
-        let append = move |old: Option<Bytes>| {
-            Ok((agentfs_kit::append(&target, &old.unwrap_or_default(), &text, &settings)?, 0))
+        let (target, text) = (path.clone(), Arc::<str>::from(text));
+        let append = move |old: Option<Bytes>, settings: &Settings| {
+            Ok((agentfs_kit::append(&target, &old.unwrap_or_default(), &text, settings)?, 0))
         };
         Ok(self.update(path, &options.precondition, &options.context, append).await?.0)
     }
 
-    async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
-        let (target, replacements, settings) =
-            (path.clone(), Arc::new(options.replacements), self.settings);
-        let edit = move |old: Option<Bytes>| {
+    async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {
+        if self.waves_through(path, &mut options.context) {
+            return self.backend.edit(path, options).await;
+        }
+        let (target, replacements) = (path.clone(), Arc::new(options.replacements));
+        let edit = move |old: Option<Bytes>, settings: &Settings| {
             agentfs_kit::edit(
                 &target,
                 &old.ok_or_else(|| Error::not_found(&target))?,
                 &replacements,
-                &settings,
+                settings,
             )
         };
         let (written, count) =

@@ -133,12 +133,7 @@ impl Files {
     fn delete(&self, path: String) -> Call {
         self.call(|fs| async move {
             let target = VirtualPath::parse(&path)?;
-            let holds_mount = fs
-                .capabilities()
-                .mounts()
-                .iter()
-                .any(|it| !it.path.is_root() && it.path.starts_with(&target));
-            if holds_mount || target.is_root() {
+            if fs.capabilities().holds_mount(&target) {
                 let message =
                     "is a root, and cannot be deleted. Delete the things inside it by name";
                 return Err(Error::new(ErrorKind::InvalidInput, message).at(&target));

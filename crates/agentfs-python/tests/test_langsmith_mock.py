@@ -8,6 +8,7 @@ import pytest
 from agentfs_deepagents import open_backend
 from conftest import service
 from deepagents.backends import ContextHubBackend
+from langsmith.sandbox import Sandboxes
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_their_hub_backend_and_ours_share_a_repository(client):
 
 @pytest.mark.parametrize("name", ["box", "flaky"])
 def test_their_sandbox_client_runs_commands_and_moves_files(client, tmp_path, name):
-    sandbox = client.sandboxes.get_sandbox(name)
+    sandbox = Sandboxes(client=client).get_sandbox(name)
     sandbox.write(f"{tmp_path}/a", b"\0\r\n--bytes")
     assert sandbox.read(f"{tmp_path}/a") == b"\0\r\n--bytes"
     ran = sandbox.run("yes 重排 | head -n 100000; echo warning >&2; exit 3")

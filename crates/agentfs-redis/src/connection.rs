@@ -228,7 +228,9 @@ fn convert(error: RedisError, broken: fn() -> Error) -> Error {
             Error::new(Other, format!("Redis failed with {code}. It must be version 7 or later"))
         }
         // The cluster client passes these on only as text.
-        None if error.to_string().contains("AuthenticationFailed") => refused_login(),
+        None if ["WRONGPASS", "NOAUTH"].iter().any(|code| error.to_string().contains(code)) => {
+            refused_login()
+        }
         None if error.to_string().contains("certificate") => {
             Error::new(InvalidConfig, "TLS with Redis failed: check its certificate")
         }

@@ -4,7 +4,7 @@ use agentfs_core::{
     Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result, Version,
     VirtualPath, async_trait,
 };
-use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
+use agentfs_kit::{Fate, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
 use redis::{RedisWrite, ToRedisArgs};
 
 use crate::connection::{Script, Server};
@@ -149,9 +149,9 @@ impl Storage for RedisStorage {
         Ok(answers.collect())
     }
 
-    async fn wrote(&self, put: &Put) -> Result<Option<Version>> {
+    async fn fate(&self, put: &Put) -> Result<Fate> {
         let has_receipt: bool = self.server.run(&WROTE, &self.keys, put.version.as_str()).await?;
-        Ok(has_receipt.then(|| put.version.clone()))
+        Ok(if has_receipt { Fate::Applied(put.version.clone()) } else { Fate::NotApplied })
     }
 
     async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {

@@ -28,7 +28,10 @@ agentfs_core::forward_backend!(State, |this| this.backend);
 pub struct Snapshot(pub(crate) Tree);
 
 #[derive(Clone)]
-struct Memory(Arc<Mutex<Tree>>);
+struct Memory {
+    tree: Arc<Mutex<Tree>>,
+    is_scratch: bool,
+}
 
 impl Default for State {
     fn default() -> Self {
@@ -38,9 +41,7 @@ impl Default for State {
 
 impl From<Snapshot> for State {
     fn from(snapshot: Snapshot) -> Self {
-        let memory = Memory(Arc::new(Mutex::new(snapshot.0)));
-        let backend = StorageBackend::new(TreeStorage(memory.clone()));
-        Self { memory, settings: Settings::new(), backend }
+        Self::holding(snapshot.0, true)
     }
 }
 
@@ -81,6 +82,12 @@ impl State {
         Ok(())
     }
 
+    pub(crate) fn holding(tree: Tree, is_scratch: bool) -> Self {
+        let memory = Memory { tree: Arc::new(Mutex::new(tree)), is_scratch };
+        let backend = StorageBackend::new(TreeStorage(memory.clone()));
+        Self { memory, settings: Settings::new(), backend }
+    }
+
     pub(crate) fn tree(&self) -> MutexGuard<'_, Tree> {
         self.memory.lock()
     }
@@ -105,11 +112,15 @@ impl Snapshot {
 
 impl Memory {
     fn lock(&self) -> MutexGuard<'_, Tree> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.tree.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl Home for Memory {
+    fn is_scratch(&self) -> bool {
+        self.is_scratch
+    }
+
     async fn tree(&self) -> Result<Tree> {
         Ok(self.lock().clone())
     }

@@ -3,7 +3,8 @@
 use std::fmt::Debug;
 
 use agentfs_core::{
-    Capabilities, Capability, Download, Precondition, Result, Version, VirtualPath, async_trait,
+    Capabilities, Capability, Download, Mount, Precondition, Result, Version, VirtualPath,
+    async_trait,
 };
 use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Storage, Swept};
 
@@ -11,6 +12,9 @@ use crate::tree::Tree;
 
 /// Where a tree is kept.
 pub(crate) trait Home: Debug + Send + Sync + 'static {
+    /// Whether the tree is gone when this process ends.
+    fn is_scratch(&self) -> bool;
+
     /// The tree as it is now.
     fn tree(&self) -> impl Future<Output = Result<Tree>> + Send;
 
@@ -31,8 +35,10 @@ fn download(tree: &Tree, get: &Get) -> Option<Download> {
 #[async_trait]
 impl<H: Home> Storage for TreeStorage<H> {
     fn features(&self) -> Features {
-        let capabilities =
-            Capabilities::standard().with(Capability::CreatedTime).with(Capability::AtomicTree);
+        let capabilities = Capabilities::standard()
+            .with(Capability::CreatedTime)
+            .with(Capability::AtomicTree)
+            .with_mounts([Mount::new(VirtualPath::root()).is_scratch(self.0.is_scratch())]);
         Features::new().capabilities(capabilities).sorted(true).signatures(true)
     }
 

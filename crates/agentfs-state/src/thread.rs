@@ -43,7 +43,10 @@ impl Checkpointer {
 
     /// Loads a thread, which is empty if it is new. Its changes last once it is [saved](Thread::save).
     pub async fn load(&self, thread_id: &str) -> Result<Thread> {
-        let thread = Thread { state: State::new(), link: Arc::new(self.link(thread_id)?) };
+        let thread = Thread {
+            state: State::holding(Tree::default(), false),
+            link: Arc::new(self.link(thread_id)?),
+        };
         thread.reload().await?;
         Ok(thread)
     }
@@ -135,6 +138,10 @@ struct Link {
 }
 
 impl Home for Link {
+    fn is_scratch(&self) -> bool {
+        false
+    }
+
     async fn tree(&self) -> Result<Tree> {
         let mut saved = self.saved.lock().await;
         *saved = self.archive.pull(&saved).await?;

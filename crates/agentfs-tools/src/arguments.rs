@@ -55,6 +55,11 @@ pub(crate) fn parse<T: DeserializeOwned + JsonSchema>(arguments: Value) -> Resul
         {
             *value = unquoted;
         }
+        if value.is_f64()
+            && let Some(Ok(whole)) = value.to_string().strip_suffix(".0").map(str::parse::<i64>)
+        {
+            *value = whole.into();
+        }
     }
     serde_path_to_error::deserialize(Value::Object(arguments))
         .map_err(|error| invalid(format!("bad arguments: {}", head(&error.to_string(), 300))))

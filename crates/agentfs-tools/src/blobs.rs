@@ -1,7 +1,7 @@
 //! Media in a message history, stored once by hash (rule O4).
 
 use agentfs_core::{
-    BackendExt, DownloadOptions, Error, ErrorKind, Precondition, Result, Upload, UploadOptions,
+    BackendExt, Bytes, DownloadOptions, Error, ErrorKind, Result, Upload, UploadOptions,
 };
 use agentfs_kit::unblock;
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -49,14 +49,16 @@ impl Tools {
             // Only canonical base64 decodes, and only that could be put back as it was.
             let Some((hash, bytes)) = unblock(decode).await? else { continue };
             let path = self.dir(Area::Blobs)?.join(&hash.to_hex())?;
-            let upload = Upload::new(path, bytes).precondition(Precondition::Absent);
-            match self
+            let (bytes, context) = (Bytes::from(bytes), self.own(Area::Blobs)?);
+            // The model can write here too, so the name alone proves nothing.
+            let stored = self
                 .backend
-                .upload_one(upload, UploadOptions::new().context(self.own(Area::Blobs)?))
-                .await
-            {
-                Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-                _ => {}
+                .download_one(&path, DownloadOptions::new().context(context.clone()))
+                .await;
+            if !stored.is_ok_and(|file| file.bytes == bytes) {
+                self.backend
+                    .upload_one(Upload::new(path, bytes), UploadOptions::new().context(context))
+                    .await?;
             }
             block.shift_remove("base64");
             block.insert(REFERENCE.to_owned(), hash.to_string().into());

@@ -1,6 +1,6 @@
 //! What to try after a failure (rule M6). No hint names a tool that is not offered.
 
-use agentfs_core::{Error, ErrorKind, LsOptions, VirtualPath};
+use agentfs_core::{Error, ErrorKind, LsOptions, StatOptions, VirtualPath};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::{Tools, tool::Tool};
@@ -15,11 +15,16 @@ impl Tools {
         };
         let hint = match (error.kind(), error.path()) {
             (ErrorKind::NotFound, Some(path)) => match self.look_alike(path).await {
-                Some(found) => Some(format!("Did you mean {:?}?", found.as_str())),
+                Some(found) => Some(format!("Did you mean \"{found}\"?")),
                 None => with(Tool::Glob, "to find it by name")
                     .or_else(|| with(Tool::Ls, "to see what is there")),
             },
             (ErrorKind::IsADirectory, _) => with(Tool::Ls, "to see what it holds"),
+            (ErrorKind::NotADirectory, Some(path))
+                if error.message() == Error::not_a_directory(path).message() =>
+            {
+                with(Tool::ReadFile, "to see it")
+            }
             (ErrorKind::NotADirectory, _) => {
                 Some("Choose a path whose directories are not files.".into())
             }
@@ -36,8 +41,29 @@ impl Tools {
         format!("Error: {error}.{}", hint.map(|hint| format!(" {hint}")).unwrap_or_default())
     }
 
-    /// A path that exists, and differs from `path` only in case, Unicode form or kind of space.
+    /// A path that exists, and that `path` may have been meant for.
     async fn look_alike(&self, path: &VirtualPath) -> Option<VirtualPath> {
+        // It may be relative to a mount, or be the host's path for something in one.
+        for mount in self.backend.capabilities().mounts().iter().filter(|it| !it.path.is_root()) {
+            let on_host =
+                mount.host_dir.as_ref().and_then(|dir| VirtualPath::parse(dir.to_str()?).ok());
+            let base =
+                on_host.filter(|dir| path.starts_with(dir)).unwrap_or_else(VirtualPath::root);
+            if let Ok(moved) = path.rebase(&base, &mount.path)
+                && self
+                    .backend
+                    .stat(&moved, StatOptions::new().context(self.context()))
+                    .await
+                    .is_ok()
+            {
+                return Some(moved);
+            }
+        }
+        self.same_but_for_spelling(path).await
+    }
+
+    /// A path that differs from `path` only in case, Unicode form or kind of space.
+    async fn same_but_for_spelling(&self, path: &VirtualPath) -> Option<VirtualPath> {
         let mut found = VirtualPath::root();
         for name in path.segments() {
             let options = LsOptions::new().limit(MAX_NAMES).context(self.context());
@@ -53,7 +79,7 @@ impl Tools {
     pub(crate) fn may_ignore(&self, root: &VirtualPath) -> bool {
         let capabilities = self.backend.capabilities();
         let mounts = capabilities.mounts();
-        let owner = mounts.iter().filter(|it| root.starts_with(&it.path)).max_by_key(|it| &it.path);
+        let owner = capabilities.mount_of(root);
         mounts
             .iter()
             .filter(|it| it.path.starts_with(root))

@@ -172,6 +172,9 @@ async fn m6_a_failure_says_what_to_try() {
         ("read_file", json!({"file_path": 7}), "file_path: invalid type"),
         ("read_file", json!({"file_path": "/Docs"}), "Use ls"),
         ("grep", json!({"pattern": "x|y"}), "set regex"),
+        ("grep", json!({"pattern": "a", "offset": 5.0}), "past the end: there are 1"),
+        ("grep", json!({"pattern": "a", "offset": 1_000_000}), "at most"),
+        ("grep", json!({"pattern": "a", "context": 2}), "output_mode content"),
         ("glob", json!({"pattern": "**/[id].ts"}), "Brackets"),
     ] {
         let reply = say(&tools, tool, arguments).await;
@@ -269,6 +272,10 @@ async fn o4_media_in_a_history_is_stored_once_and_restored() {
         !history.to_string().contains("AAEC")
             && tools.backend().list("/blobs").await.unwrap().len() == 1
     );
+    let blob = tools.backend().list("/blobs").await.unwrap().remove(0).path;
+    tools.backend().write_text(blob.as_str(), "overwritten").await.unwrap();
+    assert!(tools.restore_media(&mut history.clone()).await.is_err());
+    tools.offload_media(&mut original.clone()).await.unwrap();
     tools.restore_media(&mut history).await.unwrap();
     assert_eq!(history, original);
 }

@@ -30,6 +30,16 @@ async fn the_default_layout_keeps_memories_and_puts_nothing_in_the_project(
     );
     assert!(user.run(&["write", "/scratch", "x"]).stderr.contains("--thread"));
 
+    assert!(
+        user.ok(&["call", "write_file", r#"{"file_path": "b.txt", "content": ""}"#])
+            .contains("scratch space")
+    );
+    assert!(
+        user.run(&["call", "read_file", r#"{"file_path": "a.txt"}"#])
+            .stdout
+            .contains("\"/workspace/a.txt\"?")
+    );
+
     let (user, log) = (user.with(&["--thread", "t"]), "a line of the log\n".repeat(10_000));
     assert_eq!(user.feed(&["offload", "small"], b"as it is").stdout, "as it is");
     assert!(
@@ -92,6 +102,9 @@ async fn a_tree_goes_up_and_comes_down_byte_for_byte(_: String) -> Result<()> {
     for (name, bytes) in files {
         assert_eq!(fs::read(user.project.join("out").join(name))?, bytes);
     }
+    user.ok(&["upload", "in/a b/d", "/new/"]);
+    user.ok(&["download", "/new/d", "fresh/"]);
+    assert_eq!(fs::read(user.project.join("fresh/d"))?, files[3].1);
     user.feed(&["upload", "-", "/piped"], b"a\r\nb");
     assert_eq!(user.ok(&["download", "/piped", "-"]), "a\r\nb");
     Ok(())
@@ -103,7 +116,10 @@ async fn a_thread_is_private_and_outlives_the_process(_: String) -> Result<()> {
     a.ok(&["write", "/plan.md", "mine"]);
     assert_eq!(b.run(&["read", "/plan.md"]).status, 1);
     assert_eq!(a.ok(&["read", "/plan.md"]), "mine");
+    let mounted = a.clone().with(&["--mount", "/m=state:"]);
+    mounted.ok(&["write", "/m/f", "mine too"]);
     a.ok(&["forget"]);
+    assert_eq!(mounted.run(&["read", "/m/f"]).status, 1);
     assert_eq!((a.run(&["read", "/plan.md"]).status, a.run(&["forget"]).status), (1, 1));
     Ok(())
 }

@@ -16,8 +16,7 @@ use {crate::url::Url, agentfs_core::Result};
 pub(crate) fn memory(settings: Settings) -> Source {
     let fresh = move || State::new().with_settings(settings);
     let states = Mutex::new(HashMap::<Namespace, State>::new());
-    let source = Source { is_ephemeral: true, ..Source::whole(fresh()) };
-    source.scoped(move |namespace| {
+    Source::whole(fresh()).scoped(move |namespace| {
         let mut states = states.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(states.entry(namespace.clone()).or_insert_with(fresh).clone())
     })
@@ -52,6 +51,9 @@ pub(super) async fn disk(url: &mut Url, settings: Settings) -> Result<Source> {
 #[cfg(feature = "sqlite")]
 pub(super) async fn sqlite(url: &Url, settings: Settings) -> Result<Source> {
     url.finish()?;
+    if url.target.ends_with(":memory:") {
+        return Err(crate::invalid("sqlite: needs a file. For memory, use state:"));
+    }
     let store = agentfs_store::SqliteStore::open(url.path()?).await?.with_settings(settings);
     Ok(Source::whole(store.clone()).scoped(move |namespace| store.scope(namespace)))
 }

@@ -83,7 +83,10 @@ impl Files {
 #[deny(clippy::missing_trait_methods)]
 impl Backend for Files {
     fn capabilities(&self) -> Capabilities {
-        self.own.capabilities()
+        let capabilities = self.own.capabilities();
+        let mark = |mount: &Mount| mount.clone().is_scratch(mount.path != WORKSPACE);
+        let mounts: Vec<_> = capabilities.mounts().iter().map(mark).collect();
+        capabilities.with_mounts(mounts)
     }
 
     async fn stat(&self, path: &VirtualPath, mut options: StatOptions) -> Result<Entry> {

@@ -8,6 +8,7 @@ use std::{
     collections::BTreeSet,
     ffi::OsString,
     fs, io,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -65,6 +66,19 @@ fn find_bwrap() -> Result<PathBuf> {
     })
 }
 
+/// A command may have left directories that even their owner cannot empty, as Go's cache is.
+impl Drop for Layout {
+    fn drop(&mut self) {
+        let mut pending = vec![self.scratch.path().to_owned()];
+        while let Some(dir) = pending.pop() {
+            let _ = fs::set_permissions(&dir, fs::Permissions::from_mode(0o700));
+            let children = fs::read_dir(dir).into_iter().flatten().flatten();
+            let dirs = children.filter(|child| child.file_type().is_ok_and(|kind| kind.is_dir()));
+            pending.extend(dirs.map(|child| child.path()));
+        }
+    }
+}
+
 impl Layout {
     pub(super) fn new(
         workspace: &Path,
@@ -73,7 +87,7 @@ impl Layout {
     ) -> Result<Self> {
         let bwrap = find_bwrap()?;
         let temp = std::env::temp_dir().canonicalize().map_err(scratch_failed)?;
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+        let private = fs::Permissions::from_mode(0o700);
         let scratch = tempfile::Builder::new()
             .prefix("agentfs-")
             .permissions(private)

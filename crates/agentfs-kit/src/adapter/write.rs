@@ -14,7 +14,7 @@ use super::{
     StorageBackend,
     retry::{ATTEMPTS, pause, unanswered},
 };
-use crate::{Put, Signature, blocking::compute};
+use crate::{Fate, Put, Signature, blocking::compute};
 
 impl StorageBackend {
     pub(super) fn require(&self, capability: Capability, path: &VirtualPath) -> Result<()> {
@@ -97,17 +97,21 @@ impl StorageBackend {
     ///
     /// Only a conditional write is sent again: at most one copy of it can apply.
     pub(super) async fn settle(&self, put: &Put, lost: Error) -> Result<Version> {
-        let mut may_resend = put.precondition != Precondition::Any;
+        let mut last = lost.clone();
         for _ in 0..ATTEMPTS {
-            match self.ask(&put.path, || self.storage.wrote(put)).await {
-                Ok(Some(version)) => return Ok(version),
-                Ok(None) if may_resend => {}
+            let may_resend =
+                put.precondition != Precondition::Any && last.kind() == ErrorKind::OutcomeUnknown;
+            match self.ask(&put.path, || self.storage.fate(put)).await {
+                Ok(Fate::Applied(version)) => return Ok(version),
+                // No copy has applied, and now that the file has moved on, none can.
+                Ok(Fate::NotApplied) if lost_race(&last) => return Err(last),
+                Ok(_) if may_resend => {}
                 _ => break,
             }
             match self.send(&put.path, || self.storage.put(put)).await {
                 Ok(version) => return Ok(version),
-                // A refusal may be the doing of the first copy, so it settles nothing: look again.
-                Err(error) => may_resend = error.kind() == ErrorKind::OutcomeUnknown,
+                // A refusal may be the doing of the first copy, so look again.
+                Err(error) => last = error,
             }
         }
         Err(unanswered().at(&put.path).with_source(lost))

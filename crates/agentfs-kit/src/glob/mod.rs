@@ -206,7 +206,14 @@ impl Alternative {
     /// What may be left of the pattern after reading `dir`.
     fn rests<'a>(&'a self, dir: &str) -> impl Iterator<Item = &'a [Segment]> + use<'a> {
         let positions = self.positions(dir);
-        let reached = (0..self.segments.len()).filter(move |at| positions >> at & 1 == 1);
+        // What follows a `**` is covered by the rest that starts with it.
+        let is_covered = move |at: usize| {
+            at > 0
+                && positions >> (at - 1) & 1 == 1
+                && matches!(self.segments[at - 1], Segment::Dirs)
+        };
+        let reached =
+            (0..self.segments.len()).filter(move |at| positions >> at & 1 == 1 && !is_covered(*at));
         reached.map(|at| &self.segments[at..])
     }
 }

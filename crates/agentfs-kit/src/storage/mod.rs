@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 
 use crate::Probe;
 
-pub use requests::{Features, Get, Page, Put, Scan, Swept};
+pub use requests::{Fate, Features, Get, Page, Put, Scan, Swept};
 
 /// How many requests the default batch methods have in flight.
 const CONCURRENCY: usize = 16;
@@ -121,12 +121,12 @@ pub trait Storage: fmt::Debug + Send + Sync + 'static {
         }
     }
 
-    /// The file's version, if `put` is the write that it now holds. Asked after a lost reply.
+    /// What became of a write whose reply was lost.
     ///
-    /// A store that makes its own versions should keep [`Put::version`] with the file, and override
-    /// this.
-    async fn wrote(&self, put: &Put) -> Result<Option<Version>> {
+    /// The default knows a write only while the file still has [`Put::version`]. A store that makes
+    /// its own versions, or that remembers earlier writes, should override it.
+    async fn fate(&self, put: &Put) -> Result<Fate> {
         let version = self.head(&put.path).await?.and_then(|file| file.version);
-        Ok(version.filter(|version| *version == put.version))
+        Ok(version.filter(|version| *version == put.version).map_or(Fate::Unknown, Fate::Applied))
     }
 }

@@ -113,6 +113,18 @@ impl Put {
     }
 }
 
+/// What a store knows of a write whose reply was lost.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fate {
+    /// It applied, and gave the file this version.
+    Applied(Version),
+    /// It surely has not applied, though it may still be on its way.
+    NotApplied,
+    /// It may have applied, and been overwritten since.
+    Unknown,
+}
+
 /// A request for one page of a listing.
 #[derive(Debug, Clone)]
 #[non_exhaustive]

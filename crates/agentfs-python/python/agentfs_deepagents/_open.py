@@ -20,6 +20,8 @@ def open_backend(
     Raises:
         ValueError: the URL or the namespace is wrong. A server that is only down does not raise.
     """
+    if isinstance(namespace, str):
+        raise ValueError(f"the namespace must be a tuple of strings, such as ({namespace!r},)")
     source = _native.open_url(url).wait()
     if not callable(namespace):
         files = source.files(namespace)

@@ -47,12 +47,13 @@ impl SqliteStore {
         let path = path.as_ref().to_owned();
         let path = unblock(move || {
             // An absolute path cannot be mistaken for a `file:` URI or for `:memory:`.
-            let made = std::path::absolute(path).and_then(|path| {
+            let made = std::path::absolute(&path).and_then(|path| {
                 path.parent().map_or(Ok(()), std::fs::create_dir_all).map(|()| path)
             });
             made.map_err(|error| {
                 let message = format!("the database's directory cannot be made: {}", error.kind());
-                Error::new(ErrorKind::InvalidConfig, message).with_source(error)
+                Error::new(ErrorKind::InvalidConfig, message)
+                    .with_source(format!("{}: {error}", path.display()))
             })
         });
         let options = SqliteConnectOptions::new()

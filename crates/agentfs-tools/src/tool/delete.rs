@@ -17,10 +17,7 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let path = VirtualPath::parse(&arguments.file_path)?;
-    // Deleting a directory above a mount would empty the mount just the same.
-    if path.is_root()
-        || tools.backend.capabilities().mounts().iter().any(|mount| mount.path.starts_with(&path))
-    {
+    if tools.backend.capabilities().holds_mount(&path) {
         return Err(invalid(
             "is a root, and cannot be deleted. Delete the things inside it by name",
         )

@@ -2,7 +2,9 @@ use agentfs_core::{GlobOptions, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::search::{DEFAULT_CAP, IGNORED_HINT, deadline, gap_notes, glob_hints, root};
+use super::search::{
+    DEFAULT_CAP, IGNORED_HINT, deadline, gap_notes, glob_hints, offset, past_end, root,
+};
 use crate::{Reply, Tools};
 
 pub(super) fn description(_: &Tools) -> String {
@@ -26,7 +28,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let (path, offset) = (root(arguments.path)?, arguments.offset.unwrap_or_default());
+    let (path, offset) = (root(arguments.path)?, offset(arguments.offset)?);
     let include_ignored = arguments.include_ignored.unwrap_or_default();
     let mut options = GlobOptions::new(&arguments.pattern)
         .limit(offset.saturating_add(DEFAULT_CAP))
@@ -35,6 +37,9 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     options.deadline = deadline(tools);
     let found = tools.backend.glob(&path, options).await?;
     let files = found.files.get(offset..).unwrap_or_default();
+    if files.is_empty() && !found.files.is_empty() && !found.gaps.timed_out {
+        return Err(past_end(offset, found.files.len()));
+    }
 
     Ok(Reply::text(tools.options.fit(files.len(), |count| {
         let mut lines: Vec<_> = files[..count].iter().map(ToString::to_string).collect();

@@ -2,7 +2,9 @@ use agentfs_core::{FileMatches, GrepMode, GrepOptions, Line, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::search::{DEFAULT_CAP, IGNORED_HINT, deadline, gap_notes, glob_hints, root};
+use super::search::{
+    DEFAULT_CAP, IGNORED_HINT, deadline, gap_notes, glob_hints, offset, past_end, root,
+};
 use crate::{Reply, Tools, arguments::invalid, budget::head};
 
 /// A longer line is shown as an excerpt.
@@ -10,6 +12,8 @@ const LINE_CHARS: usize = 400;
 const CHARS_BEFORE_MATCH: usize = 100;
 /// More than this could not be shown at once anyway.
 const MAX_COUNT: usize = 20_000;
+/// One match with all its context must fit in a reply.
+const MAX_CONTEXT: usize = 20;
 
 pub(super) fn description(_: &Tools) -> String {
     "Search inside text files, line by line. The pattern is plain text and case matters, unless you \
@@ -36,7 +40,7 @@ pub(super) struct Arguments {
     regex: Option<bool>,
     /// Match letters of either case.
     ignore_case: Option<bool>,
-    /// In content mode, how many lines to show before and after each match.
+    /// In content mode, how many lines to show before and after each match, up to 20.
     context: Option<usize>,
     /// Look in .git and in files that git ignores too.
     include_ignored: Option<bool>,
@@ -54,7 +58,7 @@ enum OutputMode {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let (path, offset) = (root(arguments.path)?, arguments.offset.unwrap_or_default());
+    let (path, offset) = (root(arguments.path)?, offset(arguments.offset)?);
     if arguments.max_count == Some(0) {
         return Err(invalid("max_count must be at least 1"));
     }
@@ -63,20 +67,29 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
         OutputMode::Content => GrepMode::Lines,
         OutputMode::Count => GrepMode::Count,
     };
+    let context = arguments.context.unwrap_or_default();
+    if context > 0 && mode != GrepMode::Lines || context > MAX_CONTEXT {
+        return Err(invalid(format!(
+            "context needs output_mode content, and is at most {MAX_CONTEXT}"
+        )));
+    }
     let mut options = GrepOptions::new(arguments.pattern)
         .mode(mode)
         .limit(offset.saturating_add(arguments.max_count.unwrap_or(DEFAULT_CAP).min(MAX_COUNT)))
         .regex(arguments.regex.unwrap_or_default())
         .ignore_case(arguments.ignore_case.unwrap_or_default())
-        .context_lines(arguments.context.unwrap_or_default())
+        .context_lines(context)
         .include_ignored(arguments.include_ignored.unwrap_or_default())
         .context(tools.reading(&path));
     options.glob = arguments.glob.filter(|glob| !glob.is_empty());
     options.deadline = deadline(tools);
     let found = tools.backend.grep(&path, options.clone()).await?;
 
-    let results = found.files.iter().flat_map(|file| results(file, &options));
-    let results: Vec<_> = results.skip(offset).collect();
+    let all: Vec<_> = found.files.iter().flat_map(|file| results(file, &options)).collect();
+    let results = all.get(offset..).unwrap_or_default();
+    if results.is_empty() && !all.is_empty() && !found.gaps.timed_out {
+        return Err(past_end(offset, all.len()));
+    }
     Ok(Reply::text(tools.options.fit(results.len(), |count| {
         let (mut lines, mut heading) = (Vec::new(), None);
         for (file, text) in &results[..count] {

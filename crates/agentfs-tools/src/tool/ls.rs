@@ -45,8 +45,8 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
             None => lines.push(format!("Nothing to list in {}", path.dir_prefix())),
             Some(last) if !rest.is_empty() || listing.next.is_some() => {
                 lines.push(format!(
-                    "[There is more. Continue with after={:?}.]",
-                    last.listed_name()
+                    "[There is more. Continue with after={}.]",
+                    serde_json::Value::from(last.listed_name())
                 ));
             }
             Some(_) => {}

@@ -2,15 +2,27 @@
 
 use std::time::Instant;
 
-use agentfs_core::{Gaps, Result, Skipped, VirtualPath};
+use agentfs_core::{Error, Gaps, Result, Skipped, VirtualPath};
 
-use crate::{Tools, budget::head};
+use crate::{Tools, arguments::invalid, budget::head};
 
 pub(super) const DEFAULT_CAP: usize = 1000;
 const SKIPPED_SHOWN: usize = 5;
 
 pub(super) fn root(path: Option<String>) -> Result<VirtualPath> {
     VirtualPath::parse(&path.unwrap_or_default())
+}
+
+/// What is skipped is still found first, and held in memory.
+pub(super) fn offset(offset: Option<usize>) -> Result<usize> {
+    match offset.unwrap_or_default() {
+        offset @ ..=100_000 => Ok(offset),
+        _ => Err(invalid("offset is at most 100000. Narrow the search instead")),
+    }
+}
+
+pub(super) fn past_end(offset: usize, total: usize) -> Error {
+    invalid(format!("offset {offset} is past the end: there are {total} results"))
 }
 
 pub(super) fn deadline(tools: &Tools) -> Option<Instant> {
@@ -47,6 +59,7 @@ pub(super) fn gap_notes(gaps: &Gaps, is_cut: bool, next: usize) -> Vec<String> {
 /// The likely reasons that a glob found nothing.
 pub(super) fn glob_hints(glob: &str) -> impl Iterator<Item = &'static str> {
     let hints = [
+        (glob.starts_with('!'), "A pattern cannot be negated: name the files to find."),
         (
             glob.contains('['),
             "Brackets are a character class: write \\[ and \\] for brackets in a name.",

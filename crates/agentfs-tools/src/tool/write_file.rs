@@ -24,13 +24,29 @@ pub(super) struct Arguments {
     append: Option<bool>,
 }
 
+/// A model that gives a relative path, or the host's, would not otherwise learn that it missed.
+fn scratch_note(tools: &Tools, path: &VirtualPath) -> Option<String> {
+    let capabilities = tools.backend.capabilities();
+    capabilities.mount_of(path).filter(|mount| mount.is_scratch)?;
+    let lasting: Vec<_> = capabilities
+        .mounts()
+        .iter()
+        .filter(|it| !it.is_scratch)
+        .map(|it| it.path.dir_prefix())
+        .collect();
+    (!lasting.is_empty()).then(|| {
+        format!(" That is scratch space. To keep a file, put it in {}.", lasting.join(" or "))
+    })
+}
+
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let (path, append) =
         (VirtualPath::parse(&arguments.file_path)?, arguments.append.unwrap_or_default());
     let options = WriteOptions::new().append(append).context(tools.context());
     let size = counted(tools.backend.write(&path, &arguments.content, options).await?.size, "byte");
+    let note = scratch_note(tools, &path).unwrap_or_default();
     Ok(Reply::text(match append {
-        true => format!("Appended to {path}, which now has {size}."),
-        false => format!("Wrote {size} to {path}."),
+        true => format!("Appended to {path}, which now has {size}.{note}"),
+        false => format!("Wrote {size} to {path}.{note}"),
     }))
 }

@@ -1,0 +1,72 @@
+//! The metadata that we add to an object: its format, and the writes that led to it.
+//!
+//! An ETag does not say who wrote. Without this history, a writer whose reply was lost could not
+//! tell "another writer came first" from "mine applied, and another followed".
+
+use agentfs_core::{Error, ErrorKind, Precondition, Result};
+use agentfs_kit::{Fate, Put};
+
+use crate::{
+    driver::{Condition, Object},
+    storage::version,
+};
+
+const FORMAT: &str = "1";
+/// They take under half of the 2 KB that S3 allows for metadata.
+const WRITES_KEPT: usize = 32;
+const DIGITS: usize = 12;
+
+pub(crate) fn check_format(object: &Object) -> Result<()> {
+    match object.stamp.as_deref().and_then(|stamp| stamp.split(':').next()) {
+        None | Some(FORMAT) => Ok(()),
+        Some(_) => {
+            let message = "was written by a newer agentfs, and was left untouched. Upgrade agentfs";
+            Err(Error::new(ErrorKind::Incompatible, message))
+        }
+    }
+}
+
+/// What a write replaces, and a hyphen.
+fn base(put: &Put) -> String {
+    match &put.precondition {
+        Precondition::Matches(old) => {
+            format!("{:.DIGITS$}-", blake3::hash(old.as_str().as_bytes()).to_hex())
+        }
+        Precondition::Absent => "new-".to_owned(),
+        _ => "any-".to_owned(),
+    }
+}
+
+fn name(put: &Put) -> String {
+    format!("{}{:.DIGITS$}", base(put), put.version)
+}
+
+/// Newest first.
+fn writes(object: &Object) -> impl Iterator<Item = &str> {
+    let list = object.stamp.as_deref().and_then(|stamp| stamp.split_once(':'));
+    list.into_iter().flat_map(|(_, list)| list.split(','))
+}
+
+/// Only a conditional write knows what it follows, so only that carries the history on.
+pub(crate) fn make(put: &Put, condition: Condition<'_>) -> String {
+    let mut stamp = format!("{FORMAT}:{}", name(put));
+    if let Condition::Is(old) = condition {
+        writes(old).take(WRITES_KEPT - 1).for_each(|write| stamp.extend([",", write]));
+    }
+    stamp
+}
+
+pub(crate) fn fate(put: &Put, current: &Object) -> Fate {
+    let (name, base) = (name(put), base(put));
+    match writes(current).position(|write| write == name) {
+        Some(0) => Fate::Applied(version(&current.etag)),
+        // Its ETag is not known, but is outdated, and any version that matches nothing will do.
+        Some(_) => Fate::Applied(put.version.clone()),
+        None if put.precondition != Precondition::Any
+            && writes(current).any(|it| it.starts_with(&base)) =>
+        {
+            Fate::NotApplied
+        }
+        None => Fate::Unknown,
+    }
+}
