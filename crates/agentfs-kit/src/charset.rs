@@ -28,7 +28,7 @@ pub(crate) struct Charset {
 pub(crate) enum Kind {
     Binary,
     Unicode(Charset),
-    /// Mostly valid UTF-8. So, by chance, is many a short text in GBK.
+    /// About half valid as UTF-8. So, by chance, is many a short text in GBK.
     Doubtful,
     Legacy,
 }
@@ -51,7 +51,7 @@ impl Kind {
             None => match count_sequences(evidence) {
                 (_, 0) => Self::Unicode(Charset::UTF_8),
                 _ if looks_binary(head) => Self::Binary,
-                (valid, invalid) if valid >= 8 * invalid => Self::Unicode(Charset::UTF_8),
+                (valid, invalid) if valid >= 2 * invalid => Self::Unicode(Charset::UTF_8),
                 (valid, invalid) if valid >= invalid => Self::Doubtful,
                 _ => Self::Legacy,
             },

@@ -43,6 +43,7 @@ pub fn edit(
         })?;
         (bytes, total) = (Cow::Owned(changed), total + count);
     }
+    file.check_still_itself(&bytes)?;
     Ok((bytes.into_owned(), total))
 }
 
@@ -60,6 +61,7 @@ pub fn append(
     if file.charset.encoding != UTF_8 {
         file.verify(&joined, &(file.charset.decode(bytes).into_owned() + text))?;
     }
+    file.check_still_itself(&joined)?;
     Ok(joined)
 }
 
@@ -127,6 +129,23 @@ impl<'a> TextFile<'a> {
             );
             Error::new(ErrorKind::InvalidInput, message).at(self.path)
         })
+    }
+
+    /// A few characters of legacy text can pass for UTF-8, and the reverse. A change that tipped a
+    /// file over would garble it for the next read, and the next change would mix two encodings.
+    fn check_still_itself(&self, bytes: &[u8]) -> Result<()> {
+        let (before, is_utf8) = (self.charset.encoding, |encoding| encoding == UTF_8);
+        match Charset::detect(bytes, self.settings).map(|charset| charset.encoding) {
+            Some(after) if is_utf8(after) != is_utf8(before) && !bytes.is_ascii() => {
+                let message = format!(
+                    "is in {}, and after this change would be mistaken for {}. Write the whole file instead",
+                    before.name(),
+                    after.name()
+                );
+                Err(Error::new(ErrorKind::InvalidInput, message).at(self.path))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Guards against a stray byte joining the new ones into some other character.

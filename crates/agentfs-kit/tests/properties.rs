@@ -115,9 +115,10 @@ proptest! {
         match edit(&path(), &bytes, &all(&old, &format!("@{old}")), &settings) {
             Ok((marked, count)) => {
                 prop_assert_eq!(count as usize, text.matches(&old).count());
-                prop_assert_eq!(edit(&path(), &marked, &all("@", ""), &settings).map(|it| it.0).unwrap_or_else(|_| bytes.clone()), bytes);
+                prop_assert_eq!(shown(&marked, &settings), Some(text.replace(&old, &format!("@{old}"))));
+                prop_assert_eq!(edit(&path(), &marked, &all("@", ""), &settings).unwrap().0, bytes);
             }
-            Err(error) => prop_assert!(error.message().contains("broken character") && text.contains('\u{fffd}'), "{error}"),
+            Err(error) => prop_assert!(error.message().contains("broken character") && text.contains('\u{fffd}') || error.message().contains("mistaken"), "{error}"),
         }
     }
 
@@ -147,6 +148,15 @@ proptest! {
             prop_assert_eq!(VirtualPath::parse_exact(path.as_str()).unwrap(), path);
         }
     }
+}
+
+#[test]
+fn e2_an_edit_never_tips_a_file_into_another_encoding() {
+    // What would be left is valid UTF-8 for other characters.
+    let bytes = GBK.encode("这是一个测试文件的内容\n目录\n").0;
+    let refusal =
+        edit(&path(), &bytes, &[Replacement::new("这是一个测试文件的内容", "")], &Settings::new());
+    assert!(refusal.unwrap_err().message().contains("mistaken for UTF-8"));
 }
 
 #[test]
