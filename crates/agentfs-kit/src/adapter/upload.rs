@@ -14,7 +14,7 @@ use super::{
 };
 use crate::Put;
 
-const BATCH_FILES: usize = 256;
+const BATCH_FILES: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
 const CONCURRENT_CHECKS: usize = 16;
 
@@ -67,10 +67,14 @@ impl StorageBackend {
                 _ => batches.push_mut(Batch::default()).push(position, file),
             }
         }
-        for batch in batches {
-            let stored = self.store_batch(batch.files).await;
+        // The signatures of the next batch are worked out while this one is stored.
+        let prepare = async |batch: Batch| (batch.positions, self.prepare(batch.files).await);
+        let mut prepared =
+            stream::iter(Vec::from_iter(batches.into_iter().map(prepare))).buffered(2);
+        while let Some((positions, Ok(puts))) = prepared.next().await {
+            let stored = self.store_batch(puts).await;
             let is_down = stored.iter().all(|answer| answer.as_ref().is_err_and(is_outage));
-            for (position, answer) in batch.positions.into_iter().zip(stored) {
+            for (position, answer) in positions.into_iter().zip(stored) {
                 answers[position] = answer;
             }
             if is_down {
@@ -87,12 +91,10 @@ impl StorageBackend {
     }
 
     /// Stores files whose order does not matter, and answers for each.
-    pub(super) async fn store_batch(&self, files: Vec<Upload>) -> Vec<Result<Written>> {
-        let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
-        let prepared =
-            async { Ok::<_, Error>((self.clashes(&files).await?, self.prepare(files).await?)) };
-        let (mut clashes, mut puts) = match prepared.await {
-            Ok(prepared) => prepared,
+    pub(super) async fn store_batch(&self, mut puts: Vec<Put>) -> Vec<Result<Written>> {
+        let paths: Vec<_> = puts.iter().map(|put| put.path.clone()).collect();
+        let mut clashes = match self.clashes(&puts).await {
+            Ok(clashes) => clashes,
             Err(error) => return paths.iter().map(|path| Err(error.clone().at(path))).collect(),
         };
         puts.retain(|put| !clashes.contains_key(&put.path));
@@ -134,12 +136,12 @@ impl StorageBackend {
     }
 
     /// The files that would be created over a directory or beneath a file, unless the store checks.
-    async fn clashes(&self, files: &[Upload]) -> Result<HashMap<VirtualPath, Error>> {
+    async fn clashes(&self, files: &[Put]) -> Result<HashMap<VirtualPath, Error>> {
         let mut clashes = HashMap::new();
         if self.features.capabilities.has(Capability::AtomicTree) {
             return Ok(clashes);
         }
-        let may_create = |file: &&Upload| !matches!(file.precondition, Precondition::Matches(_));
+        let may_create = |file: &&Put| !matches!(file.precondition, Precondition::Matches(_));
         let paths: Vec<_> = files.iter().filter(may_create).map(|file| &file.path).collect();
         let parents: HashSet<_> = paths.iter().flat_map(|path| path.ancestors()).collect();
 

@@ -57,7 +57,7 @@ impl StorageBackend {
     }
 
     pub(super) async fn store(&self, file: Upload) -> Result<Written> {
-        let mut answers = self.store_batch(vec![file]).await;
+        let mut answers = self.store_batch(self.prepare(vec![file]).await?).await;
         answers.pop().unwrap_or_else(|| Err(unanswered()))
     }
 

@@ -115,6 +115,8 @@ DECLARE
   old record;
   parent text;
   new_id bigint;
+  -- A file made earlier in this batch. No parent of it is a file, and the lock keeps that true.
+  sibling text := '';
 BEGIN
   IF cardinality(paths) > 1 THEN
     PERFORM agentfs_lock(ns);
@@ -150,7 +152,7 @@ BEGIN
     parent := put.path;
     LOOP
       parent := left(parent, -strpos(reverse(parent), '/'));
-      EXIT WHEN parent = '';
+      EXIT WHEN parent = '' OR starts_with(sibling, parent || '/');
       IF EXISTS (SELECT FROM agentfs_files WHERE namespace = ns AND path = parent) THEN
         RETURN NEXT 'parent';
         CONTINUE each_file;
@@ -160,6 +162,7 @@ BEGIN
     VALUES (ns, put.path, length(put.bytes), put.version, put.time, put.time, put.scheme, put.signature)
     RETURNING id INTO new_id;
     INSERT INTO agentfs_contents VALUES (new_id, put.bytes);
+    sibling := put.path;
     RETURN NEXT 'stored';
   END LOOP;
 END $$;

@@ -1,6 +1,14 @@
--- What a write to ?2 must know: the file's version, whether the path is a directory, and whether
--- any of its parents, which are the JSON array ?3, is a file.
+-- What writes must know of each path: the file's version, whether it is a directory, and whether
+-- one of its parents is a file. ?2 is a JSON array, with an array of each path and its parents.
 SELECT
-  (SELECT version FROM files WHERE namespace = ?1 AND path = ?2),
-  EXISTS (SELECT 1 FROM files WHERE namespace = ?1 AND path >= ?2 || '/' AND path < ?2 || '0'),
-  EXISTS (SELECT 1 FROM json_each(?3) AS parent CROSS JOIN files ON namespace = ?1 AND files.path = parent.value)
+  (SELECT version FROM files WHERE namespace = ?1 AND path = item.value ->> 0),
+  EXISTS (
+    SELECT 1 FROM files
+    WHERE namespace = ?1 AND path >= (item.value ->> 0) || '/' AND path < (item.value ->> 0) || '0'
+  ),
+  EXISTS (
+    SELECT 1 FROM json_each(item.value) AS parent
+    CROSS JOIN files ON parent.key > 0 AND namespace = ?1 AND files.path = parent.value
+  )
+FROM json_each(?2) AS item
+ORDER BY item.key

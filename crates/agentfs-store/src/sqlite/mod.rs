@@ -106,7 +106,11 @@ async fn set_up(connection: &mut SqliteConnection) -> Result<()> {
     if is_ours(connection).await? {
         return Ok(());
     }
-    connection.execute("PRAGMA journal_mode = WAL").await.map_err(convert)?;
+    // Most files then fit in one page, which saves a write to the log for each of the others.
+    connection
+        .execute("PRAGMA page_size = 16384; PRAGMA journal_mode = WAL")
+        .await
+        .map_err(convert)?;
     let mut transaction = connection.begin_with("BEGIN IMMEDIATE").await.map_err(convert)?;
     if !is_ours(&mut transaction).await? {
         transaction.execute(include_str!("schema.sql")).await.map_err(convert)?;

@@ -2,7 +2,7 @@ use agentfs_core::{
     Download, Entry, Error, Precondition, Result, Version, VirtualPath, async_trait,
 };
 use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
-use serde_json::Value;
+use serde_json::{Value, json};
 use sqlx::{Sqlite, SqliteConnection, Transaction};
 
 use super::{Pools, convert};
@@ -12,10 +12,6 @@ use crate::rows;
 pub(super) struct SqliteStorage {
     pub(super) pools: Pools,
     pub(super) namespace: String,
-}
-
-fn json_array<'a>(paths: impl Iterator<Item = &'a VirtualPath>) -> String {
-    paths.map(VirtualPath::as_str).collect::<Value>().to_string()
 }
 
 impl SqliteStorage {
@@ -41,21 +37,49 @@ impl SqliteStorage {
         self.pools.writer.begin_with("BEGIN IMMEDIATE").await.map_err(convert)
     }
 
-    /// The file's version, whether the path is a directory, and whether a parent is a file.
+    /// For each path: the file's version, whether it is a directory, and whether a parent is a file.
     async fn inspect(
         &self,
         connection: &mut SqliteConnection,
-        path: &VirtualPath,
-    ) -> Result<(Option<Version>, bool, bool)> {
-        let (version, is_dir, under_file): (Option<String>, _, _) =
-            sqlx::query_as(include_str!("inspect.sql"))
-                .bind(&self.namespace)
-                .bind(path.as_str())
-                .bind(json_array(path.ancestors().collect::<Vec<_>>().iter()))
-                .fetch_one(connection)
-                .await
-                .map_err(convert)?;
-        Ok((version.map(Version::new), is_dir, under_file))
+        paths: &[&VirtualPath],
+    ) -> Result<Vec<(Option<String>, bool, bool)>> {
+        let with_parents = |path: &&VirtualPath| {
+            json!([vec![(*path).clone()], path.ancestors().collect()].concat())
+        };
+        let query = sqlx::query_as(include_str!("inspect.sql"))
+            .bind(&self.namespace)
+            .bind(paths.iter().map(with_parents).collect::<Value>().to_string());
+        query.fetch_all(connection).await.map_err(convert)
+    }
+
+    async fn insert(&self, connection: &mut SqliteConnection, puts: &[&Put]) -> Result<()> {
+        // SQLite counts from 1, and takes any part of an empty blob to be NULL.
+        let mut blob = Vec::with_capacity(puts.iter().map(|put| put.bytes.len() * 9 / 8).sum());
+        blob.push(0);
+        let mut add = |bytes: &[u8]| {
+            blob.extend_from_slice(bytes);
+            (blob.len() - bytes.len() + 1, bytes.len())
+        };
+        let mut describe = |put: &&Put| {
+            let (start, length) = add(&put.bytes);
+            let signature = put.signature.as_ref().map(|it| add(it.as_bytes())).unzip();
+            json!([
+                put.path,
+                put.version,
+                micros::from_time(put.time),
+                start,
+                length,
+                signature.0,
+                signature.1
+            ])
+        };
+        let files = puts.iter().map(&mut describe).collect::<Value>().to_string();
+        let query = sqlx::query(include_str!("put.sql"))
+            .bind(&self.namespace)
+            .bind(files)
+            .bind(blob)
+            .bind(Signature::SCHEME);
+        query.execute(connection).await.map(drop).map_err(convert)
     }
 
     async fn delete_range(
@@ -91,7 +115,7 @@ impl Storage for SqliteStorage {
     async fn get_many(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
         let found = sqlx::query_as(include_str!("get.sql"))
             .bind(&self.namespace)
-            .bind(json_array(gets.iter().map(|get| &get.path)))
+            .bind(gets.iter().map(|get| get.path.as_str()).collect::<Value>().to_string())
             .bind(rows::max_bytes(gets))
             .fetch_all(&self.pools.readers);
         rows::downloads(found.await.map_err(convert)?, gets)
@@ -103,42 +127,35 @@ impl Storage for SqliteStorage {
 
     async fn put_many(&self, puts: &[Put]) -> Result<Vec<Result<Version>>> {
         let mut transaction = self.begin().await?;
-        let mut answers = Vec::with_capacity(puts.len());
-        for put in puts {
-            let allowed = match self.inspect(&mut transaction, &put.path).await? {
-                (version, ..)
-                    if let Err(error) = put.precondition.check(&put.path, version.as_ref()) =>
-                {
-                    Err(error)
-                }
-                (_, true, _) => Err(Error::is_a_directory(&put.path)),
-                (_, _, true) => Err(Error::parent_is_a_file(&put.path)),
+        let found = self
+            .inspect(&mut transaction, &Vec::from_iter(puts.iter().map(|put| &put.path)))
+            .await?;
+        let answer = |(put, (version, is_dir, under_file)): (&Put, (Option<String>, _, _))| {
+            put.precondition.check(&put.path, version.map(Version::new).as_ref())?;
+            match (is_dir, under_file) {
+                (true, _) => Err(Error::is_a_directory(&put.path)),
+                (_, true) => Err(Error::parent_is_a_file(&put.path)),
                 _ => Ok(put.version.clone()),
-            };
-            if answers.push_mut(allowed).is_ok() {
-                sqlx::query(include_str!("put.sql"))
-                    .bind(&self.namespace)
-                    .bind(put.path.as_str())
-                    .bind(&put.bytes[..])
-                    .bind(put.version.as_str())
-                    .bind(micros::from_time(put.time))
-                    .bind(put.signature.as_ref().map(|_| Signature::SCHEME))
-                    .bind(put.signature.as_ref().map(Signature::as_bytes))
-                    .execute(&mut *transaction)
-                    .await
-                    .map_err(convert)?;
             }
-        }
+        };
+        let answers: Vec<_> = puts.iter().zip(found).map(answer).collect();
+        let allowed: Vec<_> = puts
+            .iter()
+            .zip(&answers)
+            .filter(|(_, answer)| answer.is_ok())
+            .map(|(put, _)| put)
+            .collect();
+        self.insert(&mut transaction, &allowed).await?;
         transaction.commit().await.map_err(convert)?;
         Ok(answers)
     }
 
     async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {
         let mut transaction = self.begin().await?;
-        let (Some(version), ..) = self.inspect(&mut transaction, path).await? else {
+        let Some((Some(version), ..)) = self.inspect(&mut transaction, &[path]).await?.pop() else {
             return Ok(false);
         };
-        precondition.check(path, Some(&version))?;
+        precondition.check(path, Some(&Version::new(version)))?;
         self.delete_range(&mut transaction, path.as_str(), &format!("{path}\u{1}")).await?;
         transaction.commit().await.map_err(convert)?;
         Ok(true)
