@@ -21,9 +21,9 @@ fn winners<T>(answers: &[Result<T>]) -> Vec<usize> {
     (0..answers.len()).filter(|n| answers[*n].is_ok()).collect()
 }
 
-cases! {
+cases!(
     #[rules(E4)]
-    async fn concurrent_edits_and_appends_each_apply_once(fs) {
+    async fn concurrent_edits_and_appends_each_apply_once(fs: Fixture) {
         fs.write_text("/a", "TOP\n").await?;
         let answers = race(&fs, 8, |fs, task| async move {
             for n in 0..5 {
@@ -42,7 +42,7 @@ cases! {
     }
 
     #[rules(W3)]
-    async fn one_of_many_writers_on_one_version_wins(fs) {
+    async fn one_of_many_writers_on_one_version_wins(fs: Fixture) {
         let mut precondition = Precondition::Absent;
         for round in 0..4 {
             let answers = race(&fs, 8, |fs, task| {
@@ -50,14 +50,16 @@ cases! {
                 async move { fs.write(&p("/a"), &format!("{round} {task}"), options).await }
             })
             .await;
-            let [winner] = winners(&answers)[..] else { panic!("not exactly one winner: {answers:?}") };
+            let [winner] = winners(&answers)[..] else {
+                panic!("not exactly one winner: {answers:?}")
+            };
             assert_eq!(fs.read_text("/a").await?, format!("{round} {winner}"));
             precondition = Precondition::Matches(answers[winner].clone()?.version);
         }
     }
 
     #[rules(W2)]
-    async fn a_reader_sees_a_file_wholly_old_or_wholly_new(fs) {
+    async fn a_reader_sees_a_file_wholly_old_or_wholly_new(fs: Fixture) {
         fs.write_text("/a", &"0".repeat(100_000)).await?;
         let answers = race(&fs, 4, |fs, task| async move {
             for _ in 0..8 {
@@ -75,7 +77,7 @@ cases! {
 
     #[rules(P3)]
     #[needs(Need::Has(Capability::AtomicTree))]
-    async fn a_file_and_a_directory_cannot_both_win_a_path(fs) {
+    async fn a_file_and_a_directory_cannot_both_win_a_path(fs: Fixture) {
         for round in 0..12 {
             let write = |fs: Fixture, task: usize| async move {
                 fs.write_text(&format!("/r{round}{}", ["", "/below"][task]), "x").await
@@ -86,15 +88,22 @@ cases! {
 
     #[rules(W3)]
     #[needs(DELETE, Need::Has(Capability::AtomicDelete))]
-    async fn a_delete_and_a_write_on_one_version_cannot_both_win(fs) {
+    async fn a_delete_and_a_write_on_one_version_cannot_both_win(fs: Fixture) {
         for round in 0..12 {
-            let seen = Precondition::Matches(fs.write_text("/a", &round.to_string()).await?.version);
+            let seen =
+                Precondition::Matches(fs.write_text("/a", &round.to_string()).await?.version);
             let answers = race(&fs, 2, |fs, task| {
                 let seen = seen.clone();
                 async move {
                     match task {
-                        0 => fs.delete(&p("/a"), DeleteOptions::new().precondition(seen)).await.map(drop),
-                        _ => fs.write(&p("/a"), "new", WriteOptions::new().precondition(seen)).await.map(drop),
+                        0 => fs
+                            .delete(&p("/a"), DeleteOptions::new().precondition(seen))
+                            .await
+                            .map(drop),
+                        _ => fs
+                            .write(&p("/a"), "new", WriteOptions::new().precondition(seen))
+                            .await
+                            .map(drop),
                     }
                 }
             })
@@ -102,4 +111,4 @@ cases! {
             assert_eq!(winners(&answers), [usize::from(fs.exists("/a").await?)]);
         }
     }
-}
+);

@@ -1,16 +1,18 @@
 use agentfs_core::{BackendExt, EditOptions, ErrorKind::*, Replacement};
 
 use super::BINARY;
-use crate::fixture::{GBK, PNG, fails, p, utf16le};
+use crate::fixture::{Fixture, GBK, PNG, fails, p, utf16le};
 
-cases! {
+cases!(
     #[rules(E1)]
-    async fn edit_needs_exactly_one_match_or_replace_all(fs) {
+    async fn edit_needs_exactly_one_match_or_replace_all(fs: Fixture) {
         fs.write_text("/a", "one two two aaa").await?;
         assert!(fails(NoMatch, fs.replace("/a", "One", "x").await).contains("String not found"));
         let several = fails(AmbiguousMatch, fs.replace("/a", "two", "x").await);
         assert!(several.contains("appears 2 times") && several.contains("replace_all"));
-        assert!(fails(AmbiguousMatch, fs.replace("/a", "aa", "x").await).contains("appears 2 times"));
+        assert!(
+            fails(AmbiguousMatch, fs.replace("/a", "aa", "x").await).contains("appears 2 times")
+        );
         fails(InvalidInput, fs.replace("/a", "", "x").await);
 
         assert_eq!(fs.replace("/a", "one", "$0\\1").await?.replacements, 1);
@@ -21,14 +23,14 @@ cases! {
 
     #[rules(E1)]
     #[needs(BINARY)]
-    async fn a_binary_file_cannot_be_edited(fs) {
+    async fn a_binary_file_cannot_be_edited(fs: Fixture) {
         fs.seed(&[("/a", PNG)]).await?;
         fails(NotText, fs.replace("/a", "needle", "x").await);
         assert_eq!(fs.read_bytes("/a").await?, PNG);
     }
 
     #[rules(E2)]
-    async fn edit_keeps_line_ends_outside_the_span(fs) {
+    async fn edit_keeps_line_ends_outside_the_span(fs: Fixture) {
         for (before, old, new, after) in [
             ("a\r\nb\r\nc\r\n", "a\nb", "a\nx\nB", "a\r\nx\r\nB\r\nc\r\n"),
             ("a\r\nb\r\n", "a\r\nb", "A\r\nb", "A\r\nb\r\n"),
@@ -46,12 +48,17 @@ cases! {
 
     #[rules(E2)]
     #[needs(BINARY)]
-    async fn edit_keeps_the_encoding_and_stray_bytes(fs) {
+    async fn edit_keeps_the_encoding_and_stray_bytes(fs: Fixture) {
         for (before, old, new, after) in [
             (&utf16le("🦀=1\r\n")[..], "=1", "=二\nz", &utf16le("🦀=二\r\nz\r\n")[..]),
             (GBK, "数据库", "文件", &[b"\xce\xc4\xbc\xfe", &GBK[6..]].concat()),
             (b"x=1\n# caf\xe9\n", "x=1", "x=2", b"x=2\n# caf\xe9\n"),
-            (b"\xc3\xa9\xc3\xa9 \xff a", "é \u{fffd} a", "é \u{fffd} b", b"\xc3\xa9\xc3\xa9 \xff b"),
+            (
+                b"\xc3\xa9\xc3\xa9 \xff a",
+                "é \u{fffd} a",
+                "é \u{fffd} b",
+                b"\xc3\xa9\xc3\xa9 \xff b",
+            ),
         ] {
             fs.seed(&[("/a", before)]).await?;
             fs.replace("/a", old, new).await?;
@@ -61,19 +68,20 @@ cases! {
 
     #[rules(E2)]
     #[needs(BINARY)]
-    async fn text_that_the_encoding_cannot_hold_is_refused(fs) {
+    async fn text_that_the_encoding_cannot_hold_is_refused(fs: Fixture) {
         fs.seed(&[("/a", GBK)]).await?;
         assert!(fails(InvalidInput, fs.replace("/a", "备份", "🦀").await).contains("GBK"));
         assert_eq!(fs.read_bytes("/a").await?, GBK);
     }
 
     #[rules(E3)]
-    async fn several_replacements_apply_all_or_none(fs) {
+    async fn several_replacements_apply_all_or_none(fs: Fixture) {
         fs.write_text("/a", "one two").await?;
-        let edit = |last| EditOptions::new([Replacement::new("one", "1"), Replacement::new(last, "done")]);
+        let edit =
+            |last| EditOptions::new([Replacement::new("one", "1"), Replacement::new(last, "done")]);
         fails(NoMatch, fs.edit(&p("/a"), edit("three")).await);
         assert_eq!(fs.read_text("/a").await?, "one two");
         assert_eq!(fs.edit(&p("/a"), edit("1 two")).await?.replacements, 2);
         assert_eq!(fs.read_text("/a").await?, "done");
     }
-}
+);

@@ -7,22 +7,23 @@ use agentfs_core::{
 };
 
 use super::DELETE;
-use crate::fixture::{fails, hiding, lines, p};
+use crate::fixture::{Fixture, fails, hiding, lines, p};
 
-cases! {
+cases!(
     #[rules(A3)]
-    async fn hidden_paths_use_up_no_cap(fs) {
+    async fn hidden_paths_use_up_no_cap(fs: Fixture) {
         fs.touch(&["/d/a/1", "/d/a/2", "/d/b"]).await?;
         let listing = fs.ls(&p("/d"), LsOptions::new().limit(1).context(hiding("/d/a"))).await?;
         assert_eq!((listing.entries[0].path.as_str(), listing.next), ("/d/b", None));
         let files = fs.glob(&p("/"), GlobOptions::all().limit(1).context(hiding("/d/a"))).await?;
         assert_eq!((files.files[0].path.as_str(), files.gaps.is_partial()), ("/d/b", false));
-        let found = fs.grep(&p("/"), GrepOptions::new("x").limit(1).context(hiding("/d/a"))).await?;
+        let found =
+            fs.grep(&p("/"), GrepOptions::new("x").limit(1).context(hiding("/d/a"))).await?;
         assert_eq!((lines(&found), found.gaps.is_partial()), (vec!["/d/b:1:x".to_owned()], false));
     }
 
     #[rules(A1, A3)]
-    async fn a_hidden_path_is_denied_whether_or_not_it_exists(fs) {
+    async fn a_hidden_path_is_denied_whether_or_not_it_exists(fs: Fixture) {
         fs.touch(&["/s/file", "/s/dir/a"]).await?;
         for path in ["/s/file", "/s/dir", "/s/missing"].map(p) {
             let context = || hiding("/s");
@@ -33,19 +34,30 @@ cases! {
             fails(PermissionDenied, fs.read(&path, ReadOptions::new().context(context())).await);
             fails(PermissionDenied, fs.glob(&path, GlobOptions::all().context(context())).await);
             fails(PermissionDenied, fs.grep(&path, GrepOptions::new("x").context(context())).await);
-            fails(PermissionDenied, fs.download_one(&path, DownloadOptions::new().context(context())).await);
-            fails(PermissionDenied, fs.write(&path, "y", WriteOptions::new().context(context())).await);
+            fails(
+                PermissionDenied,
+                fs.download_one(&path, DownloadOptions::new().context(context())).await,
+            );
+            fails(
+                PermissionDenied,
+                fs.write(&path, "y", WriteOptions::new().context(context())).await,
+            );
             fails(PermissionDenied, fs.edit(&path, edit).await);
-            fails(PermissionDenied, fs.upload_one(upload, UploadOptions::new().context(context())).await);
+            fails(
+                PermissionDenied,
+                fs.upload_one(upload, UploadOptions::new().context(context())).await,
+            );
         }
         assert_eq!(fs.search("x").await?.files.len(), 2);
     }
 
     #[rules(A2)]
     #[needs(DELETE)]
-    async fn a_delete_that_would_reach_a_hidden_file_does_nothing(fs) {
+    async fn a_delete_that_would_reach_a_hidden_file_does_nothing(fs: Fixture) {
         fs.touch(&["/d/a", "/d/m/keep", "/d/z", "/e/a"]).await?;
-        let delete = async |path| fs.delete(&p(path), DeleteOptions::new().context(hiding("/d/m/keep"))).await;
+        let delete = async |path| {
+            fs.delete(&p(path), DeleteOptions::new().context(hiding("/d/m/keep"))).await
+        };
         for path in ["/", "/d"] {
             assert!(!fails(PermissionDenied, delete(path).await).contains("keep"));
         }
@@ -53,4 +65,4 @@ cases! {
         assert_eq!(delete("/e").await?.files, 1);
         assert_eq!(fs.all_files().await?, ["/d/a", "/d/m/keep", "/d/z"]);
     }
-}
+);

@@ -1,11 +1,20 @@
 use agentfs_core::{ErrorKind::*, GlobOptions};
 
-use crate::fixture::{NOTHING, fails, p};
+use crate::fixture::{Fixture, NOTHING, fails, p};
 
-cases! {
+cases!(
     #[rules(G1)]
-    async fn glob_matches_names_and_paths(fs) {
-        fs.touch(&["/a.rs", "/b.md", "/src.rs", "/src/a.rs", "/src/c/d.rs", "/src/c/é.md", "/x.rs/[y]"]).await?;
+    async fn glob_matches_names_and_paths(fs: Fixture) {
+        fs.touch(&[
+            "/a.rs",
+            "/b.md",
+            "/src.rs",
+            "/src/a.rs",
+            "/src/c/d.rs",
+            "/src/c/é.md",
+            "/x.rs/[y]",
+        ])
+        .await?;
         for (root, pattern, found) in [
             ("/", "*.rs", &["/a.rs", "/src.rs", "/src/a.rs", "/src/c/d.rs"][..]),
             ("/", "/*.rs", &["/a.rs", "/src.rs"]),
@@ -24,13 +33,17 @@ cases! {
             ("/src", "/*.rs", &["/src/a.rs"]),
             ("/src", "c/*.rs", &["/src/c/d.rs"]),
         ] {
-            assert_eq!(fs.globbed(root, GlobOptions::new(pattern)).await?, found, "{pattern} in {root}");
+            assert_eq!(
+                fs.globbed(root, GlobOptions::new(pattern)).await?,
+                found,
+                "{pattern} in {root}"
+            );
         }
         fails(NotADirectory, fs.globbed("/a.rs", GlobOptions::all()).await);
     }
 
     #[rules(G2)]
-    async fn a_wildcard_does_not_match_a_leading_dot(fs) {
+    async fn a_wildcard_does_not_match_a_leading_dot(fs: Fixture) {
         fs.touch(&["/.github/ci.yml", "/.hid.yml", "/a.yml"]).await?;
         for (pattern, found) in [
             ("*.yml", &["/.github/ci.yml", "/a.yml"][..]),
@@ -45,19 +58,25 @@ cases! {
     }
 
     #[rules(G2)]
-    async fn traversal_and_runaway_patterns_are_errors(fs) {
+    async fn traversal_and_runaway_patterns_are_errors(fs: Fixture) {
         for pattern in ["../*", "a/{b,..}/c", &"{a,b}".repeat(40)] {
             fails(InvalidInput, fs.globbed("/", GlobOptions::new(pattern)).await);
         }
     }
 
     #[rules(G1, S3)]
-    async fn a_capped_glob_keeps_the_first_files(fs) {
+    async fn a_capped_glob_keeps_the_first_files(fs: Fixture) {
         fs.touch(&["/c", "/a/z", "/b"]).await?;
         for (limit, capped) in [(0, true), (2, true), (3, false)] {
             let found = fs.glob(&p("/"), GlobOptions::all().limit(limit)).await?;
-            assert!(found.files.iter().map(|file| file.path.as_str()).eq(["/a/z", "/b", "/c"].into_iter().take(limit)));
+            assert!(
+                found
+                    .files
+                    .iter()
+                    .map(|file| file.path.as_str())
+                    .eq(["/a/z", "/b", "/c"].into_iter().take(limit))
+            );
             assert_eq!((found.gaps.capped, found.gaps.is_partial()), (capped, capped));
         }
     }
-}
+);

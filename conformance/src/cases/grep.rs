@@ -3,12 +3,18 @@ use std::time::Instant;
 use agentfs_core::{BackendExt, ErrorKind::*, GlobOptions, GrepMode, GrepOptions};
 
 use super::BINARY;
-use crate::fixture::{GBK, NOTHING, PNG, fails, lines, p, utf16le};
+use crate::fixture::{Fixture, GBK, NOTHING, PNG, fails, lines, p, utf16le};
 
-cases! {
+cases!(
     #[rules(S1)]
-    async fn grep_is_literal_and_ordered_by_path_then_line(fs) {
-        fs.seed(&[("/b", "a.c\nabc\nA.C\na.c a.c"), ("/a/z", "xa.c\n"), ("/a.md", "-e 'a.c' %_\\\n"), ("/ab", "a.c\n")]).await?;
+    async fn grep_is_literal_and_ordered_by_path_then_line(fs: Fixture) {
+        fs.seed(&[
+            ("/b", "a.c\nabc\nA.C\na.c a.c"),
+            ("/a/z", "xa.c\n"),
+            ("/a.md", "-e 'a.c' %_\\\n"),
+            ("/ab", "a.c\n"),
+        ])
+        .await?;
         let all = ["/a.md:1:-e 'a.c' %_\\", "/a/z:1:xa.c", "/ab:1:a.c", "/b:1:a.c", "/b:4:a.c a.c"];
         assert_eq!(fs.grepped("/", GrepOptions::new("a.c")).await?, all);
         assert_eq!(fs.grepped("/a", GrepOptions::new("a.c")).await?, all[1..2]);
@@ -21,11 +27,14 @@ cases! {
     }
 
     #[rules(S1)]
-    async fn regex_case_context_and_modes_are_options(fs) {
+    async fn regex_case_context_and_modes_are_options(fs: Fixture) {
         fs.write_text("/a", "1\nfn École()\n3\n4\n5\nfn other()\n7\n").await?;
         let grep = |options| fs.grepped("/", options);
         assert_eq!(grep(GrepOptions::new(r"fn (É|x)\w+").regex(true)).await?, ["/a:2:fn École()"]);
-        assert_eq!(grep(GrepOptions::new("FN éCOLE").ignore_case(true)).await?, ["/a:2:fn École()"]);
+        assert_eq!(
+            grep(GrepOptions::new("FN éCOLE").ignore_case(true)).await?,
+            ["/a:2:fn École()"]
+        );
         assert_eq!(
             grep(GrepOptions::new("fn ").context_lines(1)).await?,
             ["/a:1-1", "/a:2:fn École()", "/a:3-3", "/a:5-5", "/a:6:fn other()", "/a:7-7"]
@@ -39,16 +48,25 @@ cases! {
 
     #[rules(S2)]
     #[needs(BINARY)]
-    async fn grep_reads_every_encoding_and_no_binary(fs) {
-        fs.seed(&[("/.d/.a", &b"needle"[..]), ("/gbk", GBK), ("/png", PNG), ("/u16", &utf16le("x\r\nneedle 备份\r\n"))]).await?;
-        assert_eq!(fs.grepped("/", GrepOptions::new("needle")).await?, ["/.d/.a:1:needle", "/u16:2:needle 备份"]);
+    async fn grep_reads_every_encoding_and_no_binary(fs: Fixture) {
+        fs.seed(&[
+            ("/.d/.a", &b"needle"[..]),
+            ("/gbk", GBK),
+            ("/png", PNG),
+            ("/u16", &utf16le("x\r\nneedle 备份\r\n")),
+        ])
+        .await?;
+        assert_eq!(
+            fs.grepped("/", GrepOptions::new("needle")).await?,
+            ["/.d/.a:1:needle", "/u16:2:needle 备份"]
+        );
         let found = fs.search("备份").await?;
         assert!(found.files.iter().map(|file| file.path.as_str()).eq(["/gbk", "/u16"]));
         assert!(!found.gaps.is_partial());
     }
 
     #[rules(S2)]
-    async fn an_index_never_changes_the_answer(fs) {
+    async fn an_index_never_changes_the_answer(fs: Fixture) {
         let text = "q 重排 \u{212a}elvin mi\u{17f}t STRASSE colour";
         fs.seed(&[("/a", "stale words"), ("/b", ""), ("/c", "zz")]).await?;
         fs.replace("/a", "stale words", text).await?;
@@ -71,7 +89,7 @@ cases! {
     }
 
     #[rules(S3)]
-    async fn the_cap_keeps_the_first_matches_and_says_if_more_exist(fs) {
+    async fn the_cap_keeps_the_first_matches_and_says_if_more_exist(fs: Fixture) {
         fs.seed(&[("/b", "hit\n"), ("/a", "hit\n-\nhit\n"), ("/c", "miss\n")]).await?;
         let all = ["/a:1:hit", "/a:3:hit", "/b:1:hit"];
         for limit in 0..=4 {
@@ -81,14 +99,19 @@ cases! {
         }
         let cut = GrepOptions::new("hit").limit(1).context_lines(5);
         assert_eq!(fs.grepped("/", cut).await?, ["/a:1:hit", "/a:2--"]);
-        let files = fs.grep(&p("/"), GrepOptions::new("hit").mode(GrepMode::Count).limit(2)).await?;
+        let files =
+            fs.grep(&p("/"), GrepOptions::new("hit").mode(GrepMode::Count).limit(2)).await?;
         assert_eq!((files.files.len(), files.gaps.capped), (2, false));
     }
 
     #[rules(S3)]
-    async fn a_deadline_marks_the_result_partial(fs) {
+    async fn a_deadline_marks_the_result_partial(fs: Fixture) {
         fs.touch(&["/a"]).await?;
-        assert!(fs.grep(&p("/"), GrepOptions::new("x").deadline(Instant::now())).await?.gaps.timed_out);
-        assert!(fs.glob(&p("/"), GlobOptions::all().deadline(Instant::now())).await?.gaps.timed_out);
+        assert!(
+            fs.grep(&p("/"), GrepOptions::new("x").deadline(Instant::now())).await?.gaps.timed_out
+        );
+        assert!(
+            fs.glob(&p("/"), GlobOptions::all().deadline(Instant::now())).await?.gaps.timed_out
+        );
     }
-}
+);

@@ -6,13 +6,19 @@ use futures::future::BoxFuture;
 use crate::fixture::Fixture;
 
 /// Defines a module's cases, each as its rule ids, what it needs, and its function.
+///
+/// The input is valid Rust, so that rustfmt formats it. A body may use `?`, and needs no `Ok(())`.
 macro_rules! cases {
-    ($(#[rules($($rule:ident),+)] $(#[needs($($need:expr),+)])? async fn $name:ident($fs:ident) $body:block)*) => {
+    ($(
+        #[rules($($rule:ident),+)]
+        $(#[needs($($need:expr),+)])?
+        async fn $name:ident($fs:ident: $fixture:ty) $body:block
+    )*) => {
         pub(super) const CASES: &[super::Case] = &[$(super::Case {
             rules: &[$(stringify!($rule)),+],
             name: stringify!($name),
             needs: &[$($($need),+)?],
-            run: |$fs| Box::pin(async move {
+            run: |$fs: $fixture| Box::pin(async move {
                 $body;
                 Ok(())
             }),

@@ -1,24 +1,41 @@
 use agentfs_core::{BackendExt, Namespace};
 
 use super::{DELETE, Need};
+use crate::fixture::Fixture;
 
-cases! {
+cases!(
     #[rules(N1, N2)]
     #[needs(Need::Namespaces, DELETE)]
-    async fn namespaces_share_nothing(fs) {
+    async fn namespaces_share_nothing(fs: Fixture) {
         // `a` is new each run, so that nothing in the store is ever wiped.
         let (a, long) = (format!("a{:032x}", fastrand::u128(..)), "n".repeat(1000));
         let namespaces: [&[&str]; 16] = [
-            &["A"], &["A", "b"], &["A", "B"], &["A.b"], &["A/b"], &["A,b"], &["A|b"], &["A%2Fb"], &["A=2Fb"], &["A_b"],
-            &["A", "ann+x@example.com"], &["A", "租户"], &["A", "..", "}{'\0"], &["A", "b", "c"],
-            &["A", &long, "1"], &["A", &long, "2"],
+            &["A"],
+            &["A", "b"],
+            &["A", "B"],
+            &["A.b"],
+            &["A/b"],
+            &["A,b"],
+            &["A|b"],
+            &["A%2Fb"],
+            &["A=2Fb"],
+            &["A_b"],
+            &["A", "ann+x@example.com"],
+            &["A", "租户"],
+            &["A", "..", "}{'\0"],
+            &["A", "b", "c"],
+            &["A", &long, "1"],
+            &["A", &long, "2"],
         ];
         let mut scopes = Vec::new();
         for (components, n) in namespaces.into_iter().zip(0..) {
             let first = components[0].replacen('A', &a, 1);
-            let namespace = Namespace::new([&first[..]].into_iter().chain(components[1..].iter().copied()))?;
+            let namespace =
+                Namespace::new([&first[..]].into_iter().chain(components[1..].iter().copied()))?;
             let scope = fs.scope(namespace.clone()).await;
-            scope.seed(&[("/b/same", format!("tenant {n}")), (&format!("/own{n}"), String::new())]).await?;
+            scope
+                .seed(&[("/b/same", format!("tenant {n}")), (&format!("/own{n}"), String::new())])
+                .await?;
             scopes.push(namespace);
         }
         // Each is emptied before the next is looked at.
@@ -30,4 +47,4 @@ cases! {
             assert_eq!(scope.remove("/").await?.files, 2);
         }
     }
-}
+);

@@ -3,11 +3,11 @@
 use agentfs_core::{BackendExt, Capability, Content, ErrorKind::*, GrepOptions, ReadOptions};
 
 use super::{BINARY, Need};
-use crate::fixture::{GBK, PNG, fails, p, utf16le};
+use crate::fixture::{Fixture, GBK, PNG, fails, p, utf16le};
 
-cases! {
+cases!(
     #[rules(T1)]
-    async fn text_is_stored_unchanged(fs) {
+    async fn text_is_stored_unchanged(fs: Fixture) {
         for text in ["", "a\r\nb\rc\n\n", "no end", "\u{feff}bom", "nul \0 inside", " é中🦀 "] {
             fs.write_text("/a", text).await?;
             assert_eq!(fs.read_bytes("/a").await?, text);
@@ -16,7 +16,7 @@ cases! {
 
     #[rules(T1)]
     #[needs(BINARY)]
-    async fn any_bytes_are_stored_exactly(fs) {
+    async fn any_bytes_are_stored_exactly(fs: Fixture) {
         let mut random = fastrand::Rng::with_seed(1);
         for size in [1, 1000, 3 << 20] {
             let bytes: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(size).collect();
@@ -27,14 +27,14 @@ cases! {
 
     #[rules(T1)]
     #[needs(Need::Lacks(Capability::BinaryFiles))]
-    async fn bytes_that_cannot_be_stored_are_refused(fs) {
+    async fn bytes_that_cannot_be_stored_are_refused(fs: Fixture) {
         fails(Unsupported, fs.write_bytes("/a", PNG).await);
         assert!(!fs.exists("/a").await?);
     }
 
     #[rules(T2)]
     #[needs(BINARY)]
-    async fn content_decides_the_encoding(fs) {
+    async fn content_decides_the_encoding(fs: Fixture) {
         for (bytes, text, encoding) in [
             (&b"\xef\xbb\xbfhi\n"[..], "hi\n", "UTF-8"),
             (&utf16le("h🦀\r\n"), "h🦀\n", "UTF-16LE"),
@@ -51,7 +51,7 @@ cases! {
     }
 
     #[rules(T3)]
-    async fn read_and_grep_number_lines_alike(fs) {
+    async fn read_and_grep_number_lines_alike(fs: Fixture) {
         for (text, shown, number) in [
             ("a\r\nb\r\nhit\r\n", "a\nb\nhit\n", 3),
             ("a\rb\rhit", "a\nb\nhit", 3),
@@ -61,19 +61,22 @@ cases! {
             fs.write_text("/a", text).await?;
             let window = fs.window("/a", ReadOptions::new()).await?;
             assert_eq!((&*window.text, window.total_lines), (shown, number));
-            assert_eq!(fs.grepped("/", GrepOptions::new("^hit$").regex(true)).await?, [format!("/a:{number}:hit")]);
+            assert_eq!(
+                fs.grepped("/", GrepOptions::new("^hit$").regex(true)).await?,
+                [format!("/a:{number}:hit")]
+            );
         }
     }
 
     #[rules(T4)]
-    async fn a_file_over_the_limit_is_refused(fs) {
+    async fn a_file_over_the_limit_is_refused(fs: Fixture) {
         fs.write_text("/a", "old").await?;
         fails(TooLarge, fs.write_bytes("/a", vec![0; (64 << 20) + 1]).await);
         assert_eq!(fs.read_text("/a").await?, "old");
     }
 
     #[rules(R1)]
-    async fn read_gives_a_window_of_lines(fs) {
+    async fn read_gives_a_window_of_lines(fs: Fixture) {
         let written = fs.write_text("/a", "1\n2\n\n4\n5").await?;
         for (offset, limit, text, first, last, next) in [
             (0, 2000, "1\n2\n\n4\n5", 1, 5, None),
@@ -86,12 +89,18 @@ cases! {
             assert_eq!((&*it.text, it.first_line, it.last_line), (text, first, last));
             assert_eq!((it.total_lines, it.next_offset), (5, next));
         }
-        assert!(fails(InvalidInput, fs.window("/a", ReadOptions::new().offset(5)).await).contains("5 lines"));
-        assert_eq!(fs.read(&p("/a"), ReadOptions::new()).await?.entry.version, Some(written.version));
+        assert!(
+            fails(InvalidInput, fs.window("/a", ReadOptions::new().offset(5)).await)
+                .contains("5 lines")
+        );
+        assert_eq!(
+            fs.read(&p("/a"), ReadOptions::new()).await?.entry.version,
+            Some(written.version)
+        );
     }
 
     #[rules(R1)]
-    async fn read_defaults_to_2000_lines_and_reads_an_empty_file(fs) {
+    async fn read_defaults_to_2000_lines_and_reads_an_empty_file(fs: Fixture) {
         fs.seed(&[("/long", "x\n".repeat(2001)), ("/empty", String::new())]).await?;
         assert_eq!(fs.window("/long", ReadOptions::new()).await?.next_offset, Some(2000));
         let empty = fs.window("/empty", ReadOptions::new()).await?;
@@ -99,7 +108,7 @@ cases! {
     }
 
     #[rules(R1, M3)]
-    async fn small_windows_add_up_to_the_file(fs) {
+    async fn small_windows_add_up_to_the_file(fs: Fixture) {
         let text = format!("short\n{}\n\nend", "长line".repeat(9));
         fs.write_text("/a", &text).await?;
         let (mut whole, mut options) = (String::new(), ReadOptions::new().max_text_bytes(16));
@@ -115,7 +124,7 @@ cases! {
 
     #[rules(R2, M5)]
     #[needs(BINARY)]
-    async fn a_binary_file_comes_whole_with_its_type(fs) {
+    async fn a_binary_file_comes_whole_with_its_type(fs: Fixture) {
         for (bytes, mime_type) in [
             (PNG, "image/png"),
             (b"%PDF-1.4\n1 0 obj\n", "application/pdf"),
@@ -124,12 +133,16 @@ cases! {
             (b"\x01\0\x02", "application/octet-stream"),
         ] {
             fs.seed(&[("/a.txt", bytes)]).await?;
-            let Content::Binary(file) = fs.read(&p("/a.txt"), ReadOptions::new()).await?.content else {
+            let Content::Binary(file) = fs.read(&p("/a.txt"), ReadOptions::new()).await?.content
+            else {
                 panic!("{mime_type} was read as text");
             };
             assert_eq!((&file.bytes[..], &*file.mime_type), (bytes, mime_type));
-            let refusal = fails(TooLarge, fs.read(&p("/a.txt"), ReadOptions::new().max_binary_bytes(2)).await);
+            let refusal = fails(
+                TooLarge,
+                fs.read(&p("/a.txt"), ReadOptions::new().max_binary_bytes(2)).await,
+            );
             assert!(refusal.contains(mime_type) && refusal.contains(&bytes.len().to_string()));
         }
     }
-}
+);

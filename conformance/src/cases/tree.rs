@@ -8,15 +8,34 @@ use agentfs_core::{
 };
 
 use super::{DELETE, Need};
-use crate::fixture::{NOTHING, fails, p};
+use crate::fixture::{Fixture, NOTHING, fails, p};
 
-cases! {
+cases!(
     #[rules(P1, P2)]
-    async fn names_are_data_and_are_never_normalised(fs) {
+    async fn names_are_data_and_are_never_normalised(fs: Fixture) {
         let mut paths = [
-            "/n/A", "/n/a", "/n/ a ", "/n/caf\u{e9}", "/n/cafe\u{301}", "/n/[...slug]/p.tsx", "/n/a..b",
-            "/n/~$x.docx", "/n/100%", "/n/a%2Fb", "/n/a+b", "/n/a b", "/n/_", "/n/*", "/n/?#&=",
-            "/n/it's \"so\"", "/n/$(true);`true`", "/n/-rf", "/n/{a,b}", "/n/文档/说明.md", "/n/🦀", "/n/<a>",
+            "/n/A",
+            "/n/a",
+            "/n/ a ",
+            "/n/caf\u{e9}",
+            "/n/cafe\u{301}",
+            "/n/[...slug]/p.tsx",
+            "/n/a..b",
+            "/n/~$x.docx",
+            "/n/100%",
+            "/n/a%2Fb",
+            "/n/a+b",
+            "/n/a b",
+            "/n/_",
+            "/n/*",
+            "/n/?#&=",
+            "/n/it's \"so\"",
+            "/n/$(true);`true`",
+            "/n/-rf",
+            "/n/{a,b}",
+            "/n/文档/说明.md",
+            "/n/🦀",
+            "/n/<a>",
         ];
         fs.seed(&paths.map(|path| (path, path))).await?;
         for path in paths {
@@ -30,7 +49,7 @@ cases! {
     }
 
     #[rules(P2)]
-    async fn a_long_path_works(fs) {
+    async fn a_long_path_works(fs: Fixture) {
         let path = format!("/{0}/{0}/{0}", "n".repeat(255));
         fs.write_text(&path, "deep").await?;
         assert_eq!(fs.read_text(&path).await?, "deep");
@@ -38,7 +57,7 @@ cases! {
     }
 
     #[rules(P3)]
-    async fn a_path_is_a_file_or_a_directory(fs) {
+    async fn a_path_is_a_file_or_a_directory(fs: Fixture) {
         fs.touch(&["/d/a"]).await?;
         fails(IsADirectory, fs.write_text("/d", "y").await);
         fails(IsADirectory, fs.write_text("/", "y").await);
@@ -54,7 +73,7 @@ cases! {
 
     #[rules(P3)]
     #[needs(DELETE, Need::Lacks(Capability::EmptyDirectories))]
-    async fn a_directory_goes_with_its_last_file(fs) {
+    async fn a_directory_goes_with_its_last_file(fs: Fixture) {
         fs.touch(&["/d/e/a"]).await?;
         fs.remove("/d/e/a").await?;
         assert!(!fs.exists("/d").await?);
@@ -62,7 +81,7 @@ cases! {
     }
 
     #[rules(P4)]
-    async fn a_failure_names_the_whole_path(fs) {
+    async fn a_failure_names_the_whole_path(fs: Fixture) {
         let path = p("/no/such.txt");
         for error in [
             fs.stat(&path, StatOptions::new()).await.unwrap_err(),
@@ -79,16 +98,19 @@ cases! {
     }
 
     #[rules(L1)]
-    async fn ls_gives_direct_children_in_byte_order(fs) {
+    async fn ls_gives_direct_children_in_byte_order(fs: Fixture) {
         assert_eq!(fs.names("/").await?, NOTHING);
-        fs.touch(&["/d/b", "/d/a/x", "/d/a/y/z", "/d/a.txt", "/d/a0", "/d/B", "/d/é", "/d/.hid", "/d0"]).await?;
+        fs.touch(&[
+            "/d/b", "/d/a/x", "/d/a/y/z", "/d/a.txt", "/d/a0", "/d/B", "/d/é", "/d/.hid", "/d0",
+        ])
+        .await?;
         assert_eq!(fs.names("/d").await?, [".hid", "B", "a.txt", "a/", "a0", "b", "é"]);
         assert_eq!(fs.names("/").await?, ["d/", "d0"]);
         assert!(fails(NotADirectory, fs.list("/d0").await).contains("not_a_directory"));
     }
 
     #[rules(L1)]
-    async fn ls_stat_glob_and_write_agree_on_a_file(fs) {
+    async fn ls_stat_glob_and_write_agree_on_a_file(fs: Fixture) {
         let written = fs.write_text("/d/a", "héllo").await?;
         let file = fs.stat(&p("/d/a"), StatOptions::new()).await?;
         assert_eq!((file.is_dir, file.size, written.size), (false, 6, 6));
@@ -100,14 +122,15 @@ cases! {
 
     #[rules(L1)]
     #[needs(Need::Has(Capability::ModifiedTime))]
-    async fn the_modification_time_is_now(fs) {
+    async fn the_modification_time_is_now(fs: Fixture) {
         fs.touch(&["/d/a"]).await?;
-        let (modified, slack) = (fs.list("/d").await?[0].modified.unwrap(), Duration::from_secs(600));
+        let (modified, slack) =
+            (fs.list("/d").await?[0].modified.unwrap(), Duration::from_secs(600));
         assert!((SystemTime::now() - slack..SystemTime::now() + slack).contains(&modified));
     }
 
     #[rules(L1)]
-    async fn ls_pages_cover_a_directory_once(fs) {
+    async fn ls_pages_cover_a_directory_once(fs: Fixture) {
         fs.touch(&["/d/a", "/d/b/1", "/d/b/2", "/d/b!", "/d/b0", "/d/c/d/e", "/d/f"]).await?;
         for limit in 1..=7 {
             let (mut names, mut options) = (Vec::new(), LsOptions::new().limit(limit));
@@ -125,10 +148,11 @@ cases! {
 
     #[rules(L1, G1, S1, D1)]
     #[needs(DELETE)]
-    async fn a_directory_of_2500_files_is_exact(fs) {
+    async fn a_directory_of_2500_files_is_exact(fs: Fixture) {
         let paths: Vec<_> = (0..2500).map(|n| format!("/big/{n:04}.txt")).collect();
         let content = |n: usize| if n.is_multiple_of(100) { "hay needle\n" } else { "hay\n" };
-        fs.seed(&paths.iter().zip(0..).map(|(path, n)| (path, content(n))).collect::<Vec<_>>()).await?;
+        fs.seed(&paths.iter().zip(0..).map(|(path, n)| (path, content(n))).collect::<Vec<_>>())
+            .await?;
         fs.touch(&["/big0"]).await?;
         assert!(fs.list("/big").await?.iter().map(|entry| entry.path.as_str()).eq(&paths));
         assert_eq!(fs.globbed("/", GlobOptions::new("*.txt")).await?, paths);
@@ -140,7 +164,7 @@ cases! {
 
     #[rules(D1)]
     #[needs(DELETE)]
-    async fn delete_is_recursive_and_exact(fs) {
+    async fn delete_is_recursive_and_exact(fs: Fixture) {
         fs.touch(&["/a/1", "/a/.b/2", "/ab", "/a.txt", "/a0/3", "/a_/4", "/a%/5"]).await?;
         assert_eq!(fs.delete(&p("/a"), DeleteOptions::new().dry_run(true)).await?.files, 2);
         assert_eq!(fs.remove("/a").await?.files, 2);
@@ -153,7 +177,7 @@ cases! {
 
     #[rules(D1)]
     #[needs(DELETE)]
-    async fn deleting_the_root_empties_it(fs) {
+    async fn deleting_the_root_empties_it(fs: Fixture) {
         assert_eq!(fs.remove("/").await?.files, 0);
         fs.touch(&["/a", "/.b/c"]).await?;
         assert_eq!(fs.remove("/").await?.files, 2);
@@ -163,10 +187,10 @@ cases! {
 
     #[rules(P3, L1, W1, E1, D1, G1, S1, C2)]
     #[needs(DELETE)]
-    async fn random_operations_match_a_model(fs) {
+    async fn random_operations_match_a_model(fs: Fixture) {
         for seed in 0..3 {
             crate::model::check(&fs, seed, 150).await?;
             fs.remove("/").await?;
         }
     }
-}
+);

@@ -6,15 +6,15 @@ use agentfs_core::{
 };
 
 use super::{BINARY, DELETE, Need};
-use crate::fixture::{fails, p, utf16le};
+use crate::fixture::{Fixture, fails, p, utf16le};
 
 fn only_if(precondition: Precondition) -> WriteOptions {
     WriteOptions::new().precondition(precondition)
 }
 
-cases! {
+cases!(
     #[rules(W1)]
-    async fn write_creates_parents_overwrites_and_appends(fs) {
+    async fn write_creates_parents_overwrites_and_appends(fs: Fixture) {
         fs.write_text("/a/b/c", "a long first text").await?;
         fs.write_text("/a/b/c", "one").await?;
         assert_eq!(fs.append_text("/a/b/c", "\r\ntwo").await?.size, 8);
@@ -25,50 +25,68 @@ cases! {
 
     #[rules(W1, E2)]
     #[needs(BINARY)]
-    async fn append_keeps_the_encoding(fs) {
+    async fn append_keeps_the_encoding(fs: Fixture) {
         fs.seed(&[("/a", utf16le("one\n"))]).await?;
         fs.append_text("/a", "二\n").await?;
         assert_eq!(fs.read_bytes("/a").await?, utf16le("one\n二\n"));
     }
 
     #[rules(W1)]
-    async fn create_only_refuses_a_file_that_exists(fs) {
+    async fn create_only_refuses_a_file_that_exists(fs: Fixture) {
         fs.write(&p("/a"), "one", only_if(Precondition::Absent)).await?;
-        let refusal = fails(AlreadyExists, fs.write(&p("/a"), "two", only_if(Precondition::Absent)).await);
+        let refusal =
+            fails(AlreadyExists, fs.write(&p("/a"), "two", only_if(Precondition::Absent)).await);
         assert!(refusal.contains("already exists"));
         assert_eq!(fs.read_text("/a").await?, "one");
     }
 
     #[rules(W1)]
     #[needs(Need::Has(Capability::CreatedTime))]
-    async fn overwriting_keeps_the_creation_time(fs) {
+    async fn overwriting_keeps_the_creation_time(fs: Fixture) {
         fs.write_text("/a", "one").await?;
         let before = fs.stat(&p("/a"), StatOptions::new()).await?;
         tokio::time::sleep(std::time::Duration::from_millis(5)).await;
         fs.write_text("/a", "two").await?;
         let after = fs.stat(&p("/a"), StatOptions::new()).await?;
-        assert!(before.created.is_some() && after.created == before.created && after.modified > before.modified);
+        assert!(
+            before.created.is_some()
+                && after.created == before.created
+                && after.modified > before.modified
+        );
     }
 
     #[rules(W1)]
     #[needs(Need::Lacks(Capability::Write))]
-    async fn a_backend_that_cannot_write_refuses(fs) {
-        assert!(fs.write_text("/a", "x").await.is_err() && fs.write_bytes("/a", "x").await.is_err());
+    async fn a_backend_that_cannot_write_refuses(fs: Fixture) {
+        assert!(
+            fs.write_text("/a", "x").await.is_err() && fs.write_bytes("/a", "x").await.is_err()
+        );
         assert!(!fs.exists("/a").await?);
     }
 
     #[rules(W3)]
     #[needs(DELETE)]
-    async fn a_failed_precondition_changes_nothing(fs) {
+    async fn a_failed_precondition_changes_nothing(fs: Fixture) {
         let path = p("/d/a");
         let stale = Precondition::Matches(fs.write_text("/d/a", "one").await?.version);
-        let current = Precondition::Matches(fs.write(&path, "two", only_if(stale.clone())).await?.version);
-        for wrong in [stale.clone(), Precondition::Matches(Version::new("")), Precondition::Matches(Version::new("'\0"))] {
+        let current =
+            Precondition::Matches(fs.write(&path, "two", only_if(stale.clone())).await?.version);
+        for wrong in [
+            stale.clone(),
+            Precondition::Matches(Version::new("")),
+            Precondition::Matches(Version::new("'\0")),
+        ] {
             let edit = EditOptions::new([Replacement::new("two", "x")]).precondition(wrong.clone());
             fails(PreconditionFailed, fs.edit(&path, edit).await);
             fails(PreconditionFailed, fs.write(&path, "x", only_if(wrong.clone())).await);
-            fails(PreconditionFailed, fs.write(&path, "x", only_if(wrong.clone()).append(true)).await);
-            fails(PreconditionFailed, fs.delete(&path, DeleteOptions::new().precondition(wrong.clone())).await);
+            fails(
+                PreconditionFailed,
+                fs.write(&path, "x", only_if(wrong.clone()).append(true)).await,
+            );
+            fails(
+                PreconditionFailed,
+                fs.delete(&path, DeleteOptions::new().precondition(wrong.clone())).await,
+            );
             fails(PreconditionFailed, fs.write(&p("/e/missing"), "x", only_if(wrong)).await);
         }
         fails(IsADirectory, fs.delete(&p("/d"), DeleteOptions::new().precondition(stale)).await);
@@ -79,7 +97,7 @@ cases! {
 
     #[rules(W3)]
     #[needs(DELETE)]
-    async fn a_version_does_not_repeat_after_a_delete(fs) {
+    async fn a_version_does_not_repeat_after_a_delete(fs: Fixture) {
         let mut seen = Vec::new();
         for text in ["a", "b", "c", "d"] {
             let version = fs.write_text("/a", text).await?.version;
@@ -90,7 +108,7 @@ cases! {
     }
 
     #[rules(B1)]
-    async fn batches_answer_for_each_item_in_order(fs) {
+    async fn batches_answer_for_each_item_in_order(fs: Fixture) {
         let upload = |path, text| Upload::new(p(path), text);
         let files = vec![
             upload("/z", "1"),
@@ -102,13 +120,30 @@ cases! {
             upload("/", "7"),
         ];
         let answers = fs.upload(files, UploadOptions::new()).await;
-        let answers: Vec<_> = answers.into_iter().map(|it| it.map(|file| file.size).map_err(|e| e.kind())).collect();
-        assert_eq!(answers, [Ok(1), Err(NotADirectory), Ok(1), Err(IsADirectory), Ok(2), Err(AlreadyExists), Err(IsADirectory)]);
+        let answers: Vec<_> =
+            answers.into_iter().map(|it| it.map(|file| file.size).map_err(|e| e.kind())).collect();
+        assert_eq!(
+            answers,
+            [
+                Ok(1),
+                Err(NotADirectory),
+                Ok(1),
+                Err(IsADirectory),
+                Ok(2),
+                Err(AlreadyExists),
+                Err(IsADirectory)
+            ]
+        );
 
-        let answers = fs.download(&["/z", "/nope", "/d", "/d/a", "/z"].map(p), DownloadOptions::new()).await;
-        let answers: Vec<_> = answers.into_iter().map(|it| it.map(|file| file.bytes).map_err(|e| e.kind())).collect();
-        assert_eq!(answers, [Ok("55".into()), Err(NotFound), Err(IsADirectory), Ok("3".into()), Ok("55".into())]);
+        let answers =
+            fs.download(&["/z", "/nope", "/d", "/d/a", "/z"].map(p), DownloadOptions::new()).await;
+        let answers: Vec<_> =
+            answers.into_iter().map(|it| it.map(|file| file.bytes).map_err(|e| e.kind())).collect();
+        assert_eq!(
+            answers,
+            [Ok("55".into()), Err(NotFound), Err(IsADirectory), Ok("3".into()), Ok("55".into())]
+        );
         assert!(fs.upload(Vec::new(), UploadOptions::new()).await.is_empty());
         assert!(fs.download(&[], DownloadOptions::new()).await.is_empty());
     }
-}
+);
