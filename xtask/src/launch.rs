@@ -46,7 +46,8 @@ pub(crate) fn plan(
             Service::Redis | Service::RedisCluster => {
                 let ports = if setup.tls {
                     format!(
-                        "0 --tls-port {port} --tls-auth-clients no --tls-cert-file tls.crt --tls-key-file tls.key"
+                        "0 --tls-port {port} --tls-auth-clients no --tls-cert-file tls.crt \
+                         --tls-key-file tls.key"
                     )
                 } else {
                     port.to_string()
@@ -70,13 +71,15 @@ pub(crate) fn plan(
                     words(
                         &mut command,
                         &format!(
-                            "--cluster-enabled yes --cluster-config-file nodes-{port} --cluster-port {bus}"
+                            "--cluster-enabled yes --cluster-config-file nodes-{port} \
+                             --cluster-port {bus}"
                         ),
                     );
                     words(
                         &mut command,
                         &format!(
-                            "--cluster-announce-ip 127.0.0.1 --cluster-announce-port {public} --cluster-announce-bus-port {bus}"
+                            "--cluster-announce-ip 127.0.0.1 --cluster-announce-port {public} \
+                             --cluster-announce-bus-port {bus}"
                         ),
                     );
                 }
@@ -149,7 +152,8 @@ fn postgres(initdb: &Path, dir: &Path, port: u16, tls: bool) -> Result<Command> 
     };
     run(words(
         &mut program("initdb"),
-        "-D data -U postgres -E UTF8 --no-locale --no-sync --auth-local=trust --auth-host=scram-sha-256",
+        "-D data -U postgres -E UTF8 --no-locale --no-sync --auth-local=trust \
+         --auth-host=scram-sha-256",
     ))?;
     let script = format!(
         "CREATE USER agentfs PASSWORD '{PASSWORD}'\nCREATE DATABASE agentfs OWNER agentfs\n"

@@ -1,7 +1,8 @@
 //! Answers `interrupt` rules by asking the user of an MCP client.
 //!
 //! An older client is sent a request in the middle of the call. From protocol 2026-07-28 a server
-//! sends no requests: the call ends by asking for input, and the client makes it again with the answer.
+//! sends no requests: the call ends by asking for input, and the client makes it again with the
+//! answer.
 
 use std::{cell::RefCell, collections::BTreeMap};
 

@@ -23,7 +23,12 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
     match command {
         FileCommand::Ls { path } => {
             let listing = fs.ls(&path, LsOptions::new()).await?;
-            let json = || json!({"entries": entries_json(&listing.entries), "skipped": skipped_json(&listing.skipped)});
+            let json = || {
+                json!({
+                    "entries": entries_json(&listing.entries),
+                    "skipped": skipped_json(&listing.skipped),
+                })
+            };
             terminal.show(json, listing.entries.iter().map(listed))?;
             terminal.skipped(&listing.skipped);
         }
@@ -46,7 +51,13 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             let edited = fs
                 .edit(&path, EditOptions::new([Replacement::new(old, new).replace_all(all)]))
                 .await?;
-            let json = || json!({"path": path, "replacements": edited.replacements, "version": edited.version});
+            let json = || {
+                json!({
+                    "path": path,
+                    "replacements": edited.replacements,
+                    "version": edited.version,
+                })
+            };
             terminal.show(json, [format!("{path}: {} replaced", edited.replacements)])?;
         }
         FileCommand::Delete { path, all } => {
@@ -64,7 +75,13 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             options.limit = search.max_count;
             let found = fs.glob(&path, options).await?;
             let (capped, skipped) = (found.gaps.capped, skipped_json(&found.gaps.skipped));
-            let json = || json!({"files": entries_json(&found.files), "capped": capped, "skipped": skipped});
+            let json = || {
+                json!({
+                    "files": entries_json(&found.files),
+                    "capped": capped,
+                    "skipped": skipped,
+                })
+            };
             terminal.show(json, found.files.iter().map(ToString::to_string))?;
             terminal.gaps(&found.gaps);
         }
@@ -79,7 +96,12 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
                 PruneOptions::older_than(older_than).dry_run(dry_run),
             )
             .await?;
-            let json = || json!({"files": entries_json(&pruned.files), "skipped": skipped_json(&pruned.skipped)});
+            let json = || {
+                json!({
+                    "files": entries_json(&pruned.files),
+                    "skipped": skipped_json(&pruned.skipped),
+                })
+            };
             terminal.show(json, pruned.files.iter().map(ToString::to_string))?;
             terminal.skipped(&pruned.skipped);
             return Ok(if pruned.skipped.is_empty() { 0 } else { FAILED });
@@ -156,7 +178,11 @@ async fn grep(fs: &dyn Backend, arguments: Grep, terminal: Terminal) -> Result<(
     };
     let json = || {
         let files: Value = found.files.iter().map(file_json).collect();
-        json!({"files": files, "capped": found.gaps.capped, "skipped": skipped_json(&found.gaps.skipped)})
+        json!({
+            "files": files,
+            "capped": found.gaps.capped,
+            "skipped": skipped_json(&found.gaps.skipped),
+        })
     };
     terminal.show(json, found.files.iter().flat_map(lines))?;
     terminal.gaps(&found.gaps);
@@ -170,14 +196,20 @@ async fn exec(
     terminal: Terminal,
 ) -> Result<u8> {
     let Some(executor) = fs.executor() else {
-        let message = "this layout cannot run commands. That takes a backend such as sandbox:. that is not read-only, and keep_execute if there are rules or quotas";
+        let message = "this layout cannot run commands. That takes a backend such as sandbox:. \
+                       that is not read-only, and keep_execute if there are rules or quotas";
         bail!(Error::new(ErrorKind::InvalidConfig, message));
     };
     let mut options = ExecuteOptions::new();
     options.timeout = timeout.map(Duration::from_secs);
     let ran = executor.execute(command, options).await?;
     if terminal.json {
-        let json = json!({"output": ran.output, "exit_code": ran.exit_code, "truncated": ran.truncated, "timed_out": ran.timed_out});
+        let json = json!({
+            "output": ran.output,
+            "exit_code": ran.exit_code,
+            "truncated": ran.truncated,
+            "timed_out": ran.timed_out,
+        });
         terminal.show(|| json, [])?;
     } else {
         terminal.bytes(ran.output.as_bytes())?;

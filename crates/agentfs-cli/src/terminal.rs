@@ -76,7 +76,10 @@ impl Terminal {
     /// A file written to memory by one command is gone before the next.
     pub(crate) fn warn_if_ephemeral(self, opened: &Opened, path: &VirtualPath) {
         if opened.backend.capabilities().mount_of(path).is_some_and(|mount| mount.is_scratch) {
-            self.note(format_args!("{path} is scratch, and is gone when this command ends. --thread ID keeps the files of state:"));
+            self.note(format_args!(
+                "{path} is scratch, and is gone when this command ends. \
+                                    --thread ID keeps the files of state:"
+            ));
         }
     }
 }
@@ -98,7 +101,15 @@ pub(crate) fn time(entry: &Entry) -> Option<jiff::Timestamp> {
 }
 
 pub(crate) fn entries_json(entries: &[Entry]) -> Value {
-    let entry = |it: &Entry| json!({"path": it.path, "is_dir": it.is_dir, "size": it.size, "modified": time(it), "version": it.version});
+    let entry = |it: &Entry| {
+        json!({
+            "path": it.path,
+            "is_dir": it.is_dir,
+            "size": it.size,
+            "modified": time(it),
+            "version": it.version,
+        })
+    };
     entries.iter().map(entry).collect()
 }
 

@@ -30,13 +30,8 @@ impl Composite {
             options.pattern.clone_from(&leg.glob);
             leg.route.glob(leg.start, options)
         }));
-        let mut files = Vec::new();
-        for (leg, answer) in legs.iter().zip(answers.await) {
-            let part = leg.tolerate(root, answer, found.gaps())?;
-            files.extend(part.files);
-            add_gaps(found.gaps(), part.gaps);
-        }
-        files.sort_by(|a, b| a.path.cmp(&b.path));
+        let parts = answers.await.into_iter().map(|part| part.map(|it| (it.files, it.gaps)));
+        let files = gather(root, &legs, parts, |file| &file.path, found.gaps())?;
         files.into_iter().for_each(|file| found.push(file));
         Ok(found.finish())
     }
@@ -53,13 +48,8 @@ impl Composite {
             options.glob.clone_from(&leg.glob);
             leg.route.grep(leg.start, options)
         }));
-        let mut files = Vec::new();
-        for (leg, answer) in legs.iter().zip(answers.await) {
-            let part = leg.tolerate(root, answer, found.gaps())?;
-            files.extend(part.files);
-            add_gaps(found.gaps(), part.gaps);
-        }
-        files.sort_by(|a, b| a.path.cmp(&b.path));
+        let parts = answers.await.into_iter().map(|part| part.map(|it| (it.files, it.gaps)));
+        let files = gather(root, &legs, parts, |file| &file.path, found.gaps())?;
         files.into_iter().for_each(|file| found.push(file));
         Ok(found.finish())
     }
@@ -88,27 +78,31 @@ impl Composite {
     }
 }
 
-impl Leg<'_> {
-    /// A mount that fails makes a wider search partial. It fails only a search of its own paths.
-    fn tolerate<T: Default>(
-        &self,
-        root: &VirtualPath,
-        answer: Result<T>,
-        gaps: &mut Gaps,
-    ) -> Result<T> {
-        match answer {
-            answer if self.start == root => or_empty(answer),
+/// Puts the files that the legs found in order, and adds up their gaps.
+///
+/// A mount that fails makes a wider search partial. It fails only a search of its own paths.
+fn gather<T>(
+    root: &VirtualPath,
+    legs: &[Leg<'_>],
+    parts: impl Iterator<Item = Result<(Vec<T>, Gaps)>>,
+    path_of: impl Fn(&T) -> &VirtualPath,
+    gaps: &mut Gaps,
+) -> Result<Vec<T>> {
+    let mut files = Vec::new();
+    for (leg, part) in legs.iter().zip(parts) {
+        let (found, missed) = match part {
+            part if leg.start == root => or_empty(part)?,
             Err(error) if error.kind() != ErrorKind::InvalidInput => {
-                gaps.skipped.push(Skipped::because(self.start, &error));
-                Ok(T::default())
+                gaps.skipped.push(Skipped::because(leg.start, &error));
+                continue;
             }
-            answer => answer,
-        }
+            part => part?,
+        };
+        files.extend(found);
+        gaps.capped |= missed.capped;
+        gaps.timed_out |= missed.timed_out;
+        gaps.skipped.extend(missed.skipped);
     }
-}
-
-fn add_gaps(all: &mut Gaps, part: Gaps) {
-    all.capped |= part.capped;
-    all.timed_out |= part.timed_out;
-    all.skipped.extend(part.skipped);
+    files.sort_by(|a, b| path_of(a).cmp(path_of(b)));
+    Ok(files)
 }

@@ -16,7 +16,8 @@ use crate::{invalid, url::refuse_variable, within};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
-/// A layout of backends, with its policies. Nothing is opened until an [`Opener`](crate::Opener) does.
+/// A layout of backends, with its policies. Nothing is opened until an [`Opener`](crate::Opener)
+/// does.
 #[derive(Clone, Default)]
 pub struct Config {
     pub(crate) backend: String,

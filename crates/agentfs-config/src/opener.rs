@@ -108,7 +108,8 @@ impl Opener {
         })
     }
 
-    /// Deletes the thread from every `state:` backend of a configuration. Says whether there was one.
+    /// Deletes the thread from every `state:` backend of a configuration. Says whether there was
+    /// one.
     pub async fn remove_thread(&self, config: &Config) -> Result<bool> {
         let thread = self.thread.as_deref().ok_or_else(|| invalid("no thread is named"))?;
         let mut existed = false;
@@ -130,7 +131,8 @@ impl Opener {
             entries.iter().any(|(_, url)| Url::parse(url).is_ok_and(|url| url.scheme == "state"));
         if self.thread.is_some() && !has_state {
             return Err(invalid(
-                "a thread keeps the files of a state: backend, and there is none. Mount one, as in --mount /large_tool_results/=state:",
+                "a thread keeps the files of a state: backend, and there is none. Mount one, as \
+                 in --mount /large_tool_results/=state:",
             ));
         }
         let mut backends = Vec::new();

@@ -31,7 +31,10 @@ impl Url {
             !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+')
         };
         let (scheme, rest) = text.split_once(':').filter(is_scheme).ok_or_else(|| {
-            invalid("not a URL. It needs a scheme, as in state: or disk:///dir or sqlite:///dir/file.db")
+            invalid(
+                "not a URL. It needs a scheme, as in state: or disk:///dir or \
+                     sqlite:///dir/file.db",
+            )
         })?;
         let (target, query) = rest.split_once('?').unwrap_or((rest, ""));
         refuse_variable(target)?;

@@ -125,7 +125,8 @@ impl Capabilities {
             .max_by_key(|mount| &mount.path)
     }
 
-    /// Whether `path` is `/`, a mount or a directory above one, so that deleting it empties a backend.
+    /// Whether `path` is `/`, a mount or a directory above one, so that deleting it empties a
+    /// backend.
     pub fn holds_mount(&self, path: &VirtualPath) -> bool {
         path.is_root() || self.mounts.iter().any(|mount| mount.path.starts_with(path))
     }

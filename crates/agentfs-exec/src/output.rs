@@ -9,7 +9,8 @@ use encoding_rs::{Decoder, UTF_8};
 const TIMED_OUT: i32 = 124;
 
 pub(crate) struct Output {
-    /// Bytes are decoded as they come, since a bad one grows threefold and the cap is on the result.
+    /// Bytes are decoded as they come, since a bad one grows threefold and the cap is on the
+    /// result.
     decoder: Decoder,
     chunk: String,
     max_bytes: usize,

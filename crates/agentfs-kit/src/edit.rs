@@ -138,7 +138,8 @@ impl<'a> TextFile<'a> {
         match Charset::detect(bytes, self.settings).map(|charset| charset.encoding) {
             Some(after) if is_utf8(after) != is_utf8(before) && !bytes.is_ascii() => {
                 let message = format!(
-                    "is in {}, and after this change would be mistaken for {}. Write the whole file instead",
+                    "is in {}, and after this change would be mistaken for {}. Write the whole \
+                     file instead",
                     before.name(),
                     after.name()
                 );

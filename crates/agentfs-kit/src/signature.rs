@@ -24,7 +24,8 @@ impl Signature {
 
     /// The signature of a file, or `None` if it must always be searched.
     ///
-    /// That is so for a legacy encoding, whose text depends on a guess and on the reader's settings.
+    /// That is so for a legacy encoding, whose text depends on a guess and on the reader's
+    /// settings.
     pub fn of(bytes: &[u8]) -> Option<Self> {
         let text = match Kind::of(bytes) {
             Kind::Binary => return Some(Self(Bytes::new())),

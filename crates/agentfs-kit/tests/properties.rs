@@ -1,5 +1,5 @@
-//! Each fast path, held equal to a plain one. Set `PROPTEST_CASES` and `PROPTEST_RNG_SEED` to search
-//! for longer.
+//! Each fast path, held equal to a plain one. Set `PROPTEST_CASES` and `PROPTEST_RNG_SEED` to
+//! search for longer.
 
 #![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
 
@@ -111,7 +111,8 @@ proptest! {
         let old = slice(&text, start, chars);
         prop_assume!(!old.is_empty());
         let all = |old: &str, new: &str| [Replacement::new(old, new).replace_all(true)];
-        // Putting a mark before each match, and taking the marks out, must give the same bytes back.
+        // Putting a mark before each match, and taking the marks out, must give the same bytes
+        // back.
         match edit(&path(), &bytes, &all(&old, &format!("@{old}")), &settings) {
             Ok((marked, count)) => {
                 prop_assert_eq!(count as usize, text.matches(&old).count());

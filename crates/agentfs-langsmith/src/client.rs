@@ -48,7 +48,8 @@ impl Client {
         Self { http, headers: HeaderMap::new(), endpoint }.header("x-api-key", api_key)
     }
 
-    /// Reads `LANGSMITH_API_KEY`, and `LANGSMITH_ENDPOINT` and `LANGSMITH_WORKSPACE_ID` if they are set.
+    /// Reads `LANGSMITH_API_KEY`, and `LANGSMITH_ENDPOINT` and `LANGSMITH_WORKSPACE_ID` if they are
+    /// set.
     pub fn from_env() -> Result<Self> {
         let var = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let key =

@@ -54,7 +54,8 @@ impl PathFilter for Outside {
 }
 
 impl Vetted {
-    /// Whether a write to `path` needs no judging. If so, `context` is narrowed to keep it that way.
+    /// Whether a write to `path` needs no judging. If so, `context` is narrowed to keep it that
+    /// way.
     fn waves_through(&self, path: &VirtualPath, context: &mut CallContext) -> bool {
         let Some(dir) = self.judge.dir().filter(|dir| !path.starts_with(dir)) else { return false };
         context.filter = std::mem::take(&mut context.filter).and(Outside(dir.clone()));

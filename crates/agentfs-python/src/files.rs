@@ -1,4 +1,5 @@
-//! The methods of Deep Agents' `BackendProtocol`. A failure raises, and the shim puts it in `error`.
+//! The methods of Deep Agents' `BackendProtocol`. A failure raises, and the shim puts it in
+//! `error`.
 
 use std::{
     path::PathBuf,

@@ -16,7 +16,8 @@ impl RedisStore {
     /// Connects, and checks that the server will serve.
     ///
     /// The URL is `redis://[user:password@]host[:port][/db]`, or `rediss://` for TLS. For a cluster
-    /// it is `redis+cluster://` or `rediss+cluster://`, with one or more nodes, separated by commas.
+    /// it is `redis+cluster://` or `rediss+cluster://`, with one or more nodes, separated by
+    /// commas.
     pub async fn connect(url: &str) -> Result<Self> {
         let store = Self::connect_lazy(url)?;
         store.check().await?;

@@ -247,7 +247,8 @@ fn check_format(Format { format }: Format) -> Result<()> {
         return Ok(());
     }
     let message = format!(
-        "the thread has checkpoint format {format}, and this build reads up to {FORMAT}. Upgrade agentfs"
+        "the thread has checkpoint format {format}, and this build reads up to {FORMAT}. Upgrade \
+         agentfs"
     );
     Err(Error::new(ErrorKind::Incompatible, message))
 }

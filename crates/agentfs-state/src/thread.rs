@@ -11,7 +11,8 @@ use crate::{
     tree::Tree,
 };
 
-/// Keeps threads across runs, under `/threads/` in a backend. A checkpoint writes only what changed.
+/// Keeps threads across runs, under `/threads/` in a backend. A checkpoint writes only what
+/// changed.
 ///
 /// ```
 /// # use agentfs_core::BackendExt;
@@ -41,7 +42,8 @@ impl Checkpointer {
         Self::new(State::new())
     }
 
-    /// Loads a thread, which is empty if it is new. Its changes last once it is [saved](Thread::save).
+    /// Loads a thread, which is empty if it is new. Its changes last once it is
+    /// [saved](Thread::save).
     pub async fn load(&self, thread_id: &str) -> Result<Thread> {
         let thread = Thread {
             state: State::holding(Tree::default(), false),

@@ -31,12 +31,20 @@ impl Definition {
 
     /// An entry of `tools` in OpenAI's Chat Completions API.
     pub fn to_openai(&self) -> Value {
-        let function = json!({"name": self.name, "description": self.description, "parameters": self.input_schema});
+        let function = json!({
+            "name": self.name,
+            "description": self.description,
+            "parameters": self.input_schema,
+        });
         json!({"type": "function", "function": function})
     }
 
     /// An entry of `tools` in Anthropic's Messages API.
     pub fn to_anthropic(&self) -> Value {
-        json!({"name": self.name, "description": self.description, "input_schema": self.input_schema})
+        json!({
+            "name": self.name,
+            "description": self.description,
+            "input_schema": self.input_schema,
+        })
     }
 }

@@ -30,7 +30,8 @@ struct Tests {
 }
 
 impl Tests {
-    /// `test` is given the URL of the server that it needs. It has its thread to itself, and may block.
+    /// `test` is given the URL of the server that it needs. It has its thread to itself, and may
+    /// block.
     fn add<F>(
         &mut self,
         name: impl Into<String>,

@@ -26,7 +26,8 @@ pub(super) fn quote(text: &str) -> String {
 pub(super) fn lost() -> Error {
     Error::new(
         ErrorKind::OutcomeUnknown,
-        "the sandbox did not finish its answer, so the request may or may not have been carried out",
+        "the sandbox did not finish its answer, so the request may or may not have been carried \
+         out",
     )
 }
 

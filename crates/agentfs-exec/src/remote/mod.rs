@@ -20,7 +20,8 @@ const GRACE: Duration = Duration::from_secs(60);
 /// The far side needs a POSIX shell and the utilities of GNU or BusyBox, `flock`, `setsid`, `stat`
 /// and `base64` among them. Searches run there, and only the files that may match are fetched.
 ///
-/// The file tools follow no links there, since a permission rule could not be held to their targets.
+/// The file tools follow no links there, since a permission rule could not be held to their
+/// targets.
 ///
 /// ```no_run
 /// use agentfs_exec::{CommandPrefix, Remote};

@@ -42,7 +42,8 @@ impl PathFilter for Unreserved {
 
 impl Files {
     pub(super) fn new(workspace: Disk, layout: &Layout, settings: Settings) -> Result<Self> {
-        // A link that a command makes is read as the command reads it, so it cannot lead to the host.
+        // A link that a command makes is read as the command reads it, so it cannot lead to the
+        // host.
         let open =
             |dir, at: &str| Ok::<_, Error>(Disk::open(dir)?.mounted_at(at).with_settings(settings));
         let (scratch, tmp) =

@@ -62,7 +62,11 @@ fn find_bwrap() -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let mut candidates = std::env::split_paths(&path).map(|dir| dir.join("bwrap"));
     candidates.find(|file| file.is_absolute() && file.is_file()).ok_or_else(|| {
-        invalid("the sandbox needs bubblewrap, on Linux. Install it with `apt install bubblewrap` or `dnf install bubblewrap`".into())
+        invalid(
+            "the sandbox needs bubblewrap, on Linux. Install it with `apt install bubblewrap` \
+             or `dnf install bubblewrap`"
+                .into(),
+        )
     })
 }
 

@@ -37,7 +37,8 @@ impl SqliteStorage {
         self.pools.writer.begin_with("BEGIN IMMEDIATE").await.map_err(convert)
     }
 
-    /// For each path: the file's version, whether it is a directory, and whether a parent is a file.
+    /// For each path: the file's version, whether it is a directory, and whether a parent is a
+    /// file.
     async fn inspect(
         &self,
         connection: &mut SqliteConnection,

@@ -22,7 +22,8 @@ pub(super) struct Arguments {
     new_string: String,
     /// Replace every occurrence.
     replace_all: Option<bool>,
-    /// Further replacements in the same file, made in order after the first. If any fails, none is made.
+    /// Further replacements in the same file, made in order after the first. If any fails, none is
+    /// made.
     more_edits: Option<Vec<Edit>>,
 }
 

@@ -13,8 +13,8 @@ const MARGIN_TOKENS: usize = 100;
 pub(super) fn description(tools: &Tools) -> String {
     let Some(executor) = tools.backend.executor() else { return String::new() };
     let mut text = format!(
-        "Run a shell command, and get its output and exit code. Each command starts afresh in {}, with \
-         no input.",
+        "Run a shell command, and get its output and exit code. Each command starts afresh in {}, \
+         with no input.",
         executor.working_dir()
     );
     for mount in tools.backend.capabilities().mounts() {
@@ -35,7 +35,8 @@ pub(super) fn description(tools: &Tools) -> String {
 pub(super) struct Arguments {
     /// The command line.
     command: String,
-    /// Seconds to wait before the command is killed, up to 3600. Without it, a default applies, usually 120.
+    /// Seconds to wait before the command is killed, up to 3600. Without it, a default applies,
+    /// usually 120.
     timeout: Option<u64>,
 }
 

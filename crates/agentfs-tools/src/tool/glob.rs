@@ -8,9 +8,9 @@ use super::search::{
 use crate::{Reply, Tools};
 
 pub(super) fn description(_: &Tools) -> String {
-    "Find files by name. A pattern with no / matches names at any depth (*.py). One with a / matches \
-     the path below the search directory (src/**/test_*.py). You can use *, **, ?, [a-z] and {a,b}. \
-     Wildcards do not match a leading dot."
+    "Find files by name. A pattern with no / matches names at any depth (*.py). One with a / \
+     matches the path below the search directory (src/**/test_*.py). You can use *, **, ?, [a-z] \
+     and {a,b}. Wildcards do not match a leading dot."
         .to_owned()
 }
 

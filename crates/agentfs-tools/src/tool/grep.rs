@@ -16,9 +16,9 @@ const MAX_COUNT: usize = 20_000;
 const MAX_CONTEXT: usize = 20;
 
 pub(super) fn description(_: &Tools) -> String {
-    "Search inside text files, line by line. The pattern is plain text and case matters, unless you \
-     set regex or ignore_case. By default you get the paths of the files that match; set output_mode \
-     to content for the lines with their numbers."
+    "Search inside text files, line by line. The pattern is plain text and case matters, unless \
+     you set regex or ignore_case. By default you get the paths of the files that match; set \
+     output_mode to content for the lines with their numbers."
         .to_owned()
 }
 

@@ -18,8 +18,8 @@ pub(super) fn description(tools: &Tools) -> String {
         format!(" Start with {}.", mounts.join(" or "))
     };
     format!(
-        "List what is directly inside a directory. Directories end in /, and each file comes with its \
-         size and the time it last changed.{places}"
+        "List what is directly inside a directory. Directories end in /, and each file comes with \
+         its size and the time it last changed.{places}"
     )
 }
 

@@ -8,9 +8,10 @@ use serde::Deserialize;
 use crate::{Block, Media, MediaKind, Reply, Tools, arguments::invalid};
 
 pub(super) fn description(_: &Tools) -> String {
-    "Read a file. Text comes back as numbered lines, 100 at a time unless you set limit; the number \
-     and the two spaces after it are not part of the file. When there is more, the last line of the \
-     reply says how to read on. Images, audio, video, PDFs and slides come back as themselves."
+    "Read a file. Text comes back as numbered lines, 100 at a time unless you set limit; the \
+     number and the two spaces after it are not part of the file. When there is more, the last \
+     line of the reply says how to read on. Images, audio, video, PDFs and slides come back as \
+     themselves."
         .to_owned()
 }
 
@@ -77,9 +78,13 @@ fn render(window: &TextWindow, char_offset: u64) -> String {
         lines.push(format!("[The file is in {}.]", window.encoding));
     }
     lines.extend(window.next_offset.map(|offset| match next_char_offset {
-        0 => format!("[Lines {first_line}-{last_line} of {total_lines}. Read on with offset={offset}.]"),
+        0 => format!(
+            "[Lines {first_line}-{last_line} of {total_lines}. Read on with \
+             offset={offset}.]"
+        ),
         chars => format!(
-            "[Line {last_line} of {total_lines} is cut. Read on with offset={offset}, char_offset={chars}.]"
+            "[Line {last_line} of {total_lines} is cut. Read on with offset={offset}, \
+             char_offset={chars}.]"
         ),
     }));
     lines.join("\n")

@@ -66,7 +66,8 @@ pub(super) fn glob_hints(glob: &str) -> impl Iterator<Item = &'static str> {
         ),
         (
             glob.contains('*'),
-            "Wildcards pass over names that start with a dot, and ** over such directories: spell the dot out.",
+            "Wildcards pass over names that start with a dot, and ** over such directories: spell \
+             the dot out.",
         ),
         (
             glob.starts_with('/'),

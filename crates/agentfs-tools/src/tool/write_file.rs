@@ -9,7 +9,8 @@ pub(super) fn description(tools: &Tools) -> String {
     let instead =
         if tools.offers(Tool::EditFile) { " To change part of a file, use edit_file." } else { "" };
     format!(
-        "Create a text file, or replace all of one that exists. Missing directories are made for you.{instead}"
+        "Create a text file, or replace all of one that exists. Missing directories are made for \
+         you.{instead}"
     )
 }
 
