@@ -15,7 +15,7 @@ const INLINE_PUT_BYTES: usize = 32 << 10;
 const INLINE_GET_BYTES: u64 = 256 << 10;
 const ANSWER_BYTES: u64 = 4 << 20;
 /// Each file costs a few processes, and a request must fit in its timeout.
-const FILES_PER_SCRIPT: usize = 64;
+const FILES_PER_SCRIPT: usize = 32;
 
 macro_rules! script {
     ($file:literal) => {
@@ -117,7 +117,7 @@ impl FarStorage {
     async fn get_some(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
         let inline = gets.iter().map(|get| get.max_bytes).fold(INLINE_GET_BYTES, u64::min);
         let mut arguments = vec![inline.to_string(), ANSWER_BYTES.to_string()];
-        arguments.extend(gets.iter().take(FILES_PER_SCRIPT / 2).map(|get| relative(&get.path)));
+        arguments.extend(gets.iter().map(|get| relative(&get.path)));
         let answer = self.run(script!("sh/get.sh"), &arguments).await?;
         let mut lines = answer.split(|byte| *byte == b'\n');
 
@@ -201,7 +201,7 @@ impl Storage for FarStorage {
         let capabilities = Capabilities::standard()
             .with(Capability::AtomicTree)
             .with(Capability::EmptyDirectories);
-        Features::new().capabilities(capabilities)
+        Features::new().capabilities(capabilities).batch_files(FILES_PER_SCRIPT)
     }
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
@@ -234,7 +234,7 @@ impl Storage for FarStorage {
                     + 200;
                 bytes <= ARGUMENT_BYTES
             };
-            let batch = &rest[..rest.iter().take(FILES_PER_SCRIPT).take_while(fits).count().max(1)];
+            let batch = &rest[..rest.iter().take_while(fits).count().max(1)];
             // A failure is not for the whole call, since the batches before it have been stored.
             let stored = self.put_some(batch).await;
             answers.extend(stored.unwrap_or_else(|error| vec![Err(error); batch.len()]));

@@ -120,7 +120,7 @@ impl StorageBackend {
             false => filter.check(path),
         };
         let mut answers = Vec::with_capacity(paths.len());
-        for batch in paths.chunks(DOWNLOAD_BATCH) {
+        for batch in paths.chunks(DOWNLOAD_BATCH.min(self.batch_files())) {
             let allowed = batch.iter().filter(|path| check(path).is_ok());
             let gets: Vec<_> =
                 allowed.map(|path| Get::new(path.clone(), self.settings.max_file_bytes)).collect();

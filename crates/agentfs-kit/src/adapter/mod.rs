@@ -33,6 +33,10 @@ impl StorageBackend {
         Self { features: storage.features(), storage: Arc::new(storage), settings: Settings::new() }
     }
 
+    fn batch_files(&self) -> usize {
+        self.features.batch_files.max(1)
+    }
+
     /// Replaces the settings.
     #[must_use]
     pub fn with_settings(self, settings: Settings) -> Self {

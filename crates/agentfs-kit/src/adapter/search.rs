@@ -13,7 +13,6 @@ use crate::{Get, GlobCollector, GrepCollector, LineSearch, Probe, Scope, blockin
 /// Batches start small, since a common pattern reaches its cap within a few files.
 const FIRST_BATCH_BYTES: u64 = 256 << 10;
 const BATCH_BYTES: u64 = 4 << 20;
-const BATCH_FILES: usize = 512;
 /// One batch is fetched while another is searched.
 const BATCHES_IN_FLIGHT: usize = 2;
 
@@ -100,7 +99,7 @@ impl StorageBackend {
         let mut files = files.into_iter().peekable();
         while files.peek().is_some() {
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            while batch.len() < BATCH_FILES
+            while batch.len() < self.batch_files()
                 && let Some(file) =
                     files.next_if(|f| batch.is_empty() || bytes + f.size <= *batch_bytes)
             {

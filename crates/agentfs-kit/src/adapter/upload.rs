@@ -14,7 +14,6 @@ use super::{
 };
 use crate::Put;
 
-const BATCH_FILES: usize = 512;
 const BATCH_BYTES: usize = 4 << 20;
 const CONCURRENT_CHECKS: usize = 16;
 
@@ -30,8 +29,8 @@ struct Batch {
 }
 
 impl Batch {
-    fn takes(&self, file: &Upload) -> bool {
-        self.files.len() < BATCH_FILES
+    fn takes(&self, file: &Upload, max_files: usize) -> bool {
+        self.files.len() < max_files
             && self.bytes + file.bytes.len() <= BATCH_BYTES
             && !self.paths.contains(&file.path)
             && !self.dirs.contains(&file.path)
@@ -63,7 +62,7 @@ impl StorageBackend {
             let message = "was not sent, because the storage is not answering. Try again";
             answers.push(Err(Error::new(ErrorKind::Unavailable, message).at(&file.path)));
             match batches.last_mut() {
-                Some(batch) if batch.takes(&file) => batch.push(position, file),
+                Some(batch) if batch.takes(&file, self.batch_files()) => batch.push(position, file),
                 _ => batches.push_mut(Batch::default()).push(position, file),
             }
         }

@@ -22,11 +22,19 @@ pub struct Features {
     pub sorted: bool,
     /// The store keeps [`Put::signature`].
     pub signatures: bool,
+    /// The most files in one `get_many` or `put_many`, which must fit in one timeout. The default
+    /// is 512.
+    pub batch_files: usize,
 }
 
 impl Default for Features {
     fn default() -> Self {
-        Self { capabilities: Capabilities::standard(), sorted: false, signatures: false }
+        Self {
+            capabilities: Capabilities::standard(),
+            sorted: false,
+            signatures: false,
+            batch_files: 512,
+        }
     }
 }
 
@@ -52,6 +60,12 @@ impl Features {
     #[must_use]
     pub fn signatures(self, signatures: bool) -> Self {
         Self { signatures, ..self }
+    }
+
+    /// Sets [`batch_files`](field@Self::batch_files).
+    #[must_use]
+    pub fn batch_files(self, batch_files: usize) -> Self {
+        Self { batch_files, ..self }
     }
 }
 
