@@ -21,7 +21,7 @@ cargo xtask COMMAND
   lint                        rustfmt, clippy, rustdoc, ruff, mypy and actionlint
   features                    check that each feature builds alone
   services [COMMAND...]       start the services, and run COMMAND or wait for Enter
-  matrix                      print each rule by backend, from a run of the conformance suite
+  matrix [FILTER]             print each rule by backend, from a run of the conformance suite
   bench [ARGS]                measure the wheel beside deepagents and ripgrep
 
 AGENTFS_TEST_SERVICES=postgres,redis starts only those. A service whose AGENTFS_TEST_* variable is
@@ -44,7 +44,9 @@ fn main() -> ExitCode {
         ["lint"] => lint(),
         ["features"] => features(),
         ["services", command @ ..] => services(command),
-        ["matrix"] => Services::start(&Service::ALL).and_then(|it| matrix::print(&it)),
+        ["matrix", filter @ ..] => {
+            Services::start(&Service::ALL).and_then(|it| matrix::print(&it, filter))
+        }
         ["bench", rest @ ..] => python::bench(rest),
         _ => {
             eprintln!("{USAGE}");

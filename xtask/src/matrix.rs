@@ -16,12 +16,13 @@ struct Cell {
     failed: usize,
 }
 
-pub(crate) fn print(services: &Services) -> Result<()> {
+pub(crate) fn print(services: &Services, filter: &[&str]) -> Result<()> {
     let mut cargo = services.command("cargo");
     let output = cargo
         .arg("test")
         .args(WORKSPACE)
-        .args(["--test", "matrix"])
+        .args(["--test", "matrix", "--"])
+        .args(filter)
         .stderr(Stdio::inherit())
         .output()?;
     let text = String::from_utf8_lossy(&output.stdout);
@@ -37,10 +38,13 @@ pub(crate) fn print(services: &Services) -> Result<()> {
         }
         for rule in ids.split('_') {
             let cell = rules.entry(rule).or_default().entry(backend).or_default();
-            match outcome.strip_prefix("ignored, ") {
+            match outcome.strip_prefix("ignored") {
                 Some(reason) => {
                     cell.skipped += 1;
-                    reasons.insert(format!("- {backend}: {reason}"));
+                    reasons.insert(format!(
+                        "- {backend}: {}",
+                        reason.trim_matches([' ', ',', '(', ')'])
+                    ));
                 }
                 None if outcome == "ok" => cell.passed += 1,
                 None => cell.failed += 1,
