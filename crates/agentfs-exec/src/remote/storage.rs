@@ -208,10 +208,6 @@ impl Storage for FarStorage {
         self.get_some(std::slice::from_ref(get)).await?.pop().ok_or_else(garbled)?
     }
 
-    async fn head(&self, path: &VirtualPath) -> Result<Option<Entry>> {
-        Ok(self.get(&Get::new(path.clone(), 0)).await?.map(|file| file.entry))
-    }
-
     async fn get_many(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
         let mut files = Vec::with_capacity(gets.len());
         while files.len() < gets.len() {

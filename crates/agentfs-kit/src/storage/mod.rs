@@ -45,9 +45,9 @@ pub trait Storage: fmt::Debug + Send + Sync + 'static {
         Features::new()
     }
 
-    /// Describes a file, if there is one.
+    /// Describes a file, if there is one. The default is a `get` that asks for no bytes.
     async fn head(&self, path: &VirtualPath) -> Result<Option<Entry>> {
-        Ok(self.get(&Get::new(path.clone(), u64::MAX)).await?.map(|file| file.entry))
+        Ok(self.get(&Get::new(path.clone(), 0)).await?.map(|file| file.entry))
     }
 
     /// Whether there is anything beneath `path`.

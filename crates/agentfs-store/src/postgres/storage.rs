@@ -1,8 +1,6 @@
 use std::sync::Arc;
 
-use agentfs_core::{
-    Download, Entry, Error, Precondition, Result, Version, VirtualPath, async_trait,
-};
+use agentfs_core::{Download, Error, Precondition, Result, Version, VirtualPath, async_trait};
 use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
 
 use super::connection::Database;
@@ -53,10 +51,6 @@ impl Storage for PostgresStorage {
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
         rows::only(self.get_many(std::slice::from_ref(get)).await?)
-    }
-
-    async fn head(&self, path: &VirtualPath) -> Result<Option<Entry>> {
-        Ok(self.get(&Get::new(path.clone(), 0)).await?.map(|file| file.entry))
     }
 
     async fn get_many(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
