@@ -85,6 +85,8 @@ macro_rules! forward_backend {
     };
     (@impl [$($generics:tt)*] $type:ty, |$this:ident| $inner:expr, executor = $executor:expr) => {
         #[$crate::async_trait]
+        // A method left out here would give every `Arc<dyn Backend>` the trait's default.
+        #[deny(clippy::missing_trait_methods)]
         impl<$($generics)*> $crate::Backend for $type {
             fn capabilities(&self) -> $crate::Capabilities {
                 let $this = self;

@@ -1,4 +1,10 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use crate::{Error, Result, VirtualPath};
 
@@ -9,6 +15,15 @@ pub trait PathFilter: fmt::Debug + Send + Sync {
 
     /// Whether anything beneath `dir` may be. `false` hides the directory and all that it holds.
     fn enters(&self, dir: &VirtualPath) -> bool;
+
+    /// Whether `dir` is entered, and everything beneath it is admitted. A backend then treats the
+    /// directory as it would with no filter, so a rule about some other place costs nothing.
+    ///
+    /// `false`, the default, is always safe.
+    fn admits_all_under(&self, dir: &VirtualPath) -> bool {
+        let _ = dir;
+        false
+    }
 }
 
 /// The paths that one call may touch. The default admits all.
@@ -43,9 +58,42 @@ impl Filter {
         self.0.iter().all(|filter| filter.enters(dir))
     }
 
+    /// Whether everything beneath `dir` may be touched. It may err towards `false`.
+    pub fn admits_all_under(&self, dir: &VirtualPath) -> bool {
+        self.0.iter().all(|filter| filter.admits_all_under(dir))
+    }
+
     /// Fails unless the file at `path` may be touched.
     pub fn check(&self, path: &VirtualPath) -> Result<()> {
-        if self.admits(path) { Ok(()) } else { Err(Error::permission_denied(path)) }
+        if self.admits(path) { Ok(()) } else { Err(Error::filtered(path)) }
+    }
+}
+
+/// Tells the wrappers above a call when it is only waiting, for a person or for its turn.
+///
+/// A change that is dropped then has surely not been made. At any other moment it may already be on
+/// its way to the storage. Clones share the state.
+#[derive(Debug, Clone, Default)]
+pub struct Waiting(Arc<AtomicUsize>);
+
+impl Waiting {
+    /// Awaits `wait`, which the call must do before it changes anything.
+    pub async fn during<T>(&self, wait: impl Future<Output = T>) -> T {
+        struct Leave<'a>(&'a AtomicUsize);
+
+        impl Drop for Leave<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, Ordering::SeqCst);
+            }
+        }
+        self.0.fetch_add(1, Ordering::SeqCst);
+        let _leave = Leave(&self.0);
+        wait.await
+    }
+
+    /// Whether the call is in such a wait now.
+    pub fn is_waiting(&self) -> bool {
+        self.0.load(Ordering::SeqCst) > 0
     }
 }
 
@@ -60,6 +108,8 @@ pub struct CallContext {
     pub exempt: Option<VirtualPath>,
     /// Ties the call to a trace or a tool call in audit records.
     pub trace_id: Option<Arc<str>>,
+    /// Whether the call is only waiting.
+    pub waiting: Waiting,
 }
 
 new_is_default!(CallContext);

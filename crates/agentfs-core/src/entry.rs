@@ -116,6 +116,10 @@ pub struct Listing {
     pub next: Option<String>,
     /// Children that cannot be shown, such as a name that is not UTF-8.
     pub skipped: Vec<Skipped>,
+    /// The names of subdirectories that are known to hold a file which the call's filter admits.
+    ///
+    /// It is only a hint, given where it comes cheaply. Permissions need not look inside these.
+    pub occupied: Vec<String>,
 }
 
 new_is_default!(StatOptions, LsOptions, Listing);

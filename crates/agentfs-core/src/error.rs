@@ -1,4 +1,4 @@
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use crate::VirtualPath;
 
@@ -91,12 +91,21 @@ pub struct Error {
     path: Option<VirtualPath>,
     message: Cow<'static, str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
+    detail: Detail,
+}
+
+/// What tells apart errors of one kind that call for different handling.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Detail {
+    None,
+    Filtered,
+    Busy { seconds: u32 },
 }
 
 impl Error {
     /// An error with no path yet. Leave the path out of `message`, and add it with [`Self::at`].
     pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { kind, path: None, message: message.into(), source: None }
+        Self { kind, path: None, message: message.into(), source: None, detail: Detail::None }
     }
 
     /// Sets the path that the error is about.
@@ -136,6 +145,29 @@ impl Error {
         self.kind == ErrorKind::Unavailable
     }
 
+    /// Whether the call's [`Filter`](crate::Filter) refused, as opposed to the storage.
+    ///
+    /// Only then may a wider listing or search go on as if nothing were there.
+    pub fn is_filtered(&self) -> bool {
+        self.detail == Detail::Filtered
+    }
+
+    /// For a [busy](Self::busy) storage, the least time to wait. It may be zero.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self.detail {
+            Detail::Busy { seconds } => Some(Duration::from_secs(seconds.into())),
+            _ => None,
+        }
+    }
+
+    /// The storage is up, but has turned the request away for now, as a throttled one does.
+    ///
+    /// `retry_after` is the wait that it asked for, in whole seconds, or zero.
+    pub fn busy(message: impl Into<Cow<'static, str>>, retry_after: Duration) -> Self {
+        let seconds = retry_after.as_secs().try_into().unwrap_or(u32::MAX);
+        Self { detail: Detail::Busy { seconds }, ..Self::new(ErrorKind::Unavailable, message) }
+    }
+
     /// Nothing is at `path`.
     pub fn not_found(path: &VirtualPath) -> Self {
         Self::new(ErrorKind::NotFound, "not found").at(path)
@@ -162,10 +194,15 @@ impl Error {
         Self::new(ErrorKind::PermissionDenied, "permission denied").at(path)
     }
 
+    /// The call's filter does not admit `path`.
+    pub fn filtered(path: &VirtualPath) -> Self {
+        Self { detail: Detail::Filtered, ..Self::permission_denied(path) }
+    }
+
     /// The directory at `path` cannot be deleted, because the call may not touch all that it holds.
     pub fn holds_protected_files(path: &VirtualPath) -> Self {
         let message = "permission denied for something inside it, so nothing was deleted";
-        Self::new(ErrorKind::PermissionDenied, message).at(path)
+        Self { message: message.into(), ..Self::filtered(path) }
     }
 
     /// The file at `path` has, or would have, more than `limit` bytes.

@@ -43,7 +43,7 @@ pub use bytes::Bytes;
 
 pub use backend::Backend;
 pub use capabilities::{Capabilities, Capability, Mount};
-pub use context::{CallContext, Filter, PathFilter};
+pub use context::{CallContext, Filter, PathFilter, Waiting};
 pub use entry::{Entry, Listing, LsOptions, StatOptions, Version};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{ExecuteOptions, Execution, Executor};
@@ -57,4 +57,5 @@ pub use path::VirtualPath;
 pub use read::{Binary, Content, Download, DownloadOptions, ReadOptions, ReadResult, TextWindow};
 pub use search::{
     FileMatches, Gaps, GlobOptions, GlobResult, GrepMode, GrepOptions, GrepResult, Line, Skipped,
+    Tally,
 };

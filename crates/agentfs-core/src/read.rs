@@ -90,6 +90,8 @@ pub struct TextWindow {
     pub last_line: u64,
     /// How many lines the file has.
     pub total_lines: u64,
+    /// The file was too large to count to its end, so it has at least `total_lines` (rule R1).
+    pub total_is_partial: bool,
     /// The `offset` that reads on from here, if more remains.
     pub next_offset: Option<u64>,
     /// The `char_offset` that goes with `next_offset`. It is 0 unless the last line was cut.

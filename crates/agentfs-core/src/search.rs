@@ -14,6 +14,9 @@ pub struct GlobOptions {
     pub deadline: Option<Instant>,
     /// Look in `.git` and ignored files too, where the backend would skip them (rule K4).
     pub include_ignored: bool,
+    /// Only the totals are wanted, so the backend may count files in [`GlobResult::unlisted`] and
+    /// leave them out of the list.
+    pub only_totals: bool,
     /// What travels with the call.
     pub context: CallContext,
 }
@@ -31,12 +34,14 @@ impl GlobOptions {
             limit: None,
             deadline: None,
             include_ignored: true,
+            only_totals: false,
             context: CallContext::default(),
         }
     }
 }
 
 setters!(GlobOptions {
+    only_totals: (bool),
     limit: Some(usize),
     deadline: Some(Instant),
     include_ignored: (bool),
@@ -49,8 +54,43 @@ setters!(GlobOptions {
 pub struct GlobResult {
     /// The files, in the byte order of their paths.
     pub files: Vec<Entry>,
+    /// The files that were counted instead, under [`only_totals`](field@GlobOptions::only_totals).
+    pub unlisted: Tally,
     /// Why there may be more.
     pub gaps: Gaps,
+}
+
+impl GlobResult {
+    /// The totals of all that was found, listed or not.
+    pub fn totals(&self) -> Tally {
+        let bytes = self.files.iter().map(|file| file.size).fold(0, u64::saturating_add);
+        self.unlisted + Tally::new(self.files.len() as u64, bytes)
+    }
+}
+
+/// A number of files, and their size together.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tally {
+    /// How many files.
+    pub files: u64,
+    /// How many bytes.
+    pub bytes: u64,
+}
+
+impl Tally {
+    /// This many files, of this many bytes in all.
+    pub fn new(files: u64, bytes: u64) -> Self {
+        Self { files, bytes }
+    }
+}
+
+impl std::ops::Add for Tally {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self::new(self.files.saturating_add(other.files), self.bytes.saturating_add(other.bytes))
+    }
 }
 
 /// How much [`Backend::grep`](crate::Backend::grep) says about each file.
@@ -84,6 +124,8 @@ pub struct GrepOptions {
     pub mode: GrepMode,
     /// The most lines or files to return, as the mode says.
     pub limit: Option<usize>,
+    /// Of a longer line, keep only about this many bytes, from a little before its first match.
+    pub max_line_bytes: Option<usize>,
     /// When to stop and return what has been found.
     pub deadline: Option<Instant>,
     /// Look in `.git` and ignored files too, where the backend would skip them (rule K4).
@@ -102,6 +144,7 @@ impl GrepOptions {
             context_lines: 0,
             glob: None,
             mode: GrepMode::Lines,
+            max_line_bytes: None,
             limit: None,
             deadline: None,
             include_ignored: false,
@@ -116,6 +159,7 @@ setters!(GrepOptions {
     context_lines: (usize),
     glob: Some(impl Into<String>),
     mode: (GrepMode),
+    max_line_bytes: Some(usize),
     limit: Some(usize),
     deadline: Some(Instant),
     include_ignored: (bool),
@@ -166,16 +210,19 @@ impl FileMatches {
 pub struct Line {
     /// The 1-based line number.
     pub number: u64,
-    /// The whole line, without its line end.
+    /// The line, without its line end. It is whole unless [`excerpt_at`](Self::excerpt_at) is set.
     pub text: String,
     /// The byte offset in `text` of the first match, or `None` for a line of context.
     pub match_start: Option<usize>,
+    /// If `text` is only part of the line, how many characters come before it. See
+    /// [`max_line_bytes`](field@GrepOptions::max_line_bytes).
+    pub excerpt_at: Option<u64>,
 }
 
 impl Line {
     /// A line of context. Set `match_start` to make it a match.
     pub fn new(number: u64, text: impl Into<String>) -> Self {
-        Self { number, text: text.into(), match_start: None }
+        Self { number, text: text.into(), match_start: None, excerpt_at: None }
     }
 
     /// Whether the line matches, rather than being context.
@@ -190,7 +237,7 @@ setters!(Line { match_start: Some(usize) });
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gaps {
-    /// More matches exist than the limit allows.
+    /// More matches exist than the limit allows, or than one result may hold.
     pub capped: bool,
     /// The deadline came first.
     pub timed_out: bool,
