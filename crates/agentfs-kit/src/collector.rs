@@ -5,14 +5,24 @@
 use std::time::Instant;
 
 use agentfs_core::{
-    Entry, FileMatches, Gaps, GlobOptions, GlobResult, GrepMode, GrepOptions, GrepResult,
+    Entry, FileMatches, Gaps, GlobOptions, GlobResult, GrepMode, GrepOptions, GrepResult, Line,
+    Tally, VirtualPath,
 };
+
+/// A result is capped once its lines take more memory than this (rule U1).
+pub(crate) const MAX_RESULT_BYTES: usize = 256 << 20;
+
+/// About how much memory a line takes.
+pub(crate) fn weight(line: &Line) -> usize {
+    size_of::<Line>() + line.text.len()
+}
 
 /// Builds the result of a `glob` from files that arrive in order.
 #[derive(Debug)]
 pub struct GlobCollector {
     result: GlobResult,
     limit: usize,
+    only_totals: bool,
     deadline: Option<Instant>,
 }
 
@@ -20,7 +30,8 @@ impl GlobCollector {
     /// An empty result.
     pub fn new(options: &GlobOptions) -> Self {
         let limit = options.limit.unwrap_or(usize::MAX);
-        Self { result: GlobResult::new(), limit, deadline: options.deadline }
+        let only_totals = options.only_totals && options.limit.is_none();
+        Self { result: GlobResult::new(), limit, only_totals, deadline: options.deadline }
     }
 
     /// Whether the search should go on. Call it before each step, since it notes the deadline.
@@ -30,11 +41,29 @@ impl GlobCollector {
 
     /// Adds the next file.
     pub fn push(&mut self, file: Entry) {
-        if self.result.files.len() < self.limit {
+        if self.only_totals {
+            self.count(Tally::new(1, file.size));
+        } else if self.result.files.len() < self.limit {
             self.result.files.push(file);
         } else {
             self.result.gaps.capped = true;
         }
+    }
+
+    /// Adds files that were counted and not listed.
+    pub fn count(&mut self, files: Tally) {
+        self.result.unlisted = self.result.unlisted + files;
+    }
+
+    /// Adds files that may belong anywhere among those so far.
+    pub(crate) fn interleave(&mut self, mut files: Vec<Entry>) {
+        let last = self.result.files.last().map(|file| &file.path);
+        if files.first().is_some_and(|first| Some(&first.path) <= last) {
+            files.append(&mut self.result.files);
+            files.sort_by(|a, b| a.path.cmp(&b.path));
+            files.dedup_by(|a, b| a.path == b.path);
+        }
+        files.into_iter().for_each(|file| self.push(file));
     }
 
     /// Where to note what was skipped.
@@ -53,7 +82,10 @@ impl GlobCollector {
 #[derive(Debug)]
 pub struct GrepCollector {
     result: GrepResult,
+    limit: u64,
     room: u64,
+    /// The memory that the lines take.
+    bytes: usize,
     counts_lines: bool,
     context_lines: u64,
     deadline: Option<Instant>,
@@ -62,9 +94,12 @@ pub struct GrepCollector {
 impl GrepCollector {
     /// An empty result.
     pub fn new(options: &GrepOptions) -> Self {
+        let limit = options.limit.map_or(u64::MAX, |limit| limit as u64);
         Self {
             result: GrepResult::new(),
-            room: options.limit.map_or(u64::MAX, |limit| limit as u64),
+            limit,
+            room: limit,
+            bytes: 0,
             counts_lines: options.mode == GrepMode::Lines,
             context_lines: options.context_lines as u64,
             deadline: options.deadline,
@@ -87,7 +122,50 @@ impl GrepCollector {
             self.keep_first_matches(&mut file);
         }
         self.room = self.room.saturating_sub(cost);
+        self.bytes += file.lines.iter().map(weight).sum::<usize>();
+        if self.bytes > MAX_RESULT_BYTES {
+            (self.result.gaps.capped, self.room) = (true, 0);
+        }
         self.result.files.push(file);
+    }
+
+    /// Adds what was found in a file before its end, or before time ran out.
+    pub(crate) fn push_until(&mut self, file: Option<FileMatches>, timed_out: bool) {
+        if let Some(file) = file {
+            self.push(file);
+        }
+        self.result.gaps.timed_out |= timed_out;
+    }
+
+    /// About how much memory the lines so far take.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Whether a match in the file at `path` could still change the result.
+    pub(crate) fn could_take(&self, path: &VirtualPath) -> bool {
+        !self.result.gaps.capped || self.result.files.last().is_some_and(|last| *path < last.path)
+    }
+
+    /// An empty collector for the files from `first` on, with the room that is left for them.
+    pub(crate) fn part_from(&self, first: &VirtualPath) -> Self {
+        let room = if self.ends_before(first) { self.room } else { self.limit };
+        Self { result: GrepResult::new(), limit: room, room, bytes: 0, ..*self }
+    }
+
+    /// As [`merge`](Self::merge), for files that may belong anywhere among those so far.
+    pub(crate) fn interleave(&mut self, mut part: GrepResult) {
+        if part.files.first().is_some_and(|first| !self.ends_before(&first.path)) {
+            part.files.append(&mut self.result.files);
+            part.files.sort_by(|a, b| a.path.cmp(&b.path));
+            part.files.dedup_by(|a, b| a.path == b.path);
+            (self.room, self.bytes) = (self.limit, 0);
+        }
+        self.merge(part);
+    }
+
+    fn ends_before(&self, path: &VirtualPath) -> bool {
+        self.result.files.last().is_none_or(|last| last.path < *path)
     }
 
     /// Keeps the matches that fit, and the context after them up to the first that does not.

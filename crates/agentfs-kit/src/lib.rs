@@ -12,6 +12,7 @@
 //! | [`Glob`], [`Scope`] | which files a search covers: G1, G2 |
 //! | [`LineSearch`], [`GrepCollector`], [`GlobCollector`] | matching and caps: S1 to S3 |
 //! | [`Signature`], [`Probe`] | narrowing a search without reading content |
+//! | [`Traffic`], [`Cancel`] | writers in turn, bytes in flight, and work that stops: W4, U1, U2 |
 //!
 //! ```
 //! use agentfs_core::Replacement;
@@ -26,11 +27,16 @@
 //! ```
 
 mod adapter;
+mod append;
+pub mod background;
 mod blocking;
+mod cancel;
 mod charset;
 mod collector;
 mod edit;
+mod failures;
 mod glob;
+mod line_matcher;
 mod line_search;
 mod line_window;
 mod listing;
@@ -42,13 +48,18 @@ mod read;
 mod scope;
 mod settings;
 mod signature;
+mod slow_regex;
 mod storage;
 mod text_stream;
+mod traffic;
 
 pub use adapter::StorageBackend;
+pub use append::appends_as_utf8;
 pub use blocking::unblock;
+pub use cancel::{Cancel, CancelOnDrop};
 pub use collector::{GlobCollector, GrepCollector};
 pub use edit::{append, edit};
+pub use failures::{log_failure, skip};
 pub use glob::Glob;
 pub use line_search::LineSearch;
 pub use listing::{paginate, visible};
@@ -57,4 +68,5 @@ pub use read::{read, read_stream};
 pub use scope::Scope;
 pub use settings::Settings;
 pub use signature::{Probe, Signature};
-pub use storage::{Fate, Features, Get, Page, Put, Scan, Storage, Swept};
+pub use storage::{Ends, Fate, Features, Get, Page, Put, Scan, Storage, Swept};
+pub use traffic::{Reservation, Traffic};

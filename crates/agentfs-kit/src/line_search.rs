@@ -1,41 +1,39 @@
 //! Finds the matching lines of one file (rules S1 and S2).
 
-use std::{
-    io::{self, Read, Seek},
-    time::Instant,
-};
+use std::io::{self, Read, Seek};
 
 use agentfs_core::{
     Error, ErrorKind, FileMatches, GrepMode, GrepOptions, Line, Result, VirtualPath,
 };
 use encoding_rs::Encoding;
-use grep_matcher::Matcher;
-use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use memchr::memmem::Finder;
 
 use crate::{
-    Settings,
+    Cancel, GrepCollector, Settings,
     charset::{Charset, with_lf},
+    collector::{MAX_RESULT_BYTES, weight},
+    line_matcher::{LineMatcher, Sliced},
     text_stream::TextStream,
 };
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
 const MAX_CONTEXT_LINES: usize = 1000;
-const MAX_COMPILED_BYTES: usize = 16 << 20;
 
 /// A compiled `grep`, which any number of threads can share.
 #[derive(Debug)]
 pub struct LineSearch {
     /// `None` for a literal that spans lines, which no line can hold.
-    matcher: Option<RegexMatcher>,
+    matcher: Option<LineMatcher>,
     /// An ASCII literal has the same bytes in every encoding but UTF-16, so a file that lacks
     /// those bytes need not be decoded.
     raw_literal: Option<Finder<'static>>,
     mode: GrepMode,
     context_lines: usize,
     limit: u64,
-    deadline: Option<Instant>,
+    max_line_bytes: usize,
+    deadline: Option<std::time::Instant>,
+    cancel: Cancel,
     settings: Settings,
 }
 
@@ -50,25 +48,8 @@ impl LineSearch {
         if options.context_lines > MAX_CONTEXT_LINES {
             return Err(invalid(format!("context is at most {MAX_CONTEXT_LINES} lines")));
         }
-        let matcher = (options.regex || !pattern.contains('\n')).then(|| {
-            if options.regex {
-                // The matcher wraps the pattern in a group, where `a)(b` would pass.
-                regex_syntax::ast::parse::Parser::new()
-                    .parse(pattern)
-                    .map_err(|error| invalid(format!("invalid regex: {}", error.kind())))?;
-            }
-            RegexMatcherBuilder::new()
-                .fixed_strings(!options.regex)
-                .case_insensitive(options.ignore_case)
-                .multi_line(true)
-                .line_terminator(Some(b'\n'))
-                .size_limit(MAX_COMPILED_BYTES)
-                .build(pattern)
-                .map_err(|error| {
-                    let error = error.to_string();
-                    invalid(format!("invalid regex: {}", error.lines().last().unwrap_or_default()))
-                })
-        });
+        let can_match = options.regex || !pattern.contains('\n');
+        let matcher = can_match.then(|| LineMatcher::new(options));
         let is_raw = !options.regex && !options.ignore_case && pattern.is_ascii();
         Ok(Self {
             matcher: matcher.transpose()?,
@@ -76,24 +57,48 @@ impl LineSearch {
             mode: options.mode,
             context_lines: if options.mode == GrepMode::Lines { options.context_lines } else { 0 },
             limit: options.limit.map_or(u64::MAX, |limit| limit as u64),
+            max_line_bytes: options.max_line_bytes.unwrap_or(usize::MAX),
             deadline: options.deadline,
+            cancel: Cancel::default().until(options.deadline),
             settings: *settings,
         })
     }
 
+    /// Makes the search stop when `cancel` is set, as it does at its deadline.
+    #[must_use]
+    pub fn cancelled_by(self, cancel: &Cancel) -> Self {
+        Self { cancel: cancel.until(self.deadline), ..self }
+    }
+
+    /// Searches a whole file, and adds its matches to `found`.
+    ///
+    /// At the deadline it stops, even inside a line, and adds what it has and that time ran out.
+    pub fn search_into(&self, path: &VirtualPath, bytes: &[u8], found: &mut GrepCollector) {
+        let (matches, ended) = self.scan(path, bytes, &self.cancel);
+        found.push_until(matches, ended.is_err());
+    }
+
+    /// As [`search_into`](Self::search_into), for a file of any size. It blocks on `source`.
+    ///
+    /// Fails at a line that is longer than the limit for a whole file.
+    pub fn search_stream_into(
+        &self,
+        path: &VirtualPath,
+        source: impl Read + Seek,
+        found: &mut GrepCollector,
+    ) -> io::Result<()> {
+        let (matches, ended) = self.scan_stream(path, source);
+        let timed_out = ended.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
+        found.push_until(matches, timed_out);
+        if timed_out { Ok(()) } else { ended }
+    }
+
     /// Searches a whole file. It stops at one match more than the limit.
+    ///
+    /// It has no way to say that time ran out, so it takes no notice of the deadline. Prefer
+    /// [`search_into`](Self::search_into).
     pub fn search(&self, path: &VirtualPath, bytes: &[u8]) -> Option<FileMatches> {
-        let matcher = self.matcher.as_ref()?;
-        if let Some(literal) = &self.raw_literal
-            && Encoding::for_bom(bytes).is_none()
-        {
-            literal.find(bytes)?;
-        }
-        let text = with_lf(Charset::detect(bytes, &self.settings)?.decode(bytes));
-        let mut found = Found::new(self, matcher, path);
-        // Neither the slice nor the sink can fail.
-        self.searcher().build().search_slice(matcher, text.as_bytes(), &mut found).ok()?;
-        found.into_matches()
+        self.scan(path, bytes, &Cancel::default()).0
     }
 
     /// Searches a file of any size as [`search`](Self::search) does, blocking on `source`.
@@ -105,17 +110,48 @@ impl LineSearch {
         path: &VirtualPath,
         source: impl Read + Seek,
     ) -> io::Result<Option<FileMatches>> {
-        let Some(matcher) = &self.matcher else { return Ok(None) };
-        let source = Timed { source, deadline: self.deadline };
-        let Some(text) = TextStream::open(source, &self.settings)? else { return Ok(None) };
+        let (matches, ended) = self.scan_stream(path, source);
+        ended.map(|()| matches)
+    }
+
+    /// At worst, how many times longer a search takes than one for plain text.
+    pub(crate) fn effort(&self) -> usize {
+        self.matcher.as_ref().map_or(1, |matcher| matcher.size)
+    }
+
+    fn scan(&self, path: &VirtualPath, bytes: &[u8], cancel: &Cancel) -> Scanned {
+        let Some(matcher) = &self.matcher else { return NOTHING };
+        if let Some(literal) = &self.raw_literal
+            && Encoding::for_bom(bytes).is_none()
+            && literal.find(bytes).is_none()
+        {
+            return NOTHING;
+        }
+        let Some(charset) = Charset::detect(bytes, &self.settings) else { return NOTHING };
+        let text = with_lf(charset.decode(bytes));
+        let mut found = Found::new(self, matcher.until(cancel), path);
+        let ended =
+            self.searcher().build().search_slice(found.matcher, text.as_bytes(), &mut found);
+        (found.into_matches(), ended)
+    }
+
+    fn scan_stream(&self, path: &VirtualPath, source: impl Read + Seek) -> Scanned {
+        let Some(matcher) = &self.matcher else { return NOTHING };
+        let text = match TextStream::open(self.cancel.reader(source), &self.settings) {
+            Ok(Some(text)) => text,
+            opened => return (None, opened.map(drop)),
+        };
         let longest_line = usize::try_from(self.settings.max_file_bytes).unwrap_or(usize::MAX);
-        let mut found = Found::new(self, matcher, path);
+        let mut found = Found::new(self, matcher.until(&self.cancel), path);
         let mut searcher = self.searcher().heap_limit(Some(longest_line.max(1 << 20))).build();
-        searcher.search_reader(matcher, text, &mut found).map_err(|error| match error.kind() {
+        // The searcher gives a matcher's error and its own the same kind.
+        let explain = |error: io::Error| match error.kind() {
+            io::ErrorKind::Other if self.cancel.is_set() => io::ErrorKind::TimedOut.into(),
             io::ErrorKind::Other => io::Error::other("a line is too long to search"),
             _ => error,
-        })?;
-        Ok(found.into_matches())
+        };
+        let ended = searcher.search_reader(found.matcher, text, &mut found).map_err(explain);
+        (found.into_matches(), ended)
     }
 
     fn searcher(&self) -> SearcherBuilder {
@@ -129,65 +165,69 @@ impl LineSearch {
     }
 }
 
+/// The matches in a file, and what stopped the search if it did not reach the end.
+type Scanned = (Option<FileMatches>, io::Result<()>);
+
+const NOTHING: Scanned = (None, Ok(()));
+
 struct Found<'a> {
     search: &'a LineSearch,
-    matcher: &'a RegexMatcher,
+    matcher: Sliced<'a>,
     file: FileMatches,
+    /// The memory that the lines take.
+    bytes: usize,
 }
 
 impl<'a> Found<'a> {
-    fn new(search: &'a LineSearch, matcher: &'a RegexMatcher, path: &VirtualPath) -> Self {
-        Self { search, matcher, file: FileMatches::new(path.clone()) }
+    fn new(search: &'a LineSearch, matcher: Sliced<'a>, path: &VirtualPath) -> Self {
+        Self { search, matcher, file: FileMatches::new(path.clone()), bytes: 0 }
     }
 
     fn into_matches(self) -> Option<FileMatches> {
         (self.file.count > 0).then_some(self.file)
     }
+
+    /// Keeps a line, and says whether a result could hold another.
+    fn keep(&mut self, number: Option<u64>, bytes: &[u8], match_start: Option<usize>) -> bool {
+        let text = String::from_utf8_lossy(bytes);
+        let most = self.search.max_line_bytes;
+        let first_match = match_start.map(|start| text.floor_char_boundary(start));
+        let is_whole = text.len() <= most;
+        let lead = if is_whole { usize::MAX } else { most / 4 };
+        let start = text.floor_char_boundary(first_match.unwrap_or(0).saturating_sub(lead));
+        let end = text.floor_char_boundary(start.saturating_add(most));
+
+        let mut line = Line::new(number.unwrap_or_default(), &text[start..end]);
+        line.match_start = first_match.map(|first| first - start);
+        line.excerpt_at = (!is_whole).then(|| text[..start].chars().count() as u64);
+        self.bytes += weight(&line);
+        self.file.lines.push(line);
+        self.bytes <= MAX_RESULT_BYTES
+    }
 }
 
-fn line(number: Option<u64>, bytes: &[u8]) -> Line {
-    let text = String::from_utf8_lossy(bytes.strip_suffix(b"\n").unwrap_or(bytes));
-    Line::new(number.unwrap_or_default(), text)
+fn without_line_end(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\n").unwrap_or(line)
 }
 
 impl Sink for Found<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {
-        self.file.count += 1;
         if self.search.mode != GrepMode::Lines {
+            self.file.count += 1;
             return Ok(self.search.mode == GrepMode::Count);
         }
-        let line = line(found.line_number(), found.bytes());
-        let first = self.matcher.find(line.text.as_bytes()).ok().flatten();
-        let start = line.text.floor_char_boundary(first.map_or(0, |first| first.start()));
-        self.file.lines.push(line.match_start(start));
-        Ok(self.file.count <= self.search.limit)
+        let line = without_line_end(found.bytes());
+        let start = self.matcher.find_in_line(line)?.unwrap_or(0);
+        self.file.count += 1;
+        let has_room = self.keep(found.line_number(), line, Some(start));
+        Ok(has_room && self.file.count <= self.search.limit)
     }
 
     fn context(&mut self, _: &Searcher, context: &SinkContext<'_>) -> io::Result<bool> {
-        self.file.lines.push(line(context.line_number(), context.bytes()));
-        Ok(true)
-    }
-}
-
-/// A source that fails once a deadline has passed.
-struct Timed<R> {
-    source: R,
-    deadline: Option<Instant>,
-}
-
-impl<R: Read> Read for Timed<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.deadline {
-            Some(deadline) if Instant::now() >= deadline => Err(io::ErrorKind::TimedOut.into()),
-            _ => self.source.read(buffer),
-        }
-    }
-}
-
-impl<R: Seek> Seek for Timed<R> {
-    fn seek(&mut self, position: io::SeekFrom) -> io::Result<u64> {
-        self.source.seek(position)
+        let has_room = self.keep(context.line_number(), without_line_end(context.bytes()), None);
+        // Stopping before the first match would make the file look as if it had none.
+        Ok(has_room || self.file.count == 0)
     }
 }

@@ -54,6 +54,11 @@ impl LineWindow {
         self.line += memchr_iter(b'\n', chunk.as_bytes()).count() as u64;
     }
 
+    /// Whether more text could only add to the total.
+    pub(crate) fn has_passed_its_lines(&self) -> bool {
+        self.cut.is_some() || self.line + u64::from(self.line_has_text) > self.end
+    }
+
     /// Takes part of a line that is inside the window.
     fn take(&mut self, mut piece: &str, ends_line: bool) {
         let is_first = self.line == self.offset;

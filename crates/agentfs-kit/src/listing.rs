@@ -17,6 +17,7 @@ pub fn paginate(mut children: Vec<Entry>, skipped: Vec<Skipped>, options: &LsOpt
     }
     listing.entries = children;
     listing.skipped = skipped;
+    listing.skipped.sort_by(|a, b| a.path.cmp(&b.path));
     listing.skipped.dedup();
     listing
 }
@@ -31,6 +32,6 @@ pub fn visible(filter: &Filter, path: &VirtualPath, found: Option<Entry>) -> Res
     }
 }
 
-fn shows(filter: &Filter, entry: &Entry) -> bool {
+pub(crate) fn shows(filter: &Filter, entry: &Entry) -> bool {
     if entry.is_dir { filter.enters(&entry.path) } else { filter.admits(&entry.path) }
 }

@@ -1,3 +1,5 @@
+use std::sync::{Arc, Mutex, PoisonError};
+
 use agentfs_core::{Filter, Result, VirtualPath};
 
 use crate::Glob;
@@ -8,13 +10,28 @@ pub struct Scope {
     root: VirtualPath,
     glob: Option<Glob>,
     filter: Filter,
+    last_reached: Arc<Mutex<String>>,
 }
 
 impl Scope {
     /// Fails if `glob` is not a valid pattern.
     pub fn new(root: &VirtualPath, glob: Option<&str>, filter: &Filter) -> Result<Self> {
         let glob = glob.map(Glob::new).transpose()?;
-        Ok(Self { root: root.clone(), glob, filter: filter.clone() })
+        let is_elsewhere = filter.admits_all_under(root)
+            && filter.admits(root)
+            && root.ancestors().all(|dir| filter.enters(&dir));
+        let filter = if is_elsewhere { Filter::default() } else { filter.clone() };
+        Ok(Self { root: root.clone(), glob, filter, last_reached: Arc::default() })
+    }
+
+    /// Whether every file beneath the root is in scope.
+    pub(crate) fn covers_all(&self) -> bool {
+        self.glob.is_none() && self.filter.is_open()
+    }
+
+    /// Whether a gap at `path` may be reported, which names it.
+    pub(crate) fn may_name(&self, path: &VirtualPath) -> bool {
+        self.enters(path) && (*path == self.start() || self.filter.admits(path))
     }
 
     /// The deepest directory known to hold every file in scope. It may not exist.
@@ -31,9 +48,21 @@ impl Scope {
             (Some(""), Some(glob)) => glob.matches(path.name()),
             (Some(relative), Some(glob)) => glob.matches(relative),
         };
-        matches
-            && (self.filter.is_open()
-                || self.filter.admits(path) && path.ancestors().all(|dir| self.filter.enters(&dir)))
+        matches && (self.filter.is_open() || self.filter.admits(path) && self.reaches(path))
+    }
+
+    /// Whether the filter enters every directory above `path`.
+    fn reaches(&self, path: &VirtualPath) -> bool {
+        // Files come sorted, so most are in the directory that was last found to be reachable.
+        let parent = path.as_str().rsplit_once('/').map_or("", |(parent, _)| parent);
+        let mut last = self.last_reached.lock().unwrap_or_else(PoisonError::into_inner);
+        if *last != parent {
+            if !path.ancestors().all(|dir| self.filter.enters(&dir)) {
+                return false;
+            }
+            parent.clone_into(&mut last);
+        }
+        true
     }
 
     /// Whether a walk should enter `dir`.

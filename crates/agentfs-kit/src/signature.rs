@@ -34,10 +34,7 @@ impl Signature {
         };
         let text = fold_to_ascii(&text);
         let mut filter = vec![0_u8; text.len().clamp(MIN_BYTES, MAX_BYTES).next_power_of_two()];
-        let mask = filter.len() - 1;
-        for hash in trigram_hashes(&text) {
-            filter[(hash >> 3) as usize & mask] |= 1 << (hash & 7);
-        }
+        add_trigrams(&mut filter, &text);
         // Halving a filter is the same as having built it at half the size.
         while filter.len() > MIN_BYTES {
             let (low, high) = filter.split_at(filter.len() / 2);
@@ -48,6 +45,16 @@ impl Signature {
             }
             filter = halved;
         }
+        Some(Self(filter.into()))
+    }
+
+    /// A stored signature with the trigrams of `text` added, unless it is that of a binary file.
+    pub(crate) fn extend(stored: &[u8], text: &str) -> Option<Self> {
+        if !stored.len().is_power_of_two() {
+            return None;
+        }
+        let mut filter = stored.to_vec();
+        add_trigrams(&mut filter, &fold_to_ascii(text));
         Some(Self(filter.into()))
     }
 
@@ -106,6 +113,14 @@ impl Probe {
     pub fn admits(&self, signature: &[u8]) -> bool {
         let Some(mask) = signature.len().checked_sub(1) else { return false };
         self.hashes.iter().all(|hash| signature[(hash >> 3) as usize & mask] >> (hash & 7) & 1 == 1)
+    }
+}
+
+/// The length of `filter` is a power of two.
+fn add_trigrams(filter: &mut [u8], folded: &str) {
+    let mask = filter.len() - 1;
+    for hash in trigram_hashes(folded) {
+        filter[(hash >> 3) as usize & mask] |= 1 << (hash & 7);
     }
 }
 

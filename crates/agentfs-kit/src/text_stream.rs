@@ -9,6 +9,15 @@ use crate::{
     charset::{Charset, WINDOW},
 };
 
+/// How far into a file to look for what decides its encoding and its line ends. A limit for whole
+/// files that is higher than this raises it, so that a file which can be held whole reads the same
+/// either way.
+const MAX_LOOK_BYTES: u64 = 256 << 20;
+
+fn look_bytes(settings: &Settings) -> u64 {
+    MAX_LOOK_BYTES.max(settings.max_file_bytes)
+}
+
 /// The text of a file in chunks, with LF for each line end.
 pub(crate) struct TextStream<R> {
     source: R,
@@ -31,8 +40,10 @@ impl<R: Read + Seek> TextStream<R> {
         // Whether CR ends a line depends on whether there is an LF anywhere, so look for one first.
         let mut scout = Self::start(source, charset, false)?;
         let mut has_lf = false;
+        let mut chunks_left = look_bytes(settings) / WINDOW as u64 + 1;
         while !has_lf && let Some(chunk) = scout.next_chunk()? {
-            has_lf = chunk.contains('\n');
+            chunks_left -= 1;
+            has_lf = chunk.contains('\n') || chunks_left == 0;
         }
         Self::start(scout.source, charset, !has_lf).map(Some)
     }
@@ -100,7 +111,8 @@ pub(crate) fn fill(source: &mut impl Read, window: &mut Vec<u8>) -> io::Result<(
     source.take((WINDOW - window.len()) as u64).read_to_end(window).map(drop)
 }
 
-fn detect(source: &mut impl Read, settings: &Settings) -> io::Result<Option<Charset>> {
+pub(crate) fn detect(source: &mut impl Read, settings: &Settings) -> io::Result<Option<Charset>> {
+    let source = &mut source.take(look_bytes(settings));
     let mut head = Vec::with_capacity(WINDOW);
     fill(source, &mut head)?;
     if Charset::from_windows(&head, &[], settings).is_none() {

@@ -1,10 +1,13 @@
 //! Deleting a file or a tree (rules D1 and A2).
 
 use agentfs_core::{
-    Capability, DeleteOptions, Error, ErrorKind, Filter, Precondition, Result, VirtualPath,
+    Capability, DeleteOptions, Entry, Error, ErrorKind, Filter, Precondition, Result, VirtualPath,
 };
 
-use super::{StorageBackend, walk::Walk};
+use super::{
+    StorageBackend,
+    walk::{Purpose, Walk},
+};
 use crate::{Scope, visible};
 
 impl StorageBackend {
@@ -25,14 +28,17 @@ impl StorageBackend {
         if options.precondition != Precondition::Any {
             return Err(Error::is_a_directory(path));
         }
-        if filter.is_open() && !options.dry_run {
+        if filter.admits_all_under(path) && !options.dry_run {
             return self.sweep(path).await;
         }
-        // Only the files that were checked are deleted, so one that appears meanwhile is spared.
+        // Only what was checked is deleted, so a protected file that appears meanwhile is spared.
+        let entries = self.entries_to_delete(path, filter).await?;
+        if options.dry_run {
+            return Ok(entries.iter().filter(|entry| !entry.is_dir).count() as u64);
+        }
         let mut deleted = 0;
-        for file in self.files_to_delete(path, filter).await? {
-            deleted +=
-                u64::from(options.dry_run || self.delete_file(&file, &Precondition::Any).await?);
+        for batch in entries.chunks(self.features.batch_deletes.max(1)) {
+            deleted += self.send(path, || self.storage.delete_many(batch)).await?;
         }
         Ok(deleted)
     }
@@ -58,21 +64,26 @@ impl StorageBackend {
         }
     }
 
-    async fn files_to_delete(
-        &self,
-        dir: &VirtualPath,
-        filter: &Filter,
-    ) -> Result<Vec<VirtualPath>> {
+    /// All that `dir` holds and then itself, with each directory after what is in it.
+    async fn entries_to_delete(&self, dir: &VirtualPath, filter: &Filter) -> Result<Vec<Entry>> {
         let (everything, allowed) =
             (Scope::new(dir, None, &Filter::default())?, Scope::new(dir, None, filter)?);
-        let (mut walk, mut files) = (Walk::new(self, &everything, None, false), Vec::new());
+        let is_allowed = |entry: &Entry| match entry.is_dir {
+            true => allowed.enters(&entry.path),
+            false => allowed.covers(&entry.path),
+        };
+        let mut walk = Walk::new(self, &everything, Purpose::Delete);
+        let mut entries = Vec::from_iter((!dir.is_root()).then(|| Entry::dir(dir.clone())));
         while let Some(page) = walk.next_page().await? {
-            let all_allowed = page.entries.iter().all(|file| allowed.covers(&file.path));
-            if !all_allowed || !(page.skipped.is_empty() || filter.is_open()) {
+            // A filter cannot be asked about a name that is not a valid path.
+            let has_unchecked = !page.skipped.is_empty() && !filter.admits_all_under(dir);
+            if has_unchecked || !page.entries.iter().all(is_allowed) {
                 return Err(Error::holds_protected_files(dir));
             }
-            files.extend(page.entries.into_iter().map(|file| file.path));
+            entries.extend(page.entries);
         }
-        Ok(files)
+        entries.sort_by(|a, b| (&b.path, b.is_dir).cmp(&(&a.path, a.is_dir)));
+        entries.dedup();
+        Ok(entries)
     }
 }

@@ -1,15 +1,12 @@
-//! Finding, listing and fetching.
+//! Finding and listing.
 
-use agentfs_core::{Download, Entry, Error, Filter, Listing, LsOptions, Result, VirtualPath};
+use agentfs_core::{Entry, Error, Filter, Listing, LsOptions, Result, VirtualPath};
 
-use super::{
-    StorageBackend,
-    retry::{harmless, located},
-};
-use crate::{Get, Scan, paginate, visible};
+use super::StorageBackend;
+use crate::{Scan, listing::shows, paginate, visible};
 
-/// The sizes of the files in a download are not known, so its batches are small.
-const DOWNLOAD_BATCH: usize = 64;
+/// Asked for beyond a page under a filter, so that a few hidden names cost no second request.
+const SPARE_CHILDREN: usize = 16;
 
 impl StorageBackend {
     pub(super) async fn head(&self, path: &VirtualPath) -> Result<Option<Entry>> {
@@ -51,32 +48,43 @@ impl StorageBackend {
     ) -> Result<Listing> {
         let filter = &options.context.filter;
         // One more than the page, to tell whether another follows.
-        let limit = options.limit.filter(|_| filter.is_open());
-        let mut scan =
-            Scan::new(dir.clone(), limit.map_or(usize::MAX, |n| n.max(1).saturating_add(1)));
+        let wanted = options.limit.map_or(usize::MAX, |limit| limit.max(1).saturating_add(1));
+        let mut scan = Scan::new(dir.clone(), wanted);
         scan.after.clone_from(&options.after);
-        let page = self.ask(dir, || self.storage.children(&scan)).await?;
-        if (page.is_empty() || !filter.enters(dir))
-            && !self.root_of_search(dir, filter).await?.is_dir
-        {
-            return Err(Error::not_a_directory(dir));
+        scan.wants_beneath = !filter.admits_all_under(dir);
+        if scan.wants_beneath {
+            scan.limit = wanted.saturating_add(SPARE_CHILDREN);
         }
-        Ok(paginate(page.entries, page.skipped, options))
-    }
+        let (mut entries, mut skipped, mut occupied) = (Vec::new(), Vec::new(), Vec::new());
+        let mut is_first = true;
+        loop {
+            let mut page = self.ask(dir, || self.storage.children(&scan)).await?;
+            if std::mem::take(&mut is_first)
+                && (page.is_empty() || !filter.enters(dir))
+                && !self.root_of_search(dir, filter).await?.is_dir
+            {
+                return Err(Error::not_a_directory(dir));
+            }
+            let named =
+                page.skipped.drain(..).filter(|it| it.path == *dir || filter.admits(&it.path));
+            skipped.extend(named);
+            occupied.extend(page.beneath.iter().filter_map(|file| holder(file, dir, filter)));
 
-    pub(super) async fn fetch(&self, path: &VirtualPath) -> Result<Option<Download>> {
-        if path.is_root() {
-            return Ok(None);
+            // Beyond its limit a page may have gaps, so only that much of it is used.
+            let mut asked = LsOptions::new().limit(scan.limit);
+            asked.after = scan.after.take();
+            let children = paginate(page.entries, Vec::new(), &asked).entries;
+            let is_last = children.len() < scan.limit;
+            scan.after = children.last().map(Entry::listed_name);
+            entries.extend(children.into_iter().filter(|child| shows(filter, child)));
+            if is_last || entries.len() >= wanted {
+                break;
+            }
+            scan.limit = scan.limit.saturating_mul(4);
         }
-        let get = Get::new(path.clone(), self.settings.max_file_bytes);
-        self.within_limit(self.ask(path, || self.storage.get(&get)).await?)
-    }
-
-    pub(super) async fn fetch_existing(&self, path: &VirtualPath) -> Result<Download> {
-        match self.fetch(path).await? {
-            Some(file) => Ok(file),
-            None => Err(self.why_no_file(path).await),
-        }
+        let mut listing = paginate(entries, skipped, options);
+        listing.occupied = occupied;
+        Ok(listing)
     }
 
     pub(super) async fn why_no_file(&self, path: &VirtualPath) -> Error {
@@ -86,63 +94,11 @@ impl StorageBackend {
             Err(error) => error,
         }
     }
+}
 
-    /// Fetches a batch, then each file again that failed in a way that may pass.
-    pub(super) async fn fetch_batch(
-        &self,
-        about: &VirtualPath,
-        gets: &[Get],
-    ) -> Result<Vec<Result<Option<Download>>>> {
-        let mut answers = self.ask(about, || self.storage.get_many(gets)).await?;
-        let mut store_is_up = true;
-        for (get, answer) in gets.iter().zip(&mut answers) {
-            let first = std::mem::replace(answer, Ok(None)).map_err(harmless);
-            *answer = match first {
-                Ok(file) => self.within_limit(file),
-                Err(error) if error.is_retryable() && store_is_up => {
-                    let again = self.fetch(&get.path).await;
-                    store_is_up = !again.as_ref().is_err_and(Error::is_retryable);
-                    again
-                }
-                Err(error) => Err(located(error, &get.path)),
-            };
-        }
-        Ok(answers)
-    }
-
-    pub(super) async fn fetch_all(
-        &self,
-        paths: &[VirtualPath],
-        filter: &Filter,
-    ) -> Vec<Result<Download>> {
-        let check = |path: &VirtualPath| match path.is_root() {
-            true => Err(Error::is_a_directory(path)),
-            false => filter.check(path),
-        };
-        let mut answers = Vec::with_capacity(paths.len());
-        for batch in paths.chunks(DOWNLOAD_BATCH.min(self.batch_files())) {
-            let allowed = batch.iter().filter(|path| check(path).is_ok());
-            let gets: Vec<_> =
-                allowed.map(|path| Get::new(path.clone(), self.settings.max_file_bytes)).collect();
-            let mut fetched = self.fetch_batch(&batch[0], &gets).await.map(Vec::into_iter);
-            for path in batch {
-                let found = check(path).and_then(|()| match &mut fetched {
-                    Ok(files) => files.next().unwrap_or(Ok(None)),
-                    Err(error) => Err(error.clone().at(path)),
-                });
-                answers.push(match found.transpose() {
-                    Some(answer) => answer,
-                    None => Err(self.why_no_file(path).await),
-                });
-            }
-        }
-        answers
-    }
-
-    fn within_limit(&self, file: Option<Download>) -> Result<Option<Download>> {
-        if let Some(file) = &file {
-            self.settings.check_size(&file.entry.path, file.entry.size)?;
-        }
-        Ok(file)
-    }
+/// The name of the child of `dir` that holds `file`, if a search would find the file.
+fn holder(file: &VirtualPath, dir: &VirtualPath, filter: &Filter) -> Option<String> {
+    let (name, _) = file.relative_to(dir)?.split_once('/')?;
+    let is_found = filter.admits(file) && file.ancestors().all(|above| filter.enters(&above));
+    is_found.then(|| name.to_owned())
 }

@@ -1,6 +1,7 @@
 //! Turns a [`Storage`] into a [`Backend`].
 
 mod delete;
+mod fetch;
 mod lookup;
 mod retry;
 mod search;
@@ -11,13 +12,15 @@ mod write;
 use std::sync::Arc;
 
 use agentfs_core::{
-    Backend, Bytes, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions,
-    Edited, Entry, Error, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing,
-    LsOptions, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath,
-    WriteOptions, Written, async_trait,
+    Backend, Bytes, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
+    EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult,
+    Listing, LsOptions, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions,
+    VirtualPath, WriteOptions, Written, async_trait,
 };
 
-use crate::{Features, Settings, Storage, blocking::compute};
+use crate::{Features, Reservation, Settings, Storage, blocking::compute};
+
+use fetch::Held;
 
 /// A whole [`Backend`] over a [`Storage`]. It is cheap to clone.
 #[derive(Debug, Clone)]
@@ -35,6 +38,20 @@ impl StorageBackend {
 
     fn batch_files(&self) -> usize {
         self.features.batch_files.max(1)
+    }
+
+    async fn reserve(&self, path: &VirtualPath, bytes: u64) -> Result<Reservation> {
+        self.features.traffic.reserve(path, bytes, self.settings.timeout).await
+    }
+
+    /// Runs `change` after this process's earlier changes to the file (rule W4).
+    async fn in_turn<T>(
+        &self,
+        path: &VirtualPath,
+        context: &CallContext,
+        change: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.features.traffic.in_turn(path, self.settings.timeout, &context.waiting, change).await
     }
 
     /// Replaces the settings.
@@ -60,9 +77,15 @@ impl Backend for StorageBackend {
 
     async fn read(&self, path: &VirtualPath, options: ReadOptions) -> Result<ReadResult> {
         options.context.filter.check(path)?;
-        let Download { entry, bytes, .. } = self.fetch_existing(path).await?;
+        let Some(Held { file, room }) = self.fetch(path).await? else {
+            return Err(self.why_no_file(path).await);
+        };
         let settings = self.settings;
-        compute(bytes.len(), move || crate::read(entry, bytes, &options, &settings)).await
+        compute(file.bytes.len(), move || {
+            let _room = room;
+            crate::read(file.entry, file.bytes, &options, &settings)
+        })
+        .await
     }
 
     async fn write(
@@ -72,31 +95,28 @@ impl Backend for StorageBackend {
         options: WriteOptions,
     ) -> Result<Written> {
         self.check_write(path, text.len(), &options.context.filter)?;
-        if !options.append {
-            let bytes = Bytes::copy_from_slice(text.as_bytes());
-            return self
-                .store(Upload::new(path.clone(), bytes).precondition(options.precondition))
-                .await;
-        }
-        let (target, text, settings) = (path.clone(), text.to_owned(), self.settings);
-        let append = move |file: Option<Download>| {
-            let version = file.as_ref().and_then(|file| file.entry.version.as_ref());
-            options.precondition.check(&target, version)?;
-            let bytes = file.map(|file| file.bytes).unwrap_or_default();
-            Ok((crate::append(&target, &bytes, &text, &settings)?, 0))
+        let write = async {
+            if options.append {
+                return self.append(path, text, &options.precondition).await;
+            }
+            let _reserved = self.reserve(path, text.len() as u64).await?;
+            let file = Upload::new(path.clone(), Bytes::copy_from_slice(text.as_bytes()));
+            self.store(file.precondition(options.precondition.clone())).await
         };
-        Ok(self.update(path, append).await?.0)
+        self.in_turn(path, &options.context, write).await
     }
 
     async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
         self.check_write(path, 0, &options.context.filter)?;
+        let EditOptions { replacements, precondition, context, .. } = options;
         let (target, settings) = (path.clone(), self.settings);
-        let edit = move |file: Option<Download>| {
+        let edit = Arc::new(move |file: Option<Download>| {
             let file = file.ok_or_else(|| Error::not_found(&target))?;
-            options.precondition.check(&target, file.entry.version.as_ref())?;
-            crate::edit(&target, &file.bytes, &options.replacements, &settings)
-        };
-        let (written, count) = self.update(path, edit).await?;
+            precondition.check(&target, file.entry.version.as_ref())?;
+            crate::edit(&target, &file.bytes, &replacements, &settings)
+        });
+        let attempt = || async { self.rewrite(path, self.glance(path).await?, edit.clone()).await };
+        let (written, count) = self.in_turn(path, &context, self.until_won(path, attempt)).await?;
         Ok(Edited::new(written, count))
     }
 

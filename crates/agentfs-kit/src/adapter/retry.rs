@@ -1,18 +1,20 @@
 //! Timeouts and retries, for every store.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
 use futures::future::BoxFuture;
+use tokio::time::Instant;
 
 use super::StorageBackend;
 
-/// How often a request is tried in all.
+/// How often a request is tried in all, unless the store is only busy.
 pub(super) const ATTEMPTS: u32 = 4;
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
 
-/// Sleeps for a random part of a span that doubles with each attempt.
-pub(super) async fn pause(first: Duration, attempt: u32) {
-    tokio::time::sleep((first * (1 << attempt.min(6))).mul_f32(fastrand::f32())).await;
+/// A random part of a span that doubles with each attempt, up to 64 times `first`.
+pub(super) fn backoff(first: Duration, attempt: u32) -> Duration {
+    (first * (1 << attempt.min(6))).mul_f32(fastrand::f32())
 }
 
 impl StorageBackend {
@@ -29,7 +31,8 @@ impl StorageBackend {
 
     /// Sends a request, and sends it again only while it surely has not applied.
     ///
-    /// All the attempts share one timeout, so a stalled store costs a call one timeout.
+    /// All the attempts share one timeout, so a stalled store costs a call one timeout. A store
+    /// that is down is given up on after a few, and one that is busy only when time is up.
     pub(super) async fn send<'a, T: 'a>(
         &self,
         path: &VirtualPath,
@@ -39,19 +42,22 @@ impl StorageBackend {
         let time_left = || self.settings.timeout.saturating_sub(started.elapsed());
         let mut attempt = 1;
         loop {
+            let sent = Instant::now();
             let error = match tokio::time::timeout(time_left(), request()).await {
                 Ok(Ok(answer)) => return Ok(answer),
                 Ok(Err(error)) => error,
                 Err(elapsed) => unanswered().with_source(elapsed),
             };
-            if error.is_retryable() && attempt < ATTEMPTS {
-                pause(Duration::from_millis(25), attempt).await;
-                attempt += 1;
-                if !time_left().is_zero() {
-                    continue;
-                }
+            let pause = backoff(FIRST_PAUSE, attempt) + error.retry_after().unwrap_or_default();
+            let may_pass =
+                error.retry_after().is_some() || error.is_retryable() && attempt < ATTEMPTS;
+            // An attempt that the timeout cut short would turn a known outcome into an unknown one.
+            let needed = pause + sent.elapsed() * 2 + self.settings.timeout / 20;
+            if !may_pass || needed >= time_left() {
+                return Err(located(error, path));
             }
-            return Err(located(error, path));
+            tokio::time::sleep(pause).await;
+            attempt += 1;
         }
     }
 }

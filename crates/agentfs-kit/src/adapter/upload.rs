@@ -12,7 +12,7 @@ use super::{
     StorageBackend,
     retry::{located, unanswered},
 };
-use crate::Put;
+use crate::{Put, traffic::is_outage};
 
 const BATCH_BYTES: usize = 4 << 20;
 const CONCURRENT_CHECKS: usize = 16;
@@ -71,7 +71,7 @@ impl StorageBackend {
         let mut prepared =
             stream::iter(Vec::from_iter(batches.into_iter().map(prepare))).buffered(2);
         while let Some((positions, Ok(puts))) = prepared.next().await {
-            let stored = self.store_batch(puts).await;
+            let stored = self.store_within_budget(puts).await;
             let is_down = stored.iter().all(|answer| answer.as_ref().is_err_and(is_outage));
             for (position, answer) in positions.into_iter().zip(stored) {
                 answers[position] = answer;
@@ -81,6 +81,14 @@ impl StorageBackend {
             }
         }
         answers
+    }
+
+    async fn store_within_budget(&self, puts: Vec<Put>) -> Vec<Result<Written>> {
+        let bytes = puts.iter().map(|put| put.bytes.len() as u64).sum();
+        match self.reserve(&VirtualPath::root(), bytes).await {
+            Ok(_reserved) => self.store_batch(puts).await,
+            Err(error) => puts.iter().map(|put| Err(error.clone().at(&put.path))).collect(),
+        }
     }
 
     fn check_upload(&self, file: &Upload, filter: &Filter) -> Result<()> {
@@ -124,7 +132,7 @@ impl StorageBackend {
             }
             match answer {
                 Err(lost) if lost.kind() == ErrorKind::OutcomeUnknown && may_settle => {
-                    *answer = self.settle(put, lost.clone()).await;
+                    *answer = self.settle(put, lost.clone(), || self.storage.put(put)).await;
                     may_settle = answer.is_ok();
                 }
                 Err(error) => *error = located(error.clone(), &put.path),
@@ -167,8 +175,4 @@ impl StorageBackend {
         }
         Ok(clashes)
     }
-}
-
-fn is_outage(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
 }

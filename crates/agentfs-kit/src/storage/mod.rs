@@ -4,12 +4,15 @@ mod requests;
 
 use std::fmt;
 
-use agentfs_core::{Download, Entry, Precondition, Result, Version, VirtualPath, async_trait};
+use agentfs_core::{
+    Download, Entry, Error, ErrorKind, Precondition, Result, Tally, Version, VirtualPath,
+    async_trait,
+};
 use futures::{StreamExt, stream};
 
 use crate::Probe;
 
-pub use requests::{Fate, Features, Get, Page, Put, Scan, Swept};
+pub use requests::{Ends, Fate, Features, Get, Page, Put, Scan, Swept};
 
 /// How many requests the default batch methods have in flight.
 const CONCURRENCY: usize = 16;
@@ -21,7 +24,8 @@ const CONCURRENCY: usize = 16;
 ///
 /// The adapter adds timeouts and retries, and relies on two kinds of error. Return
 /// [`Unavailable`](agentfs_core::ErrorKind::Unavailable) when a request surely did not apply, and
-/// [`OutcomeUnknown`](agentfs_core::ErrorKind::OutcomeUnknown) when it was sent and may have.
+/// [`OutcomeUnknown`](agentfs_core::ErrorKind::OutcomeUnknown) when it was sent and may have. For
+/// throttling, return [`Error::busy`], which is waited out.
 #[async_trait]
 pub trait Storage: fmt::Debug + Send + Sync + 'static {
     /// Fetches a file, if there is one.
@@ -72,10 +76,7 @@ pub trait Storage: fmt::Debug + Send + Sync + 'static {
             let page = self.list(&whole).await?;
             children.skipped.extend(page.skipped.into_iter().filter(|it| it.path == scan.dir));
             for file in page.entries {
-                let child = scan.child(file);
-                if children.entries.last() != Some(&child) {
-                    children.entries.push(child);
-                }
+                children.push_child(scan, file);
             }
             whole.after = page.next;
             if whole.after.is_none() {
@@ -119,6 +120,37 @@ pub trait Storage: fmt::Debug + Send + Sync + 'static {
             }
             return Ok(Swept::new(files, page.next.is_none()));
         }
+    }
+
+    /// Deletes what a listing gave, and nothing that has appeared since. Says how many files went.
+    ///
+    /// A directory comes after all that it holds. Delete it only if the store keeps such a thing,
+    /// and it is empty. The default deletes one file after another.
+    async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
+        let mut files = 0;
+        for file in entries.iter().filter(|entry| !entry.is_dir) {
+            files += u64::from(self.delete(&file.path, &Precondition::Any).await?);
+        }
+        Ok(files)
+    }
+
+    /// Counts the files beneath `dir`, or gives `None` if that is no quicker than listing them.
+    async fn tally(&self, dir: &VirtualPath) -> Result<Option<Tally>> {
+        let _ = dir;
+        Ok(None)
+    }
+
+    /// Describes a large file for [`append`](Self::append), or gives `None` to have the whole file
+    /// read and written instead, as the default does.
+    async fn ends(&self, path: &VirtualPath) -> Result<Option<Ends>> {
+        let _ = path;
+        Ok(None)
+    }
+
+    /// As [`put`](Self::put), but adds the bytes to the end of the file. The signature is that of
+    /// the whole, and the precondition is the version that [`ends`](Self::ends) gave.
+    async fn append(&self, put: &Put) -> Result<Version> {
+        Err(Error::new(ErrorKind::Unsupported, "this storage cannot append").at(&put.path))
     }
 
     /// What became of a write whose reply was lost.

@@ -7,7 +7,7 @@ use std::{
 
 use agentfs_core::{Bytes, Capabilities, Entry, Precondition, Skipped, Version, VirtualPath};
 
-use crate::Signature;
+use crate::{Signature, Traffic};
 
 /// What a [`Storage`](crate::Storage) does beyond the minimum.
 #[derive(Debug, Clone)]
@@ -25,6 +25,12 @@ pub struct Features {
     /// The most files in one `get_many` or `put_many`, which must fit in one timeout. The default
     /// is 512.
     pub batch_files: usize,
+    /// The most entries in one `delete_many`. The default is 64. A store that deletes any number
+    /// atomically should say `usize::MAX`.
+    pub batch_deletes: usize,
+    /// The queues and the budget that its calls go through. The default is shared with nothing, so
+    /// a store that makes many handles should give each a [scope](Traffic::scope) of one.
+    pub traffic: Traffic,
 }
 
 impl Default for Features {
@@ -34,6 +40,8 @@ impl Default for Features {
             sorted: false,
             signatures: false,
             batch_files: 512,
+            batch_deletes: 64,
+            traffic: Traffic::new(),
         }
     }
 }
@@ -67,6 +75,18 @@ impl Features {
     pub fn batch_files(self, batch_files: usize) -> Self {
         Self { batch_files, ..self }
     }
+
+    /// Sets [`batch_deletes`](field@Self::batch_deletes).
+    #[must_use]
+    pub fn batch_deletes(self, batch_deletes: usize) -> Self {
+        Self { batch_deletes, ..self }
+    }
+
+    /// Sets [`traffic`](field@Self::traffic).
+    #[must_use]
+    pub fn traffic(self, traffic: Traffic) -> Self {
+        Self { traffic, ..self }
+    }
 }
 
 /// A request for one file.
@@ -75,7 +95,7 @@ impl Features {
 pub struct Get {
     /// The file.
     pub path: VirtualPath,
-    /// A file of more bytes than this will be refused for its size, so its bytes may be left out.
+    /// The bytes of a file that has more than this may be left out, all of them.
     pub max_bytes: u64,
     /// The file as a listing has just shown it. A cached copy of that version may answer.
     pub listed: Option<Entry>,
@@ -127,6 +147,31 @@ impl Put {
     }
 }
 
+/// What an append must know of a file, short of its content.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Ends {
+    /// The file.
+    pub entry: Entry,
+    /// Its first [`BYTES`](Self::BYTES) bytes. They may be left out if the last change to the file
+    /// was a [`Storage::append`](crate::Storage::append), for which they have been looked at.
+    pub first: Vec<u8>,
+    /// Its last [`BYTES`](Self::BYTES) bytes.
+    pub last: Vec<u8>,
+    /// Its signature, if it has one of the present [scheme](Signature::SCHEME).
+    pub signature: Option<Vec<u8>>,
+}
+
+impl Ends {
+    /// How many bytes are wanted from each end.
+    pub const BYTES: usize = 8;
+
+    /// Puts the four together.
+    pub fn new(entry: Entry, first: Vec<u8>, last: Vec<u8>, signature: Option<Vec<u8>>) -> Self {
+        Self { entry, first, last, signature }
+    }
+}
+
 /// What a store knows of a write whose reply was lost.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -151,12 +196,17 @@ pub struct Scan {
     pub limit: usize,
     /// A hint: a file whose path lacks this text may be left out.
     pub containing: Option<String>,
+    /// A hint to `list`: the directory is to be deleted, so list whatever else would keep it there.
+    /// Give stored directories as directories, and links and the like as files.
+    pub everything: bool,
+    /// A hint to `children`: [`Page::beneath`] is worth a little effort.
+    pub wants_beneath: bool,
 }
 
 impl Scan {
     /// A request for the first page.
     pub fn new(dir: VirtualPath, limit: usize) -> Self {
-        Self { dir, after: None, limit, containing: None }
+        Self { dir, after: None, limit, containing: None, everything: false, wants_beneath: false }
     }
 
     /// For a store ordered by path, whose page token is the last path listed: the paths to come.
@@ -204,12 +254,28 @@ pub struct Page {
     pub skipped: Vec<Skipped>,
     /// The store's own token for the next page, if there may be one.
     pub next: Option<String>,
+    /// Any files inside the subdirectories that `children` came across. Each saves a request when
+    /// permissions must know whether a directory holds anything that may be seen.
+    pub beneath: Vec<VirtualPath>,
 }
 
 impl Page {
     /// A page with nothing skipped.
     pub fn new(entries: Vec<Entry>, next: Option<String>) -> Self {
-        Self { entries, skipped: Vec::new(), next }
+        Self { entries, next, ..Self::default() }
+    }
+
+    /// Adds the child of the scanned directory that is, or holds, `file`.
+    pub fn push_child(&mut self, scan: &Scan, file: Entry) {
+        let path = file.path.clone();
+        let child = scan.child(file);
+        if self.entries.last() == Some(&child) {
+            return;
+        }
+        if child.is_dir && scan.wants_beneath {
+            self.beneath.push(path);
+        }
+        self.entries.push(child);
     }
 
     pub(crate) fn is_empty(&self) -> bool {

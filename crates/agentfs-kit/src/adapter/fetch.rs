@@ -1,0 +1,130 @@
+//! Fetching content, within the budget for bytes in flight (rule U1).
+//!
+//! A file's size is not known until the store has answered. So the first request takes only a
+//! small file's bytes, and a large one is asked for again once there is room for it.
+
+use std::sync::Arc;
+
+use agentfs_core::{Download, Entry, Error, Filter, Result, VirtualPath};
+
+use super::{
+    StorageBackend,
+    retry::{harmless, located},
+};
+use crate::{Get, Reservation, Traffic, traffic::SharedFetch};
+
+/// The sizes of the files in a download are not known, so its batches are small.
+const DOWNLOAD_BATCH: usize = 64;
+
+/// A whole file, and its room in the budget.
+pub(super) struct Held {
+    pub(super) file: Download,
+    pub(super) room: (Reservation, Option<Arc<SharedFetch>>),
+}
+
+fn lacks_bytes(file: &Download) -> bool {
+    file.bytes.is_empty() && file.entry.size > Traffic::FREE_BYTES
+}
+
+impl StorageBackend {
+    fn small_get(&self, path: &VirtualPath) -> Get {
+        Get::new(path.clone(), Traffic::FREE_BYTES.min(self.settings.max_file_bytes))
+    }
+
+    pub(super) fn listed_get(&self, file: Entry) -> Get {
+        let mut get = Get::new(file.path.clone(), self.settings.max_file_bytes);
+        get.listed = Some(file);
+        get
+    }
+
+    async fn get(&self, get: &Get) -> Result<Option<Download>> {
+        self.within_limit(self.ask(&get.path, || self.storage.get(get)).await?)
+    }
+
+    /// A file, whose bytes may be left out if it is large.
+    pub(super) async fn glance(&self, path: &VirtualPath) -> Result<Option<Download>> {
+        if path.is_root() {
+            return Ok(None);
+        }
+        self.get(&self.small_get(path)).await
+    }
+
+    /// The whole of a file that was glanced at. It is `None` if the file has gone since.
+    pub(super) async fn complete(&self, glanced: Option<Download>) -> Result<Option<Held>> {
+        let Some(file) = glanced else { return Ok(None) };
+        let reserved = self.reserve(&file.entry.path, file.entry.size).await?;
+        if !lacks_bytes(&file) {
+            return Ok(Some(Held { file, room: (reserved, None) }));
+        }
+        // Every caller here saw this version after its call began, so none gets stale bytes.
+        let shared = self.features.traffic.shared_fetch(&file.entry);
+        let get = self.listed_get(file.entry);
+        let file = shared.get_or_try_init(|| self.get(&get)).await?.clone();
+        Ok(file.map(|file| Held { file, room: (reserved, Some(shared)) }))
+    }
+
+    pub(super) async fn fetch(&self, path: &VirtualPath) -> Result<Option<Held>> {
+        self.complete(self.glance(path).await?).await
+    }
+
+    /// Fetches a batch, then each file again that failed in a way that may pass.
+    pub(super) async fn fetch_batch(
+        &self,
+        about: &VirtualPath,
+        gets: &[Get],
+    ) -> Result<Vec<Result<Option<Download>>>> {
+        let mut answers = self.ask(about, || self.storage.get_many(gets)).await?;
+        let mut store_is_up = true;
+        for (get, answer) in gets.iter().zip(&mut answers) {
+            let first = std::mem::replace(answer, Ok(None)).map_err(harmless);
+            *answer = match first {
+                Ok(file) => self.within_limit(file),
+                Err(error) if error.is_retryable() && store_is_up => {
+                    let again = self.get(get).await;
+                    store_is_up = !again.as_ref().is_err_and(Error::is_retryable);
+                    again
+                }
+                Err(error) => Err(located(error, &get.path)),
+            };
+        }
+        Ok(answers)
+    }
+
+    pub(super) async fn fetch_all(
+        &self,
+        paths: &[VirtualPath],
+        filter: &Filter,
+    ) -> Vec<Result<Download>> {
+        let check = |path: &VirtualPath| match path.is_root() {
+            true => Err(Error::is_a_directory(path)),
+            false => filter.check(path),
+        };
+        let mut answers = Vec::with_capacity(paths.len());
+        for batch in paths.chunks(DOWNLOAD_BATCH.min(self.batch_files())) {
+            let allowed = batch.iter().filter(|path| check(path).is_ok());
+            let gets: Vec<_> = allowed.map(|path| self.small_get(path)).collect();
+            let mut fetched = self.fetch_batch(&batch[0], &gets).await.map(Vec::into_iter);
+            for path in batch {
+                let glanced = check(path).and_then(|()| match &mut fetched {
+                    Ok(files) => files.next().unwrap_or(Ok(None)),
+                    Err(error) => Err(error.clone().at(path)),
+                });
+                let answer = async {
+                    match self.complete(glanced?).await? {
+                        Some(held) => Ok(held.file),
+                        None => Err(self.why_no_file(path).await),
+                    }
+                };
+                answers.push(answer.await);
+            }
+        }
+        answers
+    }
+
+    fn within_limit(&self, file: Option<Download>) -> Result<Option<Download>> {
+        if let Some(file) = &file {
+            self.settings.check_size(&file.entry.path, file.entry.size)?;
+        }
+        Ok(file)
+    }
+}

@@ -1,0 +1,45 @@
+//! Work that must still be done after its call has been dropped, such as killing a remote command
+//! or auditing a change that was already on its way.
+//!
+//! A program that is about to exit should await [`finished`], under a timeout of its choice.
+
+use std::sync::LazyLock;
+
+use tokio::sync::watch;
+
+/// How many pieces of work are unfinished, in the whole process.
+static UNFINISHED: LazyLock<watch::Sender<usize>> = LazyLock::new(|| watch::Sender::new(0));
+
+/// Keeps [`finished`] waiting until it is dropped.
+#[derive(Debug)]
+#[must_use]
+pub struct Hold(());
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        UNFINISHED.send_modify(|count| *count -= 1);
+    }
+}
+
+/// Counts the caller as unfinished work. Use it around a call whose cancellation may start some.
+pub fn hold() -> Hold {
+    UNFINISHED.send_modify(|count| *count += 1);
+    Hold(())
+}
+
+/// Runs `work` on the current Tokio runtime. Without one, it is dropped.
+pub fn spawn(work: impl Future<Output = ()> + Send + 'static) {
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        let hold = hold();
+        runtime.spawn(async move {
+            work.await;
+            drop(hold);
+        });
+    }
+}
+
+/// Waits until no such work is left.
+pub async fn finished() {
+    // The sender is a static, so the channel never closes.
+    let _ = UNFINISHED.subscribe().wait_for(|count| *count == 0).await;
+}
