@@ -20,6 +20,8 @@
 //! Content has a table to itself, so `ls`, `stat` and `glob` never touch it, and `grep` fetches
 //! only the files whose signatures the database has passed.
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod migration;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]

@@ -3,19 +3,27 @@
 use std::collections::HashMap;
 
 use agentfs_core::{
-    Capabilities, Capability, Download, Entry, Error, ErrorKind, Result, Version, VirtualPath,
+    Capabilities, Capability, Download, Entry, Error, ErrorKind, Result, Tally, Version,
+    VirtualPath,
 };
-use agentfs_kit::{Features, Get, Page, Probe, Scan, micros};
+use agentfs_kit::{Ends, Features, Get, Page, Probe, Scan, Traffic, micros};
 
 /// Path, size, version, created and modified.
 pub(crate) type EntryRow = (String, i64, String, i64, i64);
 /// The same, and the bytes unless the file is too large.
 pub(crate) type FileRow = (String, i64, String, i64, i64, Option<Vec<u8>>);
+/// An entry, the file's first and last bytes, and its signature.
+pub(crate) type EndsRow =
+    (String, i64, String, i64, i64, Option<Vec<u8>>, Vec<u8>, Option<Vec<u8>>);
 
-pub(crate) fn features() -> Features {
+/// A file's appended bytes are kept in one row for each this many, by where they begin.
+pub(crate) const APPEND_BLOCK: i64 = 4096;
+
+pub(crate) fn features(traffic: Traffic) -> Features {
     let capabilities =
         Capabilities::standard().with(Capability::CreatedTime).with(Capability::AtomicTree);
-    Features::new().capabilities(capabilities).sorted(true).signatures(true)
+    let features = Features::new().capabilities(capabilities).sorted(true).signatures(true);
+    features.batch_deletes(usize::MAX).traffic(traffic)
 }
 
 fn entry((path, size, version, created, modified): EntryRow) -> Result<Entry> {
@@ -34,8 +42,26 @@ pub(crate) fn page(rows: Vec<EntryRow>, scan: &Scan) -> Result<Page> {
 
 /// `rows` has the first file in or under each child.
 pub(crate) fn children(rows: Vec<EntryRow>, scan: &Scan) -> Result<Page> {
-    let children = rows.into_iter().map(|row| Ok(scan.child(entry(row)?)));
-    Ok(Page::new(children.collect::<Result<_>>()?, None))
+    let mut page = Page::default();
+    for row in rows {
+        page.push_child(scan, entry(row)?);
+    }
+    Ok(page)
+}
+
+pub(crate) fn ends(row: EndsRow) -> Result<Ends> {
+    let (path, size, version, created, modified, first, last, signature) = row;
+    let entry = entry((path, size, version, created, modified))?;
+    Ok(Ends::new(entry, first.unwrap_or_default(), last, signature))
+}
+
+pub(crate) fn tally((files, bytes): (i64, i64)) -> Tally {
+    Tally::new(files.unsigned_abs(), bytes.unsigned_abs())
+}
+
+/// The paths of the files among `entries`. A database keeps no directories.
+pub(crate) fn file_paths(entries: &[Entry]) -> impl Iterator<Item = &str> {
+    entries.iter().filter(|entry| !entry.is_dir).map(|file| file.path.as_str())
 }
 
 /// Answers each of `gets` from rows that came in any order.
@@ -67,15 +93,4 @@ pub(crate) fn only<T>(mut answers: Vec<Result<T>>) -> Result<T> {
     answers
         .pop()
         .unwrap_or_else(|| Err(Error::new(ErrorKind::Other, "the database gave no answer")))
-}
-
-pub(crate) fn check_format(found: i64, known: i64) -> Result<()> {
-    if found == known {
-        return Ok(());
-    }
-    let message = format!(
-        "the database has agentfs format {found}, and this build reads format {known}. It was left \
-         untouched. Upgrade agentfs"
-    );
-    Err(Error::new(ErrorKind::Incompatible, message))
 }

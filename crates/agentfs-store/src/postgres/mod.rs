@@ -1,26 +1,27 @@
-mod connection;
+mod database;
+mod errors;
+mod pool;
+mod setup;
 mod storage;
+mod url;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
-use agentfs_core::{Error, ErrorKind, IntoNamespace, Result};
+use agentfs_core::{IntoNamespace, Result};
 use agentfs_kit::{Settings, StorageBackend, namespace_key};
-use sqlx::{
-    ConnectOptions, PgPool,
-    postgres::{PgConnectOptions, PgPoolOptions},
-};
+use sqlx::PgPool;
 
-use connection::Database;
+use database::Database;
+use pool::Pool;
 use storage::PostgresStorage;
-
-/// sqlx keeps trying a server that refuses connections for this long, and the adapter tries four
-/// times, so this bounds how long an outage takes to report.
-const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(2);
+use url::Address;
 
 /// Files in a Postgres database, version 12 or later. It is cheap to clone.
 ///
 /// On first use it creates tables and functions named `agentfs_*` in the connection's current
-/// schema. That needs no extension and no superuser, and is safe when many processes start at once.
+/// schema, or migrates those of an earlier release. That needs no extension and no superuser, and
+/// is safe when many processes start at once. A pooler such as PgBouncer is noticed, and needs no
+/// setting.
 ///
 /// ```no_run
 /// # use agentfs_core::BackendExt;
@@ -36,7 +37,16 @@ pub struct PostgresStore {
 }
 
 impl PostgresStore {
-    /// Connects with a `postgres://` URL, and checks the schema. `sslmode` in the URL sets up TLS.
+    /// Connects with a `postgres://` URL, and checks the schema.
+    ///
+    /// Besides libpq's usual options, such as `sslmode`, the URL can have these:
+    ///
+    /// | Option | Sets | Default |
+    /// |---|---|---|
+    /// | `schema` | where the tables are. It is created if it is missing | the search path |
+    /// | `pool_size` | the most connections | 10 |
+    /// | `idle_timeout` | the seconds after which an unused connection is closed | 60 |
+    /// | `connect_timeout` | the seconds that connecting may take | the request's timeout |
     pub async fn connect(url: &str) -> Result<Self> {
         let store = Self::connect_lazy(url)?;
         store.check().await?;
@@ -46,19 +56,24 @@ impl PostgresStore {
     /// As [`connect`](Self::connect), but the first call connects, so the server may be down now.
     /// It must be called within a Tokio runtime.
     pub fn connect_lazy(url: &str) -> Result<Self> {
-        let options: PgConnectOptions = url.parse().map_err(|error| {
-            Error::new(ErrorKind::InvalidConfig, "not a valid Postgres URL").with_source(error)
-        })?;
-        if tokio::runtime::Handle::try_current().is_err() {
-            return Err(Error::new(ErrorKind::InvalidConfig, "a Tokio runtime must be running"));
-        }
-        let pool = PgPoolOptions::new().acquire_timeout(ACQUIRE_TIMEOUT);
-        Ok(Self::from_pool(pool.connect_lazy_with(options.disable_statement_logging())))
+        let address = Address::parse(url)?;
+        let (schema, is_pooled) = (address.schema.clone(), address.is_pooled);
+        Ok(Self::new(Database::new(Pool::new(address)?, schema, is_pooled)))
     }
 
     /// Uses the application's own pool, which must run at the default isolation, read committed.
     pub fn from_pool(pool: PgPool) -> Self {
-        Self { database: Arc::new(Database::new(pool)), settings: Settings::new() }
+        Self::new(Database::new(Pool::Lent(pool), None, false))
+    }
+
+    /// As [`from_pool`](Self::from_pool), with the tables in `schema`. The pool's sessions keep
+    /// their own search path.
+    pub fn from_pool_in_schema(pool: PgPool, schema: &str) -> Result<Self> {
+        Ok(Self::new(Database::new(Pool::Lent(pool), Some(url::quote_schema(schema)?), false)))
+    }
+
+    fn new(database: Database) -> Self {
+        Self { database: Arc::new(database), settings: Settings::new() }
     }
 
     /// Replaces the settings, for the scopes made from this store.
@@ -67,18 +82,20 @@ impl PostgresStore {
         Self { settings, ..self }
     }
 
-    /// Reaches the server, and creates or checks the schema.
+    /// Reaches the server, and creates, migrates or checks the schema.
     pub async fn check(&self) -> Result<()> {
-        match tokio::time::timeout(self.settings.timeout, self.database.acquire()).await {
-            Ok(connection) => connection.map(connection::Lease::release),
-            Err(elapsed) => Err(connection::unreachable().with_source(elapsed)),
+        let timeout = self.settings.timeout;
+        match tokio::time::timeout(timeout, self.database.check(timeout)).await {
+            Ok(checked) => checked.map(drop),
+            Err(elapsed) => Err(errors::unreachable().with_source(elapsed)),
         }
     }
 
     /// The files of one namespace.
     pub fn scope(&self, namespace: impl IntoNamespace) -> Result<StorageBackend> {
         let namespace = namespace_key(&namespace.into_namespace()?);
-        let storage = PostgresStorage { database: self.database.clone(), namespace };
+        let (database, timeout) = (self.database.clone(), self.settings.timeout);
+        let storage = PostgresStorage { database, namespace, timeout };
         Ok(StorageBackend::new(storage).with_settings(self.settings))
     }
 }

@@ -1,16 +1,19 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use agentfs_core::{Download, Error, Precondition, Result, Version, VirtualPath, async_trait};
-use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
+use agentfs_core::{
+    Download, Entry, Error, Precondition, Result, Tally, Version, VirtualPath, async_trait,
+};
+use agentfs_kit::{Ends, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
 
-use super::connection::Database;
+use super::database::Database;
 use crate::rows;
 
-/// Each method is one call of a function in `schema.sql`, and so one round trip.
+/// Each method is one statement, most of them a call of a function in `migrations`.
 #[derive(Debug)]
 pub(super) struct PostgresStorage {
     pub(super) database: Arc<Database>,
     pub(super) namespace: String,
+    pub(super) timeout: Duration,
 }
 
 /// The version that the functions expect: NULL for any, and empty for none.
@@ -39,14 +42,14 @@ impl PostgresStorage {
             .bind(&scan.containing)
             .bind(probe.map(|_| i16::from(Signature::SCHEME)))
             .bind(rows::padded_hashes(probe).collect::<Vec<_>>());
-        rows::page(self.database.fetch(query).await?, scan)
+        rows::page(self.database.fetch(query, self.timeout).await?, scan)
     }
 }
 
 #[async_trait]
 impl Storage for PostgresStorage {
     fn features(&self) -> Features {
-        rows::features()
+        rows::features(self.database.traffic.scope(&self.namespace))
     }
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
@@ -58,7 +61,7 @@ impl Storage for PostgresStorage {
             .bind(&self.namespace)
             .bind(gets.iter().map(|get| get.path.as_str()).collect::<Vec<_>>())
             .bind(rows::max_bytes(gets));
-        rows::downloads(self.database.fetch(query).await?, gets)
+        rows::downloads(self.database.fetch(query, self.timeout).await?, gets)
     }
 
     async fn put(&self, put: &Put) -> Result<Version> {
@@ -78,7 +81,7 @@ impl Storage for PostgresStorage {
             .bind(column(puts, |put| &put.bytes[..]))
             .bind(column(puts, |put| put.signature.as_ref().map(|_| i16::from(Signature::SCHEME))))
             .bind(column(puts, |put| put.signature.as_ref().map(Signature::as_bytes)));
-        let outcomes: Vec<(String,)> = self.database.fetch(query).await?;
+        let outcomes: Vec<(String,)> = self.database.fetch(query, self.timeout).await?;
         let answers = puts.iter().zip(outcomes).map(|(put, (outcome,))| match &outcome[..] {
             "stored" => Ok(put.version.clone()),
             "directory" => Err(Error::is_a_directory(&put.path)),
@@ -93,7 +96,7 @@ impl Storage for PostgresStorage {
             .bind(&self.namespace)
             .bind(path.as_str())
             .bind(expected(precondition));
-        let outcome: Vec<(String,)> = self.database.fetch(query).await?;
+        let outcome: Vec<(String,)> = self.database.fetch(query, self.timeout).await?;
         match outcome.first().map(|(outcome,)| &outcome[..]) {
             Some("deleted") => Ok(true),
             Some("missing") => Ok(false),
@@ -107,8 +110,54 @@ impl Storage for PostgresStorage {
             .bind(&self.namespace)
             .bind(range.start)
             .bind(range.end);
-        let counts: Vec<(i64,)> = self.database.fetch(query).await?;
+        let counts: Vec<(i64,)> = self.database.fetch(query, self.timeout).await?;
         Ok(Swept::new(counts.iter().map(|(count,)| count.unsigned_abs()).sum(), true))
+    }
+
+    async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
+        // Unnamed, so that it is planned for the tables as they are now.
+        let query = sqlx::query_as(include_str!("delete_many.sql"))
+            .bind(&self.namespace)
+            .bind(rows::file_paths(entries).collect::<Vec<_>>())
+            .persistent(false);
+        let counts: Vec<(i64,)> = self.database.fetch(query, self.timeout).await?;
+        Ok(counts.iter().map(|(count,)| count.unsigned_abs()).sum())
+    }
+
+    async fn tally(&self, dir: &VirtualPath) -> Result<Option<Tally>> {
+        let range = Scan::new(dir.clone(), 0).range();
+        let count = "SELECT count(*), coalesce(sum(size), 0)::bigint FROM agentfs_files \
+                     WHERE namespace = $1 AND path >= $2 AND path < $3";
+        let query = sqlx::query_as(count).bind(&self.namespace).bind(range.start).bind(range.end);
+        Ok(self.database.fetch(query.persistent(false), self.timeout).await?.pop().map(rows::tally))
+    }
+
+    async fn ends(&self, path: &VirtualPath) -> Result<Option<Ends>> {
+        if !self.database.server(self.timeout).await?.format.has_appends() {
+            return Ok(None);
+        }
+        let query = sqlx::query_as("SELECT * FROM agentfs_ends($1, $2, $3, $4)")
+            .bind(&self.namespace)
+            .bind(path.as_str())
+            .bind(Ends::BYTES as i32)
+            .bind(i16::from(Signature::SCHEME));
+        self.database.fetch(query, self.timeout).await?.pop().map(rows::ends).transpose()
+    }
+
+    async fn append(&self, put: &Put) -> Result<Version> {
+        let query = sqlx::query_as("SELECT agentfs_append($1, $2, $3, $4, $5, $6, $7, $8)")
+            .bind(&self.namespace)
+            .bind(put.path.as_str())
+            .bind(expected(&put.precondition))
+            .bind(put.version.as_str())
+            .bind(micros::from_time(put.time))
+            .bind(&put.bytes[..])
+            .bind(put.signature.as_ref().map(Signature::as_bytes))
+            .bind(rows::APPEND_BLOCK);
+        match self.database.fetch(query, self.timeout).await?[..] {
+            [(true,)] => Ok(put.version.clone()),
+            _ => Err(put.precondition.failure(&put.path)),
+        }
     }
 
     async fn list(&self, scan: &Scan) -> Result<Page> {
@@ -127,6 +176,6 @@ impl Storage for PostgresStorage {
             .bind(range.start)
             .bind(range.end)
             .bind(rows::count(scan.limit));
-        rows::children(self.database.fetch(query).await?, scan)
+        rows::children(self.database.fetch(query, self.timeout).await?, scan)
     }
 }

@@ -1,18 +1,29 @@
-use agentfs_core::{Download, Error, Precondition, Result, Version, VirtualPath, async_trait};
-use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
-use serde_json::{Value, json};
-use sqlx::{Sqlite, SqliteConnection, Transaction};
+use std::sync::Arc;
 
-use super::{Pools, convert};
+use agentfs_core::{
+    Download, Entry, Error, Precondition, Result, Tally, Version, VirtualPath, async_trait,
+};
+use agentfs_kit::{Ends, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
+use serde_json::{Value, json};
+use sqlx::{Sqlite, SqliteConnection, SqlitePool, Transaction};
+
+use super::{database::Database, errors::convert};
 use crate::rows;
+
+/// About what a file takes besides its content and its signature.
+const ROW_BYTES: u64 = 512;
 
 #[derive(Debug)]
 pub(super) struct SqliteStorage {
-    pub(super) pools: Pools,
+    pub(super) database: Arc<Database>,
     pub(super) namespace: String,
 }
 
 impl SqliteStorage {
+    async fn readers(&self) -> Result<&SqlitePool> {
+        Ok(&self.database.pools().await?.readers)
+    }
+
     async fn scan(&self, scan: &Scan, probe: Option<&Probe>) -> Result<Page> {
         let range = scan.range();
         let mut query = sqlx::query_as(include_str!("scan.sql"))
@@ -27,12 +38,29 @@ impl SqliteStorage {
             let bytes_with_bit = (0..=u8::MAX).filter(|byte| byte >> (hash & 7) & 1 == 1);
             query = query.bind(hash >> 3).bind(bytes_with_bit.collect::<Vec<_>>());
         }
-        rows::page(query.fetch_all(&self.pools.readers).await.map_err(convert)?, scan)
+        rows::page(query.fetch_all(self.readers().await?).await.map_err(convert)?, scan)
     }
 
-    /// Takes the write lock at once. Upgrading from a read would fail rather than wait.
-    async fn begin(&self) -> Result<Transaction<'static, Sqlite>> {
-        self.pools.writer.begin_with("BEGIN IMMEDIATE").await.map_err(convert)
+    /// Begins a change that stores `puts`, if the disk has room for them.
+    async fn begin(&self, puts: &[Put]) -> Result<Transaction<'static, Sqlite>> {
+        let mut connection =
+            self.database.pools().await?.writer.acquire().await.map_err(convert)?;
+        if !puts.is_empty() {
+            let bytes = puts.iter().map(|put| put.bytes.len() as u64 + ROW_BYTES).sum();
+            self.database.make_room(&mut connection, bytes).await?;
+        }
+        // It takes the write lock at once. Upgrading from a read would fail rather than wait.
+        let immediate = sqlx::SqlSafeStr::into_sql_str("BEGIN IMMEDIATE");
+        Transaction::begin(connection, Some(immediate)).await.map_err(convert)
+    }
+
+    async fn version(
+        &self,
+        connection: &mut SqliteConnection,
+        path: &VirtualPath,
+    ) -> Result<Option<Version>> {
+        let found = self.inspect(connection, &[path]).await?.pop();
+        Ok(found.and_then(|(version, ..)| version).map(Version::new))
     }
 
     /// For each path: the file's version, whether it is a directory, and whether a parent is a
@@ -100,7 +128,7 @@ impl SqliteStorage {
 #[async_trait]
 impl Storage for SqliteStorage {
     fn features(&self) -> Features {
-        rows::features()
+        rows::features(self.database.traffic.scope(&self.namespace))
     }
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
@@ -112,7 +140,7 @@ impl Storage for SqliteStorage {
             .bind(&self.namespace)
             .bind(gets.iter().map(|get| get.path.as_str()).collect::<Value>().to_string())
             .bind(rows::max_bytes(gets))
-            .fetch_all(&self.pools.readers);
+            .fetch_all(self.readers().await?);
         rows::downloads(found.await.map_err(convert)?, gets)
     }
 
@@ -121,7 +149,7 @@ impl Storage for SqliteStorage {
     }
 
     async fn put_many(&self, puts: &[Put]) -> Result<Vec<Result<Version>>> {
-        let mut transaction = self.begin().await?;
+        let mut transaction = self.begin(puts).await?;
         let found = self
             .inspect(&mut transaction, &Vec::from_iter(puts.iter().map(|put| &put.path)))
             .await?;
@@ -146,11 +174,9 @@ impl Storage for SqliteStorage {
     }
 
     async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {
-        let mut transaction = self.begin().await?;
-        let Some((Some(version), ..)) = self.inspect(&mut transaction, &[path]).await?.pop() else {
-            return Ok(false);
-        };
-        precondition.check(path, Some(&Version::new(version)))?;
+        let mut transaction = self.begin(&[]).await?;
+        let Some(version) = self.version(&mut transaction, path).await? else { return Ok(false) };
+        precondition.check(path, Some(&version))?;
         self.delete_range(&mut transaction, path.as_str(), &format!("{path}\u{1}")).await?;
         transaction.commit().await.map_err(convert)?;
         Ok(true)
@@ -158,10 +184,61 @@ impl Storage for SqliteStorage {
 
     async fn delete_prefix(&self, dir: &VirtualPath) -> Result<Swept> {
         let range = Scan::new(dir.clone(), 0).range();
-        let mut transaction = self.begin().await?;
+        let mut transaction = self.begin(&[]).await?;
         let files = self.delete_range(&mut transaction, &range.start, &range.end).await?;
         transaction.commit().await.map_err(convert)?;
         Ok(Swept::new(files, true))
+    }
+
+    async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
+        let delete =
+            "DELETE FROM files WHERE namespace = ?1 AND path IN (SELECT value FROM json_each(?2))";
+        let paths = rows::file_paths(entries).collect::<Value>().to_string();
+        let mut transaction = self.begin(&[]).await?;
+        let deleted =
+            sqlx::query(delete).bind(&self.namespace).bind(paths).execute(&mut *transaction);
+        let files = deleted.await.map_err(convert)?.rows_affected();
+        transaction.commit().await.map_err(convert)?;
+        Ok(files)
+    }
+
+    async fn tally(&self, dir: &VirtualPath) -> Result<Option<Tally>> {
+        let range = Scan::new(dir.clone(), 0).range();
+        let count = "SELECT count(*), coalesce(sum(size), 0) FROM files \
+                     WHERE namespace = ?1 AND path >= ?2 AND path < ?3";
+        let query = sqlx::query_as(count).bind(&self.namespace).bind(range.start).bind(range.end);
+        Ok(Some(rows::tally(query.fetch_one(self.readers().await?).await.map_err(convert)?)))
+    }
+
+    async fn ends(&self, path: &VirtualPath) -> Result<Option<Ends>> {
+        let pools = self.database.pools().await?;
+        if !pools.format.has_appends() {
+            return Ok(None);
+        }
+        let found = sqlx::query_as(include_str!("ends.sql"))
+            .bind(&self.namespace)
+            .bind(path.as_str())
+            .bind(rows::count(Ends::BYTES))
+            .bind(Signature::SCHEME)
+            .fetch_optional(&pools.readers);
+        found.await.map_err(convert)?.map(rows::ends).transpose()
+    }
+
+    async fn append(&self, put: &Put) -> Result<Version> {
+        let mut transaction = self.begin(std::slice::from_ref(put)).await?;
+        let version = self.version(&mut transaction, &put.path).await?;
+        put.precondition.check(&put.path, version.as_ref())?;
+        let append = sqlx::query(include_str!("append.sql"))
+            .bind(&self.namespace)
+            .bind(put.path.as_str())
+            .bind(&put.bytes[..])
+            .bind(rows::APPEND_BLOCK)
+            .bind(put.version.as_str())
+            .bind(micros::from_time(put.time))
+            .bind(put.signature.as_ref().map(Signature::as_bytes));
+        append.execute(&mut *transaction).await.map_err(convert)?;
+        transaction.commit().await.map_err(convert)?;
+        Ok(put.version.clone())
     }
 
     async fn list(&self, scan: &Scan) -> Result<Page> {
@@ -180,7 +257,7 @@ impl Storage for SqliteStorage {
             .bind(range.start)
             .bind(range.end)
             .bind(rows::count(scan.limit))
-            .fetch_all(&self.pools.readers);
+            .fetch_all(self.readers().await?);
         rows::children(found.await.map_err(convert)?, scan)
     }
 }
