@@ -7,6 +7,7 @@ use std::{
 };
 
 use agentfs_core::{Error, ErrorKind, Result};
+use agentfs_kit::Traffic;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, IntoConnectionInfo,
     RedisError, RedisResult, ToRedisArgs, aio::MultiplexedConnection, cluster::ClusterClient,
@@ -32,6 +33,7 @@ impl Script {
 pub(crate) struct Server {
     address: Address,
     current: Mutex<Option<Arc<Connection>>>,
+    pub(crate) traffic: Traffic,
 }
 
 enum Address {
@@ -51,7 +53,7 @@ impl Server {
         let address = Address::parse(url).map_err(|error| {
             Error::new(ErrorKind::InvalidConfig, "not a valid Redis URL").with_source(error)
         })?;
-        Ok(Self { address, current: Mutex::default() })
+        Ok(Self { address, current: Mutex::default(), traffic: Traffic::new() })
     }
 
     pub(crate) async fn check(&self, timeout: Duration) -> Result<()> {
@@ -220,10 +222,12 @@ fn convert(error: RedisError, broken: fn() -> Error) -> Error {
         Some("MOVED" | "ASK") => {
             Error::new(InvalidConfig, "the server is in a cluster: use a redis+cluster:// URL")
         }
-        Some(
-            "LOADING" | "BUSY" | "TRYAGAIN" | "CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "MISCONF"
-            | "NOREPLICAS",
-        ) => Error::new(Unavailable, "Redis is not ready. Try again"),
+        Some("LOADING" | "BUSY" | "TRYAGAIN") => {
+            Error::busy("Redis is busy. Try again", Duration::ZERO)
+        }
+        Some("CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "MISCONF" | "NOREPLICAS") => {
+            Error::new(Unavailable, "Redis is not ready. Try again")
+        }
         Some(code) => {
             Error::new(Other, format!("Redis failed with {code}. It must be version 7 or later"))
         }

@@ -4,7 +4,9 @@ use agentfs_core::{
     Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result, Version,
     VirtualPath, async_trait,
 };
-use agentfs_kit::{Fate, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
+use agentfs_kit::{
+    Ends, Fate, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros,
+};
 use redis::{RedisWrite, ToRedisArgs};
 
 use crate::connection::{Script, Server};
@@ -28,11 +30,20 @@ script!(GET, "lua/get.lua", " flags=no-writes");
 script!(SCAN, "lua/scan.lua", " flags=no-writes");
 script!(CHILDREN, "lua/children.lua", " flags=no-writes");
 script!(WROTE, "lua/wrote.lua", " flags=no-writes");
+script!(ENDS, "lua/ends.lua", " flags=no-writes");
 script!(PUT, "lua/put.lua", "");
+script!(APPEND, "lua/append.lua", "");
+script!(DELETE_MANY, "lua/delete_many.lua", " flags=allow-oom");
 script!(DELETE, "lua/delete.lua", " flags=allow-oom");
 script!(DELETE_RANGE, "lua/delete_range.lua", " flags=allow-oom");
 
 const CHILDREN_PER_SCRIPT: usize = 500;
+const DELETES_PER_SCRIPT: usize = 500;
+
+/// A file's meta, its first and last bytes, and its signature after the scheme.
+type EndsReply = (String, Vec<u8>, Vec<u8>, Vec<u8>);
+/// A file's meta and the parts of its content. Any of them may be missing.
+type GetReply = (Option<String>, Vec<Option<Vec<u8>>>);
 
 #[derive(Debug)]
 pub(crate) struct RedisStorage {
@@ -76,6 +87,12 @@ fn damaged() -> Error {
     Error::new(ErrorKind::Incompatible, "the agentfs keys in Redis are damaged, or were evicted")
 }
 
+/// A file's bytes, from its body and its appended blocks. None were sent if it is too large.
+fn joined(parts: Vec<Option<Vec<u8>>>) -> Result<Vec<u8>> {
+    let mut parts = parts.into_iter().collect::<Option<Vec<_>>>().ok_or_else(damaged)?;
+    Ok(if parts.len() == 1 { parts.swap_remove(0) } else { parts.concat() })
+}
+
 fn expected(precondition: &Precondition) -> String {
     match precondition {
         Precondition::Any => "*".to_owned(),
@@ -109,7 +126,8 @@ impl Storage for RedisStorage {
     fn features(&self) -> Features {
         let capabilities =
             Capabilities::standard().with(Capability::CreatedTime).with(Capability::AtomicTree);
-        Features::new().capabilities(capabilities).sorted(true).signatures(true)
+        let features = Features::new().capabilities(capabilities).sorted(true).signatures(true);
+        features.batch_deletes(DELETES_PER_SCRIPT).traffic(self.server.traffic.scope(&self.keys[0]))
     }
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
@@ -120,11 +138,11 @@ impl Storage for RedisStorage {
         let mut files = Vec::with_capacity(gets.len());
         while let Some(rest @ [first, ..]) = gets.get(files.len()..) {
             let paths: Vec<_> = rest.iter().map(|get| get.path.as_str()).collect();
-            let found: Vec<(Option<String>, Option<Vec<u8>>)> =
+            let found: Vec<GetReply> =
                 self.server.run(&GET, &self.keys, (first.max_bytes, &paths)).await?;
             files.extend(paths.iter().zip(found).map(|(path, (meta, content))| {
                 let Some(meta) = meta else { return Ok(None) };
-                Ok(Some(Download::new(entry(path, &meta)?, content.ok_or_else(damaged)?.into())))
+                Ok(Some(Download::new(entry(path, &meta)?, joined(content)?.into())))
             }));
         }
         Ok(files)
@@ -143,6 +161,28 @@ impl Storage for RedisStorage {
             _ => Err(put.precondition.failure(&put.path)),
         });
         Ok(answers.collect())
+    }
+
+    async fn ends(&self, path: &VirtualPath) -> Result<Option<Ends>> {
+        let found: Option<EndsReply> =
+            self.server.run(&ENDS, &self.keys, (path.as_str(), Ends::BYTES)).await?;
+        let Some((meta, first, last, signature)) = found else { return Ok(None) };
+        let signature = signature.strip_prefix(&[Signature::SCHEME]).map(<[u8]>::to_vec);
+        Ok(Some(Ends::new(entry(path.as_str(), &meta)?, first, last, signature)))
+    }
+
+    async fn append(&self, put: &Put) -> Result<Version> {
+        let arguments = PutArguments(std::slice::from_ref(put));
+        match &self.server.run::<String>(&APPEND, &self.keys, arguments).await?[..] {
+            "stored" => Ok(put.version.clone()),
+            _ => Err(put.precondition.failure(&put.path)),
+        }
+    }
+
+    async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
+        let files = entries.iter().filter(|entry| !entry.is_dir);
+        let paths: Vec<_> = files.map(|file| file.path.as_str()).collect();
+        self.server.run(&DELETE_MANY, &self.keys, (request_id(), paths)).await
     }
 
     async fn fate(&self, put: &Put) -> Result<Fate> {
@@ -183,7 +223,7 @@ impl Storage for RedisStorage {
             let found: Vec<(String, String)> =
                 self.server.run(&CHILDREN, &self.keys, arguments).await?;
             for (path, meta) in &found {
-                page.entries.push(scan.child(entry(path, meta)?));
+                page.push_child(&scan, entry(path, meta)?);
             }
             if found.len() < CHILDREN_PER_SCRIPT {
                 return Ok(page);

@@ -1,9 +1,9 @@
 -- What every script starts with. `docs/formats.md` describes the keys.
 local paths, meta, signatures, contents, receipts = unpack(KEYS)
 
-local FORMAT = '1'
-local format = redis.call('HGET', meta, 'format')
-if format and format ~= FORMAT then
+-- A namespace stays at format 1, which earlier releases can use, until it has appended blocks.
+local format = redis.call('HGET', meta, 'format') or '1'
+if format ~= '1' and format ~= '2' then
   return redis.error_reply('FORMAT ' .. format)
 end
 
@@ -15,6 +15,42 @@ end
 -- A file's version and creation time. Numbers stay text, since Lua prints only 14 digits.
 local function describe(path)
   return string.match(redis.call('HGET', meta, path) or '', '^%d+ (%S+) (%S+)')
+end
+
+local function size_of(path)
+  return tonumber(string.match(redis.call('HGET', meta, path) or '', '^%d+'))
+end
+
+-- Appended bytes are kept in one field of `contents` for each block, by where they begin.
+local BLOCK = 65536
+
+local function block_field(path, offset)
+  return path .. '\0' .. math.floor(offset / BLOCK)
+end
+
+-- The fields that may hold a file's appended bytes, in order.
+local function block_fields(path)
+  local fields = {}
+  if format == '2' then
+    local body, size = redis.call('HSTRLEN', contents, path), size_of(path) or 0
+    for offset = body - body % BLOCK, size > body and size or -1, BLOCK do
+      fields[#fields + 1] = block_field(path, offset)
+    end
+  end
+  return fields
+end
+
+local function drop_blocks(path)
+  for _, field in ipairs(block_fields(path)) do redis.call('HDEL', contents, field) end
+end
+
+-- A file's bytes, as a list of parts. Joining them here would hold up the server.
+local function parts_of(path)
+  local parts = { redis.call('HGET', contents, path) }
+  for _, field in ipairs(block_fields(path)) do
+    parts[#parts + 1] = redis.call('HGET', contents, field) or ''
+  end
+  return parts
 end
 
 -- An expected version is `*` for any, `-` for none, or `=` and the version.
@@ -38,6 +74,7 @@ local function leave_receipt(id)
 end
 
 local function remove(...)
+  for _, path in ipairs({ ... }) do drop_blocks(path) end
   redis.call('ZREM', paths, ...)
   for _, key in ipairs({ meta, signatures, contents }) do
     redis.call('HDEL', key, ...)

@@ -10,10 +10,11 @@ local function put(path, expected, version, time, content, signature)
       if redis.call('HEXISTS', meta, string.sub(path, 1, slash - 1)) == 1 then return 'parent' end
     end
   end
+  drop_blocks(path)
   redis.call('HSET', contents, path, content)
   redis.call('HSET', signatures, path, signature)
   local about = table.concat({ #content, version, created or time, time }, ' ')
-  redis.call('HSET', meta, path, about, 'format', FORMAT)
+  redis.call('HSET', meta, path, about, 'format', format)
   redis.call('ZADD', paths, 0, path)
   leave_receipt(version)
   return 'stored'
