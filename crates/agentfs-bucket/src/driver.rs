@@ -1,7 +1,12 @@
 //! What a client library must provide. This is not a stable interface: the two crates that
 //! implement it depend on this one at an exact version.
 
-use std::{fmt::Debug, sync::Arc, time::SystemTime};
+use std::{
+    any::Any,
+    fmt::Debug,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 
@@ -20,6 +25,10 @@ pub struct Object {
     pub generation: Option<String>,
     /// The value of [`STAMP`]. Listings do not give it.
     pub stamp: Option<String>,
+    /// What else `head` learned, in the driver's own form, for `put` to carry over.
+    pub attributes: Option<Arc<dyn Any + Send + Sync>>,
+    /// The size of the metadata other than [`STAMP`].
+    pub metadata_bytes: usize,
 }
 
 #[derive(Debug)]
@@ -36,13 +45,18 @@ pub enum Condition<'a> {
     Is(&'a Object),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Depth {
-    /// Any one object.
-    First,
-    /// The objects directly under the prefix, and the prefixes of the rest.
-    Children,
-    All,
+/// A request for one page of keys.
+#[derive(Debug, Clone, Default)]
+pub struct List {
+    /// Empty, or ends in `/`.
+    pub prefix: String,
+    /// Only the objects directly under the prefix, and the prefixes of the rest.
+    pub only_children: bool,
+    /// About how many keys are wanted, if fewer than a full page.
+    pub max_keys: Option<usize>,
+    /// Keys up to this one may be left out. It is set only for a [sorted](Driver::is_sorted) store.
+    pub after: Option<String>,
+    pub token: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -60,20 +74,25 @@ pub trait Driver: Debug + Send + Sync {
     /// Leaves out the bytes of an object of more than `max_bytes`.
     async fn get(&self, key: &str, max_bytes: u64, unless_etag: Option<&str>) -> Result<Fetched>;
 
-    /// Gives the new ETag, or `None` if the condition did not hold.
+    /// Gives the new ETag, or `None` if the condition did not hold. The new object keeps the
+    /// attributes of `old`, which came from `head`.
     async fn put(
         &self,
         key: &str,
         bytes: Bytes,
         condition: Condition<'_>,
+        old: Option<&Object>,
         stamp: &str,
     ) -> Result<Option<String>>;
 
     /// Gives the keys that could not be deleted.
     async fn delete(&self, keys: Vec<String>) -> Result<Vec<String>>;
 
-    /// `prefix` is empty or ends in `/`.
-    async fn list(&self, prefix: &str, depth: Depth, token: Option<String>) -> Result<Keys>;
+    /// A page may be empty and still have a `next`.
+    async fn list(&self, list: &List) -> Result<Keys>;
+
+    /// Whether pages come in the byte order of their keys.
+    fn is_sorted(&self) -> bool;
 }
 
 pub fn store(driver: impl Driver + 'static, prefix: &str) -> Result<BucketStore> {
@@ -82,6 +101,15 @@ pub fn store(driver: impl Driver + 'static, prefix: &str) -> Result<BucketStore>
 
 pub fn unreachable() -> Error {
     Error::new(ErrorKind::Unavailable, "the object store cannot be reached. Try again")
+}
+
+pub fn throttled(retry_after: Duration) -> Error {
+    Error::busy("the object store is throttling requests. Try again", retry_after)
+}
+
+pub fn lacks_feature() -> Error {
+    let message = "the object store lacks conditional writes or metadata, so nothing was changed";
+    Error::new(ErrorKind::Unsupported, message)
 }
 
 pub fn lost() -> Error {

@@ -13,6 +13,7 @@
 //! One file is one object and there is no index, so a bucket works as it is and other tools can
 //! share it. The price is that a `grep` must fetch each file that it has not cached.
 
+mod cache;
 #[doc(hidden)]
 pub mod driver;
 mod stamp;

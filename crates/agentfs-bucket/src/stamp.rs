@@ -3,18 +3,21 @@
 //! An ETag does not say who wrote. Without this history, a writer whose reply was lost could not
 //! tell "another writer came first" from "mine applied, and another followed".
 
-use agentfs_core::{Error, ErrorKind, Precondition, Result};
+use agentfs_core::{Error, ErrorKind, Precondition, Result, Version};
 use agentfs_kit::{Fate, Put};
 
-use crate::{
-    driver::{Condition, Object},
-    storage::version,
-};
+use crate::driver::{Condition, Object, STAMP};
 
 const FORMAT: &str = "1";
 /// They take under half of the 2 KB that S3 allows for metadata.
 const WRITES_KEPT: usize = 32;
+const MAX_METADATA_BYTES: usize = 2000;
 const DIGITS: usize = 12;
+
+/// Some services quote an ETag in one answer and not in another.
+pub(crate) fn version(etag: &str) -> Version {
+    Version::new(etag.trim_matches('"'))
+}
 
 pub(crate) fn check_format(object: &Object) -> Result<()> {
     match object.stamp.as_deref().and_then(|stamp| stamp.split(':').next()) {
@@ -51,7 +54,14 @@ fn writes(object: &Object) -> impl Iterator<Item = &str> {
 pub(crate) fn make(put: &Put, condition: Condition<'_>) -> String {
     let mut stamp = format!("{FORMAT}:{}", name(put));
     if let Condition::Is(old) = condition {
-        writes(old).take(WRITES_KEPT - 1).for_each(|write| stamp.extend([",", write]));
+        // The object's own metadata comes first. A shorter history only leaves more fates unknown.
+        let room = MAX_METADATA_BYTES.saturating_sub(old.metadata_bytes + STAMP.len());
+        for write in writes(old).take(WRITES_KEPT - 1) {
+            if stamp.len() + write.len() >= room {
+                break;
+            }
+            stamp.extend([",", write]);
+        }
     }
     stamp
 }

@@ -1,17 +1,20 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use agentfs_core::{
     Bytes, Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result,
     Skipped, Version, VirtualPath, async_trait,
 };
-use agentfs_kit::{Fate, Features, Get, Page, Put, Scan, Storage, Swept, micros};
+use agentfs_kit::{Fate, Features, Get, Page, Put, Scan, Storage, Swept, Traffic, micros};
 use futures::TryFutureExt;
-use quick_cache::Weighter;
 
 use crate::{
-    driver::{self, Condition, Depth, Driver, Fetched, Object},
-    stamp::{self, check_format},
+    cache::Cache,
+    driver::{self, Condition, Driver, Fetched, Keys, List, Object},
+    stamp::{self, check_format, version},
 };
+
+/// The most keys in one page of a listing, or in one delete.
+const FULL_PAGE: usize = 1000;
 
 #[derive(Debug, Clone)]
 pub(crate) struct BucketStorage {
@@ -19,35 +22,7 @@ pub(crate) struct BucketStorage {
     /// Empty, or ends in `/`.
     pub(crate) prefix: String,
     pub(crate) cache: Cache,
-}
-
-#[derive(Clone)]
-pub(crate) struct Cache(Arc<quick_cache::sync::Cache<String, (Object, Bytes), BySize>>);
-
-#[derive(Clone)]
-struct BySize;
-
-impl Weighter<String, (Object, Bytes)> for BySize {
-    fn weight(&self, key: &String, (_, bytes): &(Object, Bytes)) -> u64 {
-        (bytes.len() + 2 * key.len() + 256) as u64
-    }
-}
-
-impl Cache {
-    pub(crate) fn new(bytes: u64) -> Self {
-        Self(Arc::new(quick_cache::sync::Cache::with_weighter(1024, bytes, BySize)))
-    }
-}
-
-impl fmt::Debug for Cache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cache").field("bytes", &self.0.weight()).finish()
-    }
-}
-
-/// Some services quote an ETag in one answer and not in another.
-pub(crate) fn version(etag: &str) -> Version {
-    Version::new(etag.trim_matches('"'))
+    pub(crate) traffic: Traffic,
 }
 
 fn entry(path: VirtualPath, object: &Object) -> Entry {
@@ -71,12 +46,34 @@ impl BucketStorage {
         Ok(object)
     }
 
-    async fn page(&self, dir: &VirtualPath, depth: Depth, token: Option<String>) -> Result<Page> {
-        let keys = self.driver.list(&self.key(&dir.dir_prefix()), depth, token).await?;
-        // A key that ends in `/` is another program's marker for a directory.
-        let objects = keys.objects.iter().filter(|object| !object.key.ends_with('/'));
-        let files = objects.map(|object| self.path(&object.key).map(|path| entry(path, object)));
-        let dirs = keys.prefixes.iter().map(|key| {
+    fn list_of(&self, dir: &VirtualPath, wanted: usize) -> List {
+        let max_keys = (wanted < FULL_PAGE).then_some(wanted);
+        List { prefix: self.key(&dir.dir_prefix()), max_keys, ..List::default() }
+    }
+
+    /// The first page that has any object. A store that is stepping over deleted ones gives empty
+    /// pages, which do not mean the end.
+    async fn first_objects(&self, mut list: List) -> Result<Keys> {
+        loop {
+            let keys = self.driver.list(&list).await?;
+            if !keys.objects.is_empty() || keys.next.is_none() {
+                return Ok(keys);
+            }
+            list.token = keys.next;
+        }
+    }
+
+    /// A key that ends in `/` is another program's marker for a directory. It is left out unless
+    /// the scan wants everything.
+    async fn page(&self, scan: &Scan, list: &List) -> Result<Page> {
+        let (keys, dir) = (self.driver.list(list).await?, &scan.dir);
+        let (markers, objects): (Vec<_>, Vec<_>) =
+            keys.objects.iter().partition(|object| object.key.ends_with('/'));
+        let files =
+            objects.iter().map(|object| self.path(&object.key).map(|path| entry(path, object)));
+        let markers = markers.iter().map(|marker| &marker.key);
+        let markers = markers.filter(|key| scan.everything && **key != list.prefix);
+        let dirs = keys.prefixes.iter().chain(markers).map(|key| {
             self.path(key.strip_suffix('/')?).filter(|path| path != dir).map(Entry::dir)
         });
         let mut page = Page::default();
@@ -90,9 +87,25 @@ impl BucketStorage {
         Ok(page)
     }
 
+    /// Says why a conditional write was refused, unless it was in fact made.
+    async fn refused_put(&self, put: &Put) -> Result<Version> {
+        // The probe gets two tries, since MinIO drops the connection on which it has refused a write.
+        let now = self.object(&put.path).or_else(|_| self.object(&put.path)).await;
+        let now = now.map_err(|error| driver::lost().with_source(error))?;
+        // A client that retries by itself can be refused by its own first attempt.
+        if let Some(Fate::Applied(version)) = now.as_ref().map(|now| stamp::fate(put, now)) {
+            return Ok(version);
+        }
+        put.precondition.check(&put.path, now.map(|now| version(&now.etag)).as_ref())?;
+        // Taken for a lost race, this would be tried again until the timeout.
+        let message =
+            "was refused by the object store, though nobody has changed it. It may be locked";
+        Err(Error::new(ErrorKind::Unavailable, message))
+    }
+
     async fn delete_keys(&self, keys: Vec<String>) -> Result<()> {
         let total = keys.len();
-        keys.iter().for_each(|key| drop(self.cache.0.remove(key)));
+        keys.iter().for_each(|key| drop(self.cache.remove(key)));
         let failed = self.driver.delete(keys).await?;
         let Some(first) = failed.first() else { return Ok(()) };
         let message = format!(
@@ -108,7 +121,10 @@ impl BucketStorage {
 impl Storage for BucketStorage {
     /// Not every service lists in order, and not every one has a conditional delete.
     fn features(&self) -> Features {
-        Features::new().capabilities(Capabilities::standard().without(Capability::AtomicDelete))
+        Features::new()
+            .capabilities(Capabilities::standard().without(Capability::AtomicDelete))
+            .batch_deletes(FULL_PAGE)
+            .traffic(self.traffic.scope(&self.prefix))
     }
 
     async fn head(&self, path: &VirtualPath) -> Result<Option<Entry>> {
@@ -117,7 +133,7 @@ impl Storage for BucketStorage {
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
         let key = self.key(get.path.as_str());
-        let cached = self.cache.0.get(&key);
+        let cached = self.cache.get(&key);
         if let Some((listed, (object, bytes))) = get.listed.as_ref().zip(cached.as_ref())
             && listed.version == Some(version(&object.etag))
         {
@@ -131,7 +147,7 @@ impl Storage for BucketStorage {
                 check_format(&object)?;
                 if object.size <= get.max_bytes {
                     // The bytes may be a slice of a far larger buffer, which the cache would pin.
-                    self.cache.0.insert(key, (object.clone(), Bytes::copy_from_slice(&bytes)));
+                    self.cache.insert(key, (object.clone(), Bytes::copy_from_slice(&bytes)));
                 }
                 Some((object, bytes))
             }
@@ -152,19 +168,10 @@ impl Storage for BucketStorage {
             None => Condition::Absent,
         };
         let key = self.key(put.path.as_str());
-        match self
-            .driver
-            .put(&key, put.bytes.clone(), condition, &stamp::make(put, condition))
-            .await?
-        {
+        let stamp = stamp::make(put, condition);
+        match self.driver.put(&key, put.bytes.clone(), condition, old.as_ref(), &stamp).await? {
             Some(etag) => Ok(version(&etag)),
-            // A client that retries by itself can be refused by its own first attempt. The probe
-            // gets two tries, since MinIO drops the connection on which it has refused a write.
-            None => match self.fate(put).or_else(|_| self.fate(put)).await {
-                Ok(Fate::Applied(version)) => Ok(version),
-                Ok(_) => Err(put.precondition.failure(&put.path)),
-                Err(error) => Err(driver::lost().with_source(error)),
-            },
+            None => self.refused_put(put).await,
         }
     }
 
@@ -179,7 +186,7 @@ impl Storage for BucketStorage {
     }
 
     async fn delete_prefix(&self, dir: &VirtualPath) -> Result<Swept> {
-        let found = self.driver.list(&self.key(&dir.dir_prefix()), Depth::All, None).await?;
+        let found = self.first_objects(self.list_of(dir, FULL_PAGE)).await?;
         let keys: Vec<_> = found.objects.into_iter().map(|object| object.key).collect();
         let files = keys.iter().filter(|key| !key.ends_with('/')).count() as u64;
         if !keys.is_empty() {
@@ -188,23 +195,44 @@ impl Storage for BucketStorage {
         Ok(Swept::new(files, found.next.is_none()))
     }
 
+    async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
+        self.delete_keys(entries.iter().map(|entry| self.key(&entry.to_string())).collect())
+            .await?;
+        Ok(entries.iter().filter(|entry| !entry.is_dir).count() as u64)
+    }
+
     async fn is_dir(&self, path: &VirtualPath) -> Result<bool> {
-        let found = self.driver.list(&self.key(&path.dir_prefix()), Depth::First, None).await?;
-        Ok(!found.objects.is_empty())
+        Ok(!self.first_objects(self.list_of(path, 1)).await?.objects.is_empty())
     }
 
     async fn list(&self, scan: &Scan) -> Result<Page> {
-        self.page(&scan.dir, Depth::All, scan.after.clone()).await
+        self.page(scan, &List { token: scan.after.clone(), ..self.list_of(&scan.dir, scan.limit) })
+            .await
     }
 
     async fn children(&self, scan: &Scan) -> Result<Page> {
-        let mut all = self.page(&scan.dir, Depth::Children, None).await?;
-        while let Some(token) = all.next.take() {
-            let page = self.page(&scan.dir, Depth::Children, Some(token)).await?;
-            all.entries.extend(page.entries);
-            all.skipped.extend(page.skipped);
-            all.next = page.next;
+        let mut list = List { only_children: true, ..self.list_of(&scan.dir, FULL_PAGE) };
+        let is_sorted = self.driver.is_sorted();
+        // A name with a control character cannot be sent, and no path has one.
+        let after =
+            scan.after.as_ref().filter(|after| is_sorted && !after.contains(char::is_control));
+        list.after = after.map(|after| [&list.prefix, &after[..]].concat());
+
+        let mut first = Page::default();
+        loop {
+            let page = self.page(scan, &list).await?;
+            let is_wanted = |child: &Entry| Some(child.listed_name()) > scan.after;
+            first.entries.extend(page.entries.into_iter().filter(is_wanted));
+            first.skipped.extend(page.skipped);
+            list.token = page.next;
+            if list.token.is_none() || is_sorted && first.entries.len() > scan.limit {
+                return Ok(first);
+            }
+            if first.entries.len() / 2 > scan.limit {
+                first.entries.sort_by_cached_key(Entry::listed_name);
+                first.entries.dedup();
+                first.entries.truncate(scan.limit);
+            }
         }
-        Ok(all)
     }
 }

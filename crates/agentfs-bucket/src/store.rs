@@ -1,12 +1,9 @@
 use std::sync::Arc;
 
 use agentfs_core::{Backend, Error, ErrorKind, IntoNamespace, Result, StatOptions, VirtualPath};
-use agentfs_kit::{Settings, StorageBackend, namespace_key};
+use agentfs_kit::{Settings, StorageBackend, Traffic, namespace_key};
 
-use crate::{
-    driver::Driver,
-    storage::{BucketStorage, Cache},
-};
+use crate::{cache::Cache, driver::Driver, storage::BucketStorage};
 
 /// With a namespace and the longest path, a key then fits the 1,024 bytes that S3 allows.
 const MAX_PREFIX_BYTES: usize = 94;
@@ -36,7 +33,8 @@ impl BucketStore {
         if prefix.len() > MAX_PREFIX_BYTES + 1 {
             return Err(invalid(&format!("it is longer than {MAX_PREFIX_BYTES} bytes")));
         }
-        let storage = BucketStorage { driver, prefix, cache: Cache::new(DEFAULT_CACHE_BYTES) };
+        let cache = Cache::new(DEFAULT_CACHE_BYTES);
+        let storage = BucketStorage { driver, prefix, cache, traffic: Traffic::new() };
         Ok(Self::assemble(storage, Settings::new()))
     }
 

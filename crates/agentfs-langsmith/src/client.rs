@@ -49,16 +49,18 @@ impl Client {
     }
 
     /// Reads `LANGSMITH_API_KEY`, and `LANGSMITH_ENDPOINT` and `LANGSMITH_WORKSPACE_ID` if they are
-    /// set.
+    /// set. As in LangSmith's own clients, each may start with `LANGCHAIN_` instead.
     pub fn from_env() -> Result<Self> {
-        let var = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let key =
-            var("LANGSMITH_API_KEY").ok_or_else(|| invalid("LANGSMITH_API_KEY is not set"))?;
-        let client =
-            Self::new(var("LANGSMITH_ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT), &key)?;
-        var("LANGSMITH_WORKSPACE_ID")
-            .into_iter()
-            .try_fold(client, |client, id| client.workspace(&id))
+        let var = |name: &str| {
+            let read = |prefix: &str| std::env::var([prefix, name].concat()).ok();
+            ["LANGSMITH_", "LANGCHAIN_"]
+                .into_iter()
+                .filter_map(read)
+                .find(|value| !value.is_empty())
+        };
+        let key = var("API_KEY").ok_or_else(|| invalid("LANGSMITH_API_KEY is not set"))?;
+        let client = Self::new(var("ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT), &key)?;
+        var("WORKSPACE_ID").into_iter().try_fold(client, |client, id| client.workspace(&id))
     }
 
     /// Picks the workspace, for a key that has several.
@@ -106,6 +108,8 @@ pub(crate) async fn send(
 ) -> Result<Option<Response>> {
     let response = request.send().await.map_err(transport_failed)?;
     let status = response.status().as_u16();
+    let retry_after = response.headers().get("retry-after");
+    let wait = retry_after.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0);
     let error = match status {
         200..300 => return Ok(Some(response)),
         _ if Some(status) == expected => return Ok(None),
@@ -113,23 +117,14 @@ pub(crate) async fn send(
             Error::new(ErrorKind::PermissionDenied, "LangSmith refused the API key, or its access")
         }
         413 => Error::new(ErrorKind::TooLarge, "is larger than LangSmith accepts"),
-        425 | 429 | 503 => Error::new(ErrorKind::Unavailable, "LangSmith is busy. Try again"),
+        425 | 429 | 503 => Error::busy("LangSmith is busy. Try again", Duration::from_secs(wait)),
         408 | 500.. => lost(),
         _ => Error::new(
             ErrorKind::Other,
             format!("LangSmith refused the request with status {status}"),
         ),
     };
-    let wait = response
-        .headers()
-        .get("retry-after")
-        .and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-    let body = response.text().await.unwrap_or_default();
-    // The caller retries at once, so the wait that the service asks for is taken here.
-    if let Some(seconds) = wait.filter(|_| error.is_retryable()) {
-        tokio::time::sleep(Duration::from_secs(seconds.min(5))).await;
-    }
-    Err(error.with_source(body))
+    Err(error.with_source(response.text().await.unwrap_or_default()))
 }
 
 pub(crate) fn transport_failed(error: reqwest::Error) -> Error {

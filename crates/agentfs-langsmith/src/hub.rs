@@ -152,6 +152,15 @@ impl Hub {
         if send(exists, Some(404)).await?.is_some() {
             return Ok(());
         }
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
+        if !self.name.starts_with(|c: char| c.is_ascii_lowercase())
+            || !self.name.chars().all(is_allowed)
+        {
+            return Err(invalid(
+                "a new Hub repository's name starts with a small letter, and has only small \
+                 letters, digits, - and _",
+            ));
+        }
         // A new repository is always our own, whatever owner was named.
         if self.owner != "-" {
             let settings =
@@ -182,6 +191,7 @@ impl Storage for Hub {
         Features::new()
             .capabilities(writable.fold(Capabilities::none(), Capabilities::with))
             .sorted(true)
+            .batch_deletes(usize::MAX)
     }
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
@@ -217,6 +227,15 @@ impl Storage for Hub {
             let files = tree.beneath(dir).filter(|(_, item)| item.content.is_some());
             delta.extend(files.map(|(key, _)| (key.clone(), Value::Null)));
             Ok(Swept::new(delta.len() as u64, true))
+        })
+        .await
+    }
+
+    async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
+        self.commit(|tree, delta| {
+            let files = entries.iter().filter(|entry| tree.content(&entry.path).is_some());
+            delta.extend(files.map(|file| (key(&file.path).to_owned(), Value::Null)));
+            Ok(delta.len() as u64)
         })
         .await
     }

@@ -1,21 +1,27 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
-use agentfs_bucket::driver::{self, Condition, Depth, Driver, Fetched, Keys, Object, STAMP};
+use agentfs_bucket::driver::{self, Condition, Driver, Fetched, Keys, List, Object, STAMP};
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{
     Attribute, Attributes, Error as StoreError, GetOptions, GetResult, ObjectMeta, ObjectStore,
-    PutMode, PutOptions, UpdateVersion, path::Path,
+    PutMode, PutOptions, UpdateVersion,
+    list::{PaginatedListOptions, PaginatedListStore},
+    path::Path,
 };
 
 const CONCURRENCY: usize = 16;
 
-pub(crate) struct Objects(pub(crate) Arc<dyn ObjectStore>);
+pub(crate) struct Objects {
+    pub(crate) store: Arc<dyn ObjectStore>,
+    /// The same store, if it has page tokens.
+    pub(crate) pages: Option<Arc<dyn PaginatedListStore>>,
+}
 
 // A store's own `Debug` may show its credentials.
 impl fmt::Debug for Objects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.0, f)
+        fmt::Display::fmt(&self.store, f)
     }
 }
 
@@ -32,6 +38,8 @@ fn object(meta: ObjectMeta) -> Object {
         modified: meta.last_modified.into(),
         generation: meta.version,
         stamp: None,
+        attributes: None,
+        metadata_bytes: 0,
     }
 }
 
@@ -40,7 +48,46 @@ fn stamped(found: &GetResult) -> Object {
     Object { stamp: stamp.map(|stamp| stamp.to_string()), ..object(found.meta.clone()) }
 }
 
+/// An object with all its attributes, for a write to carry over.
+fn described(found: GetResult) -> Object {
+    let metadata = found.attributes.iter().map(|attribute| match attribute {
+        (Attribute::Metadata(name), value) if name != STAMP => name.len() + value.len() + 16,
+        _ => 0,
+    });
+    let (metadata_bytes, object) = (metadata.sum(), stamped(&found));
+    Object { attributes: Some(Arc::new(found.attributes)), metadata_bytes, ..object }
+}
+
 impl Objects {
+    /// The objects and the directories of one page, and the next page's token.
+    async fn page(
+        &self,
+        list: &List,
+    ) -> object_store::Result<(Vec<ObjectMeta>, Vec<Path>, Option<String>)> {
+        if let Some(pages) = &self.pages {
+            let options = PaginatedListOptions {
+                delimiter: list.only_children.then_some("/".into()),
+                max_keys: list.max_keys,
+                page_token: list.token.clone(),
+                ..PaginatedListOptions::default()
+            };
+            let prefix = Some(&list.prefix[..]).filter(|prefix| !prefix.is_empty());
+            let page = pages.list_paginated(prefix, options).await?;
+            let next = page.page_token.filter(|token| !token.is_empty());
+            return Ok((page.result.objects, page.result.common_prefixes, next));
+        }
+        let prefix = Path::parse(&list.prefix)?;
+        if list.only_children {
+            let found = self.store.list_with_delimiter(Some(&prefix)).await?;
+            return Ok((found.objects, found.common_prefixes, None));
+        }
+        // With no tokens, the only way on from a short first page is to list everything.
+        let most = list.max_keys.filter(|_| list.token.is_none()).unwrap_or(usize::MAX);
+        let objects: Vec<_> = self.store.list(Some(&prefix)).take(most).try_collect().await?;
+        let next = (objects.len() == most).then(|| "everything".to_owned());
+        Ok((objects, Vec::new(), next))
+    }
+
     /// `object_store` lists the directory marker `a/` as an empty object `a`. Only asking for that
     /// object tells the two apart.
     async fn listed(&self, meta: ObjectMeta) -> Result<Object> {
@@ -54,13 +101,18 @@ impl Objects {
 
 #[async_trait]
 impl Driver for Objects {
+    /// `object_store` promises no order, and Azure's hierarchical namespaces have their own.
+    fn is_sorted(&self) -> bool {
+        false
+    }
+
     async fn head(&self, key: &str) -> Result<Option<Object>> {
         match self
-            .0
+            .store
             .get_opts(&location(key)?, GetOptions { head: true, ..GetOptions::default() })
             .await
         {
-            Ok(found) => Ok(Some(stamped(&found))),
+            Ok(found) => Ok(Some(described(found))),
             Err(StoreError::NotFound { .. }) => Ok(None),
             Err(error) => Err(convert(error)),
         }
@@ -69,7 +121,7 @@ impl Driver for Objects {
     async fn get(&self, key: &str, max_bytes: u64, unless_etag: Option<&str>) -> Result<Fetched> {
         let options =
             GetOptions { if_none_match: unless_etag.map(str::to_owned), ..GetOptions::default() };
-        let found = match self.0.get_opts(&location(key)?, options).await {
+        let found = match self.store.get_opts(&location(key)?, options).await {
             Err(StoreError::NotFound { .. }) => return Ok(Fetched::Missing),
             Err(StoreError::NotModified { .. }) => return Ok(Fetched::Unchanged),
             found => found.map_err(convert)?,
@@ -88,6 +140,7 @@ impl Driver for Objects {
         key: &str,
         bytes: Bytes,
         condition: Condition<'_>,
+        old: Option<&Object>,
         stamp: &str,
     ) -> Result<Option<String>> {
         let mode = match condition {
@@ -98,11 +151,17 @@ impl Driver for Objects {
                 version: old.generation.clone(),
             }),
         };
-        let attributes =
-            Attributes::from_iter([(Attribute::Metadata(STAMP.into()), stamp.to_owned())]);
+        let kept = old.and_then(|old| old.attributes.as_ref()?.downcast_ref::<Attributes>());
+        let mut attributes = kept.cloned().unwrap_or_default();
+        if !matches!(condition, Condition::Is(_)) {
+            // It describes the old bytes, from which these were not worked out.
+            attributes.remove(&Attribute::ContentEncoding);
+        }
+        attributes.insert(Attribute::Metadata(STAMP.into()), stamp.to_owned().into());
         let options = PutOptions { mode, attributes, ..PutOptions::default() };
-        match self.0.put_opts(&location(key)?, bytes.into(), options).await {
+        match self.store.put_opts(&location(key)?, bytes.into(), options).await {
             Ok(stored) => Ok(Some(stored.e_tag.unwrap_or_default())),
+            Err(error) if is_locked(&error) => Err(convert(error)),
             Err(StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }) => Ok(None),
             Err(error) => Err(convert(error)),
         }
@@ -112,7 +171,7 @@ impl Driver for Objects {
         // `object_store` cannot name a marker.
         keys.retain(|key| !key.ends_with('/'));
         let locations: Vec<_> = keys.iter().map(|key| Ok(Path::parse(key)?)).collect();
-        let mut answers = self.0.delete_stream(stream::iter(locations).boxed());
+        let mut answers = self.store.delete_stream(stream::iter(locations).boxed());
         let (mut deleted, mut failure) = (std::collections::HashSet::<String>::new(), None);
         while let Some(answer) = answers.next().await {
             match answer {
@@ -129,31 +188,36 @@ impl Driver for Objects {
         Ok(keys)
     }
 
-    /// `object_store` has no page tokens, so one answer holds everything.
-    async fn list(&self, prefix: &str, depth: Depth, _: Option<String>) -> Result<Keys> {
-        let (prefix, mut keys) = (location(prefix)?, Keys::default());
-        let listed = match depth {
-            Depth::First => self.0.list(Some(&prefix)).take(1).boxed(),
-            Depth::All => self.0.list(Some(&prefix)),
-            Depth::Children => {
-                let found = self.0.list_with_delimiter(Some(&prefix)).await.map_err(convert)?;
-                keys.prefixes = found.common_prefixes.iter().map(|dir| format!("{dir}/")).collect();
-                stream::iter(found.objects).map(Ok).boxed()
-            }
-        };
-        let objects = listed.map_err(convert).map_ok(|meta| self.listed(meta));
-        keys.objects = objects.try_buffer_unordered(CONCURRENCY).try_collect().await?;
-        Ok(keys)
+    async fn list(&self, list: &List) -> Result<Keys> {
+        let (objects, dirs, next) = self.page(list).await.map_err(convert)?;
+        let objects = stream::iter(objects).map(|meta| self.listed(meta));
+        Ok(Keys {
+            objects: objects.buffer_unordered(CONCURRENCY).try_collect().await?,
+            prefixes: dirs.iter().map(|dir| format!("{dir}/")).collect(),
+            next,
+        })
     }
 }
 
-fn convert(error: StoreError) -> Error {
-    // The statuses and transport errors inside a generic error have no public type.
+/// The statuses and transport errors inside an error have no public type, so only its text tells.
+fn mentions(error: &StoreError, texts: &[&str]) -> bool {
     let causes =
-        std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-    let details: String = causes.map(ToString::to_string).collect();
-    let mentions = |texts: &[&str]| texts.iter().any(|text| details.contains(text));
+        std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source());
+    causes.map(ToString::to_string).any(|cause| texts.iter().any(|text| cause.contains(text)))
+}
+
+/// Azure refuses a change to a leased or immutable blob with the statuses of a failed condition.
+fn is_locked(error: &StoreError) -> bool {
+    mentions(error, &["<Code>Lease", "<Code>BlobImmutable", "x-ms-error-code: Lease"])
+}
+
+fn convert(error: StoreError) -> Error {
+    let mentions = |texts: &[&str]| mentions(&error, texts);
     match &error {
+        _ if is_locked(&error) => Error::new(
+            ErrorKind::PermissionDenied,
+            "is leased or locked in the object store, so it cannot be changed",
+        ),
         StoreError::PermissionDenied { .. } | StoreError::Unauthenticated { .. } => {
             driver::refused()
         }
@@ -161,15 +225,16 @@ fn convert(error: StoreError) -> Error {
         StoreError::InvalidPath { .. } => {
             Error::new(ErrorKind::Unsupported, "holds a key that object_store cannot name")
         }
-        StoreError::NotSupported { .. } | StoreError::NotImplemented { .. } => Error::new(
-            ErrorKind::Unsupported,
-            "the object store lacks conditional writes or metadata",
-        ),
+        StoreError::NotSupported { .. } | StoreError::NotImplemented { .. } => {
+            driver::lacks_feature()
+        }
+        _ if mentions(&["status code: 501"]) => driver::lacks_feature(),
         _ if mentions(&["status code: 404"]) => driver::no_bucket(),
         _ if mentions(&["status code: 401", "status code: 403"]) => driver::refused(),
-        _ if mentions(&["client error (Connect)", "status code: 429", "status code: 503"]) => {
-            driver::unreachable()
+        _ if mentions(&["status code: 429", "status code: 503"]) => {
+            driver::throttled(Duration::ZERO)
         }
+        _ if mentions(&["client error (Connect)"]) => driver::unreachable(),
         _ if mentions(&["status code: 4"]) => {
             Error::new(ErrorKind::Other, "the object store refused the request")
         }

@@ -22,7 +22,7 @@ mod driver;
 use std::sync::Arc;
 
 use agentfs_core::Result;
-use object_store::ObjectStore;
+use object_store::{ObjectStore, list::PaginatedListStore};
 
 pub use agentfs_bucket::BucketStore;
 pub use object_store;
@@ -33,5 +33,20 @@ pub use object_store;
 /// client repeats by itself is recognised only while it is among the object's last 32. After that
 /// it looks like a lost race, and an edit would be made twice.
 pub fn open(store: Arc<dyn ObjectStore>, prefix: &str) -> Result<BucketStore> {
-    agentfs_bucket::driver::store(driver::Objects(store), prefix)
+    agentfs_bucket::driver::store(driver::Objects { store, pages: None }, prefix)
+}
+
+/// As [`open`], for a store that lists in pages, as those of S3, Azure and Google do.
+///
+/// Prefer it: each page then has a timeout of its own, and a search that runs out of time gives
+/// what it has. Through [`open`], a whole listing must fit in one timeout.
+pub fn open_paged(
+    store: impl ObjectStore + PaginatedListStore,
+    prefix: &str,
+) -> Result<BucketStore> {
+    let store = Arc::new(store);
+    agentfs_bucket::driver::store(
+        driver::Objects { store: store.clone(), pages: Some(store) },
+        prefix,
+    )
 }

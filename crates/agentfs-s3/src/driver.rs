@@ -1,18 +1,22 @@
 use std::{
     collections::HashMap,
     fmt,
-    time::{SystemTime, UNIX_EPOCH},
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use agentfs_bucket::driver::{self, Condition, Depth, Driver, Fetched, Keys, Object, STAMP};
+use agentfs_bucket::driver::{self, Condition, Driver, Fetched, Keys, List, Object, STAMP};
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use aws_sdk_s3::{
     Client,
     error::{ProvideErrorMetadata, SdkError},
+    operation::head_object::HeadObjectOutput,
     primitives::DateTime,
-    types::{Delete, EncodingType, ObjectIdentifier},
+    types::{Delete, EncodingType, ObjectIdentifier, Tag},
 };
 use percent_encoding::percent_decode_str;
+
+use crate::attributes::carry_over;
 
 /// The most that one `DeleteObjects` takes.
 const DELETE_BATCH: usize = 1000;
@@ -35,7 +39,10 @@ fn object(
     modified: Option<&DateTime>,
     metadata: Option<&HashMap<String, String>>,
 ) -> Object {
+    let others = metadata.into_iter().flatten().filter(|(name, _)| *name != STAMP);
     Object {
+        attributes: None,
+        metadata_bytes: others.map(|(name, value)| name.len() + value.len() + 16).sum(),
         key: key.to_owned(),
         size: size.unwrap_or_default().unsigned_abs(),
         etag: etag.unwrap_or_default().to_owned(),
@@ -45,17 +52,40 @@ fn object(
     }
 }
 
+impl S3 {
+    /// If tags exist and cannot be read, the write fails rather than strip them.
+    async fn tags(&self, key: &str, head: &HeadObjectOutput) -> Result<Vec<Tag>> {
+        if head.tag_count.unwrap_or_default() == 0 {
+            return Ok(Vec::new());
+        }
+        match self.client.get_object_tagging().bucket(&self.bucket).key(key).send().await {
+            Ok(found) => Ok(found.tag_set),
+            // It has just been deleted, and a conditional write will find that out.
+            Err(error) if status(&error) == Some(404) => Ok(Vec::new()),
+            Err(error) => Err(match convert(error) {
+                lost if lost.kind() == ErrorKind::OutcomeUnknown => {
+                    driver::unreachable().with_source(lost)
+                }
+                error => error,
+            }),
+        }
+    }
+}
+
 #[async_trait]
 impl Driver for S3 {
+    /// The directory buckets of S3 Express are not.
+    fn is_sorted(&self) -> bool {
+        !self.bucket.ends_with("--x-s3")
+    }
+
     async fn head(&self, key: &str) -> Result<Option<Object>> {
         match self.client.head_object().bucket(&self.bucket).key(key).send().await {
-            Ok(it) => Ok(Some(object(
-                key,
-                it.content_length(),
-                it.e_tag(),
-                it.last_modified(),
-                it.metadata(),
-            ))),
+            Ok(it) => {
+                let object =
+                    object(key, it.content_length(), it.e_tag(), it.last_modified(), it.metadata());
+                Ok(Some(Object { attributes: Some(Arc::new(it)), ..object }))
+            }
             Err(error) if status(&error) == Some(404) => Ok(None),
             Err(error) => Err(convert(error)),
         }
@@ -82,9 +112,15 @@ impl Driver for S3 {
         key: &str,
         bytes: Bytes,
         condition: Condition<'_>,
+        old: Option<&Object>,
         stamp: &str,
     ) -> Result<Option<String>> {
-        let request = self.client.put_object().bucket(&self.bucket).key(key).metadata(STAMP, stamp);
+        let mut request = self.client.put_object().bucket(&self.bucket).key(key);
+        if let Some(head) = old.and_then(|old| old.attributes.as_ref()?.downcast_ref()) {
+            let is_derived = matches!(condition, Condition::Is(_));
+            request = carry_over(request, head, &self.tags(key, head).await?, is_derived);
+        }
+        let request = request.metadata(STAMP, stamp);
         let request = match condition {
             Condition::None => request,
             Condition::Absent => request.if_none_match("*"),
@@ -123,20 +159,23 @@ impl Driver for S3 {
                 })?;
             let request = self.client.delete_objects().bucket(&self.bucket).delete(delete);
             let errors = request.send().await.map_err(convert)?.errors.unwrap_or_default();
+            if errors.iter().any(|error| error.code() == Some("SlowDown")) {
+                return Err(driver::throttled(Duration::ZERO));
+            }
             failed.extend(errors.into_iter().map(|error| error.key.unwrap_or_default()));
         }
         Ok(failed)
     }
 
-    async fn list(&self, prefix: &str, depth: Depth, token: Option<String>) -> Result<Keys> {
-        let request = self.client.list_objects_v2().bucket(&self.bucket).prefix(prefix);
-        // XML cannot carry every character that a key may have.
-        let request = request.encoding_type(EncodingType::Url).set_continuation_token(token);
-        let request = match depth {
-            Depth::First => request.max_keys(1),
-            Depth::Children => request.delimiter("/"),
-            Depth::All => request,
-        };
+    async fn list(&self, list: &List) -> Result<Keys> {
+        let request = self.client.list_objects_v2().bucket(&self.bucket).prefix(&list.prefix);
+        let request = request
+            // XML cannot carry every character that a key may have.
+            .encoding_type(EncodingType::Url)
+            .set_delimiter(list.only_children.then(|| "/".to_owned()))
+            .set_max_keys(list.max_keys.and_then(|count| count.try_into().ok()))
+            .set_start_after(list.after.clone())
+            .set_continuation_token(list.token.clone());
         let page = request.send().await.map_err(convert)?;
         let decode = |key: &str| match page.encoding_type() {
             Some(EncodingType::Url) => {
@@ -182,11 +221,18 @@ where
         }
         (_, Some(401 | 403), _) => driver::refused(),
         (_, Some(507), _) => Error::new(ErrorKind::NoSpace, "the object store is full"),
-        // 409 is a conditional write that met another in flight, and did not apply.
-        (_, Some(409 | 429 | 503), _) => {
+        (_, Some(501), _) => driver::lacks_feature(),
+        (_, Some(429 | 503), _) => {
+            let asked = error.raw_response().and_then(|it| it.headers().get("retry-after"));
+            driver::throttled(Duration::from_secs(
+                asked.and_then(|it| it.parse().ok()).unwrap_or(0),
+            ))
+        }
+        // A conditional write that met another in flight, and did not apply.
+        (_, Some(409), _) => {
             Error::new(ErrorKind::Unavailable, "the object store is busy. Try again")
         }
-        (_, Some(status @ 300..500), code) if status != 408 => {
+        (_, Some(status @ 300..=499), code) if status != 408 => {
             let message =
                 format!("the object store refused with {status} {}", code.unwrap_or_default());
             Error::new(ErrorKind::Other, message)

@@ -12,6 +12,7 @@
 //!
 //! One file is one object, with its bytes unchanged, so an existing bucket works as it is.
 
+mod attributes;
 mod driver;
 
 use agentfs_core::Result;
