@@ -3,7 +3,10 @@
 //! Only the head is ever overwritten, and only by compare-and-swap. Everything else has a fresh
 //! name and is written before the head that refers to it, so a checkpoint is atomic on any backend.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, OnceLock},
+};
 
 use agentfs_core::{
     Backend, BackendExt, DeleteOptions, DownloadOptions, Entry, Error, ErrorKind, Precondition,
@@ -13,7 +16,10 @@ use agentfs_kit::{micros, unblock};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::tree::{Changes, File, Tree};
+use crate::{
+    owner::CLAIM,
+    tree::{Changes, File, Tree},
+};
 
 const FORMAT: u32 = 1;
 /// At this many segments, the next one replaces them all.
@@ -36,6 +42,8 @@ type Segment = BTreeMap<VirtualPath, Option<Record>>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Record {
     blob: String,
+    /// The first release did not record it.
+    size: Option<u64>,
     version: Version,
     created: Option<i64>,
     modified: Option<i64>,
@@ -55,6 +63,8 @@ pub(crate) struct Checkpoint {
 pub(crate) struct Archive {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) dir: VirtualPath,
+    /// Whether its trees hold the files' bytes, or only say which blob has them.
+    pub(crate) keeps_bytes: bool,
 }
 
 impl Archive {
@@ -94,15 +104,17 @@ impl Archive {
         {
             check_format(format)?;
         }
-        let mut existed = false;
+        // A claim alone is no thread.
+        let claims = u64::from(self.backend.exists(self.dir.join(CLAIM)?.as_str()).await?);
+        let mut files = 0;
         // The head goes first, so that nobody loads half a thread.
         for path in [&head, &self.dir] {
             match self.backend.remove(path.as_str()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
-                deleted => existed |= deleted?.files > 0,
+                deleted => files += deleted?.files,
             }
         }
-        Ok(existed)
+        Ok(files > claims)
     }
 
     async fn load(&self, head: Head, known: &Checkpoint) -> Result<Checkpoint> {
@@ -110,26 +122,59 @@ impl Archive {
             Some(unread) => (known.records.clone(), unread),
             None => (OrdMap::new(), &head.segments[..]),
         };
-        for bytes in self.fetch("segments", unread.iter()).await? {
-            apply(&mut records, parse(&bytes)?);
-        }
-        let gone = known.records.keys().filter(|path| !records.contains_key(*path));
-        let mut changes: Changes = gone.map(|path| (path.clone(), None)).collect();
-        let new = records.iter().filter(|(path, record)| known.records.get(*path) != Some(record));
-        let new: Vec<_> = new.map(|(path, record)| (path.clone(), record.clone())).collect();
-        let blobs = self.fetch("blobs", new.iter().map(|(_, record)| &record.blob)).await?;
+        let (segments, base) =
+            (self.fetch("segments", unread.iter()).await?, known.records.clone());
+        let (records, gone, new) = unblock(move || {
+            for bytes in segments {
+                apply(&mut records, parse(&bytes)?);
+            }
+            let gone = base.keys().filter(|path| !records.contains_key(*path));
+            let gone: Changes = gone.map(|path| (path.clone(), None)).collect();
+            let new = records.iter().filter(|(path, record)| base.get(*path) != Some(record));
+            let new: Vec<_> = new.map(|(path, record)| (path.clone(), record.clone())).collect();
+            Ok((records, gone, new))
+        })
+        .await?;
+        let files = if self.keeps_bytes {
+            self.fetch_files(new).await?
+        } else {
+            self.name_files(new).await?
+        };
 
         let base = known.tree.clone();
         let tree = unblock(move || {
-            for ((path, record), bytes) in new.into_iter().zip(blobs) {
-                let mut entry = Entry::file(path.clone(), bytes.len() as u64, record.version);
-                entry.created = record.created.map(micros::to_time);
-                entry.modified = record.modified.map(micros::to_time);
-                changes.insert(path, Some(File::new(entry, bytes)));
-            }
+            let mut changes = gone;
+            changes.extend(files.into_iter().map(|file| (file.entry.path.clone(), Some(file))));
             base.with(&changes).map_err(|error| damaged().with_source(error))
         });
         Ok(Checkpoint { tree: tree.await?, head: None, segments: head.segments, records })
+    }
+
+    async fn fetch_files(&self, records: Vec<(VirtualPath, Record)>) -> Result<Vec<Arc<File>>> {
+        let blobs = self.fetch("blobs", records.iter().map(|(_, record)| &record.blob)).await?;
+        unblock(move || {
+            let file = |((path, record), bytes): ((_, Record), agentfs_core::Bytes)| {
+                File::new(record.entry(path, bytes.len() as u64), bytes)
+            };
+            Ok(records.into_iter().zip(blobs).map(file).collect())
+        })
+        .await
+    }
+
+    /// The files without their bytes, so that opening a thread costs what its names do.
+    async fn name_files(&self, records: Vec<(VirtualPath, Record)>) -> Result<Vec<Arc<File>>> {
+        let mut sizes = HashMap::new();
+        if records.iter().any(|(_, record)| record.size.is_none()) {
+            let blobs = self.backend.list(self.dir.join("blobs")?.as_str()).await?;
+            sizes.extend(blobs.into_iter().map(|blob| (blob.path, blob.size)));
+        }
+        let file = |(path, record): (_, Record)| {
+            let blob = self.part("blobs", &record.blob)?;
+            let size = record.size.or_else(|| sizes.get(&blob).copied());
+            let entry = record.entry(path, size.ok_or_else(|| Error::not_found(&blob))?);
+            Ok(File::in_blob(entry, blob, OnceLock::new()))
+        };
+        records.into_iter().map(file).collect()
     }
 
     fn fetch<'a>(
@@ -151,16 +196,21 @@ impl Archive {
             return Ok(Some(base.clone()));
         }
         let (mut segment, mut uploads, mut outdated) = (Segment::new(), Vec::new(), Vec::new());
+        let mut without_bytes = Changes::new();
         for (path, file) in changes {
             if let Some(old) = base.records.get(&path) {
                 outdated.push(self.part("blobs", &old.blob)?);
             }
             let record = file.as_deref().and_then(Record::new);
             if let Some((file, record)) = file.zip(record.as_ref()) {
-                uploads.push(Upload::new(self.part("blobs", &record.blob)?, file.bytes.clone()));
+                let blob = self.part("blobs", &record.blob)?;
+                uploads.push(Upload::new(blob.clone(), file.bytes.clone()));
+                let named = File::in_blob(file.entry.clone(), blob, file.signature.clone());
+                without_bytes.insert(path.clone(), Some(named));
             }
             segment.insert(path, record);
         }
+        let tree = if self.keeps_bytes { tree } else { tree.with(&without_bytes)? };
         let mut next = Checkpoint { tree, ..base.clone() };
         apply(&mut next.records, segment.clone());
         if next.segments.len() >= MAX_SEGMENTS {
@@ -223,9 +273,17 @@ impl Archive {
 }
 
 impl Record {
+    fn entry(self, path: VirtualPath, size: u64) -> Entry {
+        let mut entry = Entry::file(path, size, self.version);
+        entry.created = self.created.map(micros::to_time);
+        entry.modified = self.modified.map(micros::to_time);
+        entry
+    }
+
     fn new(file: &File) -> Option<Self> {
         Some(Self {
             blob: fresh_name(),
+            size: Some(file.entry.size),
             version: file.entry.version.clone()?,
             created: file.entry.created.map(micros::from_time),
             modified: file.entry.modified.map(micros::from_time),
@@ -265,12 +323,12 @@ fn render(value: &impl Serialize) -> Result<Vec<u8>> {
     serde_json::to_vec(value).map_err(|error| damaged().with_source(error))
 }
 
-fn damaged() -> Error {
+pub(crate) fn damaged() -> Error {
     Error::new(ErrorKind::Incompatible, "the thread's checkpoint is damaged")
 }
 
 /// The paths of a checkpoint's parts mean nothing to whoever is using the thread.
-fn about_thread(error: Error) -> Error {
+pub(crate) fn about_thread(error: Error) -> Error {
     let message = format!("the thread's checkpoint: {}", error.message());
     Error::new(error.kind(), message).with_source(error)
 }

@@ -21,6 +21,8 @@
 
 mod checkpoint;
 mod json;
+mod link;
+mod owner;
 mod state;
 mod storage;
 mod thread;

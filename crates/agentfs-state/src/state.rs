@@ -3,14 +3,14 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use agentfs_core::Result;
-use agentfs_kit::{Settings, StorageBackend};
+use agentfs_core::{Download, Result};
+use agentfs_kit::{Get, Settings, StorageBackend};
 use serde_json::Value;
 
 use crate::{
     json,
     storage::{Home, TreeStorage},
-    tree::Tree,
+    tree::{File, Tree},
 };
 
 /// A backend in memory. Clones share their files; a [fork](Self::fork) does not.
@@ -31,6 +31,7 @@ pub struct Snapshot(pub(crate) Tree);
 struct Memory {
     tree: Arc<Mutex<Tree>>,
     is_scratch: bool,
+    max_bytes: u64,
 }
 
 impl Default for State {
@@ -57,6 +58,12 @@ impl State {
         Self { backend: self.backend.with_settings(settings), settings, ..self }
     }
 
+    /// Refuses a write that would make the files larger than this together. The default is no limit.
+    #[must_use]
+    pub fn with_max_bytes(self, max_bytes: u64) -> Self {
+        Self::on(Memory { max_bytes, ..self.memory }).with_settings(self.settings)
+    }
+
     /// The files as they are now.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot(self.tree().clone())
@@ -71,7 +78,9 @@ impl State {
     /// A state that starts with these files and then goes its own way.
     #[must_use]
     pub fn fork(&self) -> Self {
-        Self::from(self.snapshot()).with_settings(self.settings)
+        Self::from(self.snapshot())
+            .with_settings(self.settings)
+            .with_max_bytes(self.memory.max_bytes)
     }
 
     /// Applies an update in Deep Agents' `files` form, in which `null` deletes. It is all or none.
@@ -83,7 +92,10 @@ impl State {
     }
 
     pub(crate) fn holding(tree: Tree, is_scratch: bool) -> Self {
-        let memory = Memory { tree: Arc::new(Mutex::new(tree)), is_scratch };
+        Self::on(Memory { tree: Arc::new(Mutex::new(tree)), is_scratch, max_bytes: u64::MAX })
+    }
+
+    fn on(memory: Memory) -> Self {
         let backend = StorageBackend::new(TreeStorage(memory.clone()));
         Self { memory, settings: Settings::new(), backend }
     }
@@ -123,6 +135,16 @@ impl Home for Memory {
 
     async fn tree(&self) -> Result<Tree> {
         Ok(self.lock().clone())
+    }
+
+    fn max_bytes(&self) -> u64 {
+        self.max_bytes
+    }
+
+    async fn fetch(&self, gets: &[Get]) -> Result<Vec<Option<Download>>> {
+        let tree = self.lock().clone();
+        let download = |file: &Arc<File>| Download::new(file.entry.clone(), file.bytes.clone());
+        Ok(gets.iter().map(|get| tree.get(&get.path).map(download)).collect())
     }
 
     async fn change<T: Send>(&self, change: impl Fn(&mut Tree) -> Result<T> + Send) -> Result<T> {

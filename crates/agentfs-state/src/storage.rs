@@ -1,14 +1,14 @@
 //! A [`Storage`] over a tree, wherever the tree is kept.
 
-use std::fmt::Debug;
+use std::{fmt::Debug, sync::Arc};
 
 use agentfs_core::{
-    Capabilities, Capability, Download, Mount, Precondition, Result, Version, VirtualPath,
+    Capabilities, Capability, Download, Entry, Mount, Precondition, Result, Version, VirtualPath,
     async_trait,
 };
-use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Storage, Swept};
+use agentfs_kit::{Ends, Features, Get, Page, Probe, Put, Scan, Storage, Swept, unblock};
 
-use crate::tree::Tree;
+use crate::tree::{File, Tree};
 
 /// Where a tree is kept.
 pub(crate) trait Home: Debug + Send + Sync + 'static {
@@ -17,6 +17,14 @@ pub(crate) trait Home: Debug + Send + Sync + 'static {
 
     /// The tree as it is now.
     fn tree(&self) -> impl Future<Output = Result<Tree>> + Send;
+
+    /// The most bytes that the files may have together.
+    fn max_bytes(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// The files as they are now, with their bytes.
+    fn fetch(&self, gets: &[Get]) -> impl Future<Output = Result<Vec<Option<Download>>>> + Send;
 
     /// Changes the tree atomically. `change` may run more than once.
     fn change<T: Send>(
@@ -28,8 +36,10 @@ pub(crate) trait Home: Debug + Send + Sync + 'static {
 #[derive(Debug)]
 pub(crate) struct TreeStorage<H>(pub(crate) H);
 
-fn download(tree: &Tree, get: &Get) -> Option<Download> {
-    tree.get(&get.path).map(|file| Download::new(file.entry.clone(), file.bytes.clone()))
+impl<H: Home> TreeStorage<H> {
+    async fn file_in_memory(&self, path: &VirtualPath) -> Result<Option<Arc<File>>> {
+        Ok(self.0.tree().await?.get(path).filter(|file| file.blob.is_none()).cloned())
+    }
 }
 
 #[async_trait]
@@ -39,24 +49,55 @@ impl<H: Home> Storage for TreeStorage<H> {
             .with(Capability::CreatedTime)
             .with(Capability::AtomicTree)
             .with_mounts([Mount::new(VirtualPath::root()).is_scratch(self.0.is_scratch())]);
-        Features::new().capabilities(capabilities).sorted(true).signatures(true)
+        Features::new()
+            .capabilities(capabilities)
+            .sorted(true)
+            .signatures(true)
+            .batch_deletes(usize::MAX)
     }
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
-        Ok(download(&self.0.tree().await?, get))
+        Ok(self.0.fetch(std::slice::from_ref(get)).await?.pop().flatten())
     }
 
     async fn get_many(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
-        let tree = self.0.tree().await?;
-        Ok(gets.iter().map(|get| Ok(download(&tree, get))).collect())
+        Ok(self.0.fetch(gets).await?.into_iter().map(Ok).collect())
     }
 
     async fn put(&self, put: &Put) -> Result<Version> {
-        self.0.change(|tree| tree.put(put)).await
+        self.0.change(|tree| tree.put(put, self.0.max_bytes())).await
     }
 
     async fn put_many(&self, puts: &[Put]) -> Result<Vec<Result<Version>>> {
-        self.0.change(|tree| Ok(puts.iter().map(|put| tree.put(put)).collect())).await
+        let max_bytes = self.0.max_bytes();
+        self.0.change(|tree| Ok(puts.iter().map(|put| tree.put(put, max_bytes)).collect())).await
+    }
+
+    async fn ends(&self, path: &VirtualPath) -> Result<Option<Ends>> {
+        let Some(file) = self.file_in_memory(path).await? else { return Ok(None) };
+        let count = Ends::BYTES.min(file.bytes.len());
+        let (first, last) = (&file.bytes[..count], &file.bytes[file.bytes.len() - count..]);
+        let signature = file.known_signature().map(|signature| signature.as_bytes().to_vec());
+        Ok(Some(Ends::new(file.entry.clone(), first.to_vec(), last.to_vec(), signature)))
+    }
+
+    /// It copies the file, but need not decode it or work its signature out again.
+    async fn append(&self, put: &Put) -> Result<Version> {
+        let old = self.file_in_memory(&put.path).await?;
+        let old = old.ok_or_else(|| put.precondition.failure(&put.path))?;
+        let mut whole = put.clone();
+        let join = move || {
+            whole.bytes = [&old.bytes[..], &whole.bytes].concat().into();
+            Ok(whole)
+        };
+        self.put(&unblock(join).await?).await
+    }
+
+    async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
+        let files = || entries.iter().filter(|entry| !entry.is_dir);
+        self.0
+            .change(|tree| Ok(files().filter(|file| tree.remove(&file.path)).count() as u64))
+            .await
     }
 
     async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {

@@ -1,12 +1,12 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use agentfs_core::{Backend, Error, ErrorKind, Namespace, Result, VirtualPath};
-use agentfs_kit::{StorageBackend, namespace_key};
-use tokio::sync::Mutex;
+use agentfs_kit::StorageBackend;
 
 use crate::{
     Snapshot, State,
-    checkpoint::{Archive, Checkpoint},
+    link::{Link, Location},
+    owner::Owner,
     storage::{Home, TreeStorage},
     tree::Tree,
 };
@@ -27,14 +27,28 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Debug, Clone)]
-pub struct Checkpointer {
-    backend: Arc<dyn Backend>,
-}
+pub struct Checkpointer(Location);
 
 impl Checkpointer {
     /// Keeps threads in `backend`.
     pub fn new(backend: impl Backend + 'static) -> Self {
-        Self { backend: Arc::new(backend) }
+        Self(Location { backend: Arc::new(backend), owner: None, mount: None })
+    }
+
+    /// Keeps the threads of whoever these variables describe apart from those of anyone else.
+    ///
+    /// A thread that was stored with no owner goes to the first owner who opens it.
+    #[must_use]
+    pub fn owned_by(self, variables: &BTreeMap<String, String>) -> Self {
+        Self(Location { owner: Some(Owner::new(variables)), ..self.0 })
+    }
+
+    /// Keeps the files that each thread has in a second state, which is mounted at `prefix`.
+    ///
+    /// They are removed along with the thread.
+    pub fn for_mount(self, prefix: &VirtualPath) -> Result<Self> {
+        let mount = (!prefix.is_root()).then(|| Namespace::new(prefix.segments())).transpose()?;
+        Ok(Self(Location { mount, ..self.0 }))
     }
 
     /// Keeps threads for as long as this value or a clone of it lives.
@@ -47,33 +61,34 @@ impl Checkpointer {
     pub async fn load(&self, thread_id: &str) -> Result<Thread> {
         let thread = Thread {
             state: State::holding(Tree::default(), false),
-            link: Arc::new(self.link(thread_id)?),
+            link: Arc::new(Link::new(self.0.clone(), parse_id(thread_id)?, true)),
         };
         thread.reload().await?;
         Ok(thread)
     }
 
     /// A thread that saves each change before acknowledging it, and sees those of other processes.
+    ///
+    /// It keeps only names in memory, and fetches a file's bytes when they are wanted.
     pub fn write_through(&self, thread_id: &str) -> Result<StorageBackend> {
         Ok(StorageBackend::new(TreeStorage(self.link(thread_id)?)))
     }
 
     /// Deletes a thread, and says whether there was one.
     pub async fn remove(&self, thread_id: &str) -> Result<bool> {
-        self.link(thread_id)?.archive.remove().await
+        self.link(thread_id)?.archive().await?.remove().await
     }
 
     fn link(&self, thread_id: &str) -> Result<Link> {
-        let name = Namespace::new([thread_id]).map_err(|error| {
-            let message = "a thread id has from 1 to 4,096 bytes, and no '*' or '?'";
-            Error::new(ErrorKind::InvalidInput, message).with_source(error)
-        })?;
-        let dir = VirtualPath::parse("/threads")?.join(&namespace_key(&name))?;
-        Ok(Link {
-            archive: Archive { backend: self.backend.clone(), dir },
-            saved: Mutex::default(),
-        })
+        Ok(Link::new(self.0.clone(), parse_id(thread_id)?, false))
     }
+}
+
+fn parse_id(thread_id: &str) -> Result<Namespace> {
+    Namespace::new([thread_id]).map_err(|error| {
+        let message = "a thread id has from 1 to 4,096 bytes, and no '*' or '?'";
+        Error::new(ErrorKind::InvalidInput, message).with_source(error)
+    })
 }
 
 /// A [`State`] that is tied to its checkpoints. Clones share it.
@@ -97,12 +112,12 @@ impl Thread {
     /// [`PreconditionFailed`](ErrorKind::PreconditionFailed) at that path, and both sides keep what
     /// they have. To go on, take a snapshot, [`reload`](Self::reload), and redo the change.
     pub async fn save(&self) -> Result<()> {
-        let mut saved = self.link.saved.lock().await;
+        let (archive, mut saved) = (self.link.archive().await?, self.link.saved.lock().await);
         loop {
-            let latest = self.link.archive.pull(&saved).await?;
+            let latest = archive.pull(&saved).await?;
             let merged = merge(&saved.tree, &mut self.state.tree(), &latest.tree)?;
             *saved = latest;
-            if let Some(next) = self.link.archive.push(&saved, merged).await? {
+            if let Some(next) = archive.push(&saved, merged).await? {
                 *saved = next;
                 return Ok(());
             }
@@ -131,46 +146,4 @@ fn merge(base: &Tree, ours: &mut Tree, theirs: &Tree) -> Result<Tree> {
     }
     *ours = ours.with(&changes).map_err(|clash| conflict(clash.path()))?;
     Ok(ours.clone())
-}
-
-/// One process's hold on a thread.
-struct Link {
-    archive: Archive,
-    saved: Mutex<Checkpoint>,
-}
-
-impl Home for Link {
-    fn is_scratch(&self) -> bool {
-        false
-    }
-
-    async fn tree(&self) -> Result<Tree> {
-        let mut saved = self.saved.lock().await;
-        *saved = self.archive.pull(&saved).await?;
-        Ok(saved.tree.clone())
-    }
-
-    async fn change<T: Send>(
-        &self,
-        change: impl Fn(&mut Tree) -> Result<T> + Send + Sync,
-    ) -> Result<T> {
-        let mut saved = self.saved.lock().await;
-        // The adapter's timeout bounds this loop.
-        loop {
-            *saved = self.archive.pull(&saved).await?;
-            let mut tree = saved.tree.clone();
-            let answer = change(&mut tree)?;
-            if let Some(next) = self.archive.push(&saved, tree).await? {
-                *saved = next;
-                return Ok(answer);
-            }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(..50))).await;
-        }
-    }
-}
-
-impl fmt::Debug for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.archive.fmt(f)
-    }
 }

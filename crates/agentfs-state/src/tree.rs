@@ -1,8 +1,12 @@
 //! An ordered map of files that is cheap to copy.
 
-use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ops::Bound,
+    sync::{Arc, OnceLock},
+};
 
-use agentfs_core::{Bytes, Entry, Error, Precondition, Result, Version, VirtualPath};
+use agentfs_core::{Bytes, Entry, Error, ErrorKind, Precondition, Result, Version, VirtualPath};
 use agentfs_kit::{Page, Probe, Put, Scan, Signature};
 use imbl::{OrdMap, ordmap::DiffItem};
 
@@ -12,13 +16,29 @@ const FILES_PER_PAGE: usize = 8192;
 #[derive(Debug)]
 pub(crate) struct File {
     pub(crate) entry: Entry,
+    /// Empty if they are in a blob.
     pub(crate) bytes: Bytes,
-    signature: Option<Signature>,
+    /// The part of a checkpoint that has the bytes, for a file whose bytes are not kept in memory.
+    pub(crate) blob: Option<VirtualPath>,
+    /// It is not known until the bytes have been seen.
+    pub(crate) signature: OnceLock<Option<Signature>>,
 }
 
 impl File {
     pub(crate) fn new(entry: Entry, bytes: Bytes) -> Arc<Self> {
-        Arc::new(Self { entry, signature: Signature::of(&bytes), bytes })
+        Arc::new(Self { entry, signature: Signature::of(&bytes).into(), bytes, blob: None })
+    }
+
+    pub(crate) fn in_blob(
+        entry: Entry,
+        blob: VirtualPath,
+        signature: OnceLock<Option<Signature>>,
+    ) -> Arc<Self> {
+        Arc::new(Self { entry, bytes: Bytes::new(), blob: Some(blob), signature })
+    }
+
+    pub(crate) fn known_signature(&self) -> Option<&Signature> {
+        self.signature.get()?.as_ref()
     }
 }
 
@@ -33,16 +53,20 @@ impl PartialEq for File {
 pub(crate) type Changes = BTreeMap<VirtualPath, Option<Arc<File>>>;
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Tree(OrdMap<VirtualPath, Arc<File>>);
+pub(crate) struct Tree {
+    files: OrdMap<VirtualPath, Arc<File>>,
+    /// The size of all the files together.
+    bytes: u64,
+}
 
 impl Tree {
     pub(crate) fn get(&self, path: &VirtualPath) -> Option<&Arc<File>> {
-        self.0.get(path)
+        self.files.get(path)
     }
 
     fn between(&self, start: &str, end: &str) -> impl Iterator<Item = &File> {
         let range = (Bound::Included(start), Bound::Excluded(end));
-        self.0.range::<_, str>(range).map(|(_, file)| &**file)
+        self.files.range::<_, str>(range).map(|(_, file)| &**file)
     }
 
     pub(crate) fn is_dir(&self, path: &VirtualPath) -> bool {
@@ -55,7 +79,7 @@ impl Tree {
         let mut page = Page::default();
         for (file, seen) in self.between(&range.start, &range.end).zip(1..) {
             let path = file.entry.path.as_str();
-            let admitted = probe.zip(file.signature.as_ref());
+            let admitted = probe.zip(file.known_signature());
             if admitted.is_none_or(|(probe, signature)| probe.admits(signature.as_bytes()))
                 && scan.containing.as_deref().is_none_or(|text| path.contains(text))
             {
@@ -75,18 +99,30 @@ impl Tree {
         while page.entries.len() < scan.limit {
             let range = scan.children_range();
             let Some(file) = self.between(&range.start, &range.end).next() else { break };
-            let child = scan.child(file.entry.clone());
-            scan.after = Some(child.listed_name());
-            page.entries.push(child);
+            page.push_child(&scan, file.entry.clone());
+            scan.after = page.entries.last().map(Entry::listed_name);
         }
         page
     }
 
-    pub(crate) fn put(&mut self, put: &Put) -> Result<Version> {
+    /// Refuses to grow the tree past `max_bytes`.
+    pub(crate) fn put(&mut self, put: &Put, max_bytes: u64) -> Result<Version> {
         let old = self.get(&put.path).map(|file| &file.entry);
         put.precondition.check(&put.path, old.and_then(|old| old.version.as_ref()))?;
+        let growth = (put.bytes.len() as u64).saturating_sub(old.map_or(0, |old| old.size));
+        if growth > 0 && self.bytes + growth > max_bytes {
+            let message = format!(
+                "would pass the {max_bytes} bytes that may be kept in memory. Delete something first"
+            );
+            return Err(Error::new(ErrorKind::NoSpace, message).at(&put.path));
+        }
         let entry = put.entry().created(old.and_then(|old| old.created).unwrap_or(put.time));
-        let file = File { entry, bytes: put.bytes.clone(), signature: put.signature.clone() };
+        let file = File {
+            entry,
+            bytes: put.bytes.clone(),
+            blob: None,
+            signature: put.signature.clone().into(),
+        };
         self.insert(Arc::new(file))?;
         Ok(put.version.clone())
     }
@@ -96,11 +132,20 @@ impl Tree {
         if path.is_root() || self.is_dir(path) {
             return Err(Error::is_a_directory(path));
         }
-        if path.ancestors().any(|parent| self.0.contains_key(&parent)) {
+        if path.ancestors().any(|parent| self.files.contains_key(&parent)) {
             return Err(Error::parent_is_a_file(path));
         }
-        self.0.insert(path.clone(), file);
+        self.bytes += file.entry.size;
+        let old = self.files.insert(path.clone(), file);
+        self.bytes -= old.map_or(0, |old| old.entry.size);
         Ok(())
+    }
+
+    /// Says whether there was such a file.
+    pub(crate) fn remove(&mut self, path: &VirtualPath) -> bool {
+        let Some(old) = self.files.remove(path) else { return false };
+        self.bytes -= old.entry.size;
+        true
     }
 
     pub(crate) fn delete(
@@ -110,14 +155,14 @@ impl Tree {
     ) -> Result<bool> {
         let Some(file) = self.get(path) else { return Ok(false) };
         precondition.check(path, file.entry.version.as_ref())?;
-        Ok(self.0.remove(path).is_some())
+        Ok(self.remove(path))
     }
 
     pub(crate) fn delete_prefix(&mut self, dir: &VirtualPath) -> u64 {
         let range = Scan::new(dir.clone(), 1).range();
         let before = self.clone();
         let files = before.between(&range.start, &range.end);
-        files.filter_map(|file| self.0.remove(&file.entry.path)).count() as u64
+        files.filter(|file| self.remove(&file.entry.path)).count() as u64
     }
 
     /// What turns `older` into this tree. It costs what differs, not what the trees hold.
@@ -128,14 +173,14 @@ impl Tree {
             }
             DiffItem::Remove(path, _) => (VirtualPath::clone(path), None),
         };
-        older.0.diff(&self.0).map(change).collect()
+        older.files.diff(&self.files).map(change).collect()
     }
 
     /// This tree with `changes` made, unless a path would be both a file and a directory.
     pub(crate) fn with(&self, changes: &Changes) -> Result<Self> {
         let mut tree = self.clone();
         for (path, _) in changes.iter().filter(|(_, file)| file.is_none()) {
-            tree.0.remove(path);
+            tree.remove(path);
         }
         changes.values().flatten().try_for_each(|file| tree.insert(file.clone()))?;
         Ok(tree)

@@ -130,3 +130,17 @@ proptest! {
         prop_assert!(matches!(outcome.map_err(|error| error.kind()), Ok(()) | Err(ErrorKind::Incompatible)));
     }
 }
+
+#[tokio::test]
+async fn a_write_through_thread_fetches_only_the_files_that_are_asked_for() -> Result<()> {
+    let store = State::new();
+    let thread = || Checkpointer::new(store.clone()).write_through("t");
+    thread()?.write_text("/lost", "x").await?;
+    let blobs = store.list("/threads/t,/blobs").await?;
+    thread()?.write_text("/kept", "y").await?;
+    store.remove(blobs[0].path.as_str()).await?;
+
+    assert_eq!(thread()?.read_text("/kept").await?, "y");
+    assert_eq!(thread()?.read_text("/lost").await.unwrap_err().kind(), ErrorKind::Incompatible);
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! Keeping apart the threads of different owners that have the same id (rule N3).
+//!
+//! An owner's thread has a directory that is named for both. The directory that is named for the id
+//! alone is that of a thread with no owner. It may also have been stored before there were owners,
+//! and then goes to whoever opens it first. The file `owner` in it says whose it is.
+
+use std::collections::BTreeMap;
+
+use agentfs_core::{
+    Backend, BackendExt, ErrorKind, Namespace, Precondition, Result, Upload, UploadOptions,
+    VirtualPath,
+};
+use agentfs_kit::namespace_key;
+
+/// The name of the file that says whose a thread is.
+pub(crate) const CLAIM: &str = "owner";
+
+/// The hash of an owner's variables, or empty if there are none.
+#[derive(Debug, Clone)]
+pub(crate) struct Owner(String);
+
+pub(crate) fn thread_dir(name: &Namespace) -> Result<VirtualPath> {
+    VirtualPath::parse("/threads")?.join(&namespace_key(name))
+}
+
+impl Owner {
+    pub(crate) fn new(variables: &BTreeMap<String, String>) -> Self {
+        if variables.is_empty() {
+            return Self(String::new());
+        }
+        let mut hash = blake3::Hasher::new();
+        for text in variables.iter().flat_map(|(name, value)| [name, value]) {
+            hash.update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
+        }
+        Self(hash.finalize().to_hex().to_string())
+    }
+
+    /// The directory of this owner's thread `id`.
+    pub(crate) async fn find(&self, backend: &dyn Backend, id: &Namespace) -> Result<VirtualPath> {
+        let plain = thread_dir(id)?;
+        let own =
+            thread_dir(&Namespace::new([&namespace_key(id)[..], "of", &format!("={}", self.0)])?)?;
+        if backend.exists(own.as_str()).await? {
+            return Ok(own);
+        }
+        let claim = plain.join(CLAIM)?;
+        loop {
+            match backend.read_bytes(claim.as_str()).await {
+                Ok(owner) => return Ok(if owner == self.0 { plain } else { own }),
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+                Err(_) => {}
+            }
+            if !self.0.is_empty() && !backend.exists(plain.as_str()).await? {
+                return Ok(own);
+            }
+            let mine =
+                Upload::new(claim.clone(), self.0.clone()).precondition(Precondition::Absent);
+            match backend.upload_one(mine, UploadOptions::new()).await {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+                // A store that can only be read still shows a thread to those with no variables.
+                Err(error) if self.0.is_empty() && error.kind() == ErrorKind::PermissionDenied => {
+                    return Ok(plain);
+                }
+                claimed => return claimed.map(|_| plain),
+            }
+        }
+    }
+}
