@@ -72,6 +72,7 @@ impl CompositeBuilder {
 #[derive(Debug, Clone)]
 pub(crate) struct Unshadowed(Arc<[VirtualPath]>);
 
+#[deny(clippy::missing_trait_methods)]
 impl PathFilter for Unshadowed {
     fn admits(&self, path: &VirtualPath) -> bool {
         !self.0.iter().any(|mount| path.starts_with(mount) || mount.starts_with(path))
@@ -79,6 +80,10 @@ impl PathFilter for Unshadowed {
 
     fn enters(&self, dir: &VirtualPath) -> bool {
         !self.0.iter().any(|mount| dir.starts_with(mount))
+    }
+
+    fn admits_all_under(&self, dir: &VirtualPath) -> bool {
+        self.admits(dir)
     }
 }
 
@@ -146,11 +151,12 @@ impl Composite {
     }
 }
 
-/// What the backend that owns a junction says about it: there may be no directory there.
+/// What the backend that owns a junction says about it: there may be no directory there, or only
+/// something that the mounts hide. A refusal by the storage itself stays an error (rule C3).
 pub(crate) fn or_empty<T: Default>(answer: Result<T>) -> Result<T> {
-    use ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+    use ErrorKind::{NotADirectory, NotFound};
     match answer {
-        Err(e) if matches!(e.kind(), NotFound | NotADirectory | PermissionDenied) => {
+        Err(e) if matches!(e.kind(), NotFound | NotADirectory) || e.is_filtered() => {
             Ok(T::default())
         }
         answer => answer,
@@ -189,7 +195,7 @@ impl Backend for Composite {
         }
         let mut own = options.clone();
         own.context.filter = self.unshadowed(path, &options.context.filter);
-        let Listing { mut entries, skipped, next, .. } =
+        let Listing { mut entries, skipped, next, occupied, .. } =
             or_empty(self.route(path).ls(path, own).await)?;
         let way_down = |route: &Shifted| {
             let above = route.outer.ancestors().take_while(|dir| dir != path).last();
@@ -198,6 +204,7 @@ impl Backend for Composite {
         entries.extend(self.beneath(path).map(way_down));
         let mut listing = paginate(entries, skipped, &options);
         listing.next = listing.next.or(next);
+        listing.occupied = occupied;
         Ok(listing)
     }
 

@@ -88,8 +88,15 @@ async fn delete_each(
             Ok(deleted) => files += deleted.files,
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             // The target may be one that a filter hides, so it is not named.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied && options.dry_run => {
+            Err(error) if error.is_filtered() && options.dry_run => {
                 return Err(Error::holds_protected_files(dir).with_source(error));
+            }
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && options.dry_run => {
+                let message = format!(
+                    "holds something that cannot be deleted, so nothing was: {}",
+                    error.message()
+                );
+                return Err(Error::new(error.kind(), message).at(dir).with_source(error));
             }
             Err(error) => return Err(error),
         }

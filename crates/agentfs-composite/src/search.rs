@@ -2,9 +2,9 @@
 
 use agentfs_core::{
     Backend, CallContext, ErrorKind, Gaps, GlobOptions, GlobResult, GrepOptions, GrepResult,
-    Result, Skipped, VirtualPath,
+    Result, VirtualPath,
 };
-use agentfs_kit::{Glob, GlobCollector, GrepCollector};
+use agentfs_kit::{Glob, GlobCollector, GrepCollector, skip};
 use futures::future::join_all;
 
 use crate::{Composite, composite::or_empty, shifted::Shifted};
@@ -30,7 +30,9 @@ impl Composite {
             options.pattern.clone_from(&leg.glob);
             leg.route.glob(leg.start, options)
         }));
-        let parts = answers.await.into_iter().map(|part| part.map(|it| (it.files, it.gaps)));
+        let answers = answers.await;
+        answers.iter().flatten().for_each(|part| found.count(part.unlisted));
+        let parts = answers.into_iter().map(|part| part.map(|it| (it.files, it.gaps)));
         let files = gather(root, &legs, parts, |file| &file.path, found.gaps())?;
         files.into_iter().for_each(|file| found.push(file));
         Ok(found.finish())
@@ -93,7 +95,7 @@ fn gather<T>(
         let (found, missed) = match part {
             part if leg.start == root => or_empty(part)?,
             Err(error) if error.kind() != ErrorKind::InvalidInput => {
-                gaps.skipped.push(Skipped::because(leg.start, &error));
+                gaps.skipped.push(skip(leg.start, &error));
                 continue;
             }
             part => part?,

@@ -30,7 +30,12 @@ struct ShiftedFilter {
     inner: VirtualPath,
 }
 
+#[deny(clippy::missing_trait_methods)]
 impl PathFilter for ShiftedFilter {
+    fn admits_all_under(&self, dir: &VirtualPath) -> bool {
+        dir.rebase(&self.inner, &self.outer).is_ok_and(|dir| self.filter.admits_all_under(&dir))
+    }
+
     fn admits(&self, path: &VirtualPath) -> bool {
         path.rebase(&self.inner, &self.outer).is_ok_and(|path| self.filter.admits(&path))
     }
@@ -125,6 +130,7 @@ impl Shifted {
 }
 
 #[async_trait]
+#[deny(clippy::missing_trait_methods)]
 impl Backend for Shifted {
     fn capabilities(&self) -> Capabilities {
         let capabilities = self.backend.capabilities();

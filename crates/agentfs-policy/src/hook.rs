@@ -1,9 +1,9 @@
 use std::{fmt::Debug, sync::Arc};
 
-use agentfs_core::{Backend, Error, ErrorKind, Result, VirtualPath, Written, async_trait};
+use agentfs_core::{Backend, Error, ErrorKind, Result, Upload, VirtualPath, Written, async_trait};
 use agentfs_kit::Settings;
 
-use crate::vetted::{Judge, Pending, Vetted};
+use crate::vetted::{Judge, Store, Vetted, store_allowed};
 
 /// Looks at each write, and may veto it. `examples/secret_scan.rs` is one.
 #[async_trait]
@@ -44,10 +44,17 @@ struct Veto<H>(H);
 
 #[async_trait]
 impl<H: WriteHook> Judge for Veto<H> {
-    async fn judge(&self, path: &VirtualPath, bytes: &[u8], write: Pending<'_>) -> Result<Written> {
-        self.0.check(path, bytes).await.map_err(|reason| {
-            Error::new(ErrorKind::PermissionDenied, format!("was not written: {reason}")).at(path)
-        })?;
-        write.await
+    async fn judge(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>> {
+        let mut verdicts = Vec::with_capacity(files.len());
+        for file in files {
+            verdicts.push(match self.0.check(&file.path, &file.bytes).await {
+                Ok(()) => Ok(file),
+                Err(reason) => {
+                    let message = format!("was not written: {reason}");
+                    Err(Error::new(ErrorKind::PermissionDenied, message).at(&file.path))
+                }
+            });
+        }
+        store_allowed(verdicts, store).await
     }
 }

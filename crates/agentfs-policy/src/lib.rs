@@ -28,7 +28,9 @@
 
 mod approval;
 mod audit;
+mod hollow;
 mod hook;
+mod meter;
 mod permissions;
 mod prune;
 mod quota;

@@ -2,15 +2,16 @@ use std::sync::Arc;
 
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
-    EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, PathFilter, ReadOptions, ReadResult, Result, Skipped,
-    StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    EditOptions, Edited, Entry, Error, ErrorKind, Executor, Gaps, GlobOptions, GlobResult,
+    GrepOptions, GrepResult, Listing, LsOptions, PathFilter, ReadOptions, ReadResult, Result,
+    Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 
 use crate::{
     Approval, ApprovalRequest, Approver, Mode,
     Operation::{self, Read, Write},
     Rule,
+    hollow::Names,
     rules::{Access, Interrupted},
 };
 
@@ -63,10 +64,11 @@ impl Permissions {
         operation: Operation,
         action: &'static str,
         path: &VirtualPath,
+        context: &CallContext,
     ) -> Result<()> {
         let request = ApprovalRequest { operation, action, path: path.clone() };
         let approval = match &self.approver {
-            Some(approver) => approver.approve(&request).await,
+            Some(approver) => context.waiting.during(approver.approve(&request)).await,
             None => Approval::Unavailable,
         };
         match approval {
@@ -93,46 +95,18 @@ impl Permissions {
     ) -> Result<()> {
         let mut access = self.access(operations, context);
         if access.stopped_by(Mode::Deny, path).is_some() {
-            return Err(Error::permission_denied(path));
+            return Err(Error::filtered(path));
         }
         if let Some(operation) = access.stopped_by(Mode::Interrupt, path) {
-            self.ask(operation, action, path).await?;
+            self.ask(operation, action, path, context).await?;
             access = access.approve(path);
         }
         narrow(context, access);
         Ok(())
     }
 
-    /// Narrows a call that shows names only, for which no approval is needed.
-    fn names_only(&self, context: &mut CallContext) {
-        let access = self.access(&[Read], context).approve(&VirtualPath::root());
-        narrow(context, access);
-    }
-
-    /// Whether `dir` exists only for the sake of denied files, which showing it would reveal.
-    async fn is_hollow(&self, dir: &VirtualPath, context: &CallContext) -> Result<bool> {
-        if !self.access(&[Read], context).may_apply_under(Mode::Deny, dir)
-            || self.backend.capabilities().holds_mount(dir)
-        {
-            return Ok(false);
-        }
-        let mut any_file = GlobOptions::all().limit(0).context(context.clone());
-        self.names_only(&mut any_file.context);
-        let has_none = async |options| match self.backend.glob(dir, options).await {
-            Err(error) if error.is_retryable() => Err(error),
-            found => Ok(found.is_ok_and(|found| !found.gaps.is_partial())),
-        };
-        Ok(has_none(any_file).await?
-            && !has_none(GlobOptions::all().limit(0).context(context.clone())).await?)
-    }
-
-    /// Answers for a hollow directory as if it were not there.
-    async fn check_not_hollow(&self, dir: &VirtualPath, context: &CallContext) -> Result<()> {
-        if !self.is_hollow(dir, context).await? {
-            return Ok(());
-        }
-        let is_denied = self.access(&[Read], context).stopped_by(Mode::Deny, dir).is_some();
-        Err(if is_denied { Error::permission_denied(dir) } else { Error::not_found(dir) })
+    fn names<'a>(&'a self, context: &'a CallContext) -> Names<'a> {
+        Names::new(&*self.backend, self.access(&[Read], context), context)
     }
 
     async fn hide_hollow<T>(
@@ -142,7 +116,7 @@ impl Permissions {
         answer: Result<T>,
     ) -> Result<T> {
         if answer.as_ref().is_err_and(|error| error.kind() == ErrorKind::IsADirectory) {
-            self.check_not_hollow(path, context).await?;
+            self.names(context).check_not_hollow(path).await?;
         }
         answer
     }
@@ -153,21 +127,25 @@ impl Permissions {
         root: &VirtualPath,
         search: &GrepOptions,
         access: Access,
-    ) -> Result<Vec<Skipped>> {
+        gaps: &mut Gaps,
+    ) -> Result<()> {
         if !access.may_apply_under(Mode::Interrupt, root) {
-            return Ok(Vec::new());
+            return Ok(());
         }
         let mut options = GlobOptions::all()
             .include_ignored(search.include_ignored)
             .context(search.context.clone());
         options.pattern.clone_from(&search.glob);
+        options.deadline = search.deadline;
         narrow(&mut options.context, Interrupted(access));
-        let files = match self.backend.glob(root, options).await {
-            Err(error) if error.kind() == ErrorKind::NotADirectory => Vec::new(),
-            found => found?.files,
+        let found = match self.backend.glob(root, options).await {
+            Err(error) if error.kind() == ErrorKind::NotADirectory => return Ok(()),
+            found => found?,
         };
         let reason = "needs approval, so read or search it by its own path";
-        Ok(files.into_iter().map(|file| Skipped::new(file.path, reason)).collect())
+        gaps.skipped.extend(found.files.into_iter().map(|file| Skipped::new(file.path, reason)));
+        gaps.timed_out |= found.gaps.timed_out;
+        Ok(())
     }
 }
 
@@ -178,35 +156,17 @@ impl Backend for Permissions {
         self.backend.capabilities()
     }
 
-    async fn stat(&self, path: &VirtualPath, mut options: StatOptions) -> Result<Entry> {
-        let context = options.context.clone();
-        self.names_only(&mut options.context);
-        let entry = self.backend.stat(path, options).await?;
+    async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {
+        let names = self.names(&options.context);
+        let entry = self.backend.stat(path, options.clone().context(names.narrowed())).await?;
         if entry.is_dir {
-            self.check_not_hollow(path, &context).await?;
+            names.check_not_hollow(path).await?;
         }
         Ok(entry)
     }
 
     async fn ls(&self, path: &VirtualPath, options: LsOptions) -> Result<Listing> {
-        // Paging happens here, or a page could end at the name of a hollow directory.
-        let mut whole = options.clone();
-        whole.limit = None;
-        self.names_only(&mut whole.context);
-        let listing = self.backend.ls(path, whole).await?;
-        let mut entries = Vec::with_capacity(listing.entries.len());
-        for entry in listing.entries {
-            if entries.len() > options.limit.unwrap_or(usize::MAX).max(1) {
-                break;
-            }
-            if !entry.is_dir || !self.is_hollow(&entry.path, &options.context).await? {
-                entries.push(entry);
-            }
-        }
-        if entries.is_empty() {
-            self.check_not_hollow(path, &options.context).await?;
-        }
-        Ok(agentfs_kit::paginate(entries, listing.skipped, &options))
+        self.names(&options.context).ls(path, options.clone()).await
     }
 
     async fn read(&self, path: &VirtualPath, mut options: ReadOptions) -> Result<ReadResult> {
@@ -253,16 +213,15 @@ impl Backend for Permissions {
         if !is_named && under(strict.clone(), true).await.is_ok() {
             return under(strict, false).await;
         }
-        self.ask(Write, "delete", path).await?;
+        self.ask(Write, "delete", path, &options.context).await?;
         under(lenient, false).await
     }
 
-    async fn glob(&self, path: &VirtualPath, mut options: GlobOptions) -> Result<GlobResult> {
-        let context = options.context.clone();
-        self.names_only(&mut options.context);
-        let found = self.backend.glob(path, options).await?;
-        if found.files.is_empty() {
-            self.check_not_hollow(path, &context).await?;
+    async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult> {
+        let names = self.names(&options.context);
+        let found = self.backend.glob(path, options.clone().context(names.narrowed())).await?;
+        if found.totals().files == 0 {
+            names.check_not_hollow(path).await?;
         }
         Ok(found)
     }
@@ -271,17 +230,17 @@ impl Backend for Permissions {
         let mut access = self.access(&[Read], &options.context);
         let is_named = access.stopped_by(Mode::Interrupt, path).is_some();
         if is_named {
-            self.ask(Read, "search", path).await?;
+            self.ask(Read, "search", path, &options.context).await?;
             access = access.approve(path);
         }
         let mut narrowed = options.clone();
         narrow(&mut narrowed.context, access.clone());
         let mut found = self.backend.grep(path, narrowed).await?;
         if found.files.is_empty() {
-            self.check_not_hollow(path, &options.context).await?;
+            self.names(&options.context).check_not_hollow(path).await?;
         }
         if !is_named {
-            found.gaps.skipped.extend(self.awaiting_approval(path, &options, access).await?);
+            self.awaiting_approval(path, &options, access, &mut found.gaps).await?;
         }
         Ok(found)
     }
@@ -293,11 +252,17 @@ impl Backend for Permissions {
             narrow(&mut options.context, access);
             return self.backend.upload(files, options).await;
         }
-        let mut answers = Vec::with_capacity(files.len());
-        for file in files {
+        // Every question comes before the first write, so a call dropped at one has changed nothing.
+        let mut admitted = Vec::with_capacity(files.len());
+        for file in &files {
             let mut options = options.clone();
-            match self.admit(&[Write], "write", &file.path, &mut options.context).await {
-                Ok(()) => answers.extend(self.backend.upload(vec![file], options).await),
+            let verdict = self.admit(&[Write], "write", &file.path, &mut options.context).await;
+            admitted.push(verdict.map(|()| options));
+        }
+        let mut answers = Vec::with_capacity(files.len());
+        for (file, options) in files.into_iter().zip(admitted) {
+            match options {
+                Ok(options) => answers.extend(self.backend.upload(vec![file], options).await),
                 Err(refusal) => answers.push(Err(refusal)),
             }
         }

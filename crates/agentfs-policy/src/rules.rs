@@ -111,7 +111,23 @@ impl Access {
     }
 }
 
+#[deny(clippy::missing_trait_methods)]
 impl PathFilter for Access {
+    fn admits_all_under(&self, dir: &VirtualPath) -> bool {
+        let is_within =
+            |top: &Option<VirtualPath>| top.as_ref().is_some_and(|top| dir.starts_with(top));
+        let passes =
+            |mode| mode == Mode::Allow || mode == Mode::Interrupt && is_within(&self.approved);
+        let is_open = |operation: &Operation| {
+            let verdict = self.rules_for(*operation).find_map(|rule| match passes(rule.mode) {
+                true => rule.any(Glob::matches_all_under, dir).then_some(true),
+                false => rule.any(Glob::may_match_under, dir).then_some(false),
+            });
+            verdict.unwrap_or(true)
+        };
+        is_within(&self.exempt) || self.operations.iter().all(is_open)
+    }
+
     fn admits(&self, path: &VirtualPath) -> bool {
         let is_approved = self.approved.as_ref().is_some_and(|dir| path.starts_with(dir));
         self.stopped_by(Mode::Deny, path).is_none()

@@ -12,24 +12,36 @@ use agentfs_core::{
     ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
     async_trait,
 };
-use agentfs_kit::{Settings, unblock};
+use agentfs_kit::{Settings, Traffic, unblock};
+use futures::future::BoxFuture;
 
 #[async_trait]
 pub(crate) trait Judge: Debug + Send + Sync {
-    /// Awaits `write`, which stores `bytes` at `path`, or else refuses.
-    async fn judge(&self, path: &VirtualPath, bytes: &[u8], write: Pending<'_>) -> Result<Written>;
+    /// Stores those of `files` that it allows, in order, and answers for each.
+    async fn judge(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>>;
 
     /// The directory whose writes are judged, unless all are.
     fn dir(&self) -> Option<&VirtualPath> {
         None
     }
-
-    /// Something has been deleted.
-    async fn deleted(&self) {}
 }
 
-/// A write that has not started.
-pub(crate) type Pending<'a> = std::pin::Pin<Box<dyn Future<Output = Result<Written>> + Send + 'a>>;
+/// Uploads files for the call that is being judged.
+pub(crate) type Store<'a> = &'a (dyn Fn(Vec<Upload>) -> BoxFuture<'a, Vec<Result<Written>>> + Sync);
+
+/// Stores the files that were not refused, as one batch, and answers for all in order.
+pub(crate) async fn store_allowed<F: Future<Output = Vec<Result<Written>>>>(
+    files: Vec<Result<Upload>>,
+    store: impl FnOnce(Vec<Upload>) -> F,
+) -> Vec<Result<Written>> {
+    let allowed: Vec<_> = files.iter().flatten().cloned().collect();
+    let mut stored = if allowed.is_empty() { Vec::new() } else { store(allowed).await }.into_iter();
+    let answer = |file: Result<Upload>| match file {
+        Ok(_) => stored.next(),
+        Err(refusal) => Some(Err(refusal)),
+    };
+    files.into_iter().filter_map(answer).collect()
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct Vetted {
@@ -37,13 +49,20 @@ pub(crate) struct Vetted {
     pub(crate) judge: Arc<dyn Judge>,
     pub(crate) settings: Settings,
     pub(crate) keep_execute: bool,
+    /// Edits are worked out here, so here is where they must take turns.
+    pub(crate) traffic: Traffic,
 }
 
 /// Keeps a write that is not judged from reaching, through a link, where it would be.
 #[derive(Debug)]
 struct Outside(VirtualPath);
 
+#[deny(clippy::missing_trait_methods)]
 impl PathFilter for Outside {
+    fn admits_all_under(&self, dir: &VirtualPath) -> bool {
+        self.admits(dir) && !self.0.starts_with(dir)
+    }
+
     fn admits(&self, path: &VirtualPath) -> bool {
         !path.starts_with(&self.0)
     }
@@ -57,7 +76,7 @@ impl Vetted {
     /// Whether a write to `path` needs no judging. If so, `context` is narrowed to keep it that
     /// way.
     fn waves_through(&self, path: &VirtualPath, context: &mut CallContext) -> bool {
-        let Some(dir) = self.judge.dir().filter(|dir| !path.starts_with(dir)) else { return false };
+        let Some(dir) = self.judge.dir().filter(|_| !self.is_judged(path)) else { return false };
         context.filter = std::mem::take(&mut context.filter).and(Outside(dir.clone()));
         true
     }
@@ -76,7 +95,8 @@ impl Vetted {
     }
 
     pub(crate) fn new(backend: Arc<dyn Backend>, judge: impl Judge + 'static) -> Self {
-        Self { backend, judge: Arc::new(judge), settings: Settings::new(), keep_execute: false }
+        let (settings, traffic) = (Settings::new(), Traffic::new());
+        Self { backend, judge: Arc::new(judge), settings, keep_execute: false, traffic }
     }
 
     /// `change` gives the new bytes from the old, and a count that is passed on.
@@ -87,6 +107,20 @@ impl Vetted {
         context: &CallContext,
         change: impl Fn(Option<Bytes>, &Settings) -> Result<(Vec<u8>, u64)> + Clone + Send + 'static,
     ) -> Result<(Written, u64)> {
+        let update = self.update_now(path, precondition, context, change);
+        self.traffic.in_turn(path, self.settings.timeout, &context.waiting, update).await
+    }
+
+    async fn update_now(
+        &self,
+        path: &VirtualPath,
+        precondition: &Precondition,
+        context: &CallContext,
+        change: impl Fn(Option<Bytes>, &Settings) -> Result<(Vec<u8>, u64)> + Clone + Send + 'static,
+    ) -> Result<(Written, u64)> {
+        let found = self.backend.stat(path, StatOptions::new().context(context.clone())).await;
+        let size = found.map_or(0, |file| file.size);
+        let _reserved = self.traffic.reserve(path, size, self.settings.timeout).await?;
         let started = Instant::now();
         while started.elapsed() < self.settings.timeout {
             let old = match self
@@ -123,14 +157,28 @@ impl Vetted {
     }
 
     async fn store(&self, file: Upload, context: &CallContext) -> Result<Written> {
-        let mut narrowed = context.clone();
-        if self.waves_through(&file.path, &mut narrowed) {
-            return self.backend.upload_one(file, UploadOptions::new().context(narrowed)).await;
+        self.upload_one(file, UploadOptions::new().context(context.clone())).await
+    }
+
+    fn is_judged(&self, path: &VirtualPath) -> bool {
+        self.judge.dir().is_none_or(|dir| path.starts_with(dir))
+    }
+
+    /// Stores files of which either all are judged, or none.
+    async fn store_alike(
+        &self,
+        files: Vec<Upload>,
+        mut options: UploadOptions,
+    ) -> Vec<Result<Written>> {
+        if files.first().is_none_or(|file| self.waves_through(&file.path, &mut options.context)) {
+            return self.backend.upload(files, options).await;
         }
-        context.filter.check(&file.path)?;
-        let (path, bytes) = (file.path.clone(), file.bytes.clone());
-        let write = self.backend.upload_one(file, UploadOptions::new().context(context.clone()));
-        self.judge.judge(&path, &bytes, Box::pin(write)).await
+        let admit = |file: Upload| options.context.filter.check(&file.path).map(|()| file);
+        let store = |files| self.backend.upload(files, options.clone());
+        store_allowed(files.into_iter().map(admit).collect(), |files| {
+            self.judge.judge(files, &store)
+        })
+        .await
     }
 }
 
@@ -165,7 +213,8 @@ impl Backend for Vetted {
         if !options.append {
             let file =
                 Upload::new(path.clone(), text.to_owned()).precondition(options.precondition);
-            return self.store(file, &options.context).await;
+            let (write, waiting) = (self.store(file, &options.context), &options.context.waiting);
+            return self.traffic.in_turn(path, self.settings.timeout, waiting, write).await;
         }
         let (target, text) = (path.clone(), Arc::<str>::from(text));
         let append = move |old: Option<Bytes>, settings: &Settings| {
@@ -193,9 +242,7 @@ impl Backend for Vetted {
     }
 
     async fn delete(&self, path: &VirtualPath, options: DeleteOptions) -> Result<Deleted> {
-        let deleted = self.backend.delete(path, options).await;
-        self.judge.deleted().await;
-        deleted
+        self.backend.delete(path, options).await
     }
 
     async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult> {
@@ -208,8 +255,8 @@ impl Backend for Vetted {
 
     async fn upload(&self, files: Vec<Upload>, options: UploadOptions) -> Vec<Result<Written>> {
         let mut answers = Vec::with_capacity(files.len());
-        for file in files {
-            answers.push(self.store(file, &options.context).await);
+        for alike in files.chunk_by(|a, b| self.is_judged(&a.path) == self.is_judged(&b.path)) {
+            answers.extend(self.store_alike(alike.to_vec(), options.clone()).await);
         }
         answers
     }

@@ -1,4 +1,5 @@
 mod sinks;
+mod unfinished;
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -6,14 +7,18 @@ use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, ErrorKind, ExecuteOptions, Execution, Executor, GlobOptions,
     GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, ReadOptions, ReadResult,
-    Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    Result, StatOptions, Upload, UploadOptions, VirtualPath, Waiting, WriteOptions, Written,
+    async_trait,
 };
 
 pub use sinks::{AuditRecord, AuditSink, JsonLines, Tracing};
+use unfinished::{Entries, see_through};
 
 /// A backend that records every operation, and never any content, pattern or command.
 ///
 /// Put it outermost, so that refusals are recorded too. A call returns once its record is written.
+/// A change that is dropped once it has begun is finished in the
+/// [background](agentfs_kit::background), so that its record says what happened.
 #[derive(Debug, Clone)]
 pub struct Audit {
     backend: Arc<dyn Backend>,
@@ -52,42 +57,10 @@ impl Audit {
     }
 }
 
-/// The records of a call in progress. If the call is dropped, they are written as cancelled.
-struct Entries {
-    sink: Arc<dyn AuditSink>,
-    records: Vec<AuditRecord>,
-}
-
-impl Entries {
-    async fn end<T>(self, answer: Result<T>, size: fn(&T) -> Option<u64>) -> Result<T> {
-        let [answer] = self.end_each([answer], size).await;
-        answer
-    }
-
-    async fn end_each<T, A: AsRef<[Result<T>]>>(
-        mut self,
-        answers: A,
-        size: fn(&T) -> Option<u64>,
-    ) -> A {
-        let mut records = std::mem::take(&mut self.records);
-        for (record, answer) in records.iter_mut().zip(answers.as_ref()) {
-            record.size = answer.as_ref().ok().and_then(size);
-            record.outcome = answer.as_ref().map_or_else(|error| error.kind().as_str(), |_| "ok");
-        }
-        self.sink.record(&records).await;
-        answers
-    }
-}
-
-impl Drop for Entries {
-    fn drop(&mut self) {
-        if !self.records.is_empty()
-            && let Ok(runtime) = tokio::runtime::Handle::try_current()
-        {
-            let (sink, records) = (self.sink.clone(), std::mem::take(&mut self.records));
-            runtime.spawn(async move { sink.record(&records).await });
-        }
-    }
+/// Gives a change a [`Waiting`] of its own, since a caller may use one context for many calls.
+fn watch(context: &mut CallContext) -> Waiting {
+    context.waiting = Waiting::default();
+    context.waiting.clone()
 }
 
 #[async_trait]
@@ -116,25 +89,37 @@ impl Backend for Audit {
         &self,
         path: &VirtualPath,
         text: &str,
-        options: WriteOptions,
+        mut options: WriteOptions,
     ) -> Result<Written> {
         let entries = self.begin(
             if options.append { "append" } else { "write" },
             [Some(path)],
             &options.context,
         );
-        entries.end(self.backend.write(path, text, options).await, |file| Some(file.size)).await
+        let (backend, path, text) = (self.backend.clone(), path.clone(), text.to_owned());
+        see_through(watch(&mut options.context), async move {
+            entries.end(backend.write(&path, &text, options).await, |file| Some(file.size)).await
+        })
+        .await
     }
 
-    async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
+    async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {
         let entries = self.begin("edit", [Some(path)], &options.context);
-        entries.end(self.backend.edit(path, options).await, |file| Some(file.size)).await
+        let (backend, path) = (self.backend.clone(), path.clone());
+        see_through(watch(&mut options.context), async move {
+            entries.end(backend.edit(&path, options).await, |file| Some(file.size)).await
+        })
+        .await
     }
 
-    async fn delete(&self, path: &VirtualPath, options: DeleteOptions) -> Result<Deleted> {
+    async fn delete(&self, path: &VirtualPath, mut options: DeleteOptions) -> Result<Deleted> {
         let operation = if options.dry_run { "delete_dry_run" } else { "delete" };
         let entries = self.begin(operation, [Some(path)], &options.context);
-        entries.end(self.backend.delete(path, options).await, |_| None).await
+        let (backend, path) = (self.backend.clone(), path.clone());
+        see_through(watch(&mut options.context), async move {
+            entries.end(backend.delete(&path, options).await, |_| None).await
+        })
+        .await
     }
 
     async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult> {
@@ -147,10 +132,14 @@ impl Backend for Audit {
         entries.end(self.backend.grep(path, options).await, |_| None).await
     }
 
-    async fn upload(&self, files: Vec<Upload>, options: UploadOptions) -> Vec<Result<Written>> {
+    async fn upload(&self, files: Vec<Upload>, mut options: UploadOptions) -> Vec<Result<Written>> {
         let entries =
             self.begin("upload", files.iter().map(|file| Some(&file.path)), &options.context);
-        entries.end_each(self.backend.upload(files, options).await, |file| Some(file.size)).await
+        let backend = self.backend.clone();
+        see_through(watch(&mut options.context), async move {
+            entries.end_each(backend.upload(files, options).await, |file| Some(file.size)).await
+        })
+        .await
     }
 
     async fn download(

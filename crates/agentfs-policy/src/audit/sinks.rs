@@ -1,4 +1,11 @@
-use std::{fmt::Debug, fs::File, io::Write, path::Path, sync::Arc, time::SystemTime};
+use std::{
+    fmt::Debug,
+    fs::File,
+    io::{self, Read, Seek, SeekFrom, Write},
+    path::Path,
+    sync::{Arc, Mutex, PoisonError},
+    time::SystemTime,
+};
 
 use agentfs_core::{Error, ErrorKind, Result, VirtualPath, async_trait};
 use agentfs_kit::{micros, unblock};
@@ -56,16 +63,51 @@ impl AuditSink for Tracing {
 ///
 /// A record that cannot be written is emitted through [`Tracing`] instead, after an error event.
 #[derive(Debug, Clone)]
-pub struct JsonLines(Arc<File>);
+pub struct JsonLines(Arc<Mutex<Log>>);
+
+#[derive(Debug)]
+struct Log {
+    writer: File,
+    /// It is missing for a pipe or a device, and for a file that may only be written.
+    reader: Option<File>,
+}
+
+impl Log {
+    /// A full disk or a kill can leave half a line. The next record must not be joined to that.
+    fn append(&mut self, lines: &str) -> io::Result<()> {
+        let mut last = [b'\n'];
+        if let Some(reader) = &mut self.reader
+            && reader.seek(SeekFrom::End(-1)).is_ok()
+        {
+            reader.read_exact(&mut last)?;
+        }
+        let start = if last == [b'\n'] { "" } else { "\n" };
+        // One write, so that the lines of two processes do not mix.
+        self.writer.write_all([start, lines].concat().as_bytes())
+    }
+
+    /// Under the lock, what looks like half a line is not another process's write in progress.
+    fn append_locked(&mut self, lines: &str) -> io::Result<()> {
+        // Where there are no locks, the worst that comes of it is an empty line.
+        let is_locked = self.reader.is_some() && self.writer.lock().is_ok();
+        let appended = self.append(lines);
+        if is_locked {
+            self.writer.unlock()?;
+        }
+        appended
+    }
+}
 
 impl JsonLines {
     /// Opens a file to append to, and creates it if it is missing.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let file = File::options().create(true).append(true).open(path).map_err(|error| {
+        let writer = File::options().create(true).append(true).open(&path).map_err(|error| {
             let message = format!("the audit file cannot be opened: {}", error.kind());
             Error::new(ErrorKind::InvalidConfig, message).with_source(error)
         })?;
-        Ok(Self(Arc::new(file)))
+        let is_file = writer.metadata().is_ok_and(|metadata| metadata.is_file());
+        let reader = if is_file { File::open(path).ok() } else { None };
+        Ok(Self(Arc::new(Mutex::new(Log { writer, reader }))))
     }
 }
 
@@ -85,10 +127,9 @@ impl AuditSink for JsonLines {
             });
             format!("{line}\n")
         };
-        // One write, so that the lines of two processes do not mix.
-        let (file, lines) = (self.0.clone(), records.iter().map(line).collect::<String>());
+        let (log, lines) = (self.0.clone(), records.iter().map(line).collect::<String>());
         let write = move || {
-            let written = (&*file).write_all(lines.as_bytes());
+            let written = log.lock().unwrap_or_else(PoisonError::into_inner).append_locked(&lines);
             written.map_err(|error| Error::new(ErrorKind::Other, error.to_string()))
         };
         if let Err(error) = unblock(write).await {

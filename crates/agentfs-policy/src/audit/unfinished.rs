@@ -1,0 +1,75 @@
+//! Recording what became of a call that was dropped.
+//!
+//! Dropping a change does not stop one that is already on its way to the storage. So it is left to
+//! end in the background, and its true outcome is recorded. A read is recorded as cancelled, and so
+//! is a change that was still only waiting.
+
+use std::sync::Arc;
+
+use agentfs_core::{Result, Waiting};
+use agentfs_kit::background;
+use futures::future::BoxFuture;
+
+use super::{AuditRecord, AuditSink};
+
+/// The records of a call in progress. If it is dropped, they are written as they stand.
+pub(super) struct Entries {
+    pub(super) sink: Arc<dyn AuditSink>,
+    pub(super) records: Vec<AuditRecord>,
+}
+
+impl Entries {
+    pub(super) async fn end<T>(self, answer: Result<T>, size: fn(&T) -> Option<u64>) -> Result<T> {
+        let [answer] = self.end_each([answer], size).await;
+        answer
+    }
+
+    pub(super) async fn end_each<T, A: AsRef<[Result<T>]>>(
+        mut self,
+        answers: A,
+        size: fn(&T) -> Option<u64>,
+    ) -> A {
+        let mut records = std::mem::take(&mut self.records);
+        for (record, answer) in records.iter_mut().zip(answers.as_ref()) {
+            record.size = answer.as_ref().ok().and_then(size);
+            record.outcome = answer.as_ref().map_or_else(|error| error.kind().as_str(), |_| "ok");
+        }
+        self.sink.record(&records).await;
+        answers
+    }
+}
+
+impl Drop for Entries {
+    fn drop(&mut self) {
+        if !self.records.is_empty() {
+            let (sink, records) = (self.sink.clone(), std::mem::take(&mut self.records));
+            background::spawn(async move { sink.record(&records).await });
+        }
+    }
+}
+
+/// Awaits `change`, which goes on in the background if this is dropped while it is not waiting.
+pub(super) async fn see_through<T: Send + 'static>(
+    waiting: Waiting,
+    change: impl Future<Output = T> + Send + 'static,
+) -> T {
+    let mut unfinished = Unfinished { change: None, waiting };
+    let answer = unfinished.change.insert(Box::pin(change)).await;
+    unfinished.change = None;
+    answer
+}
+
+struct Unfinished<T: Send + 'static> {
+    change: Option<BoxFuture<'static, T>>,
+    waiting: Waiting,
+}
+
+impl<T: Send + 'static> Drop for Unfinished<T> {
+    fn drop(&mut self) {
+        // A future that has panicked must not be polled again.
+        let has_begun = !self.waiting.is_waiting() && !std::thread::panicking();
+        if let Some(change) = self.change.take().filter(|_| has_begun) {
+            background::spawn(async move { drop(change.await) });
+        }
+    }
+}
