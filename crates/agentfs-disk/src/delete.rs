@@ -59,8 +59,15 @@ impl Disk {
         path: &VirtualPath,
         options: &DeleteOptions,
     ) -> Result<u64> {
-        let filter = &options.context.filter;
         let names = [Some(path.clone()), place.real_path()];
+        let is_elsewhere = |dir: &Option<_>| {
+            dir.as_ref().is_some_and(|dir| options.context.filter.admits_all_under(dir))
+        };
+        let filter = if names.iter().all(is_elsewhere) {
+            &Filter::default()
+        } else {
+            &options.context.filter
+        };
         let run = |dry_run| {
             Sweep { disk: self, top: path, filter, dry_run }.clear(
                 place.dir(),

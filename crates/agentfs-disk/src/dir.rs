@@ -62,6 +62,12 @@ pub(crate) fn kind(stat: &Stat) -> FileType {
 /// The names in a directory that was just opened with [`open_dir`], in no order.
 pub(crate) fn children(dir: &OwnedFd) -> Result<Vec<(OsString, FileType)>> {
     let mut children = Vec::new();
+    each_child(dir, |name, kind| children.push((name.to_owned(), kind)))?;
+    Ok(children)
+}
+
+/// As [`children`], without holding them all.
+pub(crate) fn each_child(dir: &OwnedFd, mut visit: impl FnMut(&OsStr, FileType)) -> Result<()> {
     for child in Dir::new(rustix::io::fcntl_dupfd_cloexec(dir, 0)?)? {
         let child = child?;
         let name = OsStr::from_bytes(child.file_name().to_bytes());
@@ -72,9 +78,23 @@ pub(crate) fn children(dir: &OwnedFd) -> Result<Vec<(OsString, FileType)>> {
             FileType::Unknown => stat(dir, name)?.as_ref().map(kind),
             known => Some(known),
         };
-        children.extend(file_type.map(|file_type| (name.to_owned(), file_type)));
+        if let Some(file_type) = file_type {
+            visit(name, file_type);
+        }
     }
-    Ok(children)
+    Ok(())
+}
+
+/// Whether a name that can be opened in `dir` is there in this very case.
+pub(crate) fn has_exactly(dir: &OwnedFd, name: &OsStr) -> Result<bool> {
+    let (lower, upper) = (name.to_ascii_lowercase(), name.to_ascii_uppercase());
+    // On a disk that minds case, which is the usual one, this saves reading the directory.
+    if lower == upper || stat(dir, if name == lower { upper } else { lower })?.is_none() {
+        return Ok(true);
+    }
+    let mut found = false;
+    each_child(&open_dir(dir, ".")?, |child, _| found |= child == name)?;
+    Ok(found)
 }
 
 /// Opens a subdirectory and takes the lock that agentfs holds, in any process, to change what is

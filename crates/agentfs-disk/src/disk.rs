@@ -5,14 +5,14 @@ use std::{
 };
 
 use agentfs_core::{
-    Backend, Capabilities, Capability, DeleteOptions, Deleted, Download, DownloadOptions,
-    EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, Mount, ReadOptions, ReadResult, Result, StatOptions, Upload,
-    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    Backend, CallContext, Capabilities, Capability, DeleteOptions, Deleted, Download,
+    DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, ReadOptions, ReadResult,
+    Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
-use agentfs_kit::{Settings, unblock};
+use agentfs_kit::{Cancel, Reservation, Settings, Traffic, unblock};
 
-use crate::{dir, search::Cancel};
+use crate::{dir, read::WHOLE_FILE_BYTES, repository::GitDir};
 
 /// A backend on one host directory. It is cheap to clone.
 #[derive(Debug, Clone)]
@@ -23,7 +23,11 @@ pub struct Disk {
     pub(crate) link_prefix: Arc<Path>,
     pub(crate) gitignore: bool,
     pub(crate) sync: bool,
+    pub(crate) exact_top_names: bool,
     pub(crate) settings: Settings,
+    /// The repository that the root is in, as it was when the disk was opened.
+    pub(crate) git_dir: Option<GitDir>,
+    traffic: Traffic,
 }
 
 impl Disk {
@@ -39,6 +43,9 @@ impl Disk {
         Ok(Self {
             root: Arc::new(root),
             link_prefix: host_dir.clone(),
+            git_dir: GitDir::around(&host_dir),
+            exact_top_names: false,
+            traffic: Traffic::new(),
             host_dir,
             gitignore: false,
             sync: true,
@@ -58,6 +65,13 @@ impl Disk {
     #[must_use]
     pub fn sync(self, sync: bool) -> Self {
         Self { sync, ..self }
+    }
+
+    /// Refuses a path whose first name is on the disk in another case, as it can be on a disk that
+    /// ignores case. Set it where each top directory is another tenant's (rule N2).
+    #[must_use]
+    pub fn exact_top_names(self, exact_top_names: bool) -> Self {
+        Self { exact_top_names, ..self }
     }
 
     /// Reads absolute links as a process would that sees the root at `path`, as in a container.
@@ -86,13 +100,48 @@ impl Disk {
         unblock(move || work(&disk, &path)).await
     }
 
+    /// Runs a change after this process's earlier ones in its directory (rule W4). Otherwise each
+    /// would hold a thread while it polled for the directory's lock.
+    async fn change<T: Send + 'static>(
+        &self,
+        path: &VirtualPath,
+        context: &CallContext,
+        holds_file: bool,
+        work: impl FnOnce(&Self, &VirtualPath) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let change = async {
+            let reserved = if holds_file {
+                self.reserve(path, u64::MAX).await?
+            } else {
+                Reservation::default()
+            };
+            self.run(path, move |disk, path| work(disk, path).inspect(|_| drop(reserved))).await
+        };
+        let dir = path.parent().unwrap_or_else(VirtualPath::root);
+        // The queue's own refusal names the directory.
+        let rename = |error: Error| if error.path() == Some(&dir) { error.at(path) } else { error };
+        self.traffic
+            .in_turn(&dir, self.settings.timeout, &context.waiting, change)
+            .await
+            .map_err(rename)
+    }
+
+    /// Makes room in the budget for a file, or for its first `most` bytes (rule U1).
+    async fn reserve(&self, path: &VirtualPath, most: u64) -> Result<Reservation> {
+        let found = self.run(path, |disk, path| disk.find(path, &Default::default())).await;
+        let size = found.map_or(0, |(_, file)| file.size).min(self.settings.max_file_bytes);
+        self.traffic.reserve(path, size.min(most), self.settings.timeout).await
+    }
+
+    /// Works on one item after another, and on no more once the call is dropped.
     async fn run_each<I: Send + 'static, T: Clone + Send + 'static>(
         &self,
         items: Vec<I>,
         work: impl Fn(&Self, I) -> Result<T> + Send + 'static,
     ) -> Vec<Result<T>> {
-        let (disk, count) = (self.clone(), items.len());
-        let all = unblock(move || Ok(items.into_iter().map(|item| work(&disk, item)).collect()));
+        let (disk, count, (cancel, _on_drop)) = (self.clone(), items.len(), Cancel::pair());
+        let wanted = items.into_iter().take_while(move |_| !cancel.is_set());
+        let all = unblock(move || Ok(wanted.map(|item| work(&disk, item)).collect()));
         all.await.unwrap_or_else(|error| vec![Err(error); count])
     }
 }
@@ -115,7 +164,23 @@ impl Backend for Disk {
     }
 
     async fn read(&self, path: &VirtualPath, options: ReadOptions) -> Result<ReadResult> {
-        self.run(path, move |disk, path| disk.read_file(path, &options)).await
+        let (cancel, _on_drop) = Cancel::pair();
+        // Most files are small, and take one trip to a thread.
+        let asked = options.clone();
+        if let Some(read) =
+            self.run(path, move |disk, path| disk.read_small_file(path, &asked)).await?
+        {
+            return Ok(read);
+        }
+        // A larger file is streamed, and then only what is returned is held.
+        let returned = options.max_binary_bytes.zip(options.max_text_bytes);
+        let returned = returned.map_or(u64::MAX, |(binary, text)| binary.max(text as u64));
+        let reserved = self.reserve(path, returned.max(WHOLE_FILE_BYTES as u64)).await?;
+        let read = move |disk: &Self, path: &_| {
+            let _reserved = reserved;
+            disk.read_file(path, &options, &cancel)
+        };
+        self.run(path, read).await
     }
 
     async fn write(
@@ -125,12 +190,16 @@ impl Backend for Disk {
         options: WriteOptions,
     ) -> Result<Written> {
         self.settings.check_size(path, text.len() as u64)?;
-        let text = text.to_owned();
-        self.run(path, move |disk, path| disk.write_file(path, &text, &options)).await
+        let (text, context, is_append) = (text.to_owned(), options.context.clone(), options.append);
+        self.change(path, &context, is_append, move |disk, path| {
+            disk.write_file(path, &text, &options)
+        })
+        .await
     }
 
     async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
-        self.run(path, move |disk, path| disk.edit_file(path, &options)).await
+        let context = options.context.clone();
+        self.change(path, &context, true, move |disk, path| disk.edit_file(path, &options)).await
     }
 
     async fn delete(&self, path: &VirtualPath, options: DeleteOptions) -> Result<Deleted> {
@@ -138,12 +207,12 @@ impl Backend for Disk {
     }
 
     async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult> {
-        let (cancel, _on_drop) = Cancel::new();
+        let (cancel, _on_drop) = Cancel::pair();
         self.run(path, move |disk, path| disk.find_files(path, &options, &cancel)).await
     }
 
     async fn grep(&self, path: &VirtualPath, options: GrepOptions) -> Result<GrepResult> {
-        let (cancel, _on_drop) = Cancel::new();
+        let (cancel, _on_drop) = Cancel::pair();
         self.run(path, move |disk, path| disk.find_lines(path, &options, &cancel)).await
     }
 

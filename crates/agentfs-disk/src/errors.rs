@@ -25,6 +25,7 @@ pub(crate) fn convert(error: io::Error, path: &VirtualPath) -> Error {
         Some(Errno::ACCESS | Errno::PERM) => Error::permission_denied(path),
         Some(Errno::ROFS) => new(ErrorKind::PermissionDenied, "is on a read-only file system"),
         Some(Errno::NOSPC | Errno::DQUOT) => new(ErrorKind::NoSpace, "the disk is full"),
+        Some(Errno::BUSY) => new(ErrorKind::Unsupported, "is or holds a mount point of the system"),
         Some(Errno::FBIG) => new(ErrorKind::TooLarge, "is larger than the system allows"),
         Some(Errno::LOOP) => new(ErrorKind::Unavailable, "became a link while it was being opened"),
         Some(Errno::MFILE | Errno::NFILE) => new(ErrorKind::Unavailable, "too many files are open"),

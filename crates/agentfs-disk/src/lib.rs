@@ -22,14 +22,17 @@
 
 #![cfg(unix)]
 
+mod append;
 mod delete;
 mod dir;
 mod disk;
 mod errors;
+mod git_index;
 mod ignores;
 mod list;
 mod place;
 mod read;
+mod repository;
 mod search;
 mod walk;
 mod write;

@@ -1,7 +1,19 @@
-use agentfs_core::{Error, ErrorKind, Listing, LsOptions, Result, Skipped, VirtualPath};
+//! One page of a directory, in memory that does not grow with the directory (rule L1).
+
+use std::collections::BTreeMap;
+
+use agentfs_core::{Entry, Error, Listing, LsOptions, Result, Skipped, VirtualPath};
 use rustix::fs::FileType;
 
 use crate::{Disk, dir, errors::At};
+
+/// A child that may be on the page.
+enum Child {
+    /// It is described only if it ends up there.
+    Plain(VirtualPath),
+    /// It had to be followed, to tell whether it is a directory and may be seen.
+    Followed(Entry),
+}
 
 impl Disk {
     pub(crate) fn list_dir(&self, path: &VirtualPath, options: &LsOptions) -> Result<Listing> {
@@ -11,29 +23,65 @@ impl Disk {
             return Err(Error::not_a_directory(path));
         }
         let handle = dir::open_dir(place.dir(), &place.name).at(path)?;
-        let is_direct = place.real_path().as_ref() == Some(path);
+        let is_direct = place.real_path().as_ref() == Some(path) || filter.is_open();
+        // One more than the page, to tell whether another follows.
+        let wanted = options.limit.map_or(usize::MAX, |limit| limit.max(1).saturating_add(1));
+        let after = options.after.as_deref().unwrap_or_default();
 
-        let (mut entries, mut skipped) = (Vec::new(), Vec::new());
-        for (name, kind) in dir::children(&handle).at(path)? {
-            let Some(child) = name.to_str().and_then(|name| path.join(name).ok()) else {
-                skipped.push(Skipped::unnameable(path));
-                continue;
+        // The first children so far, by listed name.
+        let (mut first, mut skipped) = (BTreeMap::<String, Child>::new(), Vec::new());
+        let mut has_unnameable = false;
+        let visit = |name: &std::ffi::OsStr, kind| {
+            let Some(name) = name.to_str() else { return has_unnameable = true };
+            let last = first.last_key_value().filter(|_| first.len() >= wanted);
+            // A directory's listed name has a `/` after it, and so may come after `after` even if
+            // its name does not.
+            let is_before = name <= after && !after.starts_with(name);
+            if is_before || last.is_some_and(|(last, _)| name > last.as_str()) {
+                return;
+            }
+            let Ok(child) = path.join(name) else { return has_unnameable = true };
+            let (listed, child) = match kind {
+                FileType::RegularFile if is_direct && !filter.admits(&child) => return,
+                FileType::Directory if is_direct && !filter.enters(&child) => return,
+                FileType::RegularFile if is_direct => (name.to_owned(), Child::Plain(child)),
+                FileType::Directory if is_direct => (format!("{name}/"), Child::Plain(child)),
+                _ => match self.find(&child, filter) {
+                    Ok((_, entry)) => (entry.listed_name(), Child::Followed(entry)),
+                    // It is hidden, or is a link to something that is.
+                    Err(error) if error.is_filtered() => return,
+                    Err(error) => return skipped.push(Skipped::because(&child, &error)),
+                },
             };
-            let is_plain = matches!(kind, FileType::RegularFile | FileType::Directory);
-            let found = if is_plain && (is_direct || filter.is_open()) {
-                let stat = dir::stat(&handle, &name).at(&child);
-                stat.map(|stat| stat.map(|stat| dir::entry(&child, &stat)))
-            } else {
-                self.find(&child, filter).map(|(_, entry)| Some(entry))
-            };
-            match found {
-                Ok(entry) => entries.extend(entry),
-                // It is hidden, or is a link to something that is.
-                Err(error) if !filter.is_open() && error.kind() == ErrorKind::PermissionDenied => {}
-                Err(error) => skipped.push(Skipped::because(&child, &error)),
+            if listed.as_str() > after {
+                first.insert(listed, child);
+            }
+            if first.len() > wanted {
+                first.pop_last();
+            }
+        };
+        dir::each_child(&handle, visit).at(path)?;
+
+        // Whether more follows is settled by the names, since a child may go before it is described.
+        let mut next = None;
+        if first.len() >= wanted {
+            first.pop_last();
+            next = first.last_key_value().map(|(last, _)| last.clone());
+            skipped.retain(|it| Some(it.path.name()) <= next.as_deref());
+        }
+        skipped.extend(has_unnameable.then(|| Skipped::unnameable(path)));
+        let mut entries = Vec::with_capacity(first.len());
+        for child in first.into_values() {
+            match child {
+                Child::Followed(entry) => entries.push(entry),
+                Child::Plain(child) => match dir::stat(&handle, child.name()).at(&child) {
+                    Ok(stat) => entries.extend(stat.map(|stat| dir::entry(&child, &stat))),
+                    Err(error) => skipped.push(Skipped::because(&child, &error)),
+                },
             }
         }
-        skipped.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(agentfs_kit::paginate(entries, skipped, options))
+        let mut listing = agentfs_kit::paginate(entries, skipped, options);
+        listing.next = next;
+        Ok(listing)
     }
 }

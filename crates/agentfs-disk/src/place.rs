@@ -68,7 +68,7 @@ impl Place {
         if filter.is_open() || self.real_path().is_some_and(allows) {
             return Ok(());
         }
-        Err(Error::permission_denied(path))
+        Err(Error::filtered(path))
     }
 }
 
@@ -106,6 +106,15 @@ impl Disk {
                 true => dir::stat(place.dir(), &name).at(path)?,
                 false => None,
             };
+            if self.exact_top_names
+                && place.dirs.is_empty()
+                && stat.is_some()
+                && !dir::has_exactly(&self.root, &name).at(path)?
+            {
+                let why = "belongs to a namespace that differs only in case from another, and this \
+                           disk cannot tell the two apart";
+                return Err(refuse(ErrorKind::Unsupported, why));
+            }
             match stat.as_ref().map(dir::kind) {
                 Some(FileType::Symlink) if !names.is_empty() || last_link == LastLink::Follow => {
                     links += 1;

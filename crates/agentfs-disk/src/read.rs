@@ -1,6 +1,7 @@
 use std::{fs::File, io::Read};
 
 use agentfs_core::{Download, Entry, Error, Filter, ReadOptions, ReadResult, Result, VirtualPath};
+use agentfs_kit::{Cancel, Traffic};
 use rustix::fs::{FileType, fstat};
 
 use crate::{
@@ -13,13 +14,36 @@ use crate::{
 pub(crate) const WHOLE_FILE_BYTES: usize = 8 << 20;
 
 impl Disk {
+    /// Gives `None` for a file that needs room in the budget.
+    pub(crate) fn read_small_file(
+        &self,
+        path: &VirtualPath,
+        options: &ReadOptions,
+    ) -> Result<Option<ReadResult>> {
+        let (file, entry) = open(&self.locate_file(path, &options.context.filter)?, path)?;
+        let is_small = entry.size <= Traffic::FREE_BYTES;
+        is_small.then(|| self.read_open(file, entry, options, &Cancel::default())).transpose()
+    }
+
     pub(crate) fn read_file(
         &self,
         path: &VirtualPath,
         options: &ReadOptions,
+        cancel: &Cancel,
     ) -> Result<ReadResult> {
         let (file, entry) = open(&self.locate_file(path, &options.context.filter)?, path)?;
+        self.read_open(file, entry, options, cancel)
+    }
+
+    fn read_open(
+        &self,
+        file: File,
+        entry: Entry,
+        options: &ReadOptions,
+        cancel: &Cancel,
+    ) -> Result<ReadResult> {
         if entry.size > self.settings.max_file_bytes.min(WHOLE_FILE_BYTES as u64) {
+            let file = cancel.reader(file.take(entry.size));
             return agentfs_kit::read_stream(entry, file, options, &self.settings);
         }
         let bytes = self.read_whole(file, &entry)?;
@@ -35,8 +59,12 @@ impl Disk {
     pub(crate) fn read_whole(&self, file: File, entry: &Entry) -> Result<Vec<u8>> {
         self.settings.check_size(&entry.path, entry.size)?;
         let mut bytes = Vec::with_capacity(usize::try_from(entry.size).unwrap_or_default());
-        // The file may be growing.
-        let most = self.settings.max_file_bytes.saturating_add(1);
+        // What has been appended since is not of this version. The kernel's own files claim to be
+        // empty, whatever they hold.
+        let most = match entry.size {
+            0 => self.settings.max_file_bytes.saturating_add(1),
+            size => size,
+        };
         file.take(most).read_to_end(&mut bytes).at(&entry.path)?;
         self.settings.check_size(&entry.path, bytes.len() as u64)?;
         Ok(bytes)

@@ -7,18 +7,14 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::{self, Read, Seek},
-    sync::{
-        Arc, LazyLock, Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError},
     thread,
 };
 
 use agentfs_core::{
-    Error, FileMatches, GlobOptions, GlobResult, GrepOptions, GrepResult, Result, Skipped,
-    VirtualPath,
+    Error, GlobOptions, GlobResult, GrepOptions, GrepResult, Result, Skipped, VirtualPath,
 };
-use agentfs_kit::{GlobCollector, GrepCollector, LineSearch, Scope};
+use agentfs_kit::{Cancel, GlobCollector, GrepCollector, LineSearch, Scope};
 
 use crate::{
     Disk, dir,
@@ -29,30 +25,11 @@ use crate::{
 
 /// How many steps of the walk a thread takes at a time.
 const TURN: usize = 32;
+/// Threads stop taking turns while this much is waiting to be merged behind a slow file.
+const MAX_WAITING_BYTES: usize = 16 << 20;
 
 static THREADS: LazyLock<usize> =
     LazyLock::new(|| thread::available_parallelism().map_or(1, |cores| cores.get().min(8)));
-
-/// Tells a search on another thread that nobody is waiting for it any more.
-pub(crate) struct Cancel(Arc<AtomicBool>);
-
-impl Cancel {
-    /// A pair. Dropping either half cancels the other.
-    pub(crate) fn new() -> (Self, Self) {
-        let flag = Arc::<AtomicBool>::default();
-        (Self(flag.clone()), Self(flag))
-    }
-
-    fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
-
-impl Drop for Cancel {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
-}
 
 impl Disk {
     pub(crate) fn find_files(
@@ -94,7 +71,7 @@ impl Disk {
     ) -> Result<GrepResult> {
         let filter = &options.context.filter;
         let scope = Scope::new(root, options.glob.as_deref(), filter)?;
-        let search = LineSearch::new(options, &self.settings)?;
+        let search = LineSearch::new(options, &self.settings)?.cancelled_by(cancel);
         let (place, entry) = self.find(root, filter)?;
         let mut found = GrepCollector::new(options);
         if !entry.is_dir {
@@ -106,7 +83,13 @@ impl Disk {
         let walk = Walk::new(self, &place, root, &scope, filter, options.include_ignored)?;
         let shared = Shared {
             walk: Mutex::new((walk, 0)),
-            merge: Mutex::new(Merge { found, next_turn: 0, waiting: BTreeMap::new() }),
+            merge: Mutex::new(Merge {
+                found,
+                next_turn: 0,
+                waiting: BTreeMap::new(),
+                waiting_bytes: 0,
+            }),
+            merged: Condvar::new(),
         };
         let work = || shared.work(&search, options, cancel);
         thread::scope(|threads| {
@@ -124,19 +107,31 @@ struct Shared<'a> {
     /// The walk, and the number of its next turn.
     walk: Mutex<(Walk<'a>, usize)>,
     merge: Mutex<Merge>,
+    merged: Condvar,
 }
 
 struct Merge {
     found: GrepCollector,
     next_turn: usize,
-    /// The results of turns that finished before an earlier one.
-    waiting: BTreeMap<usize, GrepResult>,
+    /// The results of turns that finished before an earlier one, and the memory that each takes.
+    waiting: BTreeMap<usize, (GrepResult, usize)>,
+    waiting_bytes: usize,
 }
 
 impl Shared<'_> {
+    /// Waits if the threads are too far ahead of the turn that is due. That one is under way, so it
+    /// will end and wake them.
+    fn wants_more(&self) -> bool {
+        let is_ahead = |merge: &mut Merge| {
+            merge.waiting_bytes > MAX_WAITING_BYTES && !merge.found.gaps().capped
+        };
+        let merge = self.merged.wait_while(lock(&self.merge), is_ahead);
+        merge.unwrap_or_else(PoisonError::into_inner).found.wants_more()
+    }
+
     fn work(&self, search: &LineSearch, options: &GrepOptions, cancel: &Cancel) {
         let mut reader = Reader::new(search);
-        while !cancel.is_set() && lock(&self.merge).found.wants_more() {
+        while !cancel.is_set() && self.wants_more() {
             let (steps, turn) = {
                 let (walk, turns) = &mut *lock(&self.walk);
                 *turns += 1;
@@ -158,12 +153,19 @@ impl Shared<'_> {
                 }
             }
             let merge = &mut *lock(&self.merge);
-            merge.waiting.insert(turn, part.finish());
+            let bytes = part.bytes() + size_of::<GrepResult>();
+            merge.waiting.insert(turn, (part.finish(), bytes));
+            merge.waiting_bytes += bytes;
+            let was_ahead = merge.waiting_bytes > MAX_WAITING_BYTES;
             while !merge.found.gaps().capped
-                && let Some(part) = merge.waiting.remove(&merge.next_turn)
+                && let Some((part, bytes)) = merge.waiting.remove(&merge.next_turn)
             {
                 merge.found.merge(part);
                 merge.next_turn += 1;
+                merge.waiting_bytes -= bytes;
+            }
+            if was_ahead {
+                self.merged.notify_all();
             }
         }
     }
@@ -185,9 +187,7 @@ impl<'a> Reader<'a> {
     }
 
     fn search(&mut self, path: &VirtualPath, file: io::Result<File>, found: &mut GrepCollector) {
-        match file.and_then(|file| self.matches(path, file)) {
-            Ok(Some(matches)) => found.push(matches),
-            Err(error) if error.kind() == io::ErrorKind::TimedOut => found.gaps().timed_out = true,
+        match file.and_then(|file| self.search_open(path, file, found)) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => {
                 found.gaps().skipped.push(Skipped::because(path, &convert(error, path)));
             }
@@ -195,18 +195,30 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn matches(&mut self, path: &VirtualPath, mut file: File) -> io::Result<Option<FileMatches>> {
+    fn search_open(
+        &mut self,
+        path: &VirtualPath,
+        mut file: File,
+        found: &mut GrepCollector,
+    ) -> io::Result<()> {
         let mut filled = 0;
         while filled < WHOLE_FILE_BYTES {
             if filled == self.buffer.len() {
+                // Few files fill the buffer, so only those cost a look at their size.
+                if file.metadata()?.len() >= WHOLE_FILE_BYTES as u64 {
+                    break;
+                }
                 self.buffer.resize(filled * 2, 0);
             }
             match file.read(&mut self.buffer[filled..])? {
-                0 => return Ok(self.search.search(path, &self.buffer[..filled])),
+                0 => {
+                    self.search.search_into(path, &self.buffer[..filled], found);
+                    return Ok(());
+                }
                 count => filled += count,
             }
         }
         file.rewind()?;
-        self.search.search_stream(path, file)
+        self.search.search_stream_into(path, file, found)
     }
 }

@@ -15,6 +15,7 @@ pub(crate) struct Found {
 }
 
 pub(crate) struct Walk<'a> {
+    disk: &'a Disk,
     scope: &'a Scope,
     filter: &'a Filter,
     levels: Vec<Level>,
@@ -35,7 +36,7 @@ struct Level {
 
 impl<'a> Walk<'a> {
     pub(crate) fn new(
-        disk: &Disk,
+        disk: &'a Disk,
         place: &Place,
         path: &VirtualPath,
         scope: &'a Scope,
@@ -45,7 +46,7 @@ impl<'a> Walk<'a> {
         let real = place.real_path();
         let ignores = real.as_ref().filter(|_| disk.gitignore && !include_ignored);
         let ignores = ignores.and_then(|real| ignores_above(disk, place, real, filter));
-        let mut walk = Self { scope, filter, levels: Vec::new(), skipped: Vec::new() };
+        let mut walk = Self { disk, scope, filter, levels: Vec::new(), skipped: Vec::new() };
         walk.enter(
             place.dir(),
             &place.name,
@@ -68,7 +69,7 @@ impl<'a> Walk<'a> {
         let children = dir::children(&handle).at(&path)?;
         if let Some(ignores) = &mut ignores {
             let has = |wanted: &str| children.iter().any(|(name, _)| name == wanted);
-            ignores.enter(&handle, real.as_ref().unwrap_or(&path), self.filter, has);
+            ignores.enter(self.disk, &handle, real.as_ref().unwrap_or(&path), self.filter, has);
         }
         let mut names = Vec::with_capacity(children.len());
         for (name, kind) in children {
@@ -124,7 +125,10 @@ impl Iterator for Walk<'_> {
             if !is_dir {
                 return Some(Ok(Some(Found { dir: parent, path })));
             }
-            let ignores = level.ignores.clone().filter(|_| !ignored);
+            let ignores = level.ignores.as_ref().filter(|_| !ignored);
+            let ignores = ignores.map(|rules| rules.for_child(real.as_ref().unwrap_or(&path)));
+            let ignores =
+                ignores.filter(|rules| !(rules.is_only_tracked() && self.scope.asks_for(name)));
             return Some(match self.enter(&parent, name.as_ref(), path.clone(), real, ignores) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     Err(Skipped::because(&path, &error))
@@ -143,11 +147,13 @@ fn ignores_above(
     filter: &Filter,
 ) -> Option<Ignores> {
     let handles = [&disk.root].into_iter().chain(place.dirs.iter().map(|(_, handle)| handle));
-    let (mut ignores, mut dir) = (Ignores::default(), VirtualPath::root());
+    let (mut ignores, mut dir) = (Ignores::new(disk), VirtualPath::root());
     for (handle, name) in handles.zip(real.segments()) {
-        ignores.enter(handle, &dir, filter, |_| true);
+        let has = |name: &str| dir::stat(handle, name).is_ok_and(|stat| stat.is_some());
+        ignores.enter(disk, handle, &dir, filter, has);
         dir = dir.join(name).ok()?;
-        if ignores.hide(&dir, true) {
+        ignores = ignores.for_child(&dir);
+        if dir.name() == ".git" || ignores.is_only_tracked() {
             return None;
         }
     }

@@ -5,7 +5,7 @@ use std::{
     ffi::OsStr,
     fs::File,
     io::{self, Write},
-    os::fd::OwnedFd,
+    os::{fd::OwnedFd, unix::fs::FileExt},
     sync::Arc,
     time::SystemTime,
 };
@@ -38,10 +38,18 @@ enum IfMissing {
     Fail,
 }
 
+/// What a change makes of a file, with its directory locked.
+enum Content<'a> {
+    /// These bytes replace it.
+    New(Cow<'a, [u8]>),
+    /// It has already been changed where it lies.
+    Written(Written),
+}
+
 impl Disk {
     pub(crate) fn upload_file(&self, file: &Upload, filter: &Filter) -> Result<Written> {
         self.settings.check_size(&file.path, file.bytes.len() as u64)?;
-        let content = |_: &Place| Ok(Cow::Borrowed(&file.bytes[..]));
+        let content = |_: &OwnedFd, _: &Place| Ok(Content::New(file.bytes[..].into()));
         self.replace(&file.path, filter, &file.precondition, IfMissing::Create, content)
     }
 
@@ -51,10 +59,15 @@ impl Disk {
         text: &str,
         options: &WriteOptions,
     ) -> Result<Written> {
-        let content = |place: &Place| match options.append && place.stat.is_some() {
-            true => agentfs_kit::append(path, &self.old(place, path)?, text, &self.settings)
-                .map(Cow::Owned),
-            false => Ok(Cow::Borrowed(text.as_bytes())),
+        let content = |locked: &OwnedFd, place: &Place| {
+            if !options.append || place.stat.is_none() {
+                return Ok(Content::New(text.as_bytes().into()));
+            }
+            if let Some(written) = self.append_in_place(locked, place, path, text)? {
+                return Ok(Content::Written(written));
+            }
+            let joined = agentfs_kit::append(path, &self.old(place, path)?, text, &self.settings)?;
+            Ok(Content::New(joined.into()))
         };
         self.replace(
             path,
@@ -67,7 +80,7 @@ impl Disk {
 
     pub(crate) fn edit_file(&self, path: &VirtualPath, options: &EditOptions) -> Result<Edited> {
         let mut count = 0;
-        let content = |place: &Place| {
+        let content = |_: &OwnedFd, place: &Place| {
             let edited = agentfs_kit::edit(
                 path,
                 &self.old(place, path)?,
@@ -75,7 +88,7 @@ impl Disk {
                 &self.settings,
             )?;
             count = edited.1;
-            Ok(Cow::Owned(edited.0))
+            Ok(Content::New(edited.0.into()))
         };
         let written = self.replace(
             path,
@@ -98,7 +111,7 @@ impl Disk {
         filter: &Filter,
         precondition: &Precondition,
         if_missing: IfMissing,
-        mut content: impl FnMut(&Place) -> Result<Cow<'a, [u8]>>,
+        mut content: impl FnMut(&OwnedFd, &Place) -> Result<Content<'a>>,
     ) -> Result<Written> {
         let check = |place: &Place| match &place.stat {
             None if if_missing == IfMissing::Fail => Err(Error::not_found(path)),
@@ -115,7 +128,7 @@ impl Disk {
                 .make_parents(&mut place)
                 .and_then(|()| dir::lock(place.dir(), ".", self.settings.timeout));
             let locked = match locked {
-                Err(Errno::NOENT | Errno::NOTDIR) => continue,
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::EXIST) => continue,
                 locked => locked.at(path)?,
             };
             place.stat = dir::stat(&locked, &place.name).at(path)?;
@@ -124,7 +137,10 @@ impl Disk {
             }
             check(&place)?;
             check_writable(&place, path)?;
-            let bytes = content(&place)?;
+            let bytes = match content(&locked, &place)? {
+                Content::New(bytes) => bytes,
+                Content::Written(written) => return Ok(written),
+            };
             match self.install(&locked, &place.name, place.stat.as_ref(), &bytes) {
                 // The directory was deleted. Linux says "not permitted" to an unnamed file there.
                 Err(_) if fs::fstat(&locked).is_ok_and(|dir| dir.st_nlink == 0) => {}
@@ -137,6 +153,10 @@ impl Disk {
     fn make_parents(&self, place: &mut Place) -> Result<(), Errno> {
         for name in std::mem::take(&mut place.missing) {
             match fs::mkdirat(place.dir(), &name, Mode::from_raw_mode(0o777)) {
+                // Whoever was first may have spelled it in another case, so it is looked up again.
+                Err(Errno::EXIST) if self.exact_top_names && place.dirs.is_empty() => {
+                    return Err(Errno::EXIST);
+                }
                 Ok(()) | Err(Errno::EXIST) => {}
                 Err(error) => return Err(error),
             }
@@ -174,16 +194,34 @@ impl Disk {
             }
             Ok(file)
         };
-        let renamed = create_temp(dir, fill).and_then(|file| {
-            fs::renameat(dir, TEMP_NAME, dir, name)?;
-            Ok(file)
-        });
+        let renamed =
+            create_temp(dir, fill).and_then(|file| match fs::renameat(dir, TEMP_NAME, dir, name) {
+                Ok(()) => Ok(file),
+                Err(Errno::BUSY) => overwrite(dir, name, bytes).inspect(|_| _ = clear()),
+                Err(error) => Err(error.into()),
+            });
         let file = renamed.inspect_err(|_| _ = clear())?;
         if self.sync {
             fs::fsync(dir)?;
         }
         Ok(fs::fstat(file)?)
     }
+}
+
+/// Changes a file that is itself a mount point, as one that Docker binds in is. Nothing can be
+/// renamed over it, so this is the one write that a kill can tear.
+fn overwrite(dir: &OwnedFd, name: &OsStr, bytes: &[u8]) -> io::Result<File> {
+    let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(fs::openat(dir, name, flags, Mode::empty())?);
+    let old_size = file.metadata()?.len();
+    let (head, growth) = bytes.split_at(bytes.len().min(old_size.try_into().unwrap_or(usize::MAX)));
+    // What needs new room goes first, so that a full disk is met before any old byte is touched.
+    file.write_all_at(growth, old_size).inspect_err(|_| _ = file.set_len(old_size))?;
+    file.write_all_at(head, 0)?;
+    file.set_len(bytes.len() as u64)?;
+    let _ = file.set_modified(SystemTime::now());
+    file.sync_all()?;
+    Ok(file)
 }
 
 /// Makes the file [`TEMP_NAME`]. Where it can, it fills the file before giving it any name, so that

@@ -1,0 +1,124 @@
+//! Finding a git repository's own files (rule K4).
+//!
+//! The repository that the root is in may keep them outside the root, as a worktree does. That one
+//! is found when the disk is opened. Any other is looked for inside the root alone, since an agent
+//! can write a `.git` file that points anywhere.
+
+use std::{
+    fs::File,
+    io::Read,
+    os::fd::OwnedFd,
+    path::{Component, Path},
+    sync::{Arc, OnceLock},
+};
+
+use agentfs_core::{Filter, VirtualPath};
+
+use crate::{Disk, dir, git_index::GitIndex};
+
+/// Enough for a million files.
+const MAX_INDEX_BYTES: u64 = 128 << 20;
+const MAX_POINTER_BYTES: u64 = 4096;
+
+/// The directory in which a repository keeps its index.
+#[derive(Debug, Clone)]
+pub(crate) struct GitDir {
+    handle: Arc<OwnedFd>,
+    /// The way from the top of the repository to the directory that is searched, with a `/` after it
+    /// unless it is empty.
+    prefix: String,
+}
+
+/// One repository, for the length of one search.
+pub(crate) struct Repository {
+    /// The highest directory of it that is inside the root.
+    top: VirtualPath,
+    git_dir: Option<GitDir>,
+    /// It is read when a rule first matches something.
+    index: OnceLock<GitIndex>,
+}
+
+/// The start of a regular file, or nothing. Rules that cannot be read hide nothing, which is the
+/// safe way to be wrong.
+pub(crate) fn read_start(file: rustix::io::Result<File>, most: u64) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    if let Ok(file) = file
+        && file.metadata().is_ok_and(|metadata| metadata.is_file())
+    {
+        let _ = file.take(most).read_to_end(&mut bytes);
+    }
+    bytes
+}
+
+/// Where the `.git` in `dir` points, if it is a file, as that of a submodule or a worktree is.
+fn pointer(dir: &OwnedFd) -> Option<String> {
+    let text =
+        String::from_utf8(read_start(dir::open_file(dir, ".git"), MAX_POINTER_BYTES)).ok()?;
+    Some(text.strip_prefix("gitdir:")?.trim().to_owned())
+}
+
+impl GitDir {
+    pub(crate) fn around(root: &Path) -> Option<Self> {
+        let top = root.ancestors().find(|dir| dir.join(".git").exists())?;
+        let target = pointer(&dir::open_root(top).ok()?).unwrap_or_else(|| ".git".to_owned());
+        let handle = dir::open_root(&top.join(target).canonicalize().ok()?).ok()?;
+        let below = root.strip_prefix(top).ok()?.to_str()?;
+        let prefix = if below.is_empty() { String::new() } else { format!("{below}/") };
+        Some(Self { handle: Arc::new(handle), prefix })
+    }
+
+    fn inside(disk: &Disk, handle: &OwnedFd, dir: &VirtualPath) -> Option<Self> {
+        let handle = match pointer(handle) {
+            None => dir::enter(handle, ".git".as_ref()).ok()?,
+            Some(target) => {
+                let target = resolve(disk, dir, Path::new(&target))?;
+                let (place, _) = disk.find(&target, &Filter::default()).ok()?;
+                dir::enter(place.dir(), &place.name).ok()?
+            }
+        };
+        Some(Self { handle: Arc::new(handle), prefix: String::new() })
+    }
+}
+
+/// The path in the root that `target` names from `dir`, unless it is outside.
+fn resolve(disk: &Disk, dir: &VirtualPath, target: &Path) -> Option<VirtualPath> {
+    let (mut path, rest) = match target.strip_prefix(&disk.link_prefix) {
+        Ok(rest) => (VirtualPath::root(), rest),
+        Err(_) => (dir.clone(), target),
+    };
+    for part in rest.components() {
+        path = match part {
+            Component::CurDir => path,
+            Component::ParentDir => path.parent()?,
+            Component::Normal(name) => path.join(name.to_str()?).ok()?,
+            Component::RootDir | Component::Prefix(_) => return None,
+        };
+    }
+    Some(path)
+}
+
+impl Repository {
+    /// The one that the root is in, if any.
+    pub(crate) fn around(disk: &Disk) -> Option<Self> {
+        let git_dir = Some(disk.git_dir.clone()?);
+        Some(Self { top: VirtualPath::root(), git_dir, index: OnceLock::new() })
+    }
+
+    /// The one whose `.git` is in `dir`.
+    pub(crate) fn at(disk: &Disk, handle: &OwnedFd, dir: &VirtualPath) -> Self {
+        let of_root = || disk.git_dir.clone().filter(|it| dir.is_root() && it.prefix.is_empty());
+        let git_dir = GitDir::inside(disk, handle, dir).or_else(of_root);
+        Self { top: dir.clone(), git_dir, index: OnceLock::new() }
+    }
+
+    pub(crate) fn tracks(&self, path: &VirtualPath, is_dir: bool) -> bool {
+        let (Some(git_dir), Some(relative)) = (&self.git_dir, path.relative_to(&self.top)) else {
+            return false;
+        };
+        let index = self.index.get_or_init(|| {
+            let bytes = read_start(dir::open_file(&git_dir.handle, "index"), MAX_INDEX_BYTES);
+            GitIndex::parse(&bytes).unwrap_or_default()
+        });
+        index.tracks(&[&git_dir.prefix, relative].concat(), is_dir)
+    }
+}
