@@ -1,7 +1,7 @@
 //! Runs one local process to its end, its timeout or its cancellation (rules X1 and X2).
 
 use std::{
-    io,
+    io::{self, PipeWriter, Write},
     os::unix::process::ExitStatusExt,
     path::Path,
     process::{ExitStatus, Stdio},
@@ -50,6 +50,38 @@ impl Drop for Group {
     }
 }
 
+/// Kills a process group if this process dies first, even by a signal that it cannot catch.
+///
+/// It is a shell that waits on a pipe. A line on the pipe lets it go, and the pipe closing without
+/// one means that we have gone.
+struct Lifeline(PipeWriter);
+
+impl Lifeline {
+    fn tie(group: &Group) -> io::Result<Option<Self>> {
+        let Some(leader) = group.0 else { return Ok(None) };
+        let (reader, writer) = io::pipe()?;
+        Command::new("/bin/sh")
+            .args(["-c", "read -r _ || kill -s KILL -- \"-$1\"", "sh"])
+            .arg(leader.as_raw_nonzero().to_string())
+            .env_clear()
+            .current_dir("/")
+            .stdin(reader)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            // Or whatever kills our group would kill it too.
+            .process_group(0)
+            .spawn()?;
+        Ok(Some(Self(writer)))
+    }
+}
+
+impl Drop for Lifeline {
+    fn drop(&mut self) {
+        // It fails only if the shell has already gone.
+        let _ = self.0.write_all(b"\n");
+    }
+}
+
 pub(crate) fn exit_code(status: ExitStatus) -> i32 {
     status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())
 }
@@ -67,6 +99,7 @@ async fn supervise(mut command: Command, limits: Limits) -> io::Result<Execution
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
     let mut pipe = Receiver::from_owned_fd(reader.into())?;
     let (mut child, group) = Group::spawn(command)?;
+    let _lifeline = Lifeline::tie(&group)?;
 
     let (mut output, mut chunk, mut is_open) =
         (Output::new(limits.max_output_bytes), vec![0; CHUNK_BYTES], true);

@@ -5,7 +5,7 @@ mod transport;
 use std::{sync::Arc, time::Duration};
 
 use agentfs_core::{ExecuteOptions, Execution, Executor, Mount, Result, async_trait};
-use agentfs_kit::{Settings, StorageBackend};
+use agentfs_kit::{Settings, StorageBackend, background, log_failure};
 
 use crate::{CommandSettings, output::Output};
 use far::{Far, garbled};
@@ -102,9 +102,15 @@ struct Running<'a> {
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        if let (Some(dir), Ok(runtime)) = (self.dir.take(), tokio::runtime::Handle::try_current()) {
+        if let Some(dir) = self.dir.take() {
             let far = self.far.clone();
-            runtime.spawn(async move { far.run("rm -rf \"$1\"", &[&dir], far.timeout).await });
+            background::spawn(async move {
+                if let Err(error) =
+                    far.run(include_str!("sh/cancel.sh"), &[&dir], far.timeout).await
+                {
+                    log_failure(&error);
+                }
+            });
         }
     }
 }

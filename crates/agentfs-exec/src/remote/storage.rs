@@ -16,6 +16,8 @@ const INLINE_GET_BYTES: u64 = 256 << 10;
 const ANSWER_BYTES: u64 = 4 << 20;
 /// Each file costs a few processes, and a request must fit in its timeout.
 const FILES_PER_SCRIPT: usize = 32;
+/// A listing of up to this many files stops early on the far side.
+const FIRST_FILES: usize = 16;
 
 macro_rules! script {
     ($file:literal) => {
@@ -60,17 +62,19 @@ fn refusal(word: &str, path: &VirtualPath, precondition: &Precondition) -> Error
 }
 
 /// Reads a line in the form of `ENTRY` in the prelude. The error is why it cannot be shown.
-fn parse_entry(line: &[u8], dir: &VirtualPath) -> Result<Entry, Skipped> {
+///
+/// With `everything`, a link or the like is given as a file.
+fn parse_entry(line: &[u8], dir: &VirtualPath, everything: bool) -> Result<Entry, Skipped> {
     let parse = || {
         let fields: Vec<_> = std::str::from_utf8(line).ok()?.splitn(5, '|').collect();
         let [mode, size, time, version, path] = fields[..] else { return None };
         let path = VirtualPath::parse_exact(path.strip_prefix('.')?).ok()?;
         let modified = micros::to_time(time.parse::<i64>().ok()?.saturating_mul(1_000_000));
         Some(match u32::from_str_radix(mode, 16).ok()? >> 12 {
-            0x8 => {
+            0x4 => Ok(Entry::dir(path)),
+            kind if kind == 0x8 || everything => {
                 Ok(Entry::file(path, size.parse().ok()?, Version::new(version)).modified(modified))
             }
-            0x4 => Ok(Entry::dir(path)),
             _ => Err(Skipped::new(path, "is a link, a pipe or a device")),
         })
     };
@@ -78,6 +82,16 @@ fn parse_entry(line: &[u8], dir: &VirtualPath) -> Result<Entry, Skipped> {
         b"unreadable" => Err(Skipped::new(dir.clone(), "holds something that could not be read")),
         _ => parse().unwrap_or_else(|| Err(Skipped::unnameable(dir))),
     }
+}
+
+/// Whether `now` is the same file as `before`, and longer. A version starts with the inode.
+fn has_only_grown(before: &Entry, now: &Entry) -> bool {
+    let inode = |file: &Entry| Some(file.version.as_ref()?.as_str().split(' ').next()?.to_owned());
+    inode(before) == inode(now) && now.size > before.size
+}
+
+fn changing() -> Error {
+    Error::new(ErrorKind::Unavailable, "changed while it was being read. Try again")
 }
 
 /// Escapes whatever is special to `find -name`, or to `grep` with a basic expression.
@@ -105,7 +119,14 @@ impl FarStorage {
             self.run(script!("sh/list.sh"), &[&relative(&scan.dir), mode, &names, text]).await?;
         let mut page = Page::default();
         for line in answer.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
-            match parse_entry(line, &scan.dir) {
+            if let Some(beneath) = line.strip_prefix(b">.") {
+                let path = std::str::from_utf8(beneath)
+                    .ok()
+                    .and_then(|it| VirtualPath::parse_exact(it).ok());
+                page.beneath.extend(path);
+                continue;
+            }
+            match parse_entry(line, &scan.dir, scan.everything) {
                 Ok(entry) => page.entries.push(entry),
                 Err(skipped) => page.skipped.push(skipped),
             }
@@ -127,7 +148,7 @@ impl FarStorage {
             let refused = |word: &[u8]| {
                 Err(refusal(&String::from_utf8_lossy(word), &get.path, &Precondition::Any))
             };
-            let Ok(entry) = parse_entry(line, &get.path) else {
+            let Ok(entry) = parse_entry(line, &get.path, false) else {
                 files.push(if line == b"missing" { Ok(None) } else { refused(line) });
                 continue;
             };
@@ -139,6 +160,7 @@ impl FarStorage {
                 }
                 b"large" => self.download(entry).await,
                 b"denied" => refused(&content),
+                b"changing" => Err(changing()),
                 _ => STANDARD
                     .decode(content)
                     .map(|bytes| Some(Download::new(entry, bytes.into())))
@@ -151,13 +173,15 @@ impl FarStorage {
     async fn download(&self, entry: Entry) -> Result<Option<Download>> {
         let path = format!("{}{}", self.0.root.trim_end_matches('/'), entry.path);
         let Some(bytes) = self.0.transport.download(&path).await? else { return Ok(None) };
-        if self.head(&entry.path).await?.as_ref() != Some(&entry) {
-            return Err(Error::new(
-                ErrorKind::Unavailable,
-                "changed while it was being read. Try again",
-            ));
+        // A log that is being written is read as it was when it was looked at.
+        let now = self.head(&entry.path).await?;
+        let is_whole = now.is_some_and(|now| now == entry || has_only_grown(&entry, &now));
+        match usize::try_from(entry.size) {
+            Ok(size) if is_whole && size <= bytes.len() => {
+                Ok(Some(Download::new(entry, bytes.slice(..size))))
+            }
+            _ => Err(changing()),
         }
-        Ok(Some(Download::new(entry, bytes)))
     }
 
     /// The five arguments of `put.sh` for one file.
@@ -201,7 +225,10 @@ impl Storage for FarStorage {
         let capabilities = Capabilities::standard()
             .with(Capability::AtomicTree)
             .with(Capability::EmptyDirectories);
-        Features::new().capabilities(capabilities).batch_files(FILES_PER_SCRIPT)
+        Features::new()
+            .capabilities(capabilities)
+            .batch_files(FILES_PER_SCRIPT)
+            .batch_deletes(ARGUMENT_BYTES / VirtualPath::MAX_BYTES)
     }
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
@@ -257,6 +284,13 @@ impl Storage for FarStorage {
             .map_err(|_| refusal(&answer, dir, &Precondition::Any))
     }
 
+    async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
+        let Some(first) = entries.first() else { return Ok(0) };
+        let paths: Vec<_> = entries.iter().map(|entry| format!(".{entry}")).collect();
+        let answer = self.word(script!("sh/delete_many.sh"), &paths).await?;
+        answer.parse().map_err(|_| refusal(&answer, &first.path, &Precondition::Any))
+    }
+
     async fn is_dir(&self, path: &VirtualPath) -> Result<bool> {
         let script =
             concat!(include_str!("sh/prelude.sh"), r#"[ -d "$1" ] && ! has_link "$1" && echo yes"#);
@@ -264,11 +298,21 @@ impl Storage for FarStorage {
     }
 
     async fn list(&self, scan: &Scan) -> Result<Page> {
-        self.page(scan, "files", "").await
+        if scan.everything {
+            return self.page(scan, "everything", "").await;
+        }
+        if scan.limit > FIRST_FILES || scan.after.is_some() {
+            return self.page(scan, "files", "").await;
+        }
+        // There are no page tokens, so the way on from a short first page is to list everything.
+        let mut page = self.page(scan, "first", &scan.limit.to_string()).await?;
+        let is_full = page.entries.len() + page.skipped.len() >= scan.limit;
+        page.next = is_full.then(|| "everything".to_owned());
+        Ok(page)
     }
 
     async fn children(&self, scan: &Scan) -> Result<Page> {
-        self.page(scan, "children", "").await
+        self.page(scan, if scan.wants_beneath { "occupied" } else { "children" }, "").await
     }
 
     /// Only ASCII has the same bytes in every encoding. A pattern with none is still sure to need a

@@ -29,7 +29,12 @@ pub(super) struct Files {
 #[derive(Debug, Clone)]
 struct Unreserved(Arc<BTreeSet<String>>);
 
+#[deny(clippy::missing_trait_methods)]
 impl PathFilter for Unreserved {
+    fn admits_all_under(&self, dir: &VirtualPath) -> bool {
+        !dir.is_root() && self.admits(dir)
+    }
+
     fn admits(&self, path: &VirtualPath) -> bool {
         let top = path.segments().next().unwrap_or_default();
         !self.0.contains(&path.as_str()[..=top.len()])
@@ -46,8 +51,10 @@ impl Files {
         // host.
         let open =
             |dir, at: &str| Ok::<_, Error>(Disk::open(dir)?.mounted_at(at).with_settings(settings));
-        let (scratch, tmp) =
-            (open(layout.root(), "/")?.sync(false), open(layout.tmp(), "/tmp")?.sync(false));
+        let (scratch, tmp) = (
+            open(layout.scratch.root(), "/")?.sync(false),
+            open(layout.scratch.tmp(), "/tmp")?.sync(false),
+        );
         let mut system = Composite::builder(scratch.clone());
         for (host_dir, path) in &layout.read_only {
             system = system.mount(path.as_str(), open(host_dir.clone(), path.as_str())?);

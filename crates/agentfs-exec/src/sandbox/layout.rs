@@ -8,14 +8,16 @@ use std::{
     collections::BTreeSet,
     ffi::OsString,
     fs, io,
-    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
 use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
-use tempfile::TempDir;
+
+use super::scratch::Scratch;
 
 pub(super) const WORKSPACE: &str = "/workspace";
+/// The size of `/dev/shm`, which is the only writable place that is in the host's memory.
+const SHARED_MEMORY_BYTES: &str = "268435456";
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 /// What programs need from `/etc`. The rest of it may hold secrets.
 const ETC: [&str; 15] = [
@@ -40,8 +42,7 @@ const ETC: [&str; 15] = [
 pub(super) struct Layout {
     pub(super) bwrap: PathBuf,
     pub(super) arguments: Vec<OsString>,
-    /// It holds `root` and `tmp`.
-    scratch: TempDir,
+    pub(super) scratch: Scratch,
     pub(super) workspace: PathBuf,
     /// Host directories, and where they are shown.
     pub(super) read_only: Vec<(PathBuf, VirtualPath)>,
@@ -70,17 +71,10 @@ fn find_bwrap() -> Result<PathBuf> {
     })
 }
 
-/// A command may have left directories that even their owner cannot empty, as Go's cache is.
-impl Drop for Layout {
-    fn drop(&mut self) {
-        let mut pending = vec![self.scratch.path().to_owned()];
-        while let Some(dir) = pending.pop() {
-            let _ = fs::set_permissions(&dir, fs::Permissions::from_mode(0o700));
-            let children = fs::read_dir(dir).into_iter().flatten().flatten();
-            let dirs = children.filter(|child| child.file_type().is_ok_and(|kind| kind.is_dir()));
-            pending.extend(dirs.map(|child| child.path()));
-        }
-    }
+/// Bubblewrap has had `--size` since version 0.7.
+fn can_size_tmpfs(bwrap: &Path) -> bool {
+    let help = std::process::Command::new(bwrap).arg("--help").output();
+    help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("--size"))
 }
 
 impl Layout {
@@ -90,16 +84,8 @@ impl Layout {
         network: bool,
     ) -> Result<Self> {
         let bwrap = find_bwrap()?;
-        let temp = std::env::temp_dir().canonicalize().map_err(scratch_failed)?;
-        let private = fs::Permissions::from_mode(0o700);
-        let scratch = tempfile::Builder::new()
-            .prefix("agentfs-")
-            .permissions(private)
-            .tempdir_in(temp)
-            .map_err(scratch_failed)?;
-
-        let (root, tmp) = (scratch.path().join("root"), scratch.path().join("tmp"));
-        fs::create_dir(&root).and(fs::create_dir(&tmp)).map_err(scratch_failed)?;
+        let scratch = Scratch::new().map_err(scratch_failed)?;
+        let (root, tmp) = (scratch.root(), scratch.tmp());
 
         let system = SYSTEM.into_iter().filter(|dir| Path::new(dir).is_dir());
         let mut read_only: Vec<_> =
@@ -137,6 +123,13 @@ impl Layout {
         add(&[&"--bind", &root, &"/", &"--bind", &tmp, &"/tmp"]);
         add(&[&"--bind", &workspace, &WORKSPACE, &"--chdir", &WORKSPACE]);
         add(&[&"--proc", &"/proc", &"--dev", &"/dev"]);
+        if can_size_tmpfs(&bwrap) {
+            add(&[&"--size", &SHARED_MEMORY_BYTES, &"--tmpfs", &"/dev/shm"]);
+        } else {
+            add(&[&"--bind", &scratch.shared_memory(), &"/dev/shm"]);
+        }
+        // It is in memory too, and has no limit.
+        add(&[&"--remount-ro", &"/dev"]);
         tmpfs.iter().for_each(|dir| add(&[&"--tmpfs", dir]));
         for file in ETC.map(|name| format!("/etc/{name}")) {
             add(&[&"--ro-bind-try", &file, &file]);
@@ -151,19 +144,9 @@ impl Layout {
         Ok(Self { bwrap, arguments, scratch, workspace: workspace.to_owned(), read_only, reserved })
     }
 
-    /// The host directory that is `/` inside.
-    pub(super) fn root(&self) -> PathBuf {
-        self.scratch.path().join("root")
-    }
-
-    /// The host directory that is `/tmp` inside.
-    pub(super) fn tmp(&self) -> PathBuf {
-        self.scratch.path().join("tmp")
-    }
-
     /// Makes sure that no mount point has become a link.
     pub(super) fn restore_mount_points(&self) -> Result<()> {
-        let inside = |dir: &str| self.root().join(dir.trim_start_matches('/'));
+        let inside = |dir: &str| self.scratch.root().join(dir.trim_start_matches('/'));
         for dir in self.reserved.iter().map(String::as_str).chain([WORKSPACE, "/tmp"]).map(inside) {
             if fs::symlink_metadata(&dir).is_ok_and(|found| !found.is_dir()) {
                 fs::remove_file(&dir).map_err(scratch_failed)?;

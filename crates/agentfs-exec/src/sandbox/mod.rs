@@ -1,5 +1,6 @@
 mod files;
 mod layout;
+mod scratch;
 
 use std::{
     path::{Path, PathBuf},
@@ -134,11 +135,22 @@ impl SandboxBuilder {
         {
             Execution { exit_code: 0, .. } => Ok(sandbox),
             failed => {
-                let message =
-                    "bubblewrap could not make a sandbox. It needs unprivileged user namespaces";
+                let message = why_no_sandbox(&failed.output);
                 Err(Error::new(ErrorKind::InvalidConfig, message).with_source(failed.output))
             }
         }
+    }
+}
+
+/// Under AppArmor's restriction a user namespace can be made, but nothing can be set up in it.
+fn why_no_sandbox(output: &str) -> &'static str {
+    let signs = ["setting up uid map: Permission denied", "RTM_NEWADDR: Operation not permitted"];
+    if signs.iter().any(|sign| output.contains(sign)) {
+        "bubblewrap could not make a sandbox, most likely because AppArmor restricts user \
+         namespaces, as on Ubuntu 24.04. Give bwrap an AppArmor profile that allows `userns`, or \
+         run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
+    } else {
+        "bubblewrap could not make a sandbox. It needs unprivileged user namespaces"
     }
 }
 
@@ -172,7 +184,7 @@ impl Executor for Sandbox {
 
     fn locate(&self, mount: &Mount) -> Option<String> {
         let dir = mount.host_dir.as_deref()?;
-        let (root, tmp) = (self.layout.root(), self.layout.tmp());
+        let (root, tmp) = (self.layout.scratch.root(), self.layout.scratch.tmp());
         let roots = [(&*root, "/"), (&tmp, "/tmp"), (&self.layout.workspace, WORKSPACE)];
         let extra = self.layout.read_only.iter().map(|(host, path)| (&**host, path.as_str()));
         roots.into_iter().chain(extra).find_map(|(host, path)| {

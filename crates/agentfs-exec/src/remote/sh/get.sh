@@ -6,13 +6,23 @@ for path; do
   [ "$budget" -gt 0 ] || break
   if has_link "$path"; then echo link; continue; fi
   if [ ! -f "$path" ]; then echo missing; continue; fi
-  # Read again until the file is the same before and after.
-  before=
-  while entry=$(stat -c "$ENTRY" "$path" 2>/dev/null); [ "$entry" != "$before" ]; do
-    before=$entry size=${entry#*|}
-    size=${size%%|*}
-    if [ "${size:-0}" -gt "$inline" ]; then content=large; break; fi
-    content=$(base64 "$path" 2>/dev/null) || content=denied
+  # Read again until the file is the same before and after, or has only grown, as a log does.
+  content=changing
+  for try in 1 2 3 4 5; do
+    entry=$(stat -c "$ENTRY" "$path" 2>/dev/null) || break
+    size=${entry#*|} inode=${entry#*|*|*|}
+    size=${size%%|*} inode=${inode%% *}
+    if [ "$size" -gt "$inline" ]; then content=large; break; fi
+    if [ ! -r "$path" ]; then content=denied; break; fi
+    # The kernel's own files claim to be empty, whatever they hold.
+    [ "$size" -gt 0 ] && most=$size || most=$inline
+    read=$(head -c "$most" "$path" 2>/dev/null | base64)
+    after=$(stat -c "$ENTRY" "$path" 2>/dev/null)
+    grown=${after#*|*|*|"$inode" }
+    if [ "$after" = "$entry" ] || { [ "$size" -gt 0 ] && [ "${grown%% *}" -gt "$size" ]; } 2>/dev/null; then
+      content=$read
+      break
+    fi
   done
   if [ -z "$entry" ]; then echo missing; continue; fi
   [ "$content" = large ] || budget=$((budget - size))

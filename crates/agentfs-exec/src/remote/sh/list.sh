@@ -1,8 +1,27 @@
 # Arguments: the path of a directory, and then `children`, or `files` and a pattern for their names,
 # or `search`, that pattern, and a pattern for grep. It prints entries.
+#
+# `occupied` is `children` with a few files from inside each subdirectory, each after a `>`. `first`
+# is `files`, but only as many as its fourth argument. `everything` has what is not a file too.
 [ -d "$1" ] && ! has_link "$1" || exit 0
 case $2 in
   children) depth='-maxdepth 1'; walk "$1" -exec stat -c "$ENTRY" {} + ;;
+  occupied)
+    (depth='-maxdepth 1'; walk "$1" -exec stat -c "$ENTRY" {} +)
+    for child in "$1"/*/ "$1"/.[!.]*/; do
+      [ -d "$child" ] && [ ! -L "${child%/}" ] || continue
+      case $child in *[[:cntrl:]]*) continue ;; esac
+      # A glob takes no process, and most directories have a file of their own.
+      for file in "$child"*; do
+        case $file in *[[:cntrl:]]*) continue ;; esac
+        if [ -f "$file" ] && [ ! -L "$file" ]; then printf '>%s\n' "$file"; continue 2; fi
+      done
+      walk "${child%/}" -type f -print | head -n 3 | sed -n 's|^\./|>./|p'
+    done ;;
+  first) walk "$1" -type f -name "$3" -print | head -n "$4" | while IFS= read -r path; do
+      case $path in ./*) stat -c "$ENTRY" "$path" 2>/dev/null || echo unreadable ;; *) echo "$path" ;; esac
+    done ;;
+  everything) walk "$1" -exec stat -c "$ENTRY" {} + ;;
   files) walk "$1" -type f -name "$3" -exec stat -c "$ENTRY" {} + ;;
   search)
     # Other patterns pass the files in which the text has other bytes: UTF-16, and those with a
