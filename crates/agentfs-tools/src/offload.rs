@@ -100,6 +100,7 @@ impl Tools {
                 )
             }
             Err(error) => {
+                agentfs_kit::log_failure(&error);
                 let why = head(error.message(), 200);
                 format!(
                     "{what} ({size}), and it could not be saved: {why}. Only this much is left:\n{preview}"

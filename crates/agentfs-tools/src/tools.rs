@@ -64,7 +64,10 @@ impl Tools {
         };
         let mut reply = match tool.run(self, arguments).await {
             Ok(reply) => reply,
-            Err(error) => Reply::error(self.explain(&error).await),
+            Err(error) => {
+                agentfs_kit::log_failure(&error);
+                Reply::error(self.explain(&error).await)
+            }
         };
         for block in &mut reply.content {
             if let Block::Text(text) = block {

@@ -10,6 +10,9 @@ use crate::{Reply, Tools, arguments::invalid, budget::head};
 /// A longer line is shown as an excerpt.
 const LINE_CHARS: usize = 400;
 const CHARS_BEFORE_MATCH: usize = 100;
+/// What a backend is asked to keep of a line: enough for an excerpt, at four bytes a character,
+/// with the part before the match in its first quarter.
+const LINE_BYTES: usize = 2560;
 /// More than this could not be shown at once anyway.
 const MAX_COUNT: usize = 20_000;
 /// One match with all its context must fit in a reply.
@@ -79,6 +82,7 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
         .regex(arguments.regex.unwrap_or_default())
         .ignore_case(arguments.ignore_case.unwrap_or_default())
         .context_lines(context)
+        .max_line_bytes(LINE_BYTES)
         .include_ignored(arguments.include_ignored.unwrap_or_default())
         .context(tools.reading(&path));
     options.glob = arguments.glob.filter(|glob| !glob.is_empty());
@@ -138,10 +142,11 @@ fn show(line: &Line) -> String {
     }
     let before = text.get(..line.match_start.unwrap_or_default()).unwrap_or_default();
     let start = before.char_indices().nth_back(CHARS_BEFORE_MATCH).map_or(0, |(start, _)| start);
-    let (skipped, excerpt) = (text[..start].chars().count(), head(&text[start..], LINE_CHARS));
+    let skipped = line.excerpt_at.unwrap_or_default() + text[..start].chars().count() as u64;
+    let excerpt = head(&text[start..], LINE_CHARS);
     format!(
         "  {number}{mark} {}{excerpt}  [excerpt at char_offset={skipped}]",
-        if start > 0 { "…" } else { "" }
+        if skipped > 0 { "…" } else { "" }
     )
 }
 

@@ -10,7 +10,7 @@ mod read_file;
 mod search;
 mod write_file;
 
-use agentfs_core::{Backend, Capability, Result};
+use agentfs_core::{Backend, Capability, Result, VirtualPath};
 use serde_json::Value;
 
 use crate::{Reply, Tools, arguments};
@@ -64,6 +64,21 @@ impl Tool {
 
     pub(crate) fn is_read_only(self) -> bool {
         matches!(self, Self::Ls | Self::ReadFile | Self::Glob | Self::Grep)
+    }
+
+    /// The file or directory that a call of a file tool is about, if its arguments say.
+    pub(crate) fn path_in(self, arguments: &Value) -> Option<VirtualPath> {
+        if let Value::String(text) = arguments {
+            return self.path_in(&Value::Object(serde_json::from_str(text).ok()?));
+        }
+        let path = match self {
+            Self::Ls | Self::Glob | Self::Grep => arguments["path"].as_str().unwrap_or("/"),
+            Self::ReadFile | Self::WriteFile | Self::EditFile | Self::Delete => {
+                arguments["file_path"].as_str()?
+            }
+            Self::Execute => return None,
+        };
+        path.parse().ok()
     }
 
     pub(crate) fn is_served_by(self, backend: &dyn Backend) -> bool {

@@ -69,6 +69,8 @@ fn render(window: &TextWindow, char_offset: u64) -> String {
     if total_lines == 0 {
         return "[The file exists, and is empty.]".to_owned();
     }
+    let total_lines =
+        format!("{}{total_lines}", if window.total_is_partial { "at least " } else { "" });
     let numbered = window.text.split_terminator('\n').zip(first_line..);
     let mut lines: Vec<_> = numbered.map(|(text, number)| format!("{number}  {text}")).collect();
     if char_offset > 0 {

@@ -1,0 +1,151 @@
+//! Making one client's calls take effect in the order that it sent them (rule M7).
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use agentfs_core::{Backend, Mount, VirtualPath};
+use serde_json::Value;
+use tokio::sync::watch;
+
+use crate::{Tools, tool::Tool};
+
+/// The unfinished calls of one client. It is cheap to clone.
+///
+/// A model may send a write and then an edit of the same file without waiting in between. Let each
+/// call [`enter`](Self::enter) as it arrives, and then run it in a task of its own. It waits only
+/// for earlier calls whose paths overlap its own, and not for those if both only read.
+///
+/// ```
+/// # use agentfs_tools::{CallOrder, Tools};
+/// # use serde_json::json;
+/// # #[tokio::main] async fn main() {
+/// let (tools, order) = (Tools::new(agentfs_state::State::new()), CallOrder::new());
+/// let calls = [
+///     ("write_file", json!({"file_path": "/a", "content": "one"})),
+///     ("read_file", json!({"file_path": "/a"})),
+/// ];
+/// let [_, read] = calls.map(|(name, arguments)| {
+///     let (turn, tools) = (order.enter(&tools, name, &arguments), tools.clone());
+///     tokio::spawn(turn.run(async move { tools.call(name, arguments).await }))
+/// });
+/// assert_eq!(read.await.unwrap().to_text(), "1  one");
+/// # }
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct CallOrder(Arc<Mutex<Calls>>);
+
+#[derive(Debug, Default)]
+struct Calls {
+    next_number: u64,
+    /// Each sender is dropped when its call ends.
+    unfinished: BTreeMap<u64, (Reach, watch::Sender<()>)>,
+}
+
+/// What a call may touch.
+#[derive(Debug, Clone)]
+enum Reach {
+    /// It will fail before it touches anything.
+    Nothing,
+    Path {
+        path: VirtualPath,
+        changes: bool,
+        commands_see_it: bool,
+    },
+    /// It may read or change whatever commands can see.
+    Command,
+}
+
+/// One call's place in a [`CallOrder`]. Dropping it lets later calls go ahead.
+#[derive(Debug)]
+#[must_use]
+pub struct Turn {
+    order: CallOrder,
+    number: u64,
+}
+
+impl CallOrder {
+    /// No calls yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Gives a call its place, after all that have entered before. It does not wait.
+    pub fn enter(&self, tools: &Tools, name: &str, arguments: &Value) -> Turn {
+        let reach = Reach::of(tools, name, arguments);
+        let mut calls = self.lock();
+        let number = calls.next_number;
+        calls.next_number += 1;
+        calls.unfinished.insert(number, (reach, watch::Sender::new(())));
+        Turn { order: self.clone(), number }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Calls> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Turn {
+    /// Waits for the earlier calls that overlap this one, and then runs `call`.
+    pub async fn run<T>(self, call: impl Future<Output = T>) -> T {
+        while let Some(mut earlier) = self.last_in_the_way() {
+            // Nothing is ever sent, so this returns when the call has ended.
+            let _ = earlier.changed().await;
+        }
+        call.await
+    }
+
+    /// Waiting for the last, and not the first, wakes one call at a time in a long queue.
+    fn last_in_the_way(&self) -> Option<watch::Receiver<()>> {
+        let calls = self.order.lock();
+        let (own, _) = calls.unfinished.get(&self.number)?;
+        let mut earlier = calls.unfinished.range(..self.number).rev().map(|(_, call)| call);
+        earlier.find(|(reach, _)| reach.overlaps(own)).map(|(_, ended)| ended.subscribe())
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.order.lock().unfinished.remove(&self.number);
+    }
+}
+
+impl Reach {
+    fn of(tools: &Tools, name: &str, arguments: &Value) -> Self {
+        let Some(tool) = Tool::named(name).filter(|tool| tools.offers(*tool)) else {
+            return Self::Nothing;
+        };
+        if tool == Tool::Execute {
+            return Self::Command;
+        }
+        match tool.path_in(arguments) {
+            Some(path) => {
+                let commands_see_it = commands_see(&*tools.backend, &path);
+                Self::Path { path, changes: !tool.is_read_only(), commands_see_it }
+            }
+            None => Self::Nothing,
+        }
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Nothing, _) | (_, Self::Nothing) => false,
+            (Self::Command, Self::Command) => true,
+            (Self::Command, Self::Path { commands_see_it, .. })
+            | (Self::Path { commands_see_it, .. }, Self::Command) => *commands_see_it,
+            (
+                Self::Path { path: a, changes: a_changes, .. },
+                Self::Path { path: b, changes: b_changes, .. },
+            ) => (*a_changes || *b_changes) && (a.starts_with(b) || b.starts_with(a)),
+        }
+    }
+}
+
+/// Whether commands can reach `path`, or anything beneath it.
+fn commands_see(backend: &dyn Backend, path: &VirtualPath) -> bool {
+    let Some(executor) = backend.executor() else { return false };
+    let capabilities = backend.capabilities();
+    let beneath = capabilities.mounts().iter().filter(|mount| mount.path.starts_with(path));
+    beneath.chain(capabilities.mount_of(path)).any(|mount: &Mount| executor.locate(mount).is_some())
+}
