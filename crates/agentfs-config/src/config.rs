@@ -12,9 +12,15 @@ use agentfs_tools::ToolOptions;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
-use crate::{invalid, url::refuse_variable, within};
+use crate::{
+    invalid,
+    lenient::{Plain, Word},
+    url::refuse_variable,
+    within,
+};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const WORKSPACE: &str = "/workspace/";
 
 /// A layout of backends, with its policies. Nothing is opened until an [`Opener`](crate::Opener)
 /// does.
@@ -27,7 +33,13 @@ pub struct Config {
     pub(crate) rules: Vec<Rule>,
     pub(crate) quotas: Vec<Limits>,
     pub(crate) audit: Option<AuditEntry>,
-    pub(crate) tools: ToolOptions,
+    tools: ToolsEntry,
+    /// What the tools' options are where the file does not set them.
+    tool_defaults: ToolOptions,
+    /// The file that it was read from.
+    pub(crate) file: Option<PathBuf>,
+    /// The file names no backend, and none has been given since.
+    pub(crate) backend_is_implied: bool,
     /// The mounts of the default layout, which a mount at the same prefix replaces.
     defaults: usize,
 }
@@ -39,9 +51,9 @@ struct File {
     #[serde(default)]
     mounts: BTreeMap<String, String>,
     #[serde(default)]
-    read_only: bool,
+    read_only: Plain<bool>,
     #[serde(default)]
-    keep_execute: bool,
+    keep_execute: Plain<bool>,
     #[serde(default)]
     permissions: Vec<RuleEntry>,
     #[serde(default)]
@@ -54,18 +66,18 @@ struct File {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct RuleEntry {
-    operations: Vec<Operation>,
+    operations: Vec<Word<Operation>>,
     paths: Vec<String>,
-    mode: Mode,
+    mode: Word<Mode>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct QuotaEntry {
     path: Option<VirtualPath>,
-    max_file_bytes: Option<u64>,
-    max_total_bytes: Option<u64>,
-    max_files: Option<u64>,
+    max_file_bytes: Option<Plain<u64>>,
+    max_total_bytes: Option<Plain<u64>>,
+    max_files: Option<Plain<u64>>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -75,18 +87,18 @@ pub(crate) struct AuditEntry {
     pub(crate) who: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ToolsEntry {
     allow: Option<Vec<String>>,
     #[serde(default)]
     descriptions: BTreeMap<String, String>,
-    result_tokens: Option<usize>,
-    message_tokens: Option<usize>,
+    result_tokens: Option<Plain<usize>>,
+    message_tokens: Option<Plain<usize>>,
     offload_root: Option<VirtualPath>,
-    max_media_bytes: Option<u64>,
-    max_output_bytes: Option<usize>,
-    search_timeout: Option<u64>,
+    max_media_bytes: Option<Plain<u64>>,
+    max_output_bytes: Option<Plain<usize>>,
+    search_timeout: Option<Plain<u64>>,
 }
 
 /// The URL of a database in the user's data directory.
@@ -108,7 +120,7 @@ impl Config {
     /// directory at `/memories/`.
     pub fn default_layout() -> Result<Self> {
         let mounts = vec![
-            ("/workspace/".into(), "disk:.".into()),
+            (WORKSPACE.into(), "disk:.".into()),
             ("/memories/".into(), data_file("memories.db")?),
         ];
         Ok(Self { defaults: mounts.len(), mounts, ..Self::new("state:") })
@@ -127,7 +139,9 @@ impl Config {
             return Err(invalid("the config file is larger than 1 MiB"));
         }
         match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) => Self::from_toml(&text),
+            (text, _, false) => {
+                Ok(Self { file: Some(path.as_ref().to_owned()), ..Self::from_toml(&text)? })
+            }
             // A guess could turn a path in a rule into one that matches nothing.
             _ => Err(invalid("the config file is not UTF-8. Save it as UTF-8")),
         }
@@ -144,39 +158,66 @@ impl Config {
             rule.paths
                 .iter()
                 .try_for_each(|path| refuse_variable(path))
-                .and(Rule::new(rule.operations, &rule.paths, rule.mode))
+                .and(Rule::new(
+                    rule.operations.into_iter().map(|word| word.0),
+                    &rule.paths,
+                    rule.mode.0,
+                ))
                 .map_err(|e| within(&format!("permissions entry {number}"), e))
         });
         let quotas = file.quotas.into_iter().zip(1..).map(|(quota, number)| {
             quota.limits().map_err(|error| within(&format!("quotas entry {number}"), error))
         });
-        Ok(Self {
+        let config = Self {
+            backend_is_implied: file.backend.is_none(),
             backend: file.backend.unwrap_or_else(|| "state:".into()),
             mounts: file.mounts.into_iter().collect(),
-            read_only: file.read_only,
-            keep_execute: file.keep_execute,
+            read_only: file.read_only.0,
+            keep_execute: file.keep_execute.0,
             rules: rules.collect::<Result<_>>()?,
             quotas: quotas.collect::<Result<_>>()?,
             audit: file.audit,
-            tools: file.tools.options().map_err(|error| within("tools", error))?,
-            defaults: 0,
-        })
+            tools: file.tools,
+            ..Self::default()
+        };
+        config.tool_options().map(|_| config)
     }
 
     /// Replaces the default backend.
     #[must_use]
     pub fn backend(self, url: impl Into<String>) -> Self {
-        Self { backend: url.into(), ..self }
+        Self { backend: url.into(), backend_is_implied: false, ..self }
+    }
+
+    /// Sets what the tools' options are where the configuration does not set them.
+    #[must_use]
+    pub fn tool_defaults(self, tool_defaults: ToolOptions) -> Self {
+        Self { tool_defaults, ..self }
+    }
+
+    pub(crate) fn tool_options(&self) -> Result<ToolOptions> {
+        self.tools.clone().apply(self.tool_defaults.clone()).map_err(|error| within("tools", error))
+    }
+
+    /// Removes the default layout's mount of the current directory, and says whether it was there.
+    pub fn remove_default_workspace(&mut self) -> bool {
+        self.remove_default(WORKSPACE)
+    }
+
+    fn remove_default(&mut self, prefix: &str) -> bool {
+        let is_same = |(own, _): &mut (String, String)| {
+            own.trim_end_matches('/') == prefix.trim_end_matches('/')
+        };
+        let removed = self.mounts.extract_if(..self.defaults, is_same).count();
+        self.defaults -= removed;
+        removed > 0
     }
 
     /// Adds a mount. It takes the place of one of the default layout's at the same prefix.
     #[must_use]
     pub fn mount(mut self, prefix: impl Into<String>, url: impl Into<String>) -> Self {
         let prefix = prefix.into();
-        let is_same = |(own, _): &mut (String, String)| {
-            own.trim_end_matches('/') == prefix.trim_end_matches('/')
-        };
-        self.defaults -= self.mounts.extract_if(..self.defaults, is_same).count();
+        self.remove_default(&prefix);
         self.mounts.push((prefix, url.into()));
         self
     }
@@ -191,30 +232,50 @@ impl QuotaEntry {
             return Err(invalid("its path is a directory, and not a pattern"));
         }
         self.path.iter().try_for_each(|path| refuse_variable(path.as_str()))?;
-        let limits = self.path.into_iter().fold(Limits::new(), Limits::under);
-        let limits = self.max_file_bytes.into_iter().fold(limits, Limits::max_file_bytes);
-        let limits = self.max_total_bytes.into_iter().fold(limits, Limits::max_total_bytes);
-        Ok(self.max_files.into_iter().fold(limits, Limits::max_files))
+        let mut limits = Limits::new();
+        if let Some(dir) = self.path {
+            limits = limits.under(dir);
+        }
+        if let Some(Plain(bytes)) = self.max_file_bytes {
+            limits = limits.max_file_bytes(bytes);
+        }
+        if let Some(Plain(bytes)) = self.max_total_bytes {
+            limits = limits.max_total_bytes(bytes);
+        }
+        if let Some(Plain(files)) = self.max_files {
+            limits = limits.max_files(files);
+        }
+        Ok(limits)
     }
 }
 
 impl ToolsEntry {
-    fn options(self) -> Result<ToolOptions> {
-        let mut options =
-            self.allow.into_iter().try_fold(ToolOptions::new(), ToolOptions::allow)?;
-        options = self.result_tokens.into_iter().fold(options, ToolOptions::result_tokens);
-        options = self.message_tokens.into_iter().fold(options, ToolOptions::message_tokens);
-        options = self.offload_root.into_iter().fold(options, ToolOptions::offload_root);
-        options = self.max_media_bytes.into_iter().fold(options, ToolOptions::max_media_bytes);
-        options = self.max_output_bytes.into_iter().fold(options, ToolOptions::max_output_bytes);
-        options = self
-            .search_timeout
-            .map(Duration::from_secs)
-            .into_iter()
-            .fold(options, ToolOptions::search_timeout);
-        self.descriptions
-            .into_iter()
-            .try_fold(options, |options, (name, text)| options.describe(&name, text))
+    fn apply(self, mut options: ToolOptions) -> Result<ToolOptions> {
+        if let Some(names) = self.allow {
+            options = options.allow(names)?;
+        }
+        if let Some(Plain(tokens)) = self.result_tokens {
+            options = options.result_tokens(tokens);
+        }
+        if let Some(Plain(tokens)) = self.message_tokens {
+            options = options.message_tokens(tokens);
+        }
+        if let Some(dir) = self.offload_root {
+            options = options.offload_root(dir);
+        }
+        if let Some(Plain(bytes)) = self.max_media_bytes {
+            options = options.max_media_bytes(bytes);
+        }
+        if let Some(Plain(bytes)) = self.max_output_bytes {
+            options = options.max_output_bytes(bytes);
+        }
+        if let Some(Plain(seconds)) = self.search_timeout {
+            options = options.search_timeout(Duration::from_secs(seconds));
+        }
+        for (name, text) in self.descriptions {
+            options = options.describe(&name, text)?;
+        }
+        Ok(options)
     }
 }
 

@@ -24,8 +24,10 @@
 //! URL may hold a password.
 
 mod config;
+mod lenient;
 mod opener;
 mod schemes;
+mod shield;
 mod source;
 mod url;
 

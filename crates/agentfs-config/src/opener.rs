@@ -1,8 +1,8 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use agentfs_composite::{Composite, Subtree};
+use agentfs_composite::Composite;
 use agentfs_core::{Backend, Namespace, Result, VirtualPath};
-use agentfs_kit::{Settings, namespace_key, unblock};
+use agentfs_kit::{Settings, unblock};
 use agentfs_policy::{
     Approver, Audit, AuditSink, JsonLines, Permissions, Quota, ReadOnly, Tracing,
 };
@@ -13,9 +13,13 @@ use crate::{
     Config, Source,
     config::data_file,
     invalid, schemes,
-    url::{Url, fill},
+    shield::shield,
+    url::{Url, expand_home, fill},
     within,
 };
+
+/// What a `state:` may hold, unless its URL says otherwise. Offloaded results go there by default.
+const STATE_BYTES: u64 = 512 << 20;
 
 /// Opens URLs and configurations, with what belongs to one run: variables, a thread, an approver.
 #[derive(Debug, Clone, Default)]
@@ -34,6 +38,17 @@ pub struct Opened {
     pub backend: Arc<dyn Backend>,
     /// The tools over it.
     pub tools: Tools,
+    /// The size of the largest file that any of its backends takes.
+    pub max_file_bytes: u64,
+    /// The mounts, `/` included, that are one namespace of a store.
+    pub namespaced: Vec<VirtualPath>,
+}
+
+/// The backends of a configuration, before any policy.
+struct Layout {
+    backend: Arc<dyn Backend>,
+    own_files: Vec<PathBuf>,
+    namespaced: Vec<VirtualPath>,
 }
 
 impl Opener {
@@ -48,7 +63,8 @@ impl Opener {
         self
     }
 
-    /// Keeps each `state:` backend between runs, as this thread.
+    /// Keeps each `state:` backend between runs, as this thread. Under other variables, the same id
+    /// is another thread.
     pub fn thread(self, thread_id: impl Into<String>) -> Self {
         Self { thread: Some(thread_id.into()), ..self }
     }
@@ -65,9 +81,14 @@ impl Opener {
 
     /// Opens every backend of a configuration, and puts its policies around them.
     pub async fn open(&self, config: &Config) -> Result<Opened> {
-        let mut backend = self.open_layout(config).await?;
+        let Layout { backend, mut own_files, namespaced } = self.open_layout(config).await?;
+        let audit_file = config.audit.as_ref().and_then(|entry| entry.file.as_deref());
+        let audit_file = audit_file.map(expand_home).transpose()?;
+        own_files.extend(config.file.iter().chain(&audit_file).cloned());
+        let mut backend = shield(backend, own_files).await?;
         // A quota works edits out itself, and must allow as large a file as any mount does.
         let mut settings = Settings::new();
+        settings.max_file_bytes = 0;
         for (_, url) in entries(config)? {
             settings.max_file_bytes =
                 settings.max_file_bytes.max(Url::parse(url)?.settings()?.max_file_bytes);
@@ -96,15 +117,17 @@ impl Opener {
                 .map(|who| fill(who, &self.vars))
                 .transpose()
                 .map_err(|e| within("audit", e))?;
-            let sink: Arc<dyn AuditSink> = match entry.file.clone() {
+            let sink: Arc<dyn AuditSink> = match audit_file {
                 Some(file) => Arc::new(unblock(move || JsonLines::open(file)).await?),
                 None => Arc::new(Tracing),
             };
             backend = Arc::new(who.into_iter().fold(Audit::new(backend, sink), Audit::who));
         }
         Ok(Opened {
-            tools: Tools::new(backend.clone()).with_options(config.tools.clone()),
+            tools: Tools::new(backend.clone()).with_options(config.tool_options()?),
             backend,
+            max_file_bytes: settings.max_file_bytes,
+            namespaced,
         })
     }
 
@@ -116,16 +139,14 @@ impl Opener {
         for (_, url) in entries(config)? {
             let mut url = Url::parse(url)?;
             if url.scheme == "state" {
-                existed |=
-                    Checkpointer::new(self.open_checkpoints(url.text("checkpoints")?).await?)
-                        .remove(thread)
-                        .await?;
+                let store = self.open_checkpoints(url.text("checkpoints")?).await?;
+                existed |= self.checkpointer(&store)?.remove(thread).await?;
             }
         }
         Ok(existed)
     }
 
-    async fn open_layout(&self, config: &Config) -> Result<Arc<dyn Backend>> {
+    async fn open_layout(&self, config: &Config) -> Result<Layout> {
         let entries = entries(config)?;
         let has_state =
             entries.iter().any(|(_, url)| Url::parse(url).is_ok_and(|url| url.scheme == "state"));
@@ -135,7 +156,14 @@ impl Opener {
                  in --mount /large_tool_results/=state:",
             ));
         }
-        let mut backends = Vec::new();
+        if config.backend_is_implied && config.mounts.is_empty() {
+            tracing::warn!(
+                "the config file names no backend and no mounts, so every file is in memory. It \
+                 replaces the default layout: for /workspace/, add [mounts] with \
+                 \"/workspace/\" = \"disk:.\""
+            );
+        }
+        let (mut backends, mut own_files, mut namespaced) = (Vec::new(), Vec::new(), Vec::new());
         for (prefix, url) in entries {
             let entry = if prefix.is_root() {
                 "backend".to_owned()
@@ -143,19 +171,28 @@ impl Opener {
                 format!("mount {}", prefix.dir_prefix())
             };
             let source = self.open_at(&prefix, url).await.map_err(|error| within(&entry, error))?;
-            backends.push((
-                prefix.to_string(),
-                source.backend(None).map_err(|error| within(&entry, error))?,
-            ));
+            let backend = source.backend(None).map_err(|error| within(&entry, error))?;
+            if !prefix.is_root() && Url::parse(url)?.scheme == "sandbox" {
+                tracing::warn!(
+                    "{entry}: a sandbox has its directory in a /workspace/ of its own, so that is \
+                     now {}workspace/, and only the default backend runs commands. Make sandbox: \
+                     the backend, or mount the directory with disk:",
+                    prefix.dir_prefix()
+                );
+            }
+            own_files.extend(source.own_files);
+            namespaced.extend((!source.namespace.is_empty()).then(|| prefix.clone()));
+            backends.push((prefix.to_string(), backend));
         }
-        let (_, default) = backends.remove(0);
-        if backends.is_empty() {
-            return Ok(default);
+        let (_, mut backend) = backends.remove(0);
+        if !backends.is_empty() {
+            let mut composite = Composite::builder(backend);
+            for (prefix, mounted) in backends {
+                composite = composite.mount(prefix, mounted);
+            }
+            backend = Arc::new(composite.build()?);
         }
-        let composite = backends
-            .into_iter()
-            .fold(Composite::builder(default), |all, (at, one)| all.mount(at, one));
-        Ok(Arc::new(composite.build()?))
+        Ok(Layout { backend, own_files, namespaced })
     }
 
     async fn open_at(&self, prefix: &VirtualPath, url: &str) -> Result<Source> {
@@ -169,8 +206,9 @@ impl Opener {
             Namespace::new(&namespace)?;
         }
         let source = match &url.scheme[..] {
-            "state" => self.open_state(prefix, url, settings).await?,
-            _ => schemes::open(url, settings).await?,
+            "state" => Box::pin(self.open_state(prefix, url, settings)).await?,
+            // The clients' futures are large, and every caller would carry them on its stack.
+            _ => Box::pin(schemes::open(url, settings)).await?,
         };
         Ok(Source { namespace, read_only, ..source })
     }
@@ -182,31 +220,38 @@ impl Opener {
         settings: Settings,
     ) -> Result<Source> {
         let checkpoints = url.text("checkpoints")?;
+        let max_bytes =
+            url.number("max_bytes")?.unwrap_or(STATE_BYTES.max(settings.max_file_bytes));
         url.finish()?;
         if !url.target.trim_matches('/').is_empty() {
             return Err(invalid("state: takes no path"));
         }
-        let Some(thread) = &self.thread else { return Ok(schemes::memory(settings)) };
-        let mut store = self.open_checkpoints(checkpoints).await?;
-        if !prefix.is_root() {
-            // Inside the thread's own directory, so that it goes when the thread does.
-            let (thread, mount) = (Namespace::new([thread])?, Namespace::new(prefix.segments())?);
-            let dir =
-                format!("/threads/{}/mounts/{}", namespace_key(&thread), namespace_key(&mount));
-            store = Arc::new(Subtree::new(store, &dir)?);
-        }
-        Ok(Source::whole(Checkpointer::new(store).write_through(thread)?.with_settings(settings)))
+        let Some(thread) = &self.thread else { return Ok(schemes::memory(settings, max_bytes)) };
+        let store = self.open_checkpoints(checkpoints).await?;
+        let files = self.checkpointer(&store)?.for_mount(prefix)?.write_through(thread)?;
+
+        let mut own_files = store.own_files.clone();
+        let capabilities = store.backend(None)?.capabilities();
+        own_files.extend(
+            capabilities
+                .mounts()
+                .iter()
+                .filter_map(|it| Some(it.host_dir.as_ref()?.join("threads"))),
+        );
+        Ok(Source { own_files, ..Source::whole(files.with_settings(settings)) })
     }
 
-    async fn open_checkpoints(&self, url: Option<String>) -> Result<Arc<dyn Backend>> {
+    fn checkpointer(&self, store: &Source) -> Result<Checkpointer> {
+        let backend = store.backend(None).map_err(|error| within("checkpoints", error))?;
+        Ok(Checkpointer::new(backend).owned_by(&self.vars))
+    }
+
+    async fn open_checkpoints(&self, url: Option<String>) -> Result<Source> {
         let url = url.map_or_else(|| data_file("threads.db"), Ok)?;
         if Url::parse(&url)?.scheme == "state" {
             return Err(invalid("checkpoints must go to storage that lasts"));
         }
-        self.open_boxed(url)
-            .await
-            .and_then(|source| source.backend(None))
-            .map_err(|e| within("checkpoints", e))
+        self.open_boxed(url).await.map_err(|e| within("checkpoints", e))
     }
 
     /// Opening a URL can lead to opening another, and a recursive future needs a box.

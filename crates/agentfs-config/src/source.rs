@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use agentfs_core::{Backend, Namespace, Result};
 use agentfs_policy::ReadOnly;
@@ -16,6 +16,8 @@ pub struct Source {
     /// The components that the URL gives.
     pub(crate) namespace: Vec<String>,
     pub(crate) read_only: bool,
+    /// The host paths in which it keeps its data, other than a directory that it shows as it is.
+    pub(crate) own_files: Vec<PathBuf>,
 }
 
 impl Source {

@@ -1,6 +1,12 @@
 //! A backend's URL, split into its scheme, its target and its options.
 
-use std::{borrow::Cow, collections::BTreeMap, str::FromStr, time::Duration};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
 
 use agentfs_core::Result;
 use agentfs_kit::Settings;
@@ -28,7 +34,8 @@ fn decode(text: &str) -> Result<String> {
 impl Url {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let is_scheme = |(scheme, _): &(&str, &str)| {
-            !scheme.is_empty() && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+')
+            !scheme.is_empty()
+                && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+' || c == '_')
         };
         let (scheme, rest) = text.split_once(':').filter(is_scheme).ok_or_else(|| {
             invalid(
@@ -46,18 +53,24 @@ impl Url {
         };
         let options =
             query.split('&').filter(|pair| !pair.is_empty()).map(option).collect::<Result<_>>()?;
-        Ok(Self {
-            scheme: scheme.to_ascii_lowercase(),
-            target: target.to_owned(),
-            options,
-            known: Vec::new(),
-        })
+        let mut scheme = scheme.to_ascii_lowercase();
+        // SQLAlchemy's URLs name a driver too, as in `postgresql+psycopg:`.
+        if scheme.starts_with("postgresql+") || scheme.starts_with("postgres+") {
+            scheme = "postgres".to_owned();
+        }
+        Ok(Self { scheme, target: target.to_owned(), options, known: Vec::new() })
     }
 
     /// Every value of an option that may be repeated.
     pub(crate) fn all(&mut self, name: &'static str) -> Vec<String> {
         self.known.push(name);
         self.options.extract_if(.., |(own, _)| own == name).map(|(_, value)| value).collect()
+    }
+
+    /// Drops options that have no meaning here.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn ignore(&mut self, names: &[&str]) {
+        self.options.retain(|(name, _)| !names.contains(&name.as_str()));
     }
 
     pub(crate) fn text(&mut self, name: &'static str) -> Result<Option<String>> {
@@ -70,7 +83,10 @@ impl Url {
 
     fn parsed<T: FromStr>(&mut self, name: &'static str, expected: &str) -> Result<Option<T>> {
         let parse = |value: String| {
-            value.parse().map_err(|_| invalid(format!("the option {name} must be {expected}")))
+            value
+                .to_ascii_lowercase()
+                .parse()
+                .map_err(|_| invalid(format!("the option {name} must be {expected}")))
         };
         self.text(name)?.map(parse).transpose()
     }
@@ -112,11 +128,11 @@ impl Url {
 
     /// The host path of `scheme:///absolute` or `scheme:relative`.
     #[cfg(any(feature = "disk", feature = "sqlite"))]
-    pub(crate) fn path(&self) -> Result<std::path::PathBuf> {
+    pub(crate) fn path(&self) -> Result<PathBuf> {
         let scheme = &self.scheme;
         match self.target.strip_prefix("//") {
             Some(path) if path.starts_with('/') => decode(path).map(Into::into),
-            None if !self.target.is_empty() => decode(&self.target).map(Into::into),
+            None if !self.target.is_empty() => expand_home(decode(&self.target)?.as_ref()),
             _ => Err(invalid(format!(
                 "write {scheme}:///absolute/path, with three slashes, or {scheme}:relative/path"
             ))),
@@ -136,6 +152,15 @@ impl Url {
         }
         Ok((decode(name)?, decode(rest)?))
     }
+}
+
+/// Reads a leading `~` as the home directory. No shell does so after a scheme or in a config file,
+/// and nobody wants a folder of that name.
+pub(crate) fn expand_home(path: &Path) -> Result<PathBuf> {
+    let Ok(rest) = path.strip_prefix("~") else { return Ok(path.to_owned()) };
+    let home =
+        dirs::home_dir().ok_or_else(|| invalid("~ cannot be expanded, since HOME is not set"))?;
+    Ok(home.join(rest))
 }
 
 /// Fails on a `{name}` where none is filled in. Taken as text, it would be shared by every user.

@@ -5,7 +5,10 @@ use agentfs_exec::{CommandPrefix, CommandSettings, Remote, RemoteBuilder, Sandbo
 use agentfs_kit::Settings;
 
 use super::stores::open_dir;
-use crate::{Source, invalid, url::Url};
+use crate::{
+    Source, invalid,
+    url::{Url, expand_home},
+};
 
 fn command_settings(url: &mut Url) -> Result<CommandSettings> {
     let mut settings = CommandSettings::new().inherit_env(url.flag("inherit_env", false)?);
@@ -44,7 +47,10 @@ pub(super) async fn sandbox(url: &mut Url, settings: Settings) -> Result<Source>
         file.into_iter().fold(builder, |builder, bytes| builder.max_written_file_bytes(bytes));
     for mount in &mounts {
         let (host_dir, path) = mount.rsplit_once(':').unwrap_or((mount, mount));
-        builder = builder.read_only(host_dir, path);
+        builder = builder.read_only(
+            expand_home(host_dir.as_ref())?,
+            expand_home(path.as_ref())?.to_string_lossy(),
+        );
     }
     builder.start().await.map(Source::whole)
 }
@@ -65,6 +71,9 @@ pub(super) fn remote(url: &mut Url, settings: Settings) -> Result<Source> {
         .ok_or_else(|| invalid("remote: needs the option via, such as via=docker exec -i NAME"))?;
     let builder =
         Remote::builder(CommandPrefix::new(program, words)).root(url.path()?.to_string_lossy());
+    if url.target.starts_with('~') {
+        return Err(invalid("remote: needs the directory's path on the far side, without ~"));
+    }
     finish_remote(url, builder, settings)
 }
 

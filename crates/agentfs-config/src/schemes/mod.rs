@@ -1,5 +1,7 @@
 //! One function for each kind of URL.
 
+#[cfg(feature = "azure")]
+mod azure_env;
 #[cfg(feature = "exec")]
 mod commands;
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
@@ -90,9 +92,9 @@ pub(crate) async fn open(mut url: Url, settings: Settings) -> Result<Source> {
 ))]
 async fn tolerate_outage(check: impl Future<Output = Result<()>>) -> Result<()> {
     match tokio::time::timeout(std::time::Duration::from_secs(5), check).await {
-        Ok(Err(error)) if error.is_retryable() => tracing::warn!("{error}"),
+        Ok(Err(error)) if error.is_retryable() => agentfs_kit::log_failure(&error),
         Ok(checked) => checked?,
-        Err(_) => tracing::warn!("the storage is not answering"),
+        Err(_) => tracing::warn!("the storage is slow to answer. Calls will wait for it"),
     }
     Ok(())
 }

@@ -6,7 +6,9 @@ use agentfs_kit::Settings;
 #[cfg(not(feature = "s3"))]
 use agentfs_object_store::BucketStore;
 #[cfg(any(feature = "gcs", feature = "azure"))]
-use agentfs_object_store::object_store::{self, ObjectStore, RetryConfig};
+use agentfs_object_store::object_store::{
+    self, ClientConfigKey, ObjectStore, RetryConfig, list::PaginatedListStore,
+};
 #[cfg(feature = "s3")]
 use agentfs_s3::BucketStore;
 
@@ -44,11 +46,26 @@ pub(super) async fn s3(url: &mut Url, settings: Settings) -> Result<Source> {
 }
 
 #[cfg(any(feature = "gcs", feature = "azure"))]
-fn open(built: object_store::Result<impl ObjectStore>, prefix: &str) -> Result<BucketStore> {
+fn open(
+    built: object_store::Result<impl ObjectStore + PaginatedListStore>,
+    prefix: &str,
+) -> Result<BucketStore> {
     let store = built.map_err(|error| {
-        crate::invalid("the account or its credentials are not set up").with_source(error)
+        let message = if error.to_string().contains("external_account") {
+            "credentials of the type external_account (workload identity federation) are not \
+             supported. Use a service account's key, or the machine's own account"
+        } else {
+            "the account or its credentials are not set up"
+        };
+        crate::invalid(message).with_source(error)
     })?;
-    agentfs_object_store::open(std::sync::Arc::new(store), prefix)
+    agentfs_object_store::open_paged(store, prefix)
+}
+
+/// The client's own limit is 30 s, whatever ours is. It is set a little past ours, which then rules.
+#[cfg(any(feature = "gcs", feature = "azure"))]
+fn client_timeout(settings: Settings) -> String {
+    format!("{}s", settings.timeout.as_secs().min(u32::MAX.into()) + 2)
 }
 
 #[cfg(any(feature = "gcs", feature = "azure"))]
@@ -59,15 +76,20 @@ fn no_retries() -> RetryConfig {
 #[cfg(feature = "gcs")]
 pub(super) async fn gcs(url: &mut Url, settings: Settings) -> Result<Source> {
     let (bucket, prefix) = url.name_and_rest()?;
-    let builder = object_store::gcp::GoogleCloudStorageBuilder::from_env().with_bucket_name(bucket);
+    let timeout = object_store::gcp::GoogleConfigKey::Client(ClientConfigKey::Timeout);
+    let builder = object_store::gcp::GoogleCloudStorageBuilder::from_env()
+        .with_bucket_name(bucket)
+        .with_config(timeout, client_timeout(settings));
     source(url, open(builder.with_retry(no_retries()).build(), &prefix)?, settings).await
 }
 
 #[cfg(feature = "azure")]
 pub(super) async fn azure(url: &mut Url, settings: Settings) -> Result<Source> {
     let (container, prefix) = url.name_and_rest()?;
-    let mut builder =
-        object_store::azure::MicrosoftAzureBuilder::from_env().with_container_name(container);
+    let timeout = object_store::azure::AzureConfigKey::Client(ClientConfigKey::Timeout);
+    let mut builder = super::azure_env::builder()?
+        .with_container_name(container)
+        .with_config(timeout, client_timeout(settings));
     if let Some(endpoint) = endpoint(url)? {
         builder = builder.with_allow_http(endpoint.starts_with("http://")).with_endpoint(endpoint);
     }

@@ -13,8 +13,8 @@ use crate::Source;
 #[cfg(any(feature = "disk", feature = "sqlite", feature = "postgres", feature = "redis"))]
 use {crate::url::Url, agentfs_core::Result};
 
-pub(crate) fn memory(settings: Settings) -> Source {
-    let fresh = move || State::new().with_settings(settings);
+pub(crate) fn memory(settings: Settings, max_bytes: u64) -> Source {
+    let fresh = move || State::new().with_settings(settings).with_max_bytes(max_bytes);
     let states = Mutex::new(HashMap::<Namespace, State>::new());
     Source::whole(fresh()).scoped(move |namespace| {
         let mut states = states.lock().unwrap_or_else(PoisonError::into_inner);
@@ -39,7 +39,7 @@ pub(super) async fn open_dir(
 pub(super) async fn disk(url: &mut Url, settings: Settings) -> Result<Source> {
     let dir = if url.flag("virtual_mode", true)? { url.path()? } else { "/".into() };
     let disk = open_dir(url, dir, settings).await?;
-    let scope = disk.clone();
+    let scope = disk.clone().exact_top_names(true);
     Ok(Source::whole(disk).scoped(move |namespace| {
         agentfs_composite::Subtree::new(
             scope.clone(),
@@ -54,22 +54,67 @@ pub(super) async fn sqlite(url: &Url, settings: Settings) -> Result<Source> {
     if url.target.ends_with(":memory:") {
         return Err(crate::invalid("sqlite: needs a file. For memory, use state:"));
     }
-    let store = agentfs_store::SqliteStore::open(url.path()?).await?.with_settings(settings);
-    Ok(Source::whole(store.clone()).scoped(move |namespace| store.scope(namespace)))
+    let path = url.path()?;
+    let store = agentfs_store::SqliteStore::open_lazy(&path)?.with_settings(settings);
+    match store.check().await {
+        // As with a server that is down, only its own paths fail, and only until there is room.
+        Err(error) if error.kind() == agentfs_core::ErrorKind::NoSpace => {
+            agentfs_kit::log_failure(&error)
+        }
+        checked => checked?,
+    }
+    // SQLite keeps its other files beside the one that a link leads to.
+    let real = agentfs_kit::unblock({
+        let path = path.clone();
+        move || Ok(path.canonicalize().unwrap_or(path))
+    });
+    let real = real.await?.into_os_string();
+    let mut own_files = vec![path];
+    for suffix in ["-wal", "-shm", "-journal"] {
+        own_files.push([real.as_os_str(), suffix.as_ref()].join("".as_ref()).into());
+    }
+    Ok(Source {
+        own_files,
+        ..Source::whole(store.clone()).scoped(move |namespace| store.scope(namespace))
+    })
 }
 
 #[cfg(feature = "postgres")]
 pub(super) async fn postgres(url: &mut Url, settings: Settings) -> Result<Source> {
     use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+    // Consoles print these for other clients, whose pools and sockets they tune.
+    url.ignore(&[
+        "keepalives",
+        "keepalives_count",
+        "keepalives_idle",
+        "keepalives_interval",
+        "pool_mode",
+        "pool_timeout",
+        "prepared_statement_cache_size",
+        "sslnegotiation",
+        "statement_cache_size",
+        "supa",
+        "uselibpqcompat",
+    ]);
     let mut passed = Vec::new();
     for name in [
         "application_name",
+        "channel_binding",
+        "connect_timeout",
+        "connection_limit",
         "dbname",
         "host",
+        "hostaddr",
+        "idle_timeout",
         "options",
         "password",
+        "pgbouncer",
+        "pool_size",
         "port",
+        "schema",
+        "ssl",
+        "sslaccept",
         "sslcert",
         "sslkey",
         "sslmode",
