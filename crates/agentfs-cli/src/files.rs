@@ -37,7 +37,7 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
         }
         FileCommand::Write { path, text, append, create_only } => {
             let precondition = if create_only { Precondition::Absent } else { Precondition::Any };
-            let text = text.map_or_else(terminal::stdin_text, Ok)?;
+            let text = text.map_or_else(|| terminal::stdin_text(opened.max_file_bytes), Ok)?;
             let written = fs
                 .write(&path, &text, WriteOptions::new().append(append).precondition(precondition))
                 .await?;
@@ -69,6 +69,12 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
                 || json!({"path": path, "files": files}),
                 [format!("{path}: {files} deleted")],
             )?;
+            for mount in opened.namespaced.iter().filter(|mount| mount.starts_with(&path)) {
+                terminal.note(format_args!(
+                    "{mount} is one namespace. Those that add components to it are separate, and \
+                     keep their files: delete each by its own URL"
+                ));
+            }
         }
         FileCommand::Glob { pattern, path, search } => {
             let mut options = GlobOptions::new(pattern).include_ignored(search.include_ignored);
@@ -133,7 +139,8 @@ async fn read(
     if terminal.json {
         let json = json!({
             "text": window.text, "first_line": window.first_line, "last_line": window.last_line,
-            "total_lines": window.total_lines, "next_offset": window.next_offset,
+            "total_lines": window.total_lines, "total_is_partial": window.total_is_partial,
+            "next_offset": window.next_offset,
             "encoding": window.encoding, "version": file.entry.version,
         });
         return terminal.show(|| json, []);

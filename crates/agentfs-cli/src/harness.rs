@@ -24,7 +24,11 @@ pub(crate) async fn run(
     let tools = &opened.tools;
     match command {
         HarnessCommand::Call { tool, arguments } => {
-            let arguments = if arguments == "-" { terminal::stdin_text()? } else { arguments };
+            let arguments = if arguments == "-" {
+                terminal::stdin_text(terminal::max_json_bytes(opened))?
+            } else {
+                arguments
+            };
             let written =
                 serde_json::from_str::<Value>(&arguments).ok().filter(|_| tool == "write_file");
             crate::until_signal(async {
@@ -52,7 +56,8 @@ pub(crate) async fn run(
             terminal.show(|| all.clone(), [format!("{all:#}")]).map(|()| 0)
         }
         HarnessCommand::Offload { call_id, message } => {
-            let text = String::from_utf8_lossy(&terminal::stdin()?).into_owned();
+            let text =
+                String::from_utf8_lossy(&terminal::stdin(opened.max_file_bytes)?).into_owned();
             let shown = match message {
                 true => tools.offload_message(&call_id, &text).await,
                 false => tools.offload_result("", &call_id, Reply::text(&text)).await.to_text(),

@@ -3,7 +3,6 @@
 //! Apart from the MCP server, commands run on the main thread, which may block: the backends do
 //! their work on the runtime's own threads.
 
-mod approval;
 mod args;
 mod files;
 mod harness;
@@ -11,7 +10,7 @@ mod mcp;
 mod terminal;
 mod transfer;
 
-use std::{io, process::ExitCode, sync::Arc};
+use std::{io, process::ExitCode, sync::Arc, time::Duration};
 
 use agentfs_config::{Config, Opener};
 use agentfs_core::ErrorKind;
@@ -25,6 +24,8 @@ use terminal::Terminal;
 
 const FAILED: u8 = 1;
 const MISUSED: u8 = 2;
+/// How long the exit waits for a remote command to be killed, or a change to be audited.
+const LAST_WORK_TIME: Duration = Duration::from_secs(30);
 
 fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -38,9 +39,13 @@ fn main() -> ExitCode {
 
     let terminal = Terminal { json: cli.json, verbose: cli.verbose };
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(cli, terminal));
-        // A read of stdin cannot be interrupted, and must not hold up the exit.
-        runtime.shutdown_timeout(std::time::Duration::from_millis(250));
+        let outcome = runtime.block_on(async {
+            let outcome = run(cli, terminal).await;
+            let _ = tokio::time::timeout(LAST_WORK_TIME, agentfs_kit::background::finished()).await;
+            outcome
+        });
+        // Blocking work that nobody waits for must not hold up the exit.
+        runtime.shutdown_timeout(Duration::from_millis(250));
         outcome
     });
     ExitCode::from(outcome.unwrap_or_else(|error| {
@@ -70,15 +75,17 @@ async fn run(cli: Cli, terminal: Terminal) -> anyhow::Result<u8> {
         (None, Some(backend)) => Config::new(backend),
         (None, None) => Config::default_layout()?,
     };
-    let config =
+    let mut config =
         cli.mount.into_iter().fold(config, |config, (prefix, url)| config.mount(prefix, url));
     let opener =
         cli.var.into_iter().fold(Opener::new(), |opener, (name, value)| opener.var(name, value));
-    let opener = cli
-        .thread
-        .into_iter()
-        .fold(opener, Opener::thread)
-        .approver(Arc::new(approval::Elicitation));
+    let opener =
+        cli.thread.into_iter().fold(opener, Opener::thread).approver(Arc::new(mcp::Elicitation));
+    let mut roots = None;
+    if let Command::Mcp = cli.command {
+        config = config.tool_defaults(mcp::tool_defaults());
+        roots = mcp::Roots::instead_of_current_dir(&opener, &mut config);
+    }
     if let Command::Forget = cli.command {
         let existed = opener.remove_thread(&config).await?;
         anyhow::ensure!(existed, "there is no such thread");
@@ -93,7 +100,7 @@ async fn run(cli: Cli, terminal: Terminal) -> anyhow::Result<u8> {
         }
     };
     match cli.command {
-        Command::Mcp => until_signal(async { mcp::serve(opened).await.map(|()| 0) }).await,
+        Command::Mcp => until_signal(async { mcp::serve(opened, roots).await.map(|()| 0) }).await,
         Command::File(command) => files::run(command, &opened, terminal).await,
         Command::Transfer(command) => transfer::run(command, &opened, terminal).await,
         Command::Harness(command) => harness::run(command, &opened, terminal).await,

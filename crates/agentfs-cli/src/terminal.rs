@@ -7,8 +7,10 @@ use agentfs_core::{Entry, Gaps, Skipped, VirtualPath};
 use agentfs_kit::micros;
 use serde_json::{Value, json};
 
-/// More than any backend's default limit, so that the backend is the one to refuse.
-pub(crate) const MAX_INPUT_BYTES: u64 = 1 << 30;
+/// The most bytes in one tool call: the largest file, with room for JSON's escapes.
+pub(crate) fn max_json_bytes(opened: &Opened) -> u64 {
+    opened.max_file_bytes.saturating_mul(2).saturating_add(1 << 20)
+}
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Terminal {
@@ -69,7 +71,7 @@ impl Terminal {
     pub(crate) fn gaps(self, gaps: &Gaps) {
         self.skipped(&gaps.skipped);
         if gaps.capped && !self.json {
-            self.note("there are more results than --max-count");
+            self.note("there are more results than --max-count, or than one search may hold");
         }
     }
 
@@ -84,15 +86,25 @@ impl Terminal {
     }
 }
 
-pub(crate) fn stdin() -> anyhow::Result<Vec<u8>> {
+/// All of `source`, which is refused as soon as it has given more than `max_bytes`.
+pub(crate) fn read_at_most(source: impl Read, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
-    anyhow::ensure!(bytes.len() as u64 <= MAX_INPUT_BYTES, "stdin has more than 1 GiB");
+    source.take(max_bytes.saturating_add(1)).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max_bytes {
+        let message = format!(
+            "the input is over the limit of {max_bytes} bytes. The URL option max_file_bytes raises it"
+        );
+        anyhow::bail!(agentfs_core::Error::new(agentfs_core::ErrorKind::TooLarge, message));
+    }
     Ok(bytes)
 }
 
-pub(crate) fn stdin_text() -> anyhow::Result<String> {
-    String::from_utf8(stdin()?)
+pub(crate) fn stdin(max_bytes: u64) -> anyhow::Result<Vec<u8>> {
+    read_at_most(io::stdin(), max_bytes)
+}
+
+pub(crate) fn stdin_text(max_bytes: u64) -> anyhow::Result<String> {
+    String::from_utf8(stdin(max_bytes)?)
         .map_err(|_| anyhow::anyhow!("stdin is not UTF-8. `upload` takes any bytes"))
 }
 

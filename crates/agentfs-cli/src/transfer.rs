@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{self, Read, Write},
+    io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
@@ -19,7 +19,7 @@ use serde_json::json;
 use crate::{
     FAILED,
     args::TransferCommand,
-    terminal::{self, MAX_INPUT_BYTES, Terminal},
+    terminal::{self, Terminal},
 };
 
 const BATCH_FILES: usize = 512;
@@ -71,9 +71,12 @@ pub(crate) async fn run(
                 .filter(|_| is_dir && local.is_file());
             let path = VirtualPath::parse(&path)?.join(name.unwrap_or_default())?;
             if local == Path::new("-") {
-                tally.count(Ok(fs.write_bytes(path.as_str(), terminal::stdin()?).await?.size));
+                tally.count(Ok(fs
+                    .write_bytes(path.as_str(), terminal::stdin(opened.max_file_bytes)?)
+                    .await?
+                    .size));
             } else {
-                upload(fs, local, &path, &mut tally).await?;
+                upload(opened, local, &path, &mut tally).await?;
             }
             terminal.warn_if_ephemeral(opened, &path);
         }
@@ -120,7 +123,7 @@ fn about(local: &Path, error: impl std::fmt::Display) -> anyhow::Error {
 }
 
 async fn upload(
-    fs: &dyn Backend,
+    opened: &Opened,
     local: PathBuf,
     path: &VirtualPath,
     tally: &mut Tally,
@@ -166,12 +169,12 @@ async fn upload(
     for batch in tally.batches(&items) {
         let mut uploads = Vec::new();
         for item in batch {
-            match read(item) {
+            match read(item, opened.max_file_bytes) {
                 Ok(bytes) => uploads.push(Upload::new(item.path.clone(), bytes)),
                 Err(error) => tally.count(Err(about(&item.local, error))),
             }
         }
-        let answers = fs.upload(uploads, UploadOptions::new()).await;
+        let answers = opened.backend.upload(uploads, UploadOptions::new()).await;
         stop_if_down(&answers)?;
         answers
             .into_iter()
@@ -180,14 +183,12 @@ async fn upload(
     Ok(())
 }
 
-fn read(item: &Item) -> io::Result<Vec<u8>> {
-    let (mut bytes, too_large) = (Vec::new(), || io::Error::other("it has more than 1 GiB"));
-    if item.size > MAX_INPUT_BYTES {
-        return Err(too_large());
+fn read(item: &Item, max_bytes: u64) -> Result<Vec<u8>> {
+    if item.size > max_bytes {
+        return Err(agentfs_core::Error::too_large(&item.path, item.size, max_bytes).into());
     }
-    bytes.reserve_exact(item.size as usize);
-    fs::File::open(&item.local)?.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_INPUT_BYTES { Err(too_large()) } else { Ok(bytes) }
+    // A pipe has no size, and a file may be growing.
+    terminal::read_at_most(fs::File::open(&item.local)?, max_bytes)
 }
 
 async fn download(

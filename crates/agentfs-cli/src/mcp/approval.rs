@@ -12,7 +12,7 @@ use rmcp::{
     Peer, RoleServer,
     model::{
         ElicitRequest, ElicitRequestParams, ElicitResult, ElicitationAction, ElicitationSchema,
-        InputRequest, InputRequests, InputResponses, ProtocolVersion,
+        InputRequest, InputRequests, InputResponses,
     },
     service::RequestContext,
 };
@@ -37,10 +37,7 @@ pub(crate) async fn asking<T>(
     let elicitation = context.client_capabilities().and_then(|client| client.elicitation);
     let channel = if !elicitation.is_some_and(|modes| modes.form.is_some() || modes.url.is_none()) {
         Channel::None
-    } else if context
-        .protocol_version()
-        .is_some_and(|version| version >= ProtocolVersion::V_2026_07_28)
-    {
+    } else if super::asks_by_retry(context) {
         Channel::Retry { answers: answers.unwrap_or_default(), questions: RefCell::default() }
     } else {
         Channel::Request(context.peer.clone())
