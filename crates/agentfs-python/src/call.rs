@@ -14,6 +14,9 @@ use tokio::{runtime::Runtime, task::AbortHandle};
 /// How long Ctrl-C may go unnoticed.
 const SIGNAL_CHECK: Duration = Duration::from_millis(50);
 
+/// How long the interpreter's exit may be held up.
+const LAST_WORK_TIME: Duration = Duration::from_secs(10);
+
 /// A result that only lacks the GIL to become a Python object.
 type Outcome = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
@@ -27,6 +30,14 @@ pub(crate) fn runtime(_: Python<'_>) -> io::Result<&'static Runtime> {
         Some((owner, runtime)) if owner == std::process::id() => Ok(runtime),
         _ => Ok(current.insert((std::process::id(), Box::leak(Box::new(Runtime::new()?)))).1),
     }
+}
+
+/// Waits a while for what cancelled calls have left to do, such as killing a remote command.
+#[pyfunction]
+pub(crate) fn finish_background_work() -> Call {
+    Call::new(async {
+        Ok(tokio::time::timeout(LAST_WORK_TIME, agentfs_kit::background::finished()).await.is_ok())
+    })
 }
 
 #[pyclass(frozen, module = "agentfs_deepagents._native")]

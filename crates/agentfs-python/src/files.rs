@@ -8,23 +8,24 @@ use std::{
 };
 
 use agentfs_core::{
-    Backend, BackendExt, Bytes, Content, DownloadOptions, EditOptions, Error, ErrorKind,
-    ExecuteOptions, GlobOptions, GrepOptions, ReadOptions, Replacement, Result, Upload,
+    Backend, BackendExt, Bytes, Capability, Content, DownloadOptions, EditOptions, Error,
+    ErrorKind, ExecuteOptions, GlobOptions, GrepOptions, ReadOptions, Replacement, Result, Upload,
     UploadOptions, VirtualPath,
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
-use pyo3::prelude::*;
+use pyo3::{exceptions::PyValueError, prelude::*};
 
 use crate::{
     call::Call,
     links,
     results::{self, FileInfo, batch_error},
-    source::value_error,
 };
 
 /// Just inside the middleware's own timeouts, so that a slow search gives what it has.
 const GLOB_TIME: Duration = Duration::from_secs(9);
 const GREP_TIME: Duration = Duration::from_secs(30);
+/// Of a longer line, `grep` gives the part around the match (rule U1).
+const MAX_LINE_BYTES: usize = 16 << 10;
 /// Rule M5.
 const MAX_MEDIA_BYTES: u64 = 10 << 20;
 
@@ -38,7 +39,12 @@ impl Files {
         F: Future<Output = Result<T>> + Send + 'static,
     {
         let work = work(self.0.clone());
-        Call::new(async { work.await.map_err(value_error) })
+        Call::new(async {
+            work.await.map_err(|error| {
+                agentfs_kit::log_failure(&error);
+                PyValueError::new_err(results::describe(&error))
+            })
+        })
     }
 }
 
@@ -83,9 +89,22 @@ impl Files {
         self.call(|fs| async move { Ok(links::real_path(&*fs, path.parse()?).await?.to_string()) })
     }
 
+    /// Where a directory is only the start of its files' paths, one that has none yet is empty, as
+    /// in Deep Agents' own store. Its skills middleware would put an error in the system prompt.
     fn ls(&self, path: String) -> Call {
         self.call(|fs| async move {
-            Ok(results::Ls { entries: fs.list(&path).await?.into_iter().map(FileInfo).collect() })
+            let capabilities = fs.capabilities();
+            let is_on_disk =
+                capabilities.mount_of(&path.parse()?).is_some_and(|it| it.host_dir.is_some());
+            let is_remote =
+                capabilities.mounts().len() == 1 && capabilities.has(Capability::EmptyDirectories);
+            let entries = match fs.list(&path).await {
+                Err(error) if error.kind() == ErrorKind::NotFound && !is_on_disk && !is_remote => {
+                    Vec::new()
+                }
+                listed => listed?,
+            };
+            Ok(results::Ls { entries: entries.into_iter().map(FileInfo).collect() })
         })
     }
 
@@ -167,7 +186,9 @@ impl Files {
         glob: Option<String>,
         max_count: Option<usize>,
     ) -> Call {
-        let mut options = GrepOptions::new(pattern).deadline(Instant::now() + GREP_TIME);
+        let mut options = GrepOptions::new(pattern)
+            .deadline(Instant::now() + GREP_TIME)
+            .max_line_bytes(MAX_LINE_BYTES);
         (options.glob, options.limit) = (glob.filter(|glob| !glob.is_empty()), max_count);
         self.call(|fs| async move {
             let found = fs.grep(&path.parse()?, options).await?;
@@ -175,7 +196,10 @@ impl Files {
                 file.lines.into_iter().map(move |it| results::Match {
                     path: file.path.to_string(),
                     line: it.number,
-                    text: it.text,
+                    text: match it.excerpt_at {
+                        Some(at) => format!("{}… [excerpt from character {at}]", it.text),
+                        None => it.text,
+                    },
                 })
             });
             Ok(results::Grep { matches: matches.collect(), truncated: found.gaps.is_partial() })

@@ -6,6 +6,7 @@
 mod call;
 mod files;
 mod links;
+mod log;
 mod results;
 mod source;
 
@@ -13,8 +14,15 @@ mod source;
 mod _native {
     #[pymodule_export]
     use crate::{
-        call::Call,
+        call::{Call, finish_background_work},
         files::Files,
+        log::take_log,
         source::{Source, open_config, open_url},
     };
+
+    #[pymodule_init]
+    fn init(_module: &pyo3::Bound<'_, pyo3::types::PyModule>) -> pyo3::PyResult<()> {
+        crate::log::install();
+        Ok(())
+    }
 }

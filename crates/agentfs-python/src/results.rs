@@ -123,11 +123,23 @@ pub(crate) struct Execute {
 
 /// One of the four codes that callers of a batch compare with, or else the message.
 pub(crate) fn batch_error(error: &Error) -> String {
+    agentfs_kit::log_failure(error);
     match error.kind() {
         ErrorKind::NotFound => "file_not_found".into(),
         ErrorKind::PermissionDenied => "permission_denied".into(),
         ErrorKind::IsADirectory => "is_directory".into(),
         ErrorKind::InvalidPath | ErrorKind::NotADirectory => "invalid_path".into(),
-        _ => error.to_string(),
+        _ => describe(error),
+    }
+}
+
+/// The error, with its path as a relative one.
+///
+/// Under Deep Agents' `CompositeBackend` we are given `/x` for `/skills/x`, and cannot know it. To
+/// the model, `/x` would be another file.
+pub(crate) fn describe(error: &Error) -> String {
+    match error.path().map(|path| path.as_str().trim_start_matches('/')) {
+        None | Some("") => error.message().to_owned(),
+        Some(path) => format!("{path}: {}", error.message()),
     }
 }

@@ -19,7 +19,8 @@ enum Opened {
     Config(Arc<dyn Backend>),
 }
 
-pub(crate) fn value_error(error: Error) -> PyErr {
+fn value_error(error: Error) -> PyErr {
+    agentfs_kit::log_failure(&error);
     PyValueError::new_err(error.to_string())
 }
 

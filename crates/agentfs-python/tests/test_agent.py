@@ -26,7 +26,7 @@ def fetch_log() -> str:
     return "".join(f"entry {n}\n" for n in range(20_000))
 
 
-def run(backend, calls, *, asynchronous=False, user="ann", **options):
+def run(backend, calls, *, asynchronous=False, user="ann", thread="t", **options):
     """Gives the reply to each call."""
     turns = [
         AIMessage("", tool_calls=[{"name": name, "args": args, "id": f"call{n}"}])
@@ -36,11 +36,11 @@ def run(backend, calls, *, asynchronous=False, user="ann", **options):
     agent = create_deep_agent(
         model, tools=[fetch_log], backend=backend, context_schema=Context, **options
     )
-    request = {"messages": [("user", "go")]}
+    request, config = {"messages": [("user", "go")]}, {"configurable": {"thread_id": thread}}
     if asynchronous:
-        state = asyncio.run(agent.ainvoke(request, context=Context(user)))
+        state = asyncio.run(agent.ainvoke(request, config, context=Context(user)))
     else:
-        state = agent.invoke(request, context=Context(user))
+        state = agent.invoke(request, config, context=Context(user))
     return [str(it.content) for it in state["messages"] if isinstance(it, ToolMessage)]
 
 
@@ -72,6 +72,32 @@ def test_execute_sees_what_the_tools_wrote(tmp_path, asynchronous):
     ]
     replies = run(open_backend(f"shell://{tmp_path}"), calls, asynchronous=asynchronous)
     assert "from a tool" in replies[1]
+
+
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_threads_share_files_unless_they_are_kept_apart(asynchronous):
+    write = [("write_file", {"file_path": "/a", "content": "first"})]
+    read = [("read_file", {"file_path": "/a"})]
+    for per_thread in [False, True]:
+        backend = open_backend("state:", per_thread=per_thread)
+        run(backend, write, thread="one", asynchronous=asynchronous)
+        assert "first" in run(backend, read, thread="one")[0]
+        assert ("first" in run(backend, read, thread="two")[0]) != per_thread
+    assert "thread_id" in backend.read("/a").error
+
+
+def test_a_new_user_has_no_skills_and_no_error_about_them(tmp_path, caplog):
+    memories = open_backend(f"sqlite://{tmp_path}/m.db", namespace=("new",))
+    backend = CompositeBackend(StateBackend(), {"/memories/": memories})
+    assert backend.ls("/memories/skills/").error is None
+    run(backend, [], skills=["/memories/skills/"])
+    assert "not found" not in caplog.text
+    assert "not found" in open_backend(f"disk://{tmp_path}").ls("/skills").error
+
+
+def test_a_refusal_under_a_prefix_names_no_other_file():
+    backend = CompositeBackend(StateBackend(), {"/skills/": open_backend("state:?read_only=true")})
+    assert backend.write("/skills/x", "").error == "Error: x: permission denied: it is read-only"
 
 
 def test_two_tenants_see_only_their_own_files(url):

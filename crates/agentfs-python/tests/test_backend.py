@@ -142,3 +142,19 @@ def test_memories_move_from_a_deep_agents_store():
     assert (report.copied, list(report.failed)) == (["/.hidden/a", "/b.png", "/c"], ["/taken"])
     assert not copy_backend(source, target, overwrite=True).failed
     assert {it.path: it.content for it in target.download_files(list(files))} == files
+
+
+async def test_p5_the_cause_of_a_failure_reaches_the_log(tmp_path, caplog):
+    backend = open_backend(f"remote://{tmp_path}?via=sh {tmp_path}/no-such-script")
+    for error in [backend.ls("/").error, (await backend.als("/")).error]:
+        assert "no-such-script" not in error
+    causes = [it for it in caplog.records if "no-such-script" in it.getMessage()]
+    assert [(it.name, it.levelname) for it in causes] == [("agentfs_deepagents", "WARNING")] * 2
+
+
+async def test_w4_appends_of_many_handles_take_turns(url):
+    backend = open_backend(f"{url}{'&' if '?' in url else '?'}request_timeout=5", lambda _: ("n",))
+    backend.write("/log", "END")
+    edits = await asyncio.gather(*(backend.aedit("/log", "END", f"{n}\nEND") for n in range(100)))
+    assert [it.error for it in edits] == [None] * 100
+    assert backend.read("/log").total_lines == 101

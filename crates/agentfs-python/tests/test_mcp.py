@@ -56,3 +56,18 @@ async def test_a5_interrupt_asks_the_user(tmp_path, mode):
             result = await client.call_tool("write_file", {"file_path": name, "content": ""})
             assert result.is_error == (name == "no") != (tmp_path / name).exists()
     assert asked == ["Let the agent write /yes?", "Let the agent write /no?"]
+
+
+@pytest.mark.parametrize("mode", MODES)
+async def test_m9_a_server_started_above_home_serves_the_clients_root(tmp_path, mode):
+    (tmp_path / "project").mkdir()
+    (tmp_path / "project/a").write_text("mine")
+
+    async def roots(_):
+        return types.ListRootsResult(roots=[types.Root(uri=(tmp_path / "project").as_uri())])
+
+    (tmp_path / "home").mkdir()
+    async with Client(server(tmp_path), mode=mode, list_roots_callback=roots) as client:
+        await client.list_tools()
+        result = await client.call_tool("read_file", {"file_path": "/workspace/a"})
+        assert result.content[0].text == "1  mine"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 import uuid
 from collections.abc import Callable
@@ -27,9 +26,9 @@ from deepagents.backends.protocol import (
 )
 from deepagents.backends.utils import _get_backend_read_file_type
 
+from ._log import logged, logger
 from ._native import Call, Files
 
-logger = logging.getLogger("agentfs_deepagents")
 T = TypeVar("T")
 
 
@@ -48,7 +47,8 @@ class Request(Generic[T]):
             return self.refuse(error)
         # Only ours are caught here, since a signal handler may raise anything.
         try:
-            return self.done(call.wait())
+            with logged():
+                return self.done(call.wait())
         except ValueError as error:
             return self.refuse(error)
 
@@ -66,7 +66,8 @@ class Request(Generic[T]):
                 await ended.wait()
             finally:
                 loop.remove_reader(descriptor)
-            return self.done(call.result())
+            with logged():
+                return self.done(call.result())
         except ValueError as error:
             return self.refuse(error)
         finally:
