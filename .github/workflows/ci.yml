@@ -20,6 +20,8 @@ jobs:
         task: [lint, features]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The API is checked against the commit of the last release.
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
         with:
@@ -32,7 +34,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        service: [postgres, redis, redis-cluster, minio, azurite, langsmith-mock]
+        service: [postgres, postgres-18, pgbouncer, redis, valkey, redis-cluster, minio, azurite, langsmith-mock]
     env:
       AGENTFS_TEST_SERVICES: ${{ matrix.service }}
     steps:
@@ -41,9 +43,9 @@ jobs:
       - uses: Swatinem/rust-cache@v2
         with:
           shared-key: test
-      - name: Install bubblewrap, and let it make user namespaces
+      - name: Install PgBouncer and bubblewrap, and let that make user namespaces
         run: |
           sudo apt-get update -qq
-          sudo apt-get install -y -qq bubblewrap
+          sudo apt-get install -y -qq bubblewrap pgbouncer
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: cargo xtask test

@@ -11,10 +11,11 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use rustix::process::Signal;
 
 use crate::{
     Service, Setup,
-    programs::{root, run},
+    programs::{self, root, run},
     server::Node,
 };
 
@@ -41,9 +42,18 @@ pub(crate) fn plan(
         let port = free_port()?;
         let public = setup.proxy.as_ref().map_or(Ok(port), |proxy| proxy.forward(port))?;
         let mut command = Command::new(program);
+        let mut crash = Signal::KILL;
         match service {
-            Service::Postgres => command = postgres(program, dir, port, setup.tls)?,
-            Service::Redis | Service::RedisCluster => {
+            Service::Postgres | Service::Postgres18 => {
+                (command, crash) = (postgres(program, dir, port, setup.tls)?, Signal::QUIT);
+            }
+            Service::Pgbouncer => {
+                let ((initdb, package), behind) = (Service::Postgres.program(), free_port()?);
+                let server = postgres(&programs::install(initdb, package)?, dir, behind, false)?;
+                nodes.push(Node { command: server, port: behind, crash: Signal::QUIT });
+                pgbouncer(&mut command, dir, port, behind)?;
+            }
+            Service::Redis | Service::Valkey | Service::RedisCluster => {
                 let ports = if setup.tls {
                     format!(
                         "0 --tls-port {port} --tls-auth-clients no --tls-cert-file tls.crt \
@@ -113,13 +123,15 @@ pub(crate) fn plan(
             }
         }
         command.current_dir(dir);
-        nodes.push(Node { command, port });
+        nodes.push(Node { command, port, crash });
         addresses.push(format!("127.0.0.1:{public}"));
     }
     let address = addresses.join(",");
     let url = match service {
-        Service::Postgres => format!("postgres://agentfs:{PASSWORD}@{address}/agentfs"),
-        Service::Redis => {
+        Service::Postgres | Service::Postgres18 | Service::Pgbouncer => {
+            format!("postgres://agentfs:{PASSWORD}@{address}/agentfs")
+        }
+        Service::Redis | Service::Valkey => {
             format!("redis{}://:{PASSWORD}@{address}", if setup.tls { "s" } else { "" })
         }
         Service::RedisCluster => format!("redis+cluster://:{PASSWORD}@{address}"),
@@ -134,10 +146,30 @@ fn words<'a>(command: &'a mut Command, text: &str) -> &'a mut Command {
     command.args(text.split(' '))
 }
 
+/// Postgres and PgBouncer refuse to run as root.
+fn server_user() -> Option<u32> {
+    rustix::process::geteuid().is_root().then_some(NOBODY)
+}
+
+/// Its settings are the stock ones, but for so few sessions that clients must keep swapping them.
+fn pgbouncer(command: &mut Command, dir: &Path, port: u16, behind: u16) -> Result<()> {
+    let settings = format!(
+        "[databases]\nagentfs = host=127.0.0.1 port={behind}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n\
+         listen_port = {port}\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users.txt\n\
+         pool_mode = transaction\ndefault_pool_size = 3\nmax_client_conn = 400\n"
+    );
+    fs::write(dir.join("pgbouncer.ini"), settings)?;
+    fs::write(dir.join("users.txt"), format!("\"agentfs\" \"{PASSWORD}\"\n"))?;
+    command.arg("pgbouncer.ini");
+    if let Some(user) = server_user() {
+        command.uid(user).gid(user);
+    }
+    Ok(())
+}
+
 /// Makes a database that belongs to a user who is no superuser.
 fn postgres(initdb: &Path, dir: &Path, port: u16, tls: bool) -> Result<Command> {
-    // Postgres refuses to run as root.
-    let user = rustix::process::geteuid().is_root().then_some(NOBODY);
+    let user = server_user();
     for entry in fs::read_dir(dir)?.flatten().map(|entry| entry.path()).chain([dir.to_owned()]) {
         chown(entry, user, user)?;
     }
@@ -156,7 +188,8 @@ fn postgres(initdb: &Path, dir: &Path, port: u16, tls: bool) -> Result<Command> 
          --auth-host=scram-sha-256",
     ))?;
     let script = format!(
-        "CREATE USER agentfs PASSWORD '{PASSWORD}'\nCREATE DATABASE agentfs OWNER agentfs\n"
+        "CREATE USER agentfs PASSWORD '{PASSWORD}'\nCREATE DATABASE agentfs OWNER agentfs\n\
+         ALTER USER postgres PASSWORD '{PASSWORD}'\n"
     );
     fs::write(dir.join("setup.sql"), script)?;
     run(words(
@@ -233,8 +266,10 @@ pub(crate) fn is_up(service: Service, port: u16, dir: &Path, fully: bool) -> boo
     let has = |reply: io::Result<String>, text| reply.is_ok_and(|reply| reply.contains(text));
     TcpStream::connect(("127.0.0.1", port)).is_ok()
         && match service {
-            Service::Postgres => has(fs::read_to_string(dir.join("data/postmaster.pid")), "ready"),
-            Service::Redis if fully => has(redis(port, "PING"), "PONG"),
+            Service::Postgres | Service::Postgres18 | Service::Pgbouncer => {
+                has(fs::read_to_string(dir.join("data/postmaster.pid")), "ready")
+            }
+            Service::Redis | Service::Valkey if fully => has(redis(port, "PING"), "PONG"),
             Service::RedisCluster if fully => has(redis(port, "CLUSTER INFO"), "cluster_state:ok"),
             Service::Minio => has(
                 converse(port, "GET /minio/health/cluster HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n"),

@@ -2,6 +2,7 @@
 
 mod matrix;
 mod python;
+mod semver;
 
 use std::{
     env,
@@ -18,7 +19,8 @@ const USAGE: &str = "\
 cargo xtask COMMAND
 
   test [rust|python] [ARGS]   start the services and run the tests; ARGS go to the test runner
-  lint                        rustfmt, clippy, rustdoc, ruff, mypy and actionlint
+  lint                        rustfmt, clippy, rustdoc, ruff, mypy, actionlint and `semver`
+  semver                      check that the public API of the last release still holds
   features                    check that each feature builds alone
   services [COMMAND...]       start the services, and run COMMAND or wait for Enter
   matrix [FILTER]             print each rule by backend, from a run of the conformance suite
@@ -42,6 +44,7 @@ fn main() -> ExitCode {
         ["test"] => Services::start(&Service::ALL)
             .and_then(|it| test_rust(&it, &[]).and(python::test(&it, &[]))),
         ["lint"] => lint(),
+        ["semver"] => semver::check(),
         ["features"] => features(),
         ["services", command @ ..] => services(command),
         ["matrix", filter @ ..] => {
@@ -75,6 +78,10 @@ fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
     }
     command.current_dir(root());
     command
+}
+
+fn target_dir() -> std::path::PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
 }
 
 /// The servers of one run.
@@ -133,7 +140,8 @@ fn lint() -> Result<()> {
         .arg("--no-deps")
         .env("RUSTDOCFLAGS", "-D warnings"))?;
     python::lint()?;
-    run(command(programs::install("actionlint", "actionlint")?).arg(".github/workflows/ci.yml"))
+    run(command(programs::install("actionlint", "actionlint")?).arg(".github/workflows/ci.yml"))?;
+    semver::check()
 }
 
 fn features() -> Result<()> {

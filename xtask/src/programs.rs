@@ -17,14 +17,21 @@ fn installed() -> PathBuf {
     root().join("target/services")
 }
 
-/// Looks on `PATH`, where Debian keeps Postgres, and in what [`install`] has fetched.
+/// Looks on `PATH`, where Debian keeps servers, and in what [`install`] has fetched.
+///
+/// A `program` such as `postgres-18/bin/initdb` is one version among several, and is looked for only
+/// at that path in what has been fetched.
 pub fn find(program: &str) -> Option<PathBuf> {
+    if program.contains('/') {
+        return Some(installed().join(program)).filter(|path| path.is_file());
+    }
     let subdirs = |dir: &Path| {
         dir.read_dir().into_iter().flatten().flatten().map(|entry| entry.path().join("bin"))
     };
     let mut dirs = env::split_paths(&env::var_os("PATH").unwrap_or_default())
         .collect::<Vec<_>>()
         .into_iter()
+        .chain(["/usr/sbin".into()])
         .chain(subdirs(Path::new("/usr/lib/postgresql")))
         .chain(subdirs(&installed()));
     dirs.find_map(|dir| Some(dir.join(program)).filter(|path| path.is_file()))
@@ -32,18 +39,27 @@ pub fn find(program: &str) -> Option<PathBuf> {
 
 /// Makes sure that `program` can be found, by installing `package` if need be.
 ///
-/// `package` is from conda-forge, or from npm if it starts with `npm:`.
+/// `package` is from conda-forge, unless it starts with `npm:` or `cargo:`. One that starts with
+/// `system:` is left to the system's own package manager.
 pub fn install(program: &str, package: &str) -> Result<PathBuf> {
     if let Some(path) = find(program) {
         return Ok(path);
     }
-    let prefix = installed().join(program);
+    if let Some(package) = package.strip_prefix("system:") {
+        anyhow::bail!("install {package} with the system's package manager");
+    }
+    let prefix = installed().join(program.split('/').next().unwrap_or(program));
     eprintln!("Installing {package} under target/services");
     if let Some(package) = package.strip_prefix("npm:") {
         let npm = find("npm").with_context(|| format!("install npm, or put {program} on PATH"))?;
         run(Command::new(npm)
             .args(["install", "--global", "--silent", package, "--prefix"])
             .arg(prefix))?;
+    } else if let Some(package) = package.strip_prefix("cargo:") {
+        // Optimising it would take longer than it will ever run.
+        let flags =
+            ["install", "--locked", "--quiet", "--debug", "--config", "profile.dev.debug=false"];
+        run(Command::new("cargo").args(flags).arg(package).arg("--root").arg(prefix))?;
     } else {
         let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
         let conda = conda

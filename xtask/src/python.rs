@@ -8,7 +8,7 @@ use xtask::{
     programs::{self, root, run},
 };
 
-use crate::{Services, WORKSPACE, command};
+use crate::{Services, WORKSPACE, command, target_dir};
 
 const PACKAGE: &str = "crates/agentfs-python";
 const REQUIREMENTS: &str = "crates/agentfs-python/requirements-dev.txt";
@@ -37,9 +37,7 @@ fn environment() -> Result<PathBuf> {
 fn build(profile: &str, dir: &str) -> Result<PathBuf> {
     let targets: &[_] = if profile == "dev" { &["--all-targets"] } else { &[] };
     run(command("cargo").arg("build").args(WORKSPACE).args(["--profile", profile]).args(targets))?;
-    let built = env::var_os("CARGO_TARGET_DIR")
-        .map_or_else(|| root().join("target"), PathBuf::from)
-        .join(dir);
+    let built = target_dir().join(dir);
     let module = root().join(PACKAGE).join("python/agentfs_deepagents/_native.abi3.so");
     let _ = fs::remove_file(&module);
     fs::copy(built.join(format!("libagentfs_python.{}", env::consts::DLL_EXTENSION)), module)?;

@@ -17,7 +17,11 @@ use crate::{Proxy, launch, programs};
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Service {
     Postgres,
+    Postgres18,
+    /// In transaction mode, with a Postgres of its own behind it.
+    Pgbouncer,
     Redis,
+    Valkey,
     RedisCluster,
     Minio,
     Azurite,
@@ -26,9 +30,12 @@ pub enum Service {
 
 impl Service {
     /// Every service.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 9] = [
         Self::Postgres,
+        Self::Postgres18,
+        Self::Pgbouncer,
         Self::Redis,
+        Self::Valkey,
         Self::RedisCluster,
         Self::Minio,
         Self::Azurite,
@@ -37,7 +44,17 @@ impl Service {
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
-        ["postgres", "redis", "redis-cluster", "minio", "azurite", "langsmith-mock"][self as usize]
+        match self {
+            Self::Postgres => "postgres",
+            Self::Postgres18 => "postgres-18",
+            Self::Pgbouncer => "pgbouncer",
+            Self::Redis => "redis",
+            Self::Valkey => "valkey",
+            Self::RedisCluster => "redis-cluster",
+            Self::Minio => "minio",
+            Self::Azurite => "azurite",
+            Self::LangsmithMock => "langsmith-mock",
+        }
     }
 
     /// The variable in which tests find its URL.
@@ -50,6 +67,9 @@ impl Service {
         match self {
             Self::Postgres => ("initdb", "postgresql"),
             Self::Redis | Self::RedisCluster => ("redis-server", "redis-server"),
+            Self::Postgres18 => ("postgres-18/bin/initdb", "postgresql=18"),
+            Self::Pgbouncer => ("pgbouncer", "system:pgbouncer"),
+            Self::Valkey => ("valkey-server", "valkey-server"),
             Self::Minio => ("minio", "minio-server"),
             Self::Azurite => ("azurite-blob", "npm:azurite@3"),
             Self::LangsmithMock => ("python3", "python"),
@@ -73,6 +93,8 @@ pub struct Setup {
 pub(crate) struct Node {
     pub(crate) command: Command,
     pub(crate) port: u16,
+    /// What stops it as a crash would. Postgres must take its other processes down with it.
+    pub(crate) crash: Signal,
 }
 
 /// A running server. Dropping it stops it, and deletes its data.
@@ -111,12 +133,15 @@ impl Server {
         self.dir.path().join("ca.crt")
     }
 
+    /// For Postgres, the URL of its superuser.
+    pub fn admin_url(&self) -> String {
+        self.url.replacen("//agentfs:", "//postgres:", 1)
+    }
+
     /// Stops it as a crash would.
     pub fn crash(&mut self) {
-        // Postgres must take its other processes down with it.
-        let signal = if self.service == Service::Postgres { Signal::QUIT } else { Signal::KILL };
-        for mut child in self.children.drain(..) {
-            let _ = (kill_process(Pid::from_child(&child), signal), child.wait());
+        for (mut child, node) in self.children.drain(..).zip(&self.nodes) {
+            let _ = (kill_process(Pid::from_child(&child), node.crash), child.wait());
         }
     }
 
