@@ -103,20 +103,21 @@ pub(crate) fn fails<T: Debug>(kind: ErrorKind, answer: Result<T>) -> String {
     }
 }
 
-/// A context whose filter hides one path and all beneath it.
-pub(crate) fn hiding(path: &str) -> CallContext {
-    #[derive(Debug)]
-    struct Hide(VirtualPath);
+/// Hides one path and all beneath it.
+#[derive(Debug)]
+pub(crate) struct Hide(pub(crate) VirtualPath);
 
-    impl PathFilter for Hide {
-        fn admits(&self, path: &VirtualPath) -> bool {
-            !path.starts_with(&self.0)
-        }
-
-        fn enters(&self, dir: &VirtualPath) -> bool {
-            self.admits(dir)
-        }
+impl PathFilter for Hide {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        !path.starts_with(&self.0)
     }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        self.admits(dir)
+    }
+}
+
+pub(crate) fn hiding(path: &str) -> CallContext {
     CallContext::new().filter(Filter::default().and(Hide(p(path))))
 }
 

@@ -2,12 +2,12 @@
 
 use agentfs_core::{
     BackendExt, DeleteOptions, DownloadOptions, EditOptions, ErrorKind::*, GlobOptions,
-    GrepOptions, LsOptions, ReadOptions, Replacement, StatOptions, Upload, UploadOptions,
+    GrepOptions, LsOptions, ReadOptions, Replacement, StatOptions, Tally, Upload, UploadOptions,
     WriteOptions,
 };
 
 use super::DELETE;
-use crate::fixture::{Fixture, fails, hiding, lines, p};
+use crate::fixture::{Fixture, Hide, fails, hiding, lines, p};
 
 cases!(
     #[rules(A3)]
@@ -49,6 +49,42 @@ cases!(
             );
         }
         assert_eq!(fs.search("x").await?.files.len(), 2);
+    }
+
+    #[rules(A3, L1)]
+    async fn a_page_is_full_however_many_names_are_hidden(fs: Fixture) {
+        let names: Vec<_> = (0..40).map(|n| format!("/d/{n:02}")).collect();
+        fs.touch(&names).await?;
+        let mut context = hiding(&names[1]);
+        for name in &names[2..38] {
+            context.filter = context.filter.and(Hide(p(name)));
+        }
+        let first = fs.ls(&p("/d"), LsOptions::new().limit(2).context(context.clone())).await?;
+        assert!(first.entries.iter().map(ToString::to_string).eq(["/d/00", "/d/38"]));
+        let options = LsOptions::new().limit(2).after(first.next.unwrap()).context(context);
+        let second = fs.ls(&p("/d"), options).await?;
+        assert_eq!((second.entries.len(), second.next), (1, None));
+    }
+
+    #[rules(A3, G1)]
+    async fn totals_count_what_a_glob_would_list(fs: Fixture) {
+        fs.touch(&["/d/a", "/d/.b", "/d/e/c", "/other"]).await?;
+        let totals = GlobOptions::all().only_totals(true);
+        assert_eq!(fs.glob(&p("/d"), totals.clone()).await?.totals(), Tally::new(3, 6));
+        assert_eq!(
+            fs.glob(&p("/"), totals.clone().context(hiding("/d/e"))).await?.totals(),
+            Tally::new(3, 6)
+        );
+        fails(NotFound, fs.glob(&p("/missing"), totals).await);
+    }
+
+    #[rules(A2, D1)]
+    #[needs(DELETE)]
+    async fn a_delete_under_a_filter_leaves_no_directory(fs: Fixture) {
+        fs.touch(&["/d/a", "/d/e/f/b", "/d/e/c", "/d.txt"]).await?;
+        let options = DeleteOptions::new().context(hiding("/d/e/never"));
+        assert_eq!(fs.delete(&p("/d"), options).await?.files, 3);
+        assert_eq!(fs.names("/").await?, ["d.txt"]);
     }
 
     #[rules(A2)]

@@ -32,6 +32,7 @@ mod execute;
 mod filter;
 mod glob;
 mod grep;
+mod large;
 mod namespaces;
 mod text;
 mod tree;
@@ -76,6 +77,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Case> {
         glob::CASES,
         grep::CASES,
         filter::CASES,
+        large::CASES,
         concurrency::CASES,
         namespaces::CASES,
         execute::CASES,

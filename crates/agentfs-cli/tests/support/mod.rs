@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each of the two test binaries uses a part")]
 
+mod read_only_view;
+
 use std::{
     env,
     path::{Path, PathBuf},
@@ -13,7 +15,10 @@ use agentfs_core::{Backend, Namespace, Result};
 use agentfs_disk::Disk;
 use agentfs_exec::{CommandPrefix, CommandSettings, Remote, Sandbox, Shell};
 use agentfs_object_store::object_store::{
-    ObjectStore, RetryConfig, aws::AmazonS3Builder, azure::MicrosoftAzureBuilder, memory::InMemory,
+    ObjectStore, RetryConfig,
+    aws::AmazonS3Builder,
+    azure::{MicrosoftAzure, MicrosoftAzureBuilder},
+    memory::InMemory,
 };
 use agentfs_policy::{Audit, Hooked, Limits, Mode, Operation, Permissions, Quota, Rule, WriteHook};
 use agentfs_redis::RedisStore;
@@ -90,7 +95,9 @@ macro_rules! targets {
 }
 
 use Need::{Nothing, Program, Shared};
-use Service::{Azurite, LangsmithMock, Minio, Postgres, Redis, RedisCluster};
+use Service::{
+    Azurite, LangsmithMock, Minio, Pgbouncer, Postgres, Postgres18, Redis, RedisCluster, Valkey,
+};
 
 targets! {
     state, Nothing, false: |_, _| State::new();
@@ -104,13 +111,17 @@ targets! {
     hooked, Nothing, false: |_, _| Hooked::new(State::new(), Lenient);
     audit, Nothing, false: |_, _| Audit::new(shell()?, Arc::new(agentfs_policy::Tracing));
     read_only, Nothing, false: |_, _| agentfs_policy::ReadOnly::new(State::new());
+    read_only_view, Nothing, false: |_, _| read_only_view::ReadOnlyView::new(State::new());
+    postgres_18, Shared(Postgres18), true: |url, namespace| PostgresStore::connect(&format!("{url}?schema=In%20a%22schema")).await?.scope(namespace)?;
+    pgbouncer, Shared(Pgbouncer), true: |url, namespace| PostgresStore::connect(&url).await?.scope(namespace)?;
+    valkey, Shared(Valkey), true: |url, namespace| RedisStore::connect(&url).await?.scope(namespace)?;
     postgres, Shared(Postgres), true: |url, namespace| PostgresStore::connect(&url).await?.scope(namespace)?;
     redis, Shared(Redis), true: |url, namespace| RedisStore::connect(&url).await?.scope(namespace)?;
     redis_cluster, Shared(RedisCluster), true: |url, namespace| RedisStore::connect(&url).await?.scope(namespace)?;
     s3, Shared(Minio), true: |url, namespace| agentfs_s3::open(Login::parse(&url).s3(), "agentfs", "s3")?.scope(namespace)?;
     object_store_memory, Nothing, true: |_, namespace| agentfs_object_store::open(MEMORY.clone(), "")?.scope(namespace)?;
     object_store_minio, Shared(Minio), true: |url, namespace| agentfs_object_store::open(Login::parse(&url).minio(), "os")?.scope(namespace)?;
-    object_store_azurite, Shared(Azurite), true: |url, namespace| agentfs_object_store::open(Login::parse(&url).azure(), "")?.scope(namespace)?;
+    object_store_azurite, Shared(Azurite), true: |url, namespace| agentfs_object_store::open_paged(Login::parse(&url).azure(), "")?.scope(namespace)?;
     shell, Nothing, false: |_, _| shell()?;
     sandbox, Program("bwrap"), false: |_, _| Sandbox::builder(Disk::open(fresh_dir())?).start().await?;
     remote, Program("bwrap"), false: |_, _| Remote::builder(bubblewrap(&fresh_dir())).root("/work").build();
@@ -222,12 +233,12 @@ impl Login {
         Arc::new(builder.with_bucket_name("agentfs").with_retry(no_retries()).build().unwrap())
     }
 
-    fn azure(&self) -> Arc<dyn ObjectStore> {
+    pub(crate) fn azure(&self) -> MicrosoftAzure {
         let builder =
             MicrosoftAzureBuilder::new().with_account(&self.key).with_access_key(&self.secret);
         let builder =
             builder.with_endpoint(format!("{}/{}", self.endpoint, self.key)).with_allow_http(true);
-        Arc::new(builder.with_container_name("agentfs").with_retry(no_retries()).build().unwrap())
+        builder.with_container_name("agentfs").with_retry(no_retries()).build().unwrap()
     }
 
     pub(crate) fn langsmith(&self) -> agentfs_langsmith::Client {

@@ -1,7 +1,7 @@
 //! Running the binary, as a command and as an MCP server.
 
 use std::{
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     path::{Path, PathBuf},
     process::{Child, ChildStdout, Command, Stdio},
 };
@@ -19,6 +19,8 @@ pub(crate) struct User {
     pub(crate) project: PathBuf,
     flags: Vec<String>,
     env: Vec<(String, String)>,
+    /// A command that runs the binary, such as one that sets limits first.
+    wrapper: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -30,7 +32,17 @@ pub(crate) struct Ran {
 
 impl User {
     pub(crate) fn new() -> Self {
-        Self { home: fresh_dir(), project: fresh_dir(), flags: Vec::new(), env: Vec::new() }
+        let (home, project) = (fresh_dir(), fresh_dir());
+        Self { home, project, flags: Vec::new(), env: Vec::new(), wrapper: Vec::new() }
+    }
+
+    pub(crate) fn through(self, wrapper: &[&str]) -> Self {
+        Self { wrapper: wrapper.iter().map(ToString::to_string).collect(), ..self }
+    }
+
+    /// The binary aborts if it asks for more than 1 GB.
+    pub(crate) fn with_memory_cap(self) -> Self {
+        self.through(&["sh", "-c", "ulimit -d 976562; exec \"$@\"", "sh"])
     }
 
     pub(crate) fn with(mut self, flags: &[&str]) -> Self {
@@ -69,8 +81,10 @@ impl User {
     }
 
     pub(crate) fn spawn(&self, arguments: &[&str]) -> Child {
-        let mut command = self.command(BINARY);
+        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY]);
+        let mut command = self.command(words.next().unwrap());
         command
+            .args(words)
             .args(&self.flags)
             .args(arguments)
             .stdin(Stdio::piped())
@@ -104,47 +118,113 @@ impl User {
 
     /// Starts a server, and greets it as a client of protocol 2025-06-18.
     pub(crate) fn mcp(&self) -> Mcp {
+        self.mcp_with(json!({}))
+    }
+
+    pub(crate) fn mcp_with(&self, capabilities: Value) -> Mcp {
         let mut child = self.spawn(&["mcp"]);
-        let mut mcp = Mcp { stdout: BufReader::new(child.stdout.take().unwrap()), child };
+        let stdout = BufReader::new(child.stdout.take().unwrap());
+        let mut mcp = Mcp { stdout, child, unread: Vec::new() };
         let client = json!({"name": "test", "version": "1"});
         mcp.request(
             "initialize",
-            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}),
+            json!({"protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": client}),
         );
-        mcp.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}).to_string());
+        mcp.send(json!({"jsonrpc": "2.0", "method": "notifications/initialized"}).to_string());
         mcp
     }
 }
 
 pub(crate) struct Mcp {
-    child: Child,
+    pub(crate) child: Child,
     stdout: BufReader<ChildStdout>,
+    /// Messages that came while another was being waited for.
+    unread: Vec<Value>,
 }
 
 impl Mcp {
-    pub(crate) fn send(&mut self, line: &str) {
-        self.child.stdin.as_ref().unwrap().write_all(format!("{line}\n").as_bytes()).unwrap();
+    pub(crate) fn send(&mut self, line: impl AsRef<[u8]>) {
+        self.child.stdin.as_ref().unwrap().write_all(&[line.as_ref(), b"\n"].concat()).unwrap();
+    }
+
+    /// Sends a request, and gives its id.
+    pub(crate) fn ask(&mut self, method: &str, params: Value) -> u32 {
+        let id = fastrand::u32(..);
+        self.send(
+            json!({"method": method, "params": params, "jsonrpc": "2.0", "id": id}).to_string(),
+        );
+        id
+    }
+
+    /// The first message of which `is_wanted` holds.
+    pub(crate) fn receive(&mut self, is_wanted: impl Fn(&Value) -> bool) -> Value {
+        if let Some(position) = self.unread.iter().position(&is_wanted) {
+            return self.unread.remove(position);
+        }
+        for line in (&mut self.stdout).lines() {
+            let message = serde_json::from_str(&line.unwrap()).unwrap();
+            if is_wanted(&message) {
+                return message;
+            }
+            self.unread.push(message);
+        }
+        panic!("the server has stopped: {}", self.close())
+    }
+
+    pub(crate) fn has_received(&self, id: u32) -> bool {
+        self.unread.iter().any(|message| message["id"] == id)
     }
 
     pub(crate) fn request(&mut self, method: &str, params: Value) -> Value {
-        let id = fastrand::u32(..);
-        self.send(
-            &json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string(),
-        );
-        let mut messages = (&mut self.stdout)
-            .lines()
-            .map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
-        messages
-            .find(|message| message["id"] == id)
-            .unwrap_or_else(|| panic!("the server has stopped"))
+        let id = self.ask(method, params);
+        self.receive(|message| message["id"] == id)
+    }
+
+    /// Sends a tool call, and does not wait.
+    pub(crate) fn start(&mut self, name: &str, arguments: Value) -> u32 {
+        self.ask("tools/call", json!({"name": name, "arguments": arguments}))
     }
 
     /// The text of a tool's reply, as an error if it is one.
+    pub(crate) fn reply(&mut self, id: u32) -> Result<String, String> {
+        let message = self.receive(|message| message["id"] == id);
+        let result = &message["result"];
+        let text =
+            result["content"][0]["text"].as_str().ok_or_else(|| message["error"].to_string())?;
+        if result["isError"] == true { Err(text.to_owned()) } else { Ok(text.to_owned()) }
+    }
+
     pub(crate) fn call(&mut self, name: &str, arguments: Value) -> Result<String, String> {
-        let result =
-            &self.request("tools/call", json!({"name": name, "arguments": arguments}))["result"];
-        let text = result["content"][0]["text"].as_str().unwrap().to_owned();
-        if result["isError"] == true { Err(text) } else { Ok(text) }
+        let id = self.start(name, arguments);
+        self.reply(id)
+    }
+
+    pub(crate) fn cancel(&mut self, id: u32) {
+        let params = json!({"requestId": id});
+        self.send(
+            json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": params})
+                .to_string(),
+        );
+    }
+
+    /// Closes stdin, and gives what the server logged.
+    pub(crate) fn close(&mut self) -> String {
+        drop(self.child.stdin.take());
+        let mut log = String::new();
+        self.child.stderr.take().unwrap().read_to_string(&mut log).unwrap();
+        self.child.wait().unwrap();
+        log
+    }
+
+    /// Whether the server uses next to no processor time for a while.
+    pub(crate) fn is_idle(&self) -> bool {
+        let ticks = || {
+            let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap();
+            stat.split(' ').skip(13).take(2).map(|field| field.parse::<u64>().unwrap()).sum::<u64>()
+        };
+        let before = ticks();
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        ticks() - before <= 1
     }
 
     /// The most memory that the server has held, in MB.
@@ -159,5 +239,15 @@ impl Drop for Mcp {
     fn drop(&mut self) {
         drop(self.child.stdin.take());
         let _ = self.child.wait();
+    }
+}
+
+/// Waits for something that another process does, for far longer than it should take.
+#[track_caller]
+pub(crate) fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = std::time::Instant::now();
+    while !holds() {
+        assert!(started.elapsed().as_secs() < 20, "it never came about that {what}");
+        std::thread::sleep(std::time::Duration::from_millis(20));
     }
 }

@@ -1,6 +1,6 @@
-//! Each stored format, as version 1 wrote it, opens whole. A newer one is refused untouched.
+//! Each stored format, as each version wrote it, opens whole. A newer one is refused untouched.
 //!
-//! The files in `fixtures/v1` must never change: they stand for what users have stored.
+//! The files in `fixtures` must never change: they stand for what users have stored.
 
 use std::{
     fs,
@@ -26,7 +26,7 @@ use crate::{
     support::{Need, fresh_dir},
 };
 
-const NAMESPACE: [&str; 2] = ["acme/eu", "ann@example.com"];
+pub(crate) const NAMESPACE: [&str; 2] = ["acme/eu", "ann@example.com"];
 const FILES: [(&str, &[u8]); 3] = [
     ("/data/raw.bin", b"\0\xff needle"),
     ("/latin1.txt", b"caf\xe9 needle\n"),
@@ -34,13 +34,17 @@ const FILES: [(&str, &[u8]); 3] = [
 ];
 
 pub(crate) fn register(tests: &mut Tests) {
-    add!(tests, Need::Nothing => sqlite, objects, checkpoints, audit_lines);
-    add!(tests, Need::Private(Service::Postgres) => postgres);
-    add!(tests, Need::Private(Service::Redis) => redis);
+    add!(tests, Need::Nothing => objects, checkpoints, audit_lines);
+    for version in ["v1", "v2"] {
+        let name = |format| format!("formats::{format}::{version}");
+        tests.add(name("sqlite"), Need::Nothing, |_| sqlite(version));
+        tests.add(name("postgres"), Need::Private(Service::Postgres), |_| postgres(version));
+        tests.add(name("redis"), Need::Private(Service::Redis), |_| redis(version));
+    }
 }
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(name)
+pub(crate) fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }
 
 fn json_fixture(name: &str) -> Result<Vec<Value>> {
@@ -56,7 +60,7 @@ fn bytes(value: &Value) -> Vec<u8> {
 }
 
 /// The searches go through the stored signatures.
-async fn is_whole(fs: &dyn Backend) -> Result<()> {
+pub(crate) async fn is_whole(fs: &dyn Backend) -> Result<()> {
     assert!(
         fs.find("*").await?.iter().map(|file| file.path.as_str()).eq(FILES.map(|(path, _)| path))
     );
@@ -80,15 +84,16 @@ fn is_refused<T: std::fmt::Debug>(answer: agentfs_core::Result<T>) {
     );
 }
 
-async fn sqlite(_: String) -> Result<()> {
-    let (file, mut bytes) = (fresh_dir().join("files.db"), fs::read(fixture("files.db"))?);
+async fn sqlite(version: &str) -> Result<()> {
+    let (file, mut bytes) =
+        (fresh_dir().join("files.db"), fs::read(fixture(&format!("{version}/files.db")))?);
     fs::write(&file, &bytes)?;
     is_whole(&SqliteStore::open(&file).await?.scope(NAMESPACE)?).await?;
 
     // The last bytes of `user_version`, and then of `application_id`, in SQLite's header.
-    for (offset, says) in [(63, "format 2"), (71, "not an agentfs database")] {
+    for (offset, says) in [(63, "format 3"), (71, "not an agentfs database")] {
         let file = fresh_dir().join("files.db");
-        bytes[offset] += 1;
+        bytes[offset] = 3;
         fs::write(&file, &bytes)?;
         assert!(SqliteStore::open(&file).await.unwrap_err().message().contains(says));
         assert!(fs::read(&file)? == bytes);
@@ -96,14 +101,15 @@ async fn sqlite(_: String) -> Result<()> {
     Ok(())
 }
 
-async fn postgres(_: String) -> Result<()> {
+async fn postgres(version: &str) -> Result<()> {
     let server = Server::start(Service::Postgres, Setup::default())?;
     let pool = sqlx::PgPool::connect(server.url()).await?;
     let mut own = sqlx::PgConnection::connect(server.url()).await?;
-    own.execute(AssertSqlSafe(fs::read_to_string(fixture("postgres.sql"))?)).await?;
+    own.execute(AssertSqlSafe(fs::read_to_string(fixture(&format!("{version}/postgres.sql")))?))
+        .await?;
     is_whole(&PostgresStore::from_pool(pool.clone()).scope(NAMESPACE)?).await?;
 
-    pool.execute("UPDATE agentfs_format SET version = 2").await?;
+    pool.execute("UPDATE agentfs_format SET version = 3").await?;
     is_refused(PostgresStore::from_pool(pool.clone()).scope(NAMESPACE)?.remove("/").await);
     assert_eq!(
         sqlx::query_scalar::<_, i64>("SELECT count(*) FROM agentfs_files").fetch_one(&pool).await?,
@@ -112,10 +118,10 @@ async fn postgres(_: String) -> Result<()> {
     Ok(())
 }
 
-async fn redis(_: String) -> Result<()> {
+async fn redis(version: &str) -> Result<()> {
     let server = Server::start(Service::Redis, Setup::default())?;
     let mut own = redis::Client::open(server.url())?.get_connection()?;
-    for command in json_fixture("redis.jsonl")? {
+    for command in json_fixture(&format!("{version}/redis.jsonl"))? {
         redis::Cmd::new()
             .arg(command.as_array().unwrap().iter().map(bytes).collect::<Vec<_>>())
             .exec(&mut own)?;
@@ -124,7 +130,7 @@ async fn redis(_: String) -> Result<()> {
     is_whole(&fs).await?;
 
     let meta = "agentfs:{acme=2Feu,ann@example.com,}:meta";
-    redis::cmd("HSET").arg((meta, "format", 2)).exec(&mut own)?;
+    redis::cmd("HSET").arg((meta, "format", 3)).exec(&mut own)?;
     is_refused(fs.write_text("/new", "x").await);
     is_refused(fs.remove("/").await);
     assert_eq!(redis::cmd("HLEN").arg(meta).query::<u64>(&mut own)?, 4);
@@ -144,7 +150,7 @@ async fn objects(_: String) -> Result<()> {
             )
             .await
     };
-    let stored = json_fixture("objects.jsonl")?;
+    let stored = json_fixture("v1/objects.jsonl")?;
     for object in &stored {
         put(object, object["agentfs"].as_str().unwrap()).await?;
     }
@@ -162,7 +168,7 @@ async fn objects(_: String) -> Result<()> {
 }
 
 async fn checkpoints(_: String) -> Result<()> {
-    let (stored, copy) = (Disk::open(fixture("checkpoints"))?, State::new());
+    let (stored, copy) = (Disk::open(fixture("v1/checkpoints"))?, State::new());
     for file in stored.find("*").await? {
         copy.write_bytes(file.path.as_str(), stored.read_bytes(file.path.as_str()).await?).await?;
     }
@@ -180,7 +186,7 @@ async fn checkpoints(_: String) -> Result<()> {
 async fn audit_lines(_: String) -> Result<()> {
     let (user, old) = (
         User::new().configured("audit = { file = 'log', who = 'ann' }"),
-        fs::read_to_string(fixture("audit.jsonl"))?,
+        fs::read_to_string(fixture("v1/audit.jsonl"))?,
     );
     fs::write(user.project.join("log"), &old)?;
     user.ok(&["write", "/notes.md", "hello"]);

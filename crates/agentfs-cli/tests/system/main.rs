@@ -8,11 +8,20 @@
 
 mod binary;
 mod buckets;
+mod budgets;
 mod command_line;
 mod commands;
 mod formats;
+mod hosted_buckets;
+mod hosted_postgres;
+mod layouts;
+mod lifetimes;
+mod lost_replies;
+mod mcp;
+mod migrations;
 mod outages;
 mod processes;
+mod relay;
 mod scenarios;
 #[path = "../support/mod.rs"]
 mod support;
@@ -70,7 +79,15 @@ fn main() -> std::process::ExitCode {
         commands::register,
         buckets::register,
         formats::register,
+        migrations::register,
         outages::register,
+        lost_replies::register,
+        mcp::register,
+        layouts::register,
+        budgets::register,
+        lifetimes::register,
+        hosted_postgres::register,
+        hosted_buckets::register,
     ] {
         register(&mut tests);
     }

@@ -12,21 +12,28 @@ use crate::{
     support::{Login, Need, unique},
 };
 
+/// The backend URL of the files called `name`, on the server at `url`.
+pub(crate) fn backend_of(service: Service, url: &str, name: &str) -> String {
+    match service {
+        Service::Minio => format!("s3://agentfs/{name}?endpoint={}", Login::parse(url).endpoint),
+        Service::Azurite => {
+            let Login { endpoint, key, .. } = Login::parse(url);
+            format!("az://agentfs/{name}?endpoint={endpoint}/{key}")
+        }
+        Service::LangsmithMock => format!("hub://acme/{name}"),
+        _ => format!("{url}?namespace={name}"),
+    }
+}
+
+/// A user of the files called `name`, on the server at `url`.
+pub(crate) fn user_named(service: Service, url: &str, name: &str) -> User {
+    let user = User::new().with(&["--backend", &backend_of(service, url, name)]);
+    if url.starts_with("http") { user.logged_in(&Login::parse(url)) } else { user }
+}
+
 /// A user of a new namespace on the server at `url`.
 pub(crate) fn user_of(service: Service, url: &str) -> User {
-    let (name, user) = (unique(), User::new());
-    if !url.starts_with("http") {
-        return user.with(&["--backend", &format!("{url}?namespace={name}")]);
-    }
-    let login = Login::parse(url);
-    let backend = match service {
-        Service::Minio => format!("s3://agentfs/{name}?endpoint={}", login.endpoint),
-        Service::Azurite => {
-            format!("az://agentfs/{name}?endpoint={}/{}", login.endpoint, login.key)
-        }
-        _ => format!("hub://acme/{name}"),
-    };
-    user.logged_in(&login).with(&["--backend", &backend])
+    user_named(service, url, &unique())
 }
 
 pub(crate) fn register(tests: &mut Tests) {

@@ -1,0 +1,181 @@
+//! The MCP server, under clients that do not wait, send broken requests, or start it anywhere.
+
+use std::fs;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use crate::{
+    Tests, add,
+    binary::{Mcp, User},
+    support::{Need, fresh_dir},
+};
+
+pub(crate) fn register(tests: &mut Tests) {
+    add!(tests, Need::Nothing =>
+        m7_calls_on_overlapping_paths_take_effect_in_the_order_sent,
+        m7_a_command_holds_up_only_what_it_can_see,
+        m8_a_broken_request_gets_an_error_that_names_the_cause,
+        m8_a_file_of_the_largest_size_can_be_written,
+        m8_no_reply_is_too_large_for_the_typescript_client,
+        m8_a_long_call_reports_progress,
+        m9_the_home_directory_is_not_served,
+        m9_the_roots_of_the_client_are_served_instead,
+    );
+}
+
+async fn m7_calls_on_overlapping_paths_take_effect_in_the_order_sent(_: String) -> Result<()> {
+    for backend in ["disk:.", "sqlite:f.db", "state:"] {
+        let mut mcp = User::new().with(&["--backend", backend]).mcp();
+        for round in 0..10 {
+            let path = format!("/{round}/f");
+            let mut ids = vec![
+                mcp.start("write_file", json!({"file_path": path, "content": "old"})),
+                mcp.start(
+                    "edit_file",
+                    json!({"file_path": path, "old_string": "old", "new_string": "new"}),
+                ),
+            ];
+            for n in 0..5 {
+                let append = json!({"file_path": path, "content": n.to_string(), "append": true});
+                ids.push(mcp.start("write_file", append));
+            }
+            let read = mcp.start("read_file", json!({"file_path": path}));
+            let grep = mcp.start("grep", json!({"pattern": "new01234"}));
+            ids.push(mcp.start("delete", json!({"file_path": format!("/{round}")})));
+            for id in ids {
+                mcp.reply(id).unwrap();
+            }
+            assert_eq!((mcp.reply(read), mcp.reply(grep)), (Ok("1  new01234".into()), Ok(path)));
+        }
+    }
+    Ok(())
+}
+
+async fn m7_a_command_holds_up_only_what_it_can_see(_: String) -> Result<()> {
+    let user = User::new().with(&["--backend", "shell:.", "--mount", "/notes/=state:"]);
+    let mut mcp = user.mcp();
+    let command = "until [ -e go ]; do sleep 0.05; done; echo made > out";
+    let run = mcp.start("execute", json!({"command": command}));
+    let read = mcp.start("read_file", json!({"file_path": "/out"}));
+    mcp.call("write_file", json!({"file_path": "/notes/a", "content": ""})).unwrap();
+    fs::write(user.project.join("go"), "")?;
+    assert_eq!(
+        (mcp.reply(run), mcp.reply(read)),
+        (Ok("[exit code 0]".into()), Ok("1  made".into()))
+    );
+    Ok(())
+}
+
+async fn m8_a_broken_request_gets_an_error_that_names_the_cause(_: String) -> Result<()> {
+    let mut mcp = User::new().with(&["--backend", "state:?max_file_bytes=1000"]).mcp();
+    let (deep, long) = ("[".repeat(500) + &"]".repeat(500), format!("\"{}\"", "x".repeat(2 << 20)));
+    let cases: [(&[u8], _); 5] = [
+        (br#""\ud83d""#, "half of a surrogate pair"),
+        (b"1e999", "out of range"),
+        (deep.as_bytes(), "nested"),
+        (b"\"\xff\"", "not UTF-8"),
+        (long.as_bytes(), "more than 1050576 bytes"),
+    ];
+    for (id, (content, cause)) in (1..).zip(cases) {
+        // The id comes last, as it does from the official TypeScript client.
+        let start = br#"{"method":"tools/call","params":{"name":"write_file","arguments":{"file_path":"/a","content":"#;
+        mcp.send(
+            [start, content, format!(r#"}}}},"jsonrpc":"2.0","id":{id}}}"#).as_bytes()].concat(),
+        );
+        // A later request shows that this one has been dealt with, if it ever will be.
+        mcp.call("read_file", json!({"file_path": "/a"})).unwrap_err();
+        mcp.request("ping", json!({}));
+        assert!(mcp.has_received(id), "no reply about {cause}");
+        assert!(mcp.reply(id).unwrap_err().contains(cause), "{cause}");
+    }
+    Ok(())
+}
+
+async fn m8_a_file_of_the_largest_size_can_be_written(_: String) -> Result<()> {
+    let user = User::new().with(&["--backend", "disk:.?max_file_bytes=18000000"]);
+    let mut mcp = user.mcp();
+    mcp.call("write_file", json!({"file_path": "/a", "content": "x".repeat(18_000_000)})).unwrap();
+    assert_eq!(fs::metadata(user.project.join("a"))?.len(), 18_000_000);
+    Ok(())
+}
+
+async fn m8_no_reply_is_too_large_for_the_typescript_client(_: String) -> Result<()> {
+    let user = User::new();
+    for (name, size) in [("fits", 7 << 20), ("large", 8 << 20)] {
+        fs::write(user.project.join(name), format!("%PDF-{}", "x".repeat(size - 5)))?;
+    }
+    let read = |mcp: &mut Mcp, name: &str| {
+        let arguments = json!({"file_path": format!("/workspace/{name}")});
+        mcp.request("tools/call", json!({"name": "read_file", "arguments": arguments})).to_string()
+    };
+    let mut mcp = user.mcp();
+    assert!((9 << 20..10 << 20).contains(&read(&mut mcp, "fits").len()));
+    assert!(read(&mut mcp, "large").contains("over the limit"));
+
+    let config = "mounts = { '/workspace/' = 'disk:.' }\ntools = { max_media_bytes = 9_000_000 }";
+    assert!(read(&mut user.configured(config).mcp(), "large").len() > 10 << 20);
+    Ok(())
+}
+
+async fn m8_a_long_call_reports_progress(_: String) -> Result<()> {
+    let mut mcp = User::new().with(&["--backend", "shell:."]).mcp();
+    let call = json!({"name": "execute", "arguments": {"command": "sleep 30"}, "_meta": {"progressToken": "p"}});
+    let id = mcp.ask("tools/call", call);
+    let first = mcp.receive(|_| true);
+    assert_eq!(
+        (&first["method"], &first["params"]["progressToken"]),
+        (&json!("notifications/progress"), &json!("p"))
+    );
+    mcp.cancel(id);
+    Ok(())
+}
+
+fn at_home() -> Result<User> {
+    let mut user = User::new();
+    user.project.clone_from(&user.home);
+    fs::write(user.home.join("diary"), "hush")?;
+    Ok(user)
+}
+
+async fn m9_the_home_directory_is_not_served(_: String) -> Result<()> {
+    let mut at_root = at_home()?;
+    at_root.project = "/".into();
+    for user in [at_home()?, at_root] {
+        let mut mcp = user.mcp();
+        assert_eq!(mcp.call("ls", json!({})).unwrap(), "/memories/");
+        let refusal = mcp.call("write_file", json!({"file_path": "/workspace/a", "content": ""}));
+        assert!(refusal.unwrap_err().contains("--mount /workspace/="));
+        assert!(mcp.close().contains("--mount /workspace/="));
+    }
+    let mut asked_for = at_home()?.with(&["--mount", "/workspace/=disk:."]).mcp();
+    assert_eq!(
+        asked_for.call("read_file", json!({"file_path": "/workspace/diary"})).unwrap(),
+        "1  hush"
+    );
+    Ok(())
+}
+
+async fn m9_the_roots_of_the_client_are_served_instead(_: String) -> Result<()> {
+    let (user, projects) = (at_home()?, fresh_dir());
+    for name in ["my app", "docs"] {
+        fs::create_dir(projects.join(name))?;
+        fs::write(projects.join(name).join("a"), "")?;
+    }
+    let uri = |name| json!({"uri": format!("file://{}/{name}", projects.display())});
+    let home = json!({"uri": format!("file://{}", user.home.display())});
+    for (roots, found) in [
+        (json!([uri("my%20app"), home]), "/workspace/a"),
+        (json!([uri("my%20app"), uri("docs")]), "/workspace/docs/a\n/workspace/my app/a"),
+    ] {
+        let mut mcp = user.mcp_with(json!({"roots": {}}));
+        let glob = mcp.start("glob", json!({"pattern": "*"}));
+        let question = mcp.receive(Value::is_object);
+        assert_eq!(question["method"], "roots/list");
+        mcp.send(
+            json!({"jsonrpc": "2.0", "id": question["id"], "result": {"roots": roots}}).to_string(),
+        );
+        assert_eq!(mcp.reply(glob).unwrap(), found);
+    }
+    Ok(())
+}
