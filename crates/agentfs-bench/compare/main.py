@@ -13,13 +13,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import contention
 import corpus
 import stress
 from agentfs_deepagents import open_backend
 from deepagents.backends import FilesystemBackend, StoreBackend
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
-from operations import OPERATIONS, check_equal, load, measure, median_ms
+from operations import check_equal, load, measure, median_ms
 
 # Each of our backends, and the one of deepagents' that it is held against.
 RIVALS = {"state": "memory", "disk": "disk"} | dict.fromkeys(
@@ -32,9 +33,10 @@ def number(value: float) -> str:
 
 
 def table(title: str, rows: Mapping[str, Mapping[str, float]]) -> None:
-    print(f"\n{title}\n\n| | {' | '.join(OPERATIONS)} |\n|---|{'--:|' * len(OPERATIONS)}")
+    columns = list(next(iter(rows.values())))
+    print(f"\n{title}\n\n| | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
     for name, row in rows.items():
-        print(f"| {name} | {' | '.join(number(row[it]) for it in OPERATIONS)} |", flush=True)
+        print(f"| {name} | {' | '.join(number(row[it]) for it in columns)} |", flush=True)
 
 
 def urls(scratch: Path) -> dict[str, str]:
@@ -126,12 +128,18 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=list(RIVALS), default=list(RIVALS))
     parser.add_argument("--scale", action="store_true", help="also at ten times the corpus")
     parser.add_argument("--soak", action="store_true", help="instead, 64 agents for a minute")
+    parser.add_argument("--contention", action="store_true", help="instead, writers and rules")
     arguments = parser.parse_args()
     if arguments.soak:
         print(asyncio.run(stress.soak(os.environ["AGENTFS_TEST_POSTGRES"], 60)))
         return
     with tempfile.TemporaryDirectory() as scratch:
-        compare(Path(scratch), arguments.only, arguments.scale)
+        if arguments.contention:
+            where = urls(Path(scratch))
+            rows = {it: contention.measure(where[it], Path(scratch)) for it in arguments.only}
+            table("Milliseconds", rows)
+        else:
+            compare(Path(scratch), arguments.only, arguments.scale)
 
 
 if __name__ == "__main__":

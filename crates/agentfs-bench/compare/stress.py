@@ -1,42 +1,23 @@
 """Ten times the corpus, and many agents at once."""
 
 import asyncio
-import json
 import os
 import random
-import subprocess
 import time
-from pathlib import Path
 
 from agentfs_deepagents import open_backend
 from corpus import RARE, Files
 from deepagents.backends.protocol import BackendProtocol
 from operations import load, measure
-
-
-def megabytes(process: int, field: str) -> int:
-    lines = Path(f"/proc/{process}/status").read_text().splitlines()
-    return next(int(it.split()[1]) for it in lines if it.startswith(field)) * 1024 // 10**6
+from server import megabytes, serve
 
 
 def search_memory(url: str) -> int:
     """The peak of a server that runs a rare search, and one that no index can narrow."""
-    client = {"protocolVersion": "2025-06-18", "capabilities": {}}
-    requests = [("initialize", client | {"clientInfo": {"name": "bench", "version": "1"}})]
-    requests += [
-        ("tools/call", {"name": "grep", "arguments": {"pattern": it}}) for it in [RARE, "`~"]
-    ]
-    command = [os.environ["AGENTFS_BINARY"], "--backend", url, "mcp"]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-    ) as server:
-        assert server.stdin and server.stdout
-        for number, (method, params) in enumerate(requests):
-            request = {"jsonrpc": "2.0", "id": number, "method": method, "params": params}
-            print(json.dumps(request), file=server.stdin, flush=True)
-            if json.loads(server.stdout.readline())["result"].get("isError"):
-                raise SystemExit("the search failed")
-        return megabytes(server.pid, "VmHWM")
+    with serve(url) as server:
+        for pattern in [RARE, "`~"]:
+            server.call(("grep", {"pattern": pattern}))
+        return server.peak_megabytes()
 
 
 def grow(backend: BackendProtocol, files: Files, before: dict[str, float]) -> dict[str, float]:
