@@ -10,7 +10,7 @@ from pathlib import Path
 from agentfs_deepagents import open_backend, open_config
 from deepagents.backends.protocol import BackendProtocol
 from operations import load
-from server import Call, serve
+from server import Call, Server, serve
 
 WRITERS = 400
 RULES = {"no rule": None, "a rule elsewhere": "/secrets/**", "`/**/.env`": "/**/.env"}
@@ -26,15 +26,20 @@ def append(path: str, text: str) -> Call:
     return "write_file", {"file_path": path, "content": text, "append": True}
 
 
+def append_in_turn(server: Server, path: str, line: str, count: int) -> float:
+    start = time.perf_counter()
+    for _ in range(count):
+        server.call(append(path, line))
+    return (time.perf_counter() - start) * 1000
+
+
 def appends(url: str) -> dict[str, float]:
     """Over MCP, where it is the order of calls that keeps them apart."""
     with serve(url) as server:
         return {
-            "appends in turn": milliseconds(
-                lambda: [server.call(append("/turn", f"{n}\n")) for n in range(WRITERS)]
-            ),
+            "appends in turn": append_in_turn(server, "/turn", "a line\n", WRITERS),
             "appends at once": milliseconds(
-                lambda: server.call(*(append("/once", f"{n}\n") for n in range(WRITERS)))
+                lambda: server.call(*[append("/once", "a line\n")] * WRITERS)
             ),
         }
 
@@ -79,10 +84,10 @@ def large_log(url: str) -> dict[str, float]:
     line, count = "2026-01-01 00:00:00 INFO the request was answered in good time\n", 100
     with serve(url) as server:
         server.call(("write_file", {"file_path": "/log", "content": line * 800_000}))
-        first = milliseconds(lambda: server.call(append("/log", line)))
+        first = append_in_turn(server, "/log", line, 1)
         if first > 500:
             count = 3
-        rest = milliseconds(lambda: [server.call(append("/log", line)) for _ in range(count)])
+        rest = append_in_turn(server, "/log", line, count)
         server.call(("delete", {"file_path": "/log"}))
     return {"append to 50 MB": (first + rest) / (count + 1)}
 
