@@ -10,7 +10,7 @@ use agentfs_core::{
     GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, ReadOptions, ReadResult,
     Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
-use agentfs_kit::{Cancel, Reservation, Settings, Traffic, unblock};
+use agentfs_kit::{Cancel, Reservation, Settings, Traffic, background, unblock};
 
 use crate::{dir, read::WHOLE_FILE_BYTES, repository::GitDir};
 
@@ -97,7 +97,20 @@ impl Disk {
         work: impl FnOnce(&Self, &VirtualPath) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (disk, path) = (self.clone(), path.clone());
-        unblock(move || work(&disk, &path)).await
+        unblock(move || disk.check_root().and_then(|()| work(&disk, &path))).await
+    }
+
+    /// A root that has been deleted would pass for an empty one (rule P5).
+    fn check_root(&self) -> Result<()> {
+        let Ok(open) = rustix::fs::fstat(&self.root) else { return Ok(()) };
+        // Some file systems count no links at all, so the name is asked too.
+        let is_named =
+            || rustix::fs::stat(&*self.host_dir).is_ok_and(|it| it.st_ino == open.st_ino);
+        if open.st_nlink == 0 && !is_named() {
+            let message = "the mounted directory was deleted. Restart agentfs to use a new one";
+            return Err(Error::new(ErrorKind::InvalidConfig, message));
+        }
+        Ok(())
     }
 
     /// Runs a change after this process's earlier ones in its directory (rule W4). Otherwise each
@@ -109,21 +122,24 @@ impl Disk {
         holds_file: bool,
         work: impl FnOnce(&Self, &VirtualPath) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let change = async {
-            let reserved = if holds_file {
-                self.reserve(path, u64::MAX).await?
-            } else {
-                Reservation::default()
+        let (disk, path, waiting) = (self.clone(), path.clone(), context.waiting.nested());
+        // A thread cannot be stopped, so a dropped call must keep its turn until the work has ended.
+        background::see_through(waiting.clone(), async move {
+            let change = async {
+                let reserved = if holds_file {
+                    disk.reserve(&path, u64::MAX).await?
+                } else {
+                    Reservation::default()
+                };
+                disk.run(&path, move |disk, path| work(disk, path).inspect(|_| drop(reserved)))
+                    .await
             };
-            self.run(path, move |disk, path| work(disk, path).inspect(|_| drop(reserved))).await
-        };
-        let dir = path.parent().unwrap_or_else(VirtualPath::root);
-        // The queue's own refusal names the directory.
-        let rename = |error: Error| if error.path() == Some(&dir) { error.at(path) } else { error };
-        self.traffic
-            .in_turn(&dir, self.settings.timeout, &context.waiting, change)
-            .await
-            .map_err(rename)
+            let dir = path.parent().unwrap_or_else(VirtualPath::root);
+            let answer = disk.traffic.in_turn(&dir, disk.settings.timeout, &waiting, change).await;
+            // The queue's own refusal names the directory.
+            answer.map_err(|error| if error.path() == Some(&dir) { error.at(&path) } else { error })
+        })
+        .await
     }
 
     /// Makes room in the budget for a file, or for its first `most` bytes (rule U1).
@@ -141,7 +157,9 @@ impl Disk {
     ) -> Vec<Result<T>> {
         let (disk, count, (cancel, _on_drop)) = (self.clone(), items.len(), Cancel::pair());
         let wanted = items.into_iter().take_while(move |_| !cancel.is_set());
-        let all = unblock(move || Ok(wanted.map(|item| work(&disk, item)).collect()));
+        let all = unblock(move || {
+            disk.check_root().map(|()| wanted.map(|item| work(&disk, item)).collect())
+        });
         all.await.unwrap_or_else(|error| vec![Err(error); count])
     }
 }

@@ -229,3 +229,21 @@ async fn a4_a_link_gives_no_access_that_its_target_lacks() {
     );
     assert_eq!(fs.ls(&p("/"), LsOptions::new().context(context())).await.unwrap().entries.len(), 2);
 }
+
+#[tokio::test]
+async fn a_dropped_write_does_not_land_on_a_later_one() {
+    let (disk, root, _temp) = disk(&[("f", "")]);
+    for _ in 0..10 {
+        let lock = fs::File::open(&root).unwrap();
+        lock.lock().unwrap();
+        let pause = std::time::Duration::from_millis(20);
+        tokio::time::timeout(pause, disk.write_text("/f", "dropped")).await.unwrap_err();
+        let unlock = async {
+            tokio::time::sleep(pause).await;
+            drop(lock);
+        };
+        tokio::join!(disk.write_text("/f", "acknowledged"), unlock).0.unwrap();
+        tokio::time::sleep(pause).await;
+        assert_eq!(fs::read(root.join("f")).unwrap(), b"acknowledged");
+    }
+}

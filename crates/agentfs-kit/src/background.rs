@@ -5,6 +5,8 @@
 
 use std::sync::LazyLock;
 
+use agentfs_core::Waiting;
+use futures::future::BoxFuture;
 use tokio::sync::watch;
 
 /// How many pieces of work are unfinished, in the whole process.
@@ -42,4 +44,32 @@ pub fn spawn(work: impl Future<Output = ()> + Send + 'static) {
 pub async fn finished() {
     // The sender is a static, so the channel never closes.
     let _ = UNFINISHED.subscribe().wait_for(|count| *count == 0).await;
+}
+
+/// Awaits `change`. If this is dropped while `change` is not just waiting, `change` goes on in the
+/// background, and keeps whatever it holds until it has really ended.
+pub async fn see_through<T: Send + 'static>(
+    waiting: Waiting,
+    change: impl Future<Output = T> + Send + 'static,
+) -> T {
+    let mut unfinished = Unfinished { change: None, waiting };
+    let answer = unfinished.change.insert(Box::pin(change)).await;
+    unfinished.change = None;
+    answer
+}
+
+struct Unfinished<T: Send + 'static> {
+    change: Option<BoxFuture<'static, T>>,
+    waiting: Waiting,
+}
+
+impl<T: Send + 'static> Drop for Unfinished<T> {
+    fn drop(&mut self) {
+        // A future that has panicked must not be polled again.
+        let has_begun = !self.waiting.is_waiting() && !std::thread::panicking();
+        if let Some(mut change) = self.change.take().filter(|_| has_begun) {
+            let waiting = self.waiting.clone();
+            spawn(async move { drop(waiting.wind_down(change.as_mut()).await) });
+        }
+    }
 }

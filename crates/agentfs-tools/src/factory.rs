@@ -48,6 +48,7 @@ impl<C: ?Sized> ToolFactory<C> {
             backend: (self.backend_for)(context)?,
             options: self.options.clone(),
             call_id: None,
+            waiting: Default::default(),
         })
     }
 

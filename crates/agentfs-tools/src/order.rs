@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeMap,
+    pin::pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use agentfs_core::{Backend, Mount, VirtualPath};
+use agentfs_core::{Backend, Mount, VirtualPath, Waiting};
 use serde_json::Value;
 use tokio::sync::watch;
 
@@ -63,6 +64,7 @@ enum Reach {
 pub struct Turn {
     order: CallOrder,
     number: u64,
+    changes_files: bool,
 }
 
 impl CallOrder {
@@ -74,11 +76,12 @@ impl CallOrder {
     /// Gives a call its place, after all that have entered before. It does not wait.
     pub fn enter(&self, tools: &Tools, name: &str, arguments: &Value) -> Turn {
         let reach = Reach::of(tools, name, arguments);
+        let changes_files = matches!(reach, Reach::Path { changes: true, .. });
         let mut calls = self.lock();
         let number = calls.next_number;
         calls.next_number += 1;
         calls.unfinished.insert(number, (reach, watch::Sender::new(())));
-        Turn { order: self.clone(), number }
+        Turn { order: self.clone(), number, changes_files }
     }
 
     fn lock(&self) -> MutexGuard<'_, Calls> {
@@ -89,11 +92,39 @@ impl CallOrder {
 impl Turn {
     /// Waits for the earlier calls that overlap this one, and then runs `call`.
     pub async fn run<T>(self, call: impl Future<Output = T>) -> T {
+        self.wait().await;
+        call.await
+    }
+
+    /// As [`run`](Self::run), but gives `None` if the call was stopped because `cancelled` ended.
+    ///
+    /// A change that has begun is seen to its end, or it could land on top of a later one. To tell
+    /// which have, `call` must pass its argument to [`Tools::with_waiting`].
+    pub async fn run_until<F: Future>(
+        self,
+        cancelled: impl Future<Output = ()>,
+        call: impl FnOnce(Waiting) -> F,
+    ) -> Option<F::Output> {
+        let (mut cancelled, waiting) = (pin!(cancelled), Waiting::default());
+        tokio::select! {
+            biased;
+            () = &mut cancelled => return None,
+            () = self.wait() => {}
+        }
+        let mut call = Box::pin(call(waiting.clone()));
+        tokio::select! {
+            biased;
+            () = cancelled => {}
+            answer = &mut call => return Some(answer),
+        }
+        if self.changes_files { waiting.wind_down(call.as_mut()).await } else { None }
+    }
+
+    async fn wait(&self) {
         while let Some(mut earlier) = self.last_in_the_way() {
             // Nothing is ever sent, so this returns when the call has ended.
             let _ = earlier.changed().await;
         }
-        call.await
     }
 
     /// Waiting for the last, and not the first, wakes one call at a time in a long queue.

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use agentfs_core::{Backend, CallContext};
+use agentfs_core::{Backend, CallContext, Waiting};
 use serde_json::Value;
 
 use crate::{Block, Definition, Reply, ToolOptions, budget::head, tool::Tool};
@@ -11,12 +11,18 @@ pub struct Tools {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) options: Arc<ToolOptions>,
     pub(crate) call_id: Option<Arc<str>>,
+    pub(crate) waiting: Waiting,
 }
 
 impl Tools {
     /// Every tool that `backend` can serve, with the default options.
     pub fn new(backend: impl Backend + 'static) -> Self {
-        Self { backend: Arc::new(backend), options: Arc::default(), call_id: None }
+        Self {
+            backend: Arc::new(backend),
+            options: Arc::default(),
+            call_id: None,
+            waiting: Waiting::default(),
+        }
     }
 
     /// Replaces the options.
@@ -30,6 +36,12 @@ impl Tools {
     #[must_use]
     pub fn with_call_id(&self, call_id: &str) -> Self {
         Self { call_id: Some(call_id.into()), ..self.clone() }
+    }
+
+    /// The tools for one call, which say through `waiting` when it has yet to change anything.
+    #[must_use]
+    pub fn with_waiting(self, waiting: Waiting) -> Self {
+        Self { waiting, ..self }
     }
 
     /// The backend.
@@ -89,6 +101,7 @@ impl Tools {
     pub(crate) fn context(&self) -> CallContext {
         let mut context = CallContext::new();
         context.trace_id.clone_from(&self.call_id);
+        context.waiting = self.waiting.clone();
         context
     }
 }

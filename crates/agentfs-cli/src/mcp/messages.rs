@@ -50,7 +50,7 @@ pub(super) fn read_line(input: &mut impl BufRead, max_bytes: u64) -> io::Result<
     }
     Ok(Some(match parse(text) {
         Ok(message) => Line::Message(Box::new(message), text.len()),
-        Err(error) => Line::Refused(Envelope::read(text), error),
+        Err(error) => Line::Refused(Envelope::salvage(text), error),
     }))
 }
 
@@ -93,6 +93,17 @@ impl Envelope {
         // What was seen before a failure is kept.
         let _ = serde_json::Deserializer::from_reader(json).deserialize_map(&mut envelope);
         envelope
+    }
+
+    /// As [`read`](Self::read), but also finds an id that ends the object, after a syntax error.
+    fn salvage(json: &[u8]) -> Self {
+        let last_id = || {
+            let start = json.windows(4).rposition(|name| name == b"\"id\"")?;
+            let mut tail: Value = serde_json::from_slice(&[b"{", &json[start..]].concat()).ok()?;
+            serde_json::from_value(tail["id"].take()).ok()
+        };
+        let envelope = Self::read(json);
+        Self { id: envelope.id.or_else(last_id), ..envelope }
     }
 }
 

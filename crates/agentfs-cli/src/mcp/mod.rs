@@ -8,6 +8,7 @@ mod stdio;
 use std::time::Duration;
 
 use agentfs_config::Opened;
+use agentfs_core::Waiting;
 use agentfs_kit::background;
 use agentfs_tools::{Block, MediaKind, Reply, ToolOptions};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -89,10 +90,12 @@ impl Server {
         &self,
         request: CallToolRequestParams,
         context: &RequestContext<RoleServer>,
+        waiting: Waiting,
     ) -> CallToolResponse {
         let arguments = Value::Object(request.arguments.unwrap_or_default());
         if let Some(roots) = &self.roots {
-            if let Err(questions) = roots.choose(context, request.input_responses.as_ref()).await {
+            let choice = Box::pin(roots.choose(context, request.input_responses.as_ref()));
+            if let Err(questions) = waiting.during(choice).await {
                 return InputRequiredResult::new(Some(questions), None).into();
             }
             if roots.chosen().is_none() && roots::names_workspace(&arguments) {
@@ -113,7 +116,8 @@ impl Server {
             _read = self.reads.acquire().await.ok();
             self.output.drained().await;
         }
-        let tools = self.opened().tools.with_call_id(&format!("call-{}", context.id));
+        let tools =
+            self.opened().tools.with_call_id(&format!("call-{}", context.id)).with_waiting(waiting);
         let call = tools.call(&request.name, arguments);
         match approval::asking(context, request.input_responses, call).await {
             (reply, questions) if questions.is_empty() => render(reply, &uri),
@@ -169,9 +173,11 @@ impl ServerHandler for Server {
         let _unfinished = background::hold();
         let (turn, _share) = Admission::take(&context)
             .ok_or_else(|| ErrorData::internal_error("the call has no turn", None))?;
+        let call = turn.run_until(context.ct.cancelled(), |it| self.run(request, &context, it));
         tokio::select! {
-            response = turn.run(Box::pin(self.run(request, &context))) => Ok(response),
-            () = context.ct.cancelled() => Err(ErrorData::internal_error("the call was cancelled", None)),
+            response = call => {
+                response.ok_or_else(|| ErrorData::internal_error("the call was cancelled", None))
+            }
             never = report_progress(&context) => match never {},
         }
     }

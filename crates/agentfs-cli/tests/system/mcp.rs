@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Tests, add,
-    binary::{Mcp, User},
+    binary::{Mcp, User, eventually},
     support::{Need, fresh_dir},
 };
 
@@ -15,6 +15,7 @@ pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Nothing =>
         m7_calls_on_overlapping_paths_take_effect_in_the_order_sent,
         m7_a_command_holds_up_only_what_it_can_see,
+        m7_a_cancelled_change_does_not_land_on_a_later_one,
         m8_a_broken_request_gets_an_error_that_names_the_cause,
         m8_a_file_of_the_largest_size_can_be_written,
         m8_no_reply_is_too_large_for_the_typescript_client,
@@ -67,10 +68,33 @@ async fn m7_a_command_holds_up_only_what_it_can_see(_: String) -> Result<()> {
     Ok(())
 }
 
+async fn m7_a_cancelled_change_does_not_land_on_a_later_one(_: String) -> Result<()> {
+    for audit in ["", "audit = { file = 'audit' }"] {
+        let user = User::new().configured(&format!("backend = 'disk:files'\n{audit}"));
+        let dirs: Vec<_> = (0..40).map(|n| user.project.join(format!("files/t/{n}"))).collect();
+        for dir in &dirs {
+            fs::create_dir_all(dir)?;
+            (0..200).try_for_each(|n| fs::write(dir.join(n.to_string()), ""))?;
+        }
+        let mut mcp = user.mcp();
+        let delete = mcp.start("delete", json!({"file_path": "/t"}));
+        eventually("the delete began", || dirs.iter().any(|dir| !dir.exists()));
+        mcp.cancel(delete);
+        for n in 0..dirs.len() {
+            let write = json!({"file_path": format!("/t/{n}/new"), "content": ""});
+            mcp.call("write_file", write).unwrap();
+        }
+        eventually("the server is idle", || mcp.is_idle());
+        assert!(dirs.iter().all(|dir| dir.join("new").exists()));
+    }
+    Ok(())
+}
+
 async fn m8_a_broken_request_gets_an_error_that_names_the_cause(_: String) -> Result<()> {
     let mut mcp = User::new().with(&["--backend", "state:?max_file_bytes=1000"]).mcp();
     let (deep, long) = ("[".repeat(500) + &"]".repeat(500), format!("\"{}\"", "x".repeat(2 << 20)));
-    let cases: [(&[u8], _); 5] = [
+    let cases: [(&[u8], _); 6] = [
+        (b"NaN", "not valid JSON"),
         (br#""\ud83d""#, "half of a surrogate pair"),
         (b"1e999", "out of range"),
         (deep.as_bytes(), "nested"),

@@ -10,9 +10,10 @@ use agentfs_core::{
     Result, StatOptions, Upload, UploadOptions, VirtualPath, Waiting, WriteOptions, Written,
     async_trait,
 };
+use agentfs_kit::background::see_through;
 
 pub use sinks::{AuditRecord, AuditSink, JsonLines, Tracing};
-use unfinished::{Entries, see_through};
+use unfinished::Entries;
 
 /// A backend that records every operation, and never any content, pattern or command.
 ///
@@ -59,7 +60,7 @@ impl Audit {
 
 /// Gives a change a [`Waiting`] of its own, since a caller may use one context for many calls.
 fn watch(context: &mut CallContext) -> Waiting {
-    context.waiting = Waiting::default();
+    context.waiting = context.waiting.nested();
     context.waiting.clone()
 }
 

@@ -6,9 +6,8 @@
 
 use std::sync::Arc;
 
-use agentfs_core::{Result, Waiting};
+use agentfs_core::Result;
 use agentfs_kit::background;
-use futures::future::BoxFuture;
 
 use super::{AuditRecord, AuditSink};
 
@@ -44,32 +43,6 @@ impl Drop for Entries {
         if !self.records.is_empty() {
             let (sink, records) = (self.sink.clone(), std::mem::take(&mut self.records));
             background::spawn(async move { sink.record(&records).await });
-        }
-    }
-}
-
-/// Awaits `change`, which goes on in the background if this is dropped while it is not waiting.
-pub(super) async fn see_through<T: Send + 'static>(
-    waiting: Waiting,
-    change: impl Future<Output = T> + Send + 'static,
-) -> T {
-    let mut unfinished = Unfinished { change: None, waiting };
-    let answer = unfinished.change.insert(Box::pin(change)).await;
-    unfinished.change = None;
-    answer
-}
-
-struct Unfinished<T: Send + 'static> {
-    change: Option<BoxFuture<'static, T>>,
-    waiting: Waiting,
-}
-
-impl<T: Send + 'static> Drop for Unfinished<T> {
-    fn drop(&mut self) {
-        // A future that has panicked must not be polled again.
-        let has_begun = !self.waiting.is_waiting() && !std::thread::panicking();
-        if let Some(change) = self.change.take().filter(|_| has_begun) {
-            background::spawn(async move { drop(change.await) });
         }
     }
 }
