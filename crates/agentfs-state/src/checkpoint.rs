@@ -104,17 +104,24 @@ impl Archive {
         {
             check_format(format)?;
         }
-        // A claim alone is no thread.
-        let claims = u64::from(self.backend.exists(self.dir.join(CLAIM)?.as_str()).await?);
-        let mut files = 0;
         // The head goes first, so that nobody loads half a thread.
-        for path in [&head, &self.dir] {
+        let mut parts = vec![head];
+        // A claim stays. Its owner may still be running, and would write to a thread of nobody's.
+        let claim = self.dir.join(CLAIM)?;
+        if self.backend.exists(claim.as_str()).await? {
+            let entries = self.backend.list(self.dir.as_str()).await?;
+            parts.extend(entries.into_iter().map(|entry| entry.path).filter(|path| *path != claim));
+        } else {
+            parts.push(self.dir.clone());
+        }
+        let mut files = 0;
+        for path in parts {
             match self.backend.remove(path.as_str()).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 deleted => files += deleted?.files,
             }
         }
-        Ok(files > claims)
+        Ok(files > 0)
     }
 
     async fn load(&self, head: Head, known: &Checkpoint) -> Result<Checkpoint> {

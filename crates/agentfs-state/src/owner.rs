@@ -50,7 +50,8 @@ impl Owner {
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 Err(_) => {}
             }
-            if !self.0.is_empty() && !backend.exists(plain.as_str()).await? {
+            let is_stored = backend.exists(plain.as_str()).await?;
+            if !self.0.is_empty() && !is_stored {
                 return Ok(own);
             }
             let mine =
@@ -61,7 +62,15 @@ impl Owner {
                 Err(error) if self.0.is_empty() && error.kind() == ErrorKind::PermissionDenied => {
                     return Ok(plain);
                 }
-                claimed => return claimed.map(|_| plain),
+                Err(error) => return Err(error),
+                Ok(_) if is_stored => {
+                    tracing::warn!(
+                        "the thread had no owner, and now belongs to these variables. To undo \
+                         that, delete {claim} from the store of checkpoints"
+                    );
+                    return Ok(plain);
+                }
+                Ok(_) => return Ok(plain),
             }
         }
     }
