@@ -13,7 +13,7 @@ use crate::{
     Config, Source,
     config::data_file,
     invalid, schemes,
-    shield::shield,
+    shield::{database_files, shield},
     url::{Url, expand_home, fill},
     within,
 };
@@ -226,7 +226,11 @@ impl Opener {
         if !url.target.trim_matches('/').is_empty() {
             return Err(invalid("state: takes no path"));
         }
-        let Some(thread) = &self.thread else { return Ok(schemes::memory(settings, max_bytes)) };
+        let Some(thread) = &self.thread else {
+            // Other runs of this layout keep their threads there.
+            let own_files = checkpoint_files(checkpoints).await.unwrap_or_default();
+            return Ok(Source { own_files, ..schemes::memory(settings, max_bytes) });
+        };
         let store = self.open_checkpoints(checkpoints).await?;
         let files = self.checkpointer(&store)?.for_mount(prefix)?.write_through(thread)?;
 
@@ -260,6 +264,16 @@ impl Opener {
         url: String,
     ) -> std::pin::Pin<Box<dyn Future<Output = Result<Source>> + Send + '_>> {
         Box::pin(async move { self.open_url(&url).await })
+    }
+}
+
+/// Where on this host a store of checkpoints is, without opening it.
+async fn checkpoint_files(url: Option<String>) -> Result<Vec<PathBuf>> {
+    let url = Url::parse(&url.map_or_else(|| data_file("threads.db"), Ok)?)?;
+    match &url.scheme[..] {
+        "sqlite" => database_files(url.path()?).await,
+        "disk" => Ok(vec![url.path()?.join("threads")]),
+        _ => Ok(Vec::new()),
     }
 }
 

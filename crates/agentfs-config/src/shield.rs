@@ -4,13 +4,16 @@
 //! could change the config or the audit would not be bound by them.
 
 use std::{
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     sync::Arc,
 };
 
 use agentfs_core::{Backend, Capabilities, Result, VirtualPath};
 use agentfs_kit::unblock;
 use agentfs_policy::{Mode, Operation, Permissions, Rule};
+
+/// As many as Linux follows in one path.
+const MAX_LINKS: usize = 40;
 
 /// Denies all access to the host paths `own`, and to whatever is beneath them.
 pub(crate) async fn shield(
@@ -22,7 +25,8 @@ pub(crate) async fn shield(
         let spellings = own.iter().flat_map(|path| spellings(path));
         Ok(Vec::from_iter(spellings.flat_map(|path| where_shown(&capabilities, &path))))
     });
-    let globs: Vec<_> = exposed.await?.iter().map(|path| format!("{}/**", escape(path))).collect();
+    let globs: Vec<_> =
+        exposed.await?.iter().map(|path| escape(&path.dir_prefix()) + "**").collect();
     if globs.is_empty() {
         return Ok(backend);
     }
@@ -31,21 +35,59 @@ pub(crate) async fn shield(
     Ok(Arc::new(Permissions::new(backend, [rule]).keep_execute(true)))
 }
 
+/// A SQLite database, and the files that it keeps beside the one that a link leads to.
+pub(crate) async fn database_files(path: PathBuf) -> Result<Vec<PathBuf>> {
+    unblock(move || {
+        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
+        let beside = |suffix: &str| [real.as_os_str(), suffix.as_ref()].join("".as_ref()).into();
+        Ok(vec![path, beside("-wal"), beside("-shm"), beside("-journal")])
+    })
+    .await
+}
+
 /// The path with no links in it, and each link on the way there, since replacing one of those would
 /// replace the file. The file need not exist yet.
 fn spellings(path: &Path) -> Vec<PathBuf> {
-    let Ok(path) = std::path::absolute(path) else { return Vec::new() };
-    let unfollowed =
-        |path: &Path| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-    let links = path.ancestors().filter(|step| step.is_symlink()).filter_map(unfollowed);
-    links.chain(path.canonicalize().ok().or_else(|| unfollowed(&path))).collect()
+    let mut spellings = Vec::new();
+    if let Ok(path) = std::path::absolute(path) {
+        let end = follow(PathBuf::new(), &path, &mut spellings);
+        spellings.push(end);
+    }
+    spellings
+}
+
+/// Walks `path` from the directory `at` as the kernel would, and notes the links that it meets.
+fn follow(mut at: PathBuf, path: &Path, links: &mut Vec<PathBuf>) -> PathBuf {
+    for step in path.components() {
+        if step == Component::ParentDir {
+            at.pop();
+            continue;
+        }
+        at.push(step);
+        if let Some(target) = at.read_link().ok().filter(|_| links.len() < MAX_LINKS) {
+            links.push(at.clone());
+            at.pop();
+            at = follow(at, &target, links);
+        }
+    }
+    at
 }
 
 /// The paths at which the tools would find a host path.
 fn where_shown(capabilities: &Capabilities, host_path: &Path) -> Vec<VirtualPath> {
     let shown = capabilities.mounts().iter().filter_map(|mount| {
-        let relative = host_path.strip_prefix(mount.host_dir.as_ref()?).ok()?;
-        let path = mount.path.join(relative.to_str()?).ok()?;
+        let mut path = mount.path.clone();
+        for name in host_path.strip_prefix(mount.host_dir.as_ref()?).ok()? {
+            let child = name.to_str().and_then(|name| {
+                path.join(name).ok().filter(|child| child.segments().last() == Some(name))
+            });
+            // No tool can name it, but deleting a directory above it would still delete it.
+            let Some(child) = child else {
+                tracing::warn!("{path} is closed to the tools, since it holds {host_path:?}");
+                break;
+            };
+            path = child;
+        }
         // Another mount may cover it up.
         (capabilities.mount_of(&path) == Some(mount)).then_some(path)
     });
@@ -53,9 +95,9 @@ fn where_shown(capabilities: &Capabilities, host_path: &Path) -> Vec<VirtualPath
 }
 
 /// The glob that matches just this path.
-fn escape(path: &VirtualPath) -> String {
+fn escape(path: &str) -> String {
     let mut glob = String::new();
-    for c in path.as_str().chars() {
+    for c in path.chars() {
         if "*?[]{},".contains(c) {
             glob.push('\\');
         }

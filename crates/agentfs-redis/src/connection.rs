@@ -228,6 +228,9 @@ fn convert(error: RedisError, broken: fn() -> Error) -> Error {
         Some("CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "MISCONF" | "NOREPLICAS") => {
             Error::new(Unavailable, "Redis is not ready. Try again")
         }
+        Some("ERR") if error.to_string().contains("DB index") => {
+            Error::new(InvalidConfig, "Redis has no database of the number in the URL")
+        }
         Some(code) => {
             Error::new(Other, format!("Redis failed with {code}. It must be version 7 or later"))
         }

@@ -23,6 +23,11 @@ pub(crate) fn register(tests: &mut Tests) {
         n3_a_thread_belongs_to_its_variables,
         n3_a_thread_of_the_first_release_goes_to_the_first_to_open_it,
         a7_the_tools_cannot_touch_the_files_of_agentfs_itself,
+        n3_a_forgotten_thread_still_belongs_to_a_server_that_is_running,
+        a7_own_files_are_shielded_through_links_and_odd_names,
+        a7_threads_are_shielded_in_a_run_that_has_none,
+        p5_storage_that_is_deleted_under_a_server_is_an_error,
+        a_rotated_audit_file_is_begun_again,
         a2_a_delete_under_a_rule_is_one_transaction,
         a3_a_denied_link_on_a_remote_is_not_named,
         a2_a_delete_under_a_rule_leaves_no_directory_on_a_remote,
@@ -93,6 +98,75 @@ async fn a7_the_tools_cannot_touch_the_files_of_agentfs_itself(_: String) -> Res
         mcp.call("write_file", json!({"file_path": path, "content": ""})).unwrap_err();
     }
     assert_eq!(user.ok(&["glob", "*"]), "/m/a\n/scratch\n/w/data/mine\n");
+    Ok(())
+}
+
+async fn n3_a_forgotten_thread_still_belongs_to_a_server_that_is_running(_: String) -> Result<()> {
+    let machine = User::new().with(&["--backend", "state:"]);
+    let first = machine.clone().with(&["--thread", "t1"]);
+    let mut mcp = first.mcp();
+    mcp.call("write_file", json!({"file_path": "/old", "content": ""})).unwrap();
+    first.ok(&["forget"]);
+    mcp.call("write_file", json!({"file_path": "/secret", "content": ""})).unwrap();
+    assert_eq!(as_user(&machine, "dan").ok(&["glob", "*"]), "");
+    assert_eq!(first.ok(&["glob", "*"]), "/secret\n");
+    Ok(())
+}
+
+async fn a7_own_files_are_shielded_through_links_and_odd_names(_: String) -> Result<()> {
+    let user = User::new().with(&["--config", "etc/config"]);
+    for dir in ["etc", "shown/v1", "shown/odd/a\\b"] {
+        fs::create_dir_all(user.project.join(dir))?;
+    }
+    let config = "backend = 'disk:shown'\naudit = { file = 'etc/audit' }\n\
+                  mounts = { '/m/' = 'sqlite:shown/odd/a\\b/m.db' }";
+    fs::write(user.project.join("shown/v1/config"), config)?;
+    symlink("v1", user.project.join("shown/current"))?;
+    symlink("../shown/current/config", user.project.join("etc/config"))?;
+    symlink("../shown/not-there-yet", user.project.join("etc/audit"))?;
+    let mut mcp = user.mcp();
+    mcp.call("write_file", json!({"file_path": "/m/a", "content": ""})).unwrap();
+    for path in ["/current", "/v1", "/not-there-yet", "/odd"] {
+        let refusal = mcp.call("delete", json!({"file_path": path})).unwrap_err();
+        assert!(refusal.contains("denied"), "{path}: {refusal}");
+    }
+    mcp.call("write_file", json!({"file_path": "/v1/other", "content": ""})).unwrap();
+    Ok(())
+}
+
+async fn a7_threads_are_shielded_in_a_run_that_has_none(_: String) -> Result<()> {
+    for store in ["sqlite:threads.db", "disk:."] {
+        let backend = format!("state:?checkpoints={store}");
+        let user = User::new().with(&["--backend", &backend, "--mount", "/w/=disk:."]);
+        as_user(&user, "ann").ok(&["write", "/a", "private"]);
+        assert_eq!(user.ok(&["glob", "*"]), "");
+    }
+    Ok(())
+}
+
+async fn p5_storage_that_is_deleted_under_a_server_is_an_error(_: String) -> Result<()> {
+    for (backend, tool) in [("sqlite:data/f.db", "write_file"), ("disk:data", "grep")] {
+        let user = User::new().with(&["--backend", backend]);
+        let data = user.project.join("data");
+        fs::create_dir(&data)?;
+        let mut mcp = user.mcp();
+        let write = json!({"file_path": "/a", "content": "text"});
+        mcp.call("write_file", write.clone()).unwrap();
+        fs::remove_dir_all(&data)?;
+        fs::create_dir(&data)?;
+        let arguments = if tool == "grep" { json!({"pattern": "text"}) } else { write };
+        let error = mcp.call(tool, arguments).unwrap_err();
+        assert!(error.contains("was deleted"), "{error}");
+    }
+    Ok(())
+}
+
+async fn a_rotated_audit_file_is_begun_again(_: String) -> Result<()> {
+    let user = User::new().configured("backend = 'state:'\naudit = { file = 'audit' }");
+    let mut mcp = user.mcp();
+    fs::rename(user.project.join("audit"), user.project.join("audit.1"))?;
+    mcp.call("write_file", json!({"file_path": "/after", "content": ""})).unwrap();
+    assert!(fs::read_to_string(user.project.join("audit"))?.contains("/after"));
     Ok(())
 }
 

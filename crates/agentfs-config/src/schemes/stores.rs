@@ -63,18 +63,8 @@ pub(super) async fn sqlite(url: &Url, settings: Settings) -> Result<Source> {
         }
         checked => checked?,
     }
-    // SQLite keeps its other files beside the one that a link leads to.
-    let real = agentfs_kit::unblock({
-        let path = path.clone();
-        move || Ok(path.canonicalize().unwrap_or(path))
-    });
-    let real = real.await?.into_os_string();
-    let mut own_files = vec![path];
-    for suffix in ["-wal", "-shm", "-journal"] {
-        own_files.push([real.as_os_str(), suffix.as_ref()].join("".as_ref()).into());
-    }
     Ok(Source {
-        own_files,
+        own_files: crate::shield::database_files(path).await?,
         ..Source::whole(store.clone()).scoped(move |namespace| store.scope(namespace))
     })
 }

@@ -2,7 +2,7 @@ use std::{
     fmt::Debug,
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
-    path::Path,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
     time::SystemTime,
 };
@@ -59,7 +59,8 @@ impl AuditSink for Tracing {
     }
 }
 
-/// Appends each record to a file as a line of JSON. Several processes can share the file.
+/// Appends each record to a file as a line of JSON. Several processes can share the file, and one
+/// that is rotated or deleted is begun again.
 ///
 /// A record that cannot be written is emitted through [`Tracing`] instead, after an error event.
 #[derive(Debug, Clone)]
@@ -67,12 +68,19 @@ pub struct JsonLines(Arc<Mutex<Log>>);
 
 #[derive(Debug)]
 struct Log {
+    path: PathBuf,
     writer: File,
     /// It is missing for a pipe or a device, and for a file that may only be written.
     reader: Option<File>,
 }
 
 impl Log {
+    fn open(path: &Path) -> io::Result<Self> {
+        let writer = File::options().create(true).append(true).open(path)?;
+        let reader = if writer.metadata()?.is_file() { File::open(path).ok() } else { None };
+        Ok(Self { path: std::path::absolute(path)?, writer, reader })
+    }
+
     /// A full disk or a kill can leave half a line. The next record must not be joined to that.
     fn append(&mut self, lines: &str) -> io::Result<()> {
         let mut last = [b'\n'];
@@ -88,6 +96,12 @@ impl Log {
 
     /// Under the lock, what looks like half a line is not another process's write in progress.
     fn append_locked(&mut self, lines: &str) -> io::Result<()> {
+        // The file may have been rotated. If no new one can be made, the old one is still of use.
+        if self.reader.is_some()
+            && let Ok(current) = Self::open(&self.path)
+        {
+            *self = current;
+        }
         // Where there are no locks, the worst that comes of it is an empty line.
         let is_locked = self.reader.is_some() && self.writer.lock().is_ok();
         let appended = self.append(lines);
@@ -101,13 +115,11 @@ impl Log {
 impl JsonLines {
     /// Opens a file to append to, and creates it if it is missing.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let writer = File::options().create(true).append(true).open(&path).map_err(|error| {
+        let log = Log::open(path.as_ref()).map_err(|error| {
             let message = format!("the audit file cannot be opened: {}", error.kind());
             Error::new(ErrorKind::InvalidConfig, message).with_source(error)
         })?;
-        let is_file = writer.metadata().is_ok_and(|metadata| metadata.is_file());
-        let reader = if is_file { File::open(path).ok() } else { None };
-        Ok(Self(Arc::new(Mutex::new(Log { writer, reader }))))
+        Ok(Self(Arc::new(Mutex::new(log))))
     }
 }
 

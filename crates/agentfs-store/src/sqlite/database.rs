@@ -40,7 +40,11 @@ pub(super) struct Pools {
     /// One connection, so that this process's writers queue here rather than poll the file's lock.
     pub(super) writer: SqlitePool,
     pub(super) format: Format,
+    file: Option<FileId>,
 }
+
+/// A device and an inode.
+type FileId = (u64, u64);
 
 impl Database {
     pub(super) fn new(path: &Path) -> Result<Self> {
@@ -60,7 +64,8 @@ impl Database {
         }
     }
 
-    /// Fails unless `bytes` more would leave room on the disk.
+    /// Fails unless the path still leads to the open file, and `bytes` more would leave room on the
+    /// disk. SQLite would go on committing to a file that has been deleted.
     ///
     /// A write goes to the log first, and later into the database. If it fitted only in the log,
     /// the log could never be emptied, and every later change would fail, a delete too.
@@ -70,7 +75,14 @@ impl Database {
         bytes: u64,
     ) -> Result<()> {
         let needed = bytes + bytes / 8 + SPARE_BYTES;
-        if self.free_bytes().await? >= 2 * (needed + LOG_BYTES) {
+        let path = self.path.clone();
+        let (file, free) = unblock(move || Ok((file_id(&path), free_bytes(&path)))).await?;
+        if file != self.pools().await?.file {
+            let message = "the database file was deleted or replaced, so nothing was stored. \
+                           Restart agentfs";
+            return Err(Error::new(ErrorKind::InvalidConfig, message));
+        }
+        if free.is_none_or(|free| free >= 2 * (needed + LOG_BYTES)) {
             return Ok(());
         }
         connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").await.map_err(convert)?;
@@ -88,6 +100,19 @@ impl Database {
         let path = self.path.clone();
         unblock(move || Ok(free_bytes(&path).unwrap_or(u64::MAX))).await
     }
+}
+
+/// It does not open the file, since closing it again would release SQLite's locks.
+#[cfg(unix)]
+fn file_id(path: &Path) -> Option<FileId> {
+    use std::os::unix::fs::MetadataExt;
+    path.metadata().ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Windows does not let an open database be deleted.
+#[cfg(not(unix))]
+fn file_id(_: &Path) -> Option<FileId> {
+    None
 }
 
 /// Some file systems do not say, and report no blocks at all.
@@ -117,8 +142,9 @@ async fn open(path: PathBuf) -> Result<Pools> {
         // On macOS a plain sync leaves the bytes in the drive's cache.
         .pragma("fullfsync", "ON")
         .disable_statement_logging();
-    unblock(move || match path.parent() {
-        Some(dir) => std::fs::create_dir_all(dir).map_err(|error| no_directory(&path, &error)),
+    let new = path.clone();
+    unblock(move || match new.parent() {
+        Some(dir) => std::fs::create_dir_all(dir).map_err(|error| no_directory(&new, &error)),
         None => Ok(()),
     })
     .await?;
@@ -141,7 +167,8 @@ async fn open(path: PathBuf) -> Result<Pools> {
     // A reader is open before the first connection closes, or closing would fold the log in.
     let readers = pool(8).connect_with(options.clone()).await.map_err(convert)?;
     connection.close().await.map_err(convert)?;
-    Ok(Pools { readers, writer: pool(1).connect_lazy_with(options), format })
+    let file = unblock(move || Ok(file_id(&path))).await?;
+    Ok(Pools { readers, writer: pool(1).connect_lazy_with(options), format, file })
 }
 
 impl Migrate for SqliteConnection {
