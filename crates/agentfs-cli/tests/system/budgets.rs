@@ -157,8 +157,8 @@ async fn u1_a_page_of_a_large_directory_takes_little_memory(_: String) -> Result
         fs::File::create(user.project.join(name(n)))?;
     }
     let mut mcp = user.mcp();
-    mcp.call("ls", json!({"path": "/missing/deeper"})).unwrap_err();
     let before = mcp.peak_megabytes();
+    mcp.call("ls", json!({"path": "/missing/deeper"})).unwrap_err();
     let page = mcp.call("ls", json!({"after": name(30_000)})).unwrap();
     assert!(page.starts_with(&format!("/{}", name(30_001))) && page.contains("There is more"));
     assert!(mcp.peak_megabytes() < before + 12, "from {before} to {} MB", mcp.peak_megabytes());
