@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use agentfs_core::{
-    Bytes, Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result,
-    Skipped, Version, VirtualPath, async_trait,
+    Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result, Skipped,
+    Version, VirtualPath, async_trait,
 };
 use agentfs_kit::{Fate, Features, Get, Page, Put, Scan, Storage, Swept, Traffic, micros};
 use futures::TryFutureExt;
@@ -105,7 +105,7 @@ impl BucketStorage {
 
     async fn delete_keys(&self, keys: Vec<String>) -> Result<()> {
         let total = keys.len();
-        keys.iter().for_each(|key| drop(self.cache.remove(key)));
+        keys.iter().for_each(|key| self.cache.remove(key));
         let failed = self.driver.delete(keys).await?;
         let Some(first) = failed.first() else { return Ok(()) };
         let message = format!(
@@ -146,8 +146,7 @@ impl Storage for BucketStorage {
             Fetched::Found(object, bytes) => {
                 check_format(&object)?;
                 if object.size <= get.max_bytes {
-                    // The bytes may be a slice of a far larger buffer, which the cache would pin.
-                    self.cache.insert(key, (object.clone(), Bytes::copy_from_slice(&bytes)));
+                    self.cache.insert(key, object.clone(), &bytes);
                 }
                 Some((object, bytes))
             }

@@ -24,7 +24,7 @@ pub(crate) fn register(tests: &mut Tests) {
             slow_regex(url)
         });
         tests.add(name("u1_long_lines_are_not_kept_whole"), Need::Nothing, async |_| {
-            long_lines(url)
+            long_lines(User::new().with(&["--backend", url]))
         });
         let user = || User::new().with(&["--backend", url]);
         tests.add(name("u1_many_reads_of_a_large_file"), Need::Nothing, async move |_| {
@@ -35,6 +35,11 @@ pub(crate) fn register(tests: &mut Tests) {
         let name = format!("budgets::{}::u1_many_reads_of_a_large_file", service.name());
         tests.add(name, Need::Shared(service), async move |url| many_reads(user_of(service, &url)));
     }
+    tests.add(
+        "budgets::minio::u1_long_lines_are_not_kept_whole".to_owned(),
+        Need::Shared(Service::Minio),
+        async |url| long_lines(user_of(Service::Minio, &url)),
+    );
     add!(tests, Need::Nothing =>
         u2_a_read_of_a_huge_file_gives_its_lines_in_time_and_stops_when_cancelled,
         u1_endless_input_is_refused,
@@ -71,8 +76,8 @@ fn slow_regex(url: &str) -> Result<()> {
     Ok(())
 }
 
-fn long_lines(url: &str) -> Result<()> {
-    let (user, files) = (User::new().with(&["--backend", url]), crate::support::fresh_dir());
+fn long_lines(user: User) -> Result<()> {
+    let files = crate::support::fresh_dir();
     fs::write(files.join("0"), "x".repeat(1000) + "needle" + &"x".repeat(5_000_000))?;
     for n in 1..50 {
         fs::hard_link(files.join("0"), files.join(n.to_string()))?;
