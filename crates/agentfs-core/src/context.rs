@@ -145,6 +145,8 @@ pub struct CallContext {
     pub trace_id: Option<Arc<str>>,
     /// Whether the call is only waiting.
     pub waiting: Waiting,
+    /// The call is only a guess at what was meant, so it fails rather than ask a person (rule A5).
+    pub never_ask: bool,
 }
 
 new_is_default!(CallContext);
@@ -152,4 +154,5 @@ setters!(CallContext {
     filter: (Filter),
     exempt: Some(VirtualPath),
     trace_id: Some(impl Into<Arc<str>>),
+    never_ask: (bool),
 });

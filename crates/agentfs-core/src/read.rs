@@ -15,6 +15,9 @@ pub struct ReadOptions {
     /// Stop at about this many bytes of text, even inside a line. The backend's limit for a whole
     /// file applies too.
     pub max_text_bytes: Option<usize>,
+    /// Keep only the start of a line of more bytes than this, unless it is the first one returned.
+    /// [`TextWindow::clipped`] lists such lines. A backend may ignore it.
+    pub clip_lines_over: Option<usize>,
     /// Refuse a binary file of more bytes than this, with an error that gives its type and size.
     pub max_binary_bytes: Option<u64>,
     /// What travels with the call.
@@ -28,6 +31,7 @@ impl Default for ReadOptions {
             limit: 2000,
             char_offset: 0,
             max_text_bytes: None,
+            clip_lines_over: None,
             max_binary_bytes: None,
             context: CallContext::default(),
         }
@@ -39,6 +43,7 @@ setters!(ReadOptions {
     limit: (u64),
     char_offset: (u64),
     max_text_bytes: Some(usize),
+    clip_lines_over: Some(usize),
     max_binary_bytes: Some(u64),
     context: (CallContext),
 });
@@ -98,6 +103,12 @@ pub struct TextWindow {
     pub next_char_offset: u64,
     /// The file's encoding, by its WHATWG name.
     pub encoding: String,
+    /// The file starts with a byte order mark.
+    pub has_bom: bool,
+    /// The file's first line ends in CRLF.
+    pub has_crlf: bool,
+    /// The 1-based numbers of the lines of which `text` has only the start.
+    pub clipped: Vec<u64>,
 }
 
 /// A whole binary file.

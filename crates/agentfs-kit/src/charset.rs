@@ -129,6 +129,11 @@ pub(crate) fn with_lf(text: Cow<'_, str>) -> Cow<'_, str> {
     }
 }
 
+/// Whether the first line ends in CRLF, if there is an LF at all.
+pub(crate) fn starts_with_crlf_line(text: &str) -> Option<bool> {
+    text.split_once('\n').map(|(line, _)| line.ends_with('\r'))
+}
+
 fn window(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.len().min(WINDOW)]
 }

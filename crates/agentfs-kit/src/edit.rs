@@ -9,6 +9,7 @@ use memchr::memmem::Finder;
 use crate::{
     Settings,
     charset::{Charset, with_lf},
+    near_miss::{explain_miss, lines_with},
     offsets::{ByteOffsets, LineEnds},
 };
 
@@ -84,7 +85,7 @@ impl<'a> TextFile<'a> {
         let shown = with_lf(Cow::Borrowed(&decoded));
         let (old, new) = as_shown(&shown, replacement)?;
         let finder = Finder::new(old.as_bytes());
-        let count = count_matches(&shown, &finder, replacement.replace_all)?;
+        let count = count_matches(&shown, &old, &finder, replacement.replace_all)?;
 
         // What both strings share stays as it is, with its own line ends and stray bytes.
         let (prefix, suffix) = shared_ends(&old, &new);
@@ -179,19 +180,21 @@ fn as_shown(shown: &str, replacement: &Replacement) -> Result<(String, String)> 
 }
 
 /// How many places will be replaced.
-fn count_matches(shown: &str, finder: &Finder<'_>, replace_all: bool) -> Result<u64> {
+fn count_matches(shown: &str, old: &str, finder: &Finder<'_>, replace_all: bool) -> Result<u64> {
     let count = match replace_all {
         true => finder.find_iter(shown.as_bytes()).count() as u64,
         false => count_overlapping(shown.as_bytes(), finder),
     };
     if count == 0 {
-        let message = "String not found. It must match the file exactly, spaces included";
-        return Err(Error::new(ErrorKind::NoMatch, message));
+        let why = explain_miss(shown, old);
+        let why = why.as_deref().unwrap_or("It must match the file exactly, spaces included");
+        return Err(Error::new(ErrorKind::NoMatch, format!("String not found. {why}")));
     }
     if count > 1 && !replace_all {
         let message = format!(
-            "String appears {count} times. Add the lines around it to pick one, or set \
-             replace_all to change them all"
+            "String appears {count} times, on {}. Add the lines around it to pick one, or set \
+             replace_all to change them all",
+            lines_with(shown, old)
         );
         return Err(Error::new(ErrorKind::AmbiguousMatch, message));
     }

@@ -43,6 +43,7 @@ mod listing;
 pub mod micros;
 mod mime;
 mod namespace_key;
+mod near_miss;
 mod offsets;
 mod read;
 mod scope;

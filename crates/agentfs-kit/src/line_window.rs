@@ -3,6 +3,11 @@
 use agentfs_core::{Error, ErrorKind, ReadOptions, Result, TextWindow};
 use memchr::memchr_iter;
 
+use crate::charset::Charset;
+
+/// How much is kept of a line that is clipped.
+const CLIPPED_BYTES: usize = 200;
+
 pub(crate) struct LineWindow {
     offset: u64,
     end: u64,
@@ -17,6 +22,10 @@ pub(crate) struct LineWindow {
     line_start: usize,
     /// The line and character at which `max_bytes` ran out.
     cut: Option<(u64, u64)>,
+    clip_over: Option<usize>,
+    /// The current line, up to just past `clip_over`, until it is known whether to clip it.
+    held: String,
+    clipped: Vec<u64>,
 }
 
 impl LineWindow {
@@ -32,6 +41,9 @@ impl LineWindow {
             text: String::new(),
             line_start: 0,
             cut: None,
+            clip_over: options.clip_lines_over.map(|bytes| bytes.min(max_bytes)),
+            held: String::new(),
+            clipped: Vec::new(),
         }
     }
 
@@ -45,8 +57,10 @@ impl LineWindow {
                 Some((piece, rest)) => (piece, Some(rest)),
                 None => (chunk, None),
             };
-            if self.line >= self.offset {
-                self.take(piece, rest.is_some());
+            match self.clip_over {
+                Some(most) if self.line > self.offset => self.hold(piece, rest.is_some(), most),
+                _ if self.line >= self.offset => self.take(piece, rest.is_some()),
+                _ => {}
             }
             self.line += u64::from(rest.is_some());
             chunk = rest.unwrap_or_default();
@@ -57,6 +71,26 @@ impl LineWindow {
     /// Whether more text could only add to the total.
     pub(crate) fn has_passed_its_lines(&self) -> bool {
         self.cut.is_some() || self.line + u64::from(self.line_has_text) > self.end
+    }
+
+    /// Takes part of a line that is clipped if it has more than `most` bytes.
+    fn hold(&mut self, piece: &str, ends_line: bool, most: usize) {
+        let room = most.saturating_add(1).saturating_sub(self.held.len());
+        self.held.push_str(&piece[..piece.ceil_char_boundary(room)]);
+        if ends_line {
+            self.release(true);
+        }
+    }
+
+    fn release(&mut self, ends_line: bool) {
+        let held = std::mem::take(&mut self.held);
+        match self.clip_over.filter(|most| held.len() > *most) {
+            Some(most) => {
+                self.take(&held[..held.floor_char_boundary(CLIPPED_BYTES.min(most))], ends_line);
+                self.clipped.extend(self.cut.is_none().then_some(self.line + 1));
+            }
+            None => self.take(&held, ends_line),
+        }
     }
 
     /// Takes part of a line that is inside the window.
@@ -89,7 +123,10 @@ impl LineWindow {
         }
     }
 
-    pub(crate) fn finish(self, encoding: &str) -> Result<TextWindow> {
+    pub(crate) fn finish(mut self, charset: Charset, has_crlf: bool) -> Result<TextWindow> {
+        if !self.held.is_empty() {
+            self.release(false);
+        }
         let total = self.line + u64::from(self.line_has_text);
         let past_end = |message| Err(Error::new(ErrorKind::InvalidInput, message));
         if self.offset >= total.max(1) {
@@ -113,7 +150,9 @@ impl LineWindow {
         window.total_lines = total;
         window.next_offset = (next_line < total).then_some(next_line);
         window.next_char_offset = next_char;
-        window.encoding = encoding.to_owned();
+        window.encoding = charset.encoding.name().to_owned();
+        (window.has_bom, window.has_crlf) = (charset.bom > 0, has_crlf);
+        window.clipped = self.clipped;
         Ok(window)
     }
 }

@@ -2,7 +2,38 @@
 
 const UNKNOWN: &str = "application/octet-stream";
 
+/// The part that makes a zip an Office file, and the type that it then has.
+const OFFICE_PARTS: [(&str, &str); 3] = [
+    (
+        "ppt/presentation.xml",
+        "application/vnd.openxmlformats-officedocument.presentationml.presentation",
+    ),
+    (
+        "word/document.xml",
+        "application/vnd.openxmlformats-officedocument.wordprocessingml.document",
+    ),
+    ("xl/workbook.xml", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
+];
+
+/// `infer` looks only at the first few parts, and libraries write them in any order.
+fn office_type(bytes: &[u8]) -> Option<&'static str> {
+    const ENTRY: &[u8] = b"PK\x01\x02";
+    const NAME_LENGTH_AT: usize = 28;
+    const NAME_AT: usize = 46;
+    // The directory is at the end, after that of any document that is stored inside this one.
+    memchr::memmem::rfind_iter(bytes, ENTRY).find_map(|at| {
+        let length = u16::from_le_bytes(*bytes.get(at + NAME_LENGTH_AT..)?.first_chunk()?);
+        let name = bytes.get(at + NAME_AT..)?.get(..length.into())?;
+        OFFICE_PARTS.iter().find(|(part, _)| part.as_bytes() == name).map(|(_, mime)| *mime)
+    })
+}
+
 pub(crate) fn mime_type(bytes: &[u8]) -> &'static str {
+    if bytes.starts_with(b"PK\x03\x04")
+        && let Some(office) = office_type(bytes)
+    {
+        return office;
+    }
     // `infer` does not tell these brands of the MP4 container apart.
     match bytes.get(4..12) {
         Some([b'f', b't', b'y', b'p', b'3', b'g', _, _]) => return "video/3gpp",

@@ -9,7 +9,7 @@ use agentfs_core::{
 
 use crate::{
     Cancel, Settings,
-    charset::{Charset, with_lf},
+    charset::{Charset, starts_with_crlf_line, with_lf},
     line_window::LineWindow,
     mime::mime_type,
     text_stream::{TextStream, fill},
@@ -28,8 +28,10 @@ pub fn read(
     let content = match Charset::detect(&bytes, settings) {
         Some(charset) => {
             let mut window = LineWindow::new(options, usize::MAX);
-            window.feed(&with_lf(charset.decode(&bytes)));
-            Content::Text(window.finish(charset.encoding.name()).map_err(|e| e.at(&entry.path))?)
+            let text = charset.decode(&bytes);
+            let has_crlf = starts_with_crlf_line(&text) == Some(true);
+            window.feed(&with_lf(text));
+            Content::Text(window.finish(charset, has_crlf).map_err(|e| e.at(&entry.path))?)
         }
         None => {
             let mime_type = mime_type(&bytes);
@@ -67,7 +69,8 @@ pub fn read_stream(
         let max_bytes = usize::try_from(settings.max_file_bytes).unwrap_or(usize::MAX);
         let mut window = LineWindow::new(options, max_bytes);
         let reached_end = feed(&mut window, &mut text, settings).map_err(failed)?;
-        let mut window = window.finish(text.charset.encoding.name()).map_err(|e| e.at(&path))?;
+        let mut window =
+            window.finish(text.charset, text.has_crlf == Some(true)).map_err(|e| e.at(&path))?;
         window.total_is_partial = !reached_end;
         return Ok(ReadResult::new(entry, Content::Text(window)));
     }

@@ -6,7 +6,7 @@ use encoding_rs::{Decoder, Encoding};
 
 use crate::{
     Settings,
-    charset::{Charset, WINDOW},
+    charset::{Charset, WINDOW, starts_with_crlf_line},
 };
 
 /// How far into a file to look for what decides its encoding and its line ends. A limit for whole
@@ -24,6 +24,8 @@ pub(crate) struct TextStream<R> {
     pub(crate) charset: Charset,
     decoder: Decoder,
     cr_ends_lines: bool,
+    /// It is known once the first LF has been read.
+    pub(crate) has_crlf: Option<bool>,
     /// The last chunk ended in a CR, which was held back because an LF may follow.
     held_cr: bool,
     ended: bool,
@@ -55,6 +57,7 @@ impl<R: Read + Seek> TextStream<R> {
             charset,
             decoder: charset.encoding.new_decoder_without_bom_handling(),
             cr_ends_lines,
+            has_crlf: None,
             held_cr: false,
             ended: false,
             raw: Vec::with_capacity(WINDOW),
@@ -82,6 +85,7 @@ impl<R: Read> TextStream<R> {
         self.text.reserve(3 * WINDOW + 16);
         let _ = self.decoder.decode_to_string(&self.raw, &mut self.text, self.ended);
 
+        self.has_crlf = self.has_crlf.or_else(|| starts_with_crlf_line(&self.text));
         if self.cr_ends_lines {
             self.text = self.text.replace('\r', "\n");
         } else if self.text.contains('\r') {

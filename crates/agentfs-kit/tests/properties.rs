@@ -93,15 +93,27 @@ proptest! {
     #[test]
     fn t4_a_stream_reads_and_searches_as_the_whole_does(
         tail in file(), before_edge in 0..40_usize, filler in "[x\r\n]", offset in 0..4_u64, char_offset in 0..3_u64,
+        clip in proptest::option::of(0..20_usize),
     ) {
         // The interesting bytes straddle the edge of the first chunk.
         let (bom, rest) = tail.split_at(encoding_rs::Encoding::for_bom(&tail).map_or(0, |(_, length)| length));
         let bytes = [bom, filler.as_bytes(), &b"x".repeat(65_535 - before_edge), rest].concat();
-        let (settings, options) = (Settings::new(), ReadOptions::new().offset(offset).char_offset(char_offset));
+        let (settings, mut options) = (Settings::new(), ReadOptions::new().offset(offset).char_offset(char_offset));
+        options.clip_lines_over = clip;
         let whole = read(entry(&bytes), bytes.clone().into(), &options, &settings).map_err(|e| e.to_string());
         prop_assert!(whole == read_stream(entry(&bytes), Cursor::new(&bytes), &options, &settings).map_err(|e| e.to_string()));
         let search = LineSearch::new(&GrepOptions::new("a").context_lines(1), &settings).unwrap();
         prop_assert!(search.search(&path(), &bytes) == search.search_stream(&path(), Cursor::new(&bytes)).unwrap());
+    }
+
+    #[test]
+    fn e5_a_miss_names_only_a_line_that_exists(text in TEXT, old in TEXT) {
+        if let Err(error) = edit(&path(), text.as_bytes(), &[Replacement::new(old, "x")], &Settings::new())
+            && let Some((_, rest)) = error.message().split_once("The nearest is line ")
+        {
+            let line: usize = rest.split(',').next().unwrap().parse().unwrap();
+            prop_assert!((1..=text.split(['\r', '\n']).count()).contains(&line), "{error}");
+        }
     }
 
     #[test]

@@ -67,7 +67,7 @@ impl Permissions {
         context: &CallContext,
     ) -> Result<()> {
         let request = ApprovalRequest { operation, action, path: path.clone() };
-        let approval = match &self.approver {
+        let approval = match self.approver.as_ref().filter(|_| !context.never_ask) {
             Some(approver) => context.waiting.during(approver.approve(&request)).await,
             None => Approval::Unavailable,
         };

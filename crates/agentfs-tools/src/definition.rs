@@ -39,6 +39,25 @@ impl Definition {
         json!({"type": "function", "function": function})
     }
 
+    /// An entry of `tools` in OpenAI's Responses API.
+    pub fn to_openai_responses(&self) -> Value {
+        json!({
+            "type": "function",
+            "name": self.name,
+            "description": self.description,
+            "parameters": self.input_schema,
+            // The default is strict, under which no argument may be left out.
+            "strict": false,
+        })
+    }
+
+    /// An entry of `functionDeclarations` in Google's Gemini API.
+    pub fn to_gemini(&self) -> Value {
+        let mut parameters = self.input_schema.clone();
+        allow_other_properties(&mut parameters);
+        json!({"name": self.name, "description": self.description, "parameters": parameters})
+    }
+
     /// An entry of `tools` in Anthropic's Messages API.
     pub fn to_anthropic(&self) -> Value {
         json!({
@@ -46,5 +65,13 @@ impl Definition {
             "description": self.description,
             "input_schema": self.input_schema,
         })
+    }
+}
+
+/// Gemini refuses a schema that has `additionalProperties`.
+fn allow_other_properties(schema: &mut Value) {
+    if let Value::Object(keywords) = schema {
+        keywords.retain(|keyword, _| keyword != "additionalProperties");
+        keywords.values_mut().for_each(allow_other_properties);
     }
 }

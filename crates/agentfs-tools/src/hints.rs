@@ -38,7 +38,8 @@ impl Tools {
             (ErrorKind::ApprovalRequired, _) => Some("Tell the user what you wanted to do.".into()),
             _ => None,
         };
-        format!("Error: {error}.{}", hint.map(|hint| format!(" {hint}")).unwrap_or_default())
+        let stop = if error.message().ends_with('?') { "" } else { "." };
+        format!("Error: {error}{stop}{}", hint.map(|hint| format!(" {hint}")).unwrap_or_default())
     }
 
     /// A path that exists, and that `path` may have been meant for.

@@ -25,10 +25,13 @@ mod budget;
 mod definition;
 mod factory;
 mod hints;
+mod media;
+mod new_path;
 mod offload;
 mod options;
 mod order;
 mod reply;
+mod screen;
 mod tool;
 mod tools;
 

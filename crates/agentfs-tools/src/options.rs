@@ -18,6 +18,9 @@ pub struct ToolOptions {
     pub(crate) count_tokens: Arc<dyn Fn(&str) -> usize + Send + Sync>,
     pub(crate) offload_root: VirtualPath,
     pub(crate) max_media_bytes: u64,
+    media_types: Option<Vec<String>>,
+    pub(crate) max_image_bytes: u64,
+    pub(crate) max_image_pixels: u64,
     pub(crate) max_output_bytes: usize,
     pub(crate) search_timeout: Duration,
 }
@@ -32,6 +35,9 @@ impl Default for ToolOptions {
             count_tokens: Arc::new(estimate_tokens),
             offload_root: VirtualPath::root(),
             max_media_bytes: 10 << 20,
+            media_types: None,
+            max_image_bytes: u64::MAX,
+            max_image_pixels: u64::MAX,
             max_output_bytes: 64 << 20,
             search_timeout: Duration::from_secs(30),
         }
@@ -90,6 +96,30 @@ impl ToolOptions {
     /// The largest media file that `read_file` returns. The default is 10 MiB.
     pub fn max_media_bytes(self, max_media_bytes: u64) -> Self {
         Self { max_media_bytes, ..self }
+    }
+
+    /// Shows only media of these types, such as `image/png` or `audio/*`. By default, all that
+    /// [`MediaKind`](crate::MediaKind) names are shown.
+    pub fn media_types(self, types: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { media_types: Some(types.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// A lower limit than [`max_media_bytes`](Self::max_media_bytes), for images alone.
+    pub fn max_image_bytes(self, max_image_bytes: u64) -> Self {
+        Self { max_image_bytes, ..self }
+    }
+
+    /// The most pixels on a side of an image that `read_file` returns. By default there is no limit.
+    pub fn max_image_pixels(self, max_image_pixels: u64) -> Self {
+        Self { max_image_pixels, ..self }
+    }
+
+    pub(crate) fn offers_media(&self, mime_type: &str) -> bool {
+        let matches = |listed: &String| match listed.to_ascii_lowercase().strip_suffix('*') {
+            Some(start) => mime_type.starts_with(start),
+            None => mime_type.eq_ignore_ascii_case(listed),
+        };
+        self.media_types.as_ref().is_none_or(|types| types.iter().any(matches))
     }
 
     /// The most of a command's output to offload. The default is 64 MiB, which suits a backend

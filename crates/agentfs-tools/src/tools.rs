@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use agentfs_core::{Backend, CallContext, Waiting};
+use agentfs_core::{Backend, CallContext, VirtualPath, Waiting};
 use serde_json::Value;
 
 use crate::{Block, Definition, Reply, ToolOptions, budget::head, tool::Tool};
@@ -87,6 +87,11 @@ impl Tools {
             }
         }
         reply
+    }
+
+    /// The file or directory that a call is about, under whatever name its argument has.
+    pub fn path_of(name: &str, arguments: &Value) -> Option<VirtualPath> {
+        Tool::named(name)?.path_in(arguments)
     }
 
     fn offered(&self) -> impl Iterator<Item = Tool> {

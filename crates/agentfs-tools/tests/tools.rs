@@ -36,11 +36,19 @@ async fn read_back(tools: &Tools, path: &str) -> String {
         )
         .await;
         assert!(estimate_tokens(&reply) <= 20_000);
-        let lines = reply
-            .lines()
-            .filter(|line| !line.starts_with('['))
-            .map(|line| line.split_once("  ").unwrap().1);
-        whole += &lines.collect::<Vec<_>>().join("\n");
+        let (mut lines, mut clipped) = (Vec::new(), None);
+        for line in reply.lines() {
+            if let Some(next) = number_after(line, "Its rest is at offset=") {
+                clipped = number_after(line, "char_offset=").map(|chars| (next, chars));
+                break;
+            }
+            lines.extend((!line.starts_with('[')).then(|| line.split_once("  ").unwrap().1));
+        }
+        whole += &lines.join("\n");
+        if let Some(rest) = clipped {
+            (offset, char_offset) = rest;
+            continue;
+        }
         let Some(next) = number_after(&reply, "Read on with offset=") else { return whole };
         (offset, char_offset) = (next, number_after(&reply, ", char_offset=").unwrap_or(0));
         whole += if char_offset == 0 { "\n" } else { "" };
@@ -168,13 +176,11 @@ async fn m6_a_failure_says_what_to_try() {
     let tools = tools(&[("/Docs/cafe\u{301} 9\u{202f}AM.md", "a|b")]).await;
     for (tool, arguments, says) in [
         ("read_file", json!({"file_path": "/docs/café 9 AM.md"}), "Did you mean \"/Docs/cafe"),
-        ("read_file", json!({"path": "/a"}), "no argument \"path\". The arguments are file_path"),
-        ("read_file", json!({"file_path": 7}), "file_path: invalid type"),
         ("read_file", json!({"file_path": "/Docs"}), "Use ls"),
         ("grep", json!({"pattern": "x|y"}), "set regex"),
         ("grep", json!({"pattern": "a", "offset": 5.0}), "past the end: there are 1"),
         ("grep", json!({"pattern": "a", "offset": 1_000_000}), "at most"),
-        ("grep", json!({"pattern": "a", "context": 2}), "output_mode content"),
+        ("grep", json!({"pattern": "a", "context": 21}), "at most 20"),
         ("glob", json!({"pattern": "**/[id].ts"}), "Brackets"),
     ] {
         let reply = say(&tools, tool, arguments).await;

@@ -125,8 +125,8 @@ async fn encodings_and_media(fs: Arc<dyn Backend>) -> Result<()> {
     assert_eq!(fs.read_bytes("/f").await?, [b"\xd2\xd1\xbe\xad", &gbk[4..]].concat());
 
     for (bytes, kind, mime_type, base64) in [
-        (&b"\x89PNG\r\n\x1a\n\0"[..], MediaKind::Image, "image/png", "iVBORw0KGgoA"),
-        (b"%PDF-1.7\n", MediaKind::File, "application/pdf", "JVBERi0xLjcK"),
+        (&b"GIF89a\0\0;"[..], MediaKind::Image, "image/gif", "R0lGODlhAAA7"),
+        (b"%PDF-\n\n%%EOF", MediaKind::File, "application/pdf", "JVBERi0KCiUlRU9G"),
         (b"ID3\x04\0\0", MediaKind::Audio, "audio/mpeg", "SUQzBAAA"),
         (b"\0\0\0\x0cftypisom", MediaKind::Video, "video/mp4", "AAAADGZ0eXBpc29t"),
     ] {

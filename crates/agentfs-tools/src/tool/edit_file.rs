@@ -2,7 +2,7 @@ use agentfs_core::{EditOptions, Replacement, Result, VirtualPath};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Reply, Tools, budget::counted};
+use crate::{Reply, Tools, arguments::invalid, budget::counted};
 
 pub(super) fn description(_: &Tools) -> String {
     "Replace an exact piece of text in a file. Copy old_string from the file with its indentation, \
@@ -38,14 +38,22 @@ struct Edit {
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let Arguments { file_path, old_string, new_string, replace_all, more_edits } = arguments;
     let path = VirtualPath::parse(&file_path)?;
-    let edits = [Edit { old_string, new_string, replace_all }]
-        .into_iter()
-        .chain(more_edits.unwrap_or_default());
-    let replacements = edits.map(|edit| {
+    let mut edits = vec![Edit { old_string, new_string, replace_all }];
+    edits.extend(more_edits.unwrap_or_default());
+    if edits.iter().any(|edit| edit.new_string.contains('\0') && !edit.old_string.contains('\0')) {
+        let why = "new_string has a NUL character, which would make the file binary. In source \
+                   code, write it as an escape";
+        return Err(invalid(why).at(&path));
+    }
+    let changes_nothing = edits.iter().all(|edit| edit.old_string == edit.new_string);
+    let replacements = edits.into_iter().map(|edit| {
         Replacement::new(edit.old_string, edit.new_string)
             .replace_all(edit.replace_all.unwrap_or_default())
     });
     let edited =
         tools.backend.edit(&path, EditOptions::new(replacements).context(tools.context())).await?;
-    Ok(Reply::text(format!("Made {} in {path}.", counted(edited.replacements, "replacement"))))
+    Ok(Reply::text(match changes_nothing {
+        true => format!("Nothing changed in {path}: new_string is the same as old_string."),
+        false => format!("Made {} in {path}.", counted(edited.replacements, "replacement")),
+    }))
 }

@@ -4,7 +4,7 @@ use agentfs_core::{Error, ErrorKind, ExecuteOptions, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Reply, Tools, offload::Area};
+use crate::{Reply, Tools, offload::Area, screen};
 
 /// Room in an offloaded file for the note that marks a cut, and in a reply for the exit code.
 const MARGIN_BYTES: usize = 256;
@@ -48,14 +48,15 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let mut options = ExecuteOptions::new()
         .max_output_bytes(tools.options.max_output_bytes.saturating_sub(MARGIN_BYTES))
         .context(tools.context());
-    options.timeout = arguments.timeout.map(Duration::from_secs);
+    options.timeout = arguments.timeout.filter(|seconds| *seconds > 0).map(Duration::from_secs);
     let ran = executor.execute(&arguments.command, options).await?;
 
     let (id, budget) = (
         tools.call_id.as_deref().unwrap_or("execute"),
         tools.options.result_tokens - MARGIN_TOKENS,
     );
-    let mut text = tools.offload(Area::Results, id, ran.output, budget).await;
+    let output = agentfs_kit::unblock(move || Ok(screen::settle(ran.output))).await?;
+    let mut text = tools.offload(Area::Results, id, output, budget).await;
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }

@@ -2,8 +2,9 @@ use agentfs_core::{GlobOptions, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::search::{
-    DEFAULT_CAP, IGNORED_HINT, deadline, gap_notes, glob_hints, offset, past_end, root,
+use super::{
+    empty_search::EmptySearch,
+    search::{DEFAULT_CAP, deadline, gap_notes, offset, past_end, root},
 };
 use crate::{Reply, Tools};
 
@@ -40,13 +41,16 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     if files.is_empty() && !found.files.is_empty() && !found.gaps.timed_out {
         return Err(past_end(offset, found.files.len()));
     }
+    let mut why = None;
+    if files.is_empty() && !found.gaps.timed_out {
+        why = EmptySearch::new(tools, &path).of_glob(&arguments.pattern, include_ignored).await;
+    }
 
     Ok(Reply::text(tools.options.fit(files.len(), |count| {
         let mut lines: Vec<_> = files[..count].iter().map(ToString::to_string).collect();
         if files.is_empty() {
             lines.push("No files found.".to_owned());
-            let ignored = (!include_ignored && tools.may_ignore(&path)).then_some(IGNORED_HINT);
-            lines.extend(glob_hints(&arguments.pattern).chain(ignored).map(str::to_owned));
+            lines.extend(why.clone());
         }
         lines.extend(gap_notes(&found.gaps, count < files.len(), offset.saturating_add(count)));
         lines.join("\n")

@@ -2,8 +2,9 @@ use agentfs_core::{FileMatches, GrepMode, GrepOptions, Line, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::search::{
-    DEFAULT_CAP, IGNORED_HINT, deadline, gap_notes, glob_hints, offset, past_end, root,
+use super::{
+    empty_search::EmptySearch,
+    search::{DEFAULT_CAP, deadline, gap_notes, offset, past_end, root},
 };
 use crate::{Reply, Tools, arguments::invalid, budget::head};
 
@@ -62,26 +63,24 @@ enum OutputMode {
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let (path, offset) = (root(arguments.path)?, offset(arguments.offset)?);
-    if arguments.max_count == Some(0) {
-        return Err(invalid("max_count must be at least 1"));
-    }
+    let max_count = arguments.max_count.filter(|count| *count > 0).unwrap_or(DEFAULT_CAP);
+    let context = arguments.context.unwrap_or_default();
     let mode = match arguments.output_mode {
+        // Whoever asks for the lines around a match wants lines.
+        OutputMode::FilesWithMatches if context > 0 => GrepMode::Lines,
         OutputMode::FilesWithMatches => GrepMode::Files,
         OutputMode::Content => GrepMode::Lines,
         OutputMode::Count => GrepMode::Count,
     };
-    let context = arguments.context.unwrap_or_default();
-    if context > 0 && mode != GrepMode::Lines || context > MAX_CONTEXT {
-        return Err(invalid(format!(
-            "context needs output_mode content, and is at most {MAX_CONTEXT}"
-        )));
+    if context > MAX_CONTEXT {
+        return Err(invalid(format!("context is at most {MAX_CONTEXT}")));
     }
     let mut options = GrepOptions::new(arguments.pattern)
         .mode(mode)
-        .limit(offset.saturating_add(arguments.max_count.unwrap_or(DEFAULT_CAP).min(MAX_COUNT)))
+        .limit(offset.saturating_add(max_count.min(MAX_COUNT)))
         .regex(arguments.regex.unwrap_or_default())
         .ignore_case(arguments.ignore_case.unwrap_or_default())
-        .context_lines(context)
+        .context_lines(if mode == GrepMode::Lines { context } else { 0 })
         .max_line_bytes(LINE_BYTES)
         .include_ignored(arguments.include_ignored.unwrap_or_default())
         .context(tools.reading(&path));
@@ -94,6 +93,10 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     if results.is_empty() && !all.is_empty() && !found.gaps.timed_out {
         return Err(past_end(offset, all.len()));
     }
+    let mut why = Vec::new();
+    if results.is_empty() && !found.gaps.timed_out {
+        why = EmptySearch::new(tools, &path).of_grep(&options).await;
+    }
     Ok(Reply::text(tools.options.fit(results.len(), |count| {
         let (mut lines, mut heading) = (Vec::new(), None);
         for (file, text) in &results[..count] {
@@ -104,9 +107,7 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
         }
         if results.is_empty() {
             lines.push("No matches found.".to_owned());
-            let ignored =
-                (!options.include_ignored && tools.may_ignore(&path)).then_some(IGNORED_HINT);
-            lines.extend(hints(&options).chain(ignored).map(str::to_owned));
+            lines.extend(why.clone());
         }
         lines.extend(gap_notes(&found.gaps, count < results.len(), offset.saturating_add(count)));
         lines.join("\n")
@@ -148,19 +149,4 @@ fn show(line: &Line) -> String {
         "  {number}{mark} {}{excerpt}  [excerpt at char_offset={skipped}]",
         if skipped > 0 { "…" } else { "" }
     )
-}
-
-fn hints(options: &GrepOptions) -> impl Iterator<Item = &'static str> {
-    let pattern = &options.pattern;
-    let looks_like_regex = pattern.contains(['|', '\\', '^', '$', '['])
-        || [".*", ".+", "(?"].iter().any(|it| pattern.contains(it));
-    let hints = [
-        (
-            !options.regex && looks_like_regex,
-            "The pattern was taken as plain text: set regex if it is a regular expression.",
-        ),
-        (pattern.contains('\n'), "A pattern cannot span lines: search for one of its lines."),
-    ];
-    let hints = hints.into_iter().filter_map(|(applies, hint)| applies.then_some(hint));
-    hints.chain(options.glob.as_deref().into_iter().flat_map(glob_hints))
 }

@@ -35,7 +35,10 @@ pub(super) struct Arguments {
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let path = root(arguments.path)?;
     let mut options = LsOptions::new().limit(PAGE).context(tools.reading(&path));
-    options.after = arguments.after;
+    // A listing shows whole paths, so that is what a model may give back.
+    options.after = arguments.after.filter(|after| !after.is_empty()).map(|after| {
+        after.strip_prefix(&path.dir_prefix()).map_or_else(|| after.clone(), str::to_owned)
+    });
     let listing = tools.backend.ls(&path, options).await?;
 
     Ok(Reply::text(tools.options.fit(listing.entries.len(), |count| {

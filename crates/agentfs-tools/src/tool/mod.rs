@@ -2,6 +2,7 @@
 
 mod delete;
 mod edit_file;
+mod empty_search;
 mod execute;
 mod glob;
 mod grep;
@@ -71,11 +72,10 @@ impl Tool {
         if let Value::String(text) = arguments {
             return self.path_in(&Value::Object(serde_json::from_str(text).ok()?));
         }
+        let given = |name| arguments::lookup(arguments, name).and_then(Value::as_str);
         let path = match self {
-            Self::Ls | Self::Glob | Self::Grep => arguments["path"].as_str().unwrap_or("/"),
-            Self::ReadFile | Self::WriteFile | Self::EditFile | Self::Delete => {
-                arguments["file_path"].as_str()?
-            }
+            Self::Ls | Self::Glob | Self::Grep => given("path").unwrap_or("/"),
+            Self::ReadFile | Self::WriteFile | Self::EditFile | Self::Delete => given("file_path")?,
             Self::Execute => return None,
         };
         path.parse().ok()

@@ -1,11 +1,8 @@
-use agentfs_core::{
-    Binary, Content, Error, ErrorKind, ReadOptions, Result, TextWindow, VirtualPath,
-};
-use base64::{Engine, engine::general_purpose::STANDARD};
+use agentfs_core::{Content, Error, ErrorKind, ReadOptions, Result, TextWindow, VirtualPath};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Block, Media, MediaKind, Reply, Tools, arguments::invalid};
+use crate::{Block, Reply, Tools, media};
 
 pub(super) fn description(_: &Tools) -> String {
     "Read a file. Text comes back as numbered lines, 100 at a time unless you set limit; the \
@@ -30,18 +27,17 @@ pub(super) struct Arguments {
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let path = VirtualPath::parse(&arguments.file_path)?;
-    if arguments.limit == Some(0) {
-        return Err(invalid("limit must be at least 1"));
-    }
+    let budget = tools.options.result_tokens;
     let options = ReadOptions::new()
         .offset(arguments.offset.unwrap_or_default().try_into().unwrap_or_default())
-        .limit(arguments.limit.unwrap_or(100))
+        .limit(arguments.limit.filter(|limit| *limit > 0).unwrap_or(100))
+        // Such a line would take half of the reply.
+        .clip_lines_over(budget.saturating_mul(2))
         .char_offset(arguments.char_offset.unwrap_or_default())
         .max_binary_bytes(tools.options.max_media_bytes)
         .context(tools.reading(&path));
 
     // How many bytes fit depends on the text, so guess, and read less if the guess was wrong.
-    let budget = tools.options.result_tokens;
     let mut max_bytes = (budget - 100).saturating_mul(4);
     loop {
         let window = match tools
@@ -51,7 +47,11 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
             .content
         {
             Content::Text(window) => window,
-            Content::Binary(file) => return media(&path, file).await,
+            Content::Binary(file) => {
+                let options = tools.options.clone();
+                let block = agentfs_kit::unblock(move || media::block(file, &options)).await;
+                return Ok(Reply::new([Block::Media(block.map_err(|error| error.at(&path))?)]));
+            }
             _ => return Err(Error::new(ErrorKind::Unsupported, "cannot be shown").at(&path)),
         };
         let text = render(&window, options.char_offset);
@@ -72,13 +72,20 @@ fn render(window: &TextWindow, char_offset: u64) -> String {
     let total_lines =
         format!("{}{total_lines}", if window.total_is_partial { "at least " } else { "" });
     let numbered = window.text.split_terminator('\n').zip(first_line..);
-    let mut lines: Vec<_> = numbered.map(|(text, number)| format!("{number}  {text}")).collect();
+    let mut lines = Vec::new();
+    for (text, number) in numbered {
+        lines.push(format!("{number}  {text}"));
+        if window.clipped.binary_search(&number).is_ok() {
+            let (offset, chars) = (number - 1, text.chars().count());
+            lines.push(format!(
+                "[Line {number} is clipped. Its rest is at offset={offset}, char_offset={chars}.]"
+            ));
+        }
+    }
     if char_offset > 0 {
         lines.push(format!("[Line {first_line} is shown from char_offset {char_offset}.]"));
     }
-    if window.encoding != "UTF-8" {
-        lines.push(format!("[The file is in {}.]", window.encoding));
-    }
+    lines.extend(how_it_is_stored(window));
     lines.extend(window.next_offset.map(|offset| match next_char_offset {
         0 => format!(
             "[Lines {first_line}-{last_line} of {total_lines}. Read on with \
@@ -92,15 +99,14 @@ fn render(window: &TextWindow, char_offset: u64) -> String {
     lines.join("\n")
 }
 
-async fn media(path: &VirtualPath, file: Binary) -> Result<Reply> {
-    let Some(kind) = MediaKind::of(&file.mime_type) else {
-        let message = format!(
-            "is a binary file ({}, {} bytes) that cannot be shown",
-            file.mime_type,
-            file.bytes.len()
-        );
-        return Err(Error::new(ErrorKind::NotText, message).at(path));
-    };
-    let encode = move || Ok(Media::new(kind, STANDARD.encode(&file.bytes), file.mime_type));
-    Ok(Reply::new([Block::Media(agentfs_kit::unblock(encode).await?)]))
+/// What the lines do not show, and a rewrite would lose.
+fn how_it_is_stored(window: &TextWindow) -> Option<String> {
+    let marks = [(window.has_bom, "a BOM"), (window.has_crlf, "CRLF line ends")];
+    let marks: Vec<_> = marks.into_iter().filter_map(|(has, mark)| has.then_some(mark)).collect();
+    match (&window.encoding[..], &marks.join(" and ")[..]) {
+        ("UTF-8", "") => None,
+        ("UTF-8", marks) => Some(format!("[The file has {marks}.]")),
+        (encoding, "") => Some(format!("[The file is in {encoding}.]")),
+        (encoding, marks) => Some(format!("[The file is in {encoding}, with {marks}.]")),
+    }
 }

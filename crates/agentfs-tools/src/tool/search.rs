@@ -55,27 +55,3 @@ pub(super) fn gap_notes(gaps: &Gaps, is_cut: bool, next: usize) -> Vec<String> {
     notes.extend(skipped_notes(&gaps.skipped, "searched"));
     notes
 }
-
-/// The likely reasons that a glob found nothing.
-pub(super) fn glob_hints(glob: &str) -> impl Iterator<Item = &'static str> {
-    let hints = [
-        (glob.starts_with('!'), "A pattern cannot be negated: name the files to find."),
-        (
-            glob.contains('['),
-            "Brackets are a character class: write \\[ and \\] for brackets in a name.",
-        ),
-        (
-            glob.contains('*'),
-            "Wildcards pass over names that start with a dot, and ** over such directories: spell \
-             the dot out.",
-        ),
-        (
-            glob.starts_with('/'),
-            "A leading / stands for path, so do not repeat path in the pattern.",
-        ),
-    ];
-    hints.into_iter().filter_map(|(applies, hint)| applies.then_some(hint))
-}
-
-pub(super) const IGNORED_HINT: &str =
-    "Files that git ignores may have been passed over: set include_ignored to look there too.";

@@ -41,8 +41,8 @@ fn scratch_note(tools: &Tools, path: &VirtualPath) -> Option<String> {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let (path, append) =
-        (VirtualPath::parse(&arguments.file_path)?, arguments.append.unwrap_or_default());
+    let path = tools.new_file_path(&arguments.file_path).await?;
+    let append = arguments.append.unwrap_or_default();
     let options = WriteOptions::new().append(append).context(tools.context());
     let size = counted(tools.backend.write(&path, &arguments.content, options).await?.size, "byte");
     let note = scratch_note(tools, &path).unwrap_or_default();
