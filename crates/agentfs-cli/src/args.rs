@@ -226,7 +226,9 @@ pub(crate) enum HarnessCommand {
 pub(crate) enum Format {
     Mcp,
     Openai,
+    OpenaiResponses,
     Anthropic,
+    Gemini,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

@@ -50,7 +50,9 @@ pub(crate) async fn run(
             let render = match format {
                 Format::Mcp => Definition::to_mcp,
                 Format::Openai => Definition::to_openai,
+                Format::OpenaiResponses => Definition::to_openai_responses,
                 Format::Anthropic => Definition::to_anthropic,
+                Format::Gemini => Definition::to_gemini,
             };
             let all: Value = tools.definitions().iter().map(render).collect();
             terminal.show(|| all.clone(), [format!("{all:#}")]).map(|()| 0)

@@ -97,6 +97,9 @@ struct ToolsEntry {
     message_tokens: Option<Plain<usize>>,
     offload_root: Option<VirtualPath>,
     max_media_bytes: Option<Plain<u64>>,
+    media_types: Option<Vec<String>>,
+    max_image_bytes: Option<Plain<u64>>,
+    max_image_pixels: Option<Plain<u64>>,
     max_output_bytes: Option<Plain<usize>>,
     search_timeout: Option<Plain<u64>>,
 }
@@ -265,6 +268,15 @@ impl ToolsEntry {
         }
         if let Some(Plain(bytes)) = self.max_media_bytes {
             options = options.max_media_bytes(bytes);
+        }
+        if let Some(types) = self.media_types {
+            options = options.media_types(types);
+        }
+        if let Some(Plain(bytes)) = self.max_image_bytes {
+            options = options.max_image_bytes(bytes);
+        }
+        if let Some(Plain(pixels)) = self.max_image_pixels {
+            options = options.max_image_pixels(pixels);
         }
         if let Some(Plain(bytes)) = self.max_output_bytes {
             options = options.max_output_bytes(bytes);

@@ -17,9 +17,10 @@ def server(tmp_path, *flags):
 
 @pytest.mark.parametrize("mode", MODES)
 async def test_each_tool_works_and_media_comes_as_content(tmp_path, mode):
-    for name, content in [("i", b"\x89PNG\r\n\x1a\n\0"), ("a", b"ID3\4\0\0"), ("d", b"%PDF-1.7")]:
+    for name, content in [("i", b"GIF89a\0\0;"), ("a", b"ID3\4\0\0"), ("d", b"%PDF-1.7\n%%EOF")]:
         (tmp_path / name).write_bytes(content)
-    async with Client(server(tmp_path, "--backend", "shell:."), mode=mode) as client:
+    (tmp_path / "c.toml").write_text("backend = 'shell:.'\ntools = { media_types = ['*'] }")
+    async with Client(server(tmp_path, "--config", "c.toml"), mode=mode) as client:
         assert (client.protocol_version >= "2026") == (mode == "auto")
         steps = [
             ("write_file", {"file_path": "/x.py", "content": "n = 1\n"}, "Wrote"),

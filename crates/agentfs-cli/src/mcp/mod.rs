@@ -8,9 +8,9 @@ mod stdio;
 use std::time::Duration;
 
 use agentfs_config::Opened;
-use agentfs_core::Waiting;
+use agentfs_core::{VirtualPath, Waiting};
 use agentfs_kit::background;
-use agentfs_tools::{Block, MediaKind, Reply, ToolOptions};
+use agentfs_tools::{Block, MediaKind, Reply, ToolOptions, Tools};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
@@ -32,7 +32,15 @@ use stdio::{Admission, Output, Stdio};
 /// The official TypeScript client closes the connection at a message of over 10 MiB, and base64
 /// adds a third.
 const MAX_MEDIA_BYTES: u64 = 7 << 20;
-/// That client also gives up on a call after 60 s of silence.
+/// Clients cut a longer reply themselves, some from the middle: Codex at 10,000 tokens, Gemini CLI
+/// at 40,000 characters.
+const RESULT_TOKENS: usize = 9000;
+/// What the main APIs all take. Anthropic's sets the limits: 5 MB of base64, and 8,000 pixels.
+const MEDIA_TYPES: [&str; 5] =
+    ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
+const MAX_IMAGE_BYTES: u64 = 3_750_000;
+const MAX_IMAGE_PIXELS: u64 = 8000;
+/// The TypeScript client gives up on a call after 60 s of silence.
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// Any read may turn out to be of media, which is held whole until the client has taken it.
 const READS_AT_ONCE: usize = 16;
@@ -49,7 +57,12 @@ struct Server {
 
 /// The tools' options under MCP, where a config file does not set them.
 pub(crate) fn tool_defaults() -> ToolOptions {
-    ToolOptions::new().max_media_bytes(MAX_MEDIA_BYTES)
+    ToolOptions::new()
+        .result_tokens(RESULT_TOKENS)
+        .max_media_bytes(MAX_MEDIA_BYTES)
+        .media_types(MEDIA_TYPES)
+        .max_image_bytes(MAX_IMAGE_BYTES)
+        .max_image_pixels(MAX_IMAGE_PIXELS)
 }
 
 /// Serves until the client closes stdin.
@@ -93,23 +106,20 @@ impl Server {
         waiting: Waiting,
     ) -> CallToolResponse {
         let arguments = Value::Object(request.arguments.unwrap_or_default());
+        let path = Tools::path_of(&request.name, &arguments).unwrap_or_else(VirtualPath::root);
         if let Some(roots) = &self.roots {
             let choice = Box::pin(roots.choose(context, request.input_responses.as_ref()));
             if let Err(questions) = waiting.during(choice).await {
                 return InputRequiredResult::new(Some(questions), None).into();
             }
-            if roots.chosen().is_none() && roots::names_workspace(&arguments) {
+            if roots.chosen().is_none() && roots::is_in_workspace(&path) {
                 return render(
                     Reply::error(format!("Error: {}. Tell the user.", roots::NO_WORKSPACE)),
                     "",
                 );
             }
         }
-        let path = arguments["file_path"].as_str().unwrap_or_default().trim_start_matches('/');
-        let uri = format!(
-            "agentfs:///{}",
-            utf8_percent_encode(&path[..path.floor_char_boundary(800)], IN_URI)
-        );
+        let uri = format!("agentfs://{}", utf8_percent_encode(path.as_str(), IN_URI));
 
         let mut _read = None;
         if request.name == "read_file" {

@@ -120,10 +120,7 @@ fn project(uri: &str) -> Option<PathBuf> {
     (dir.is_absolute() && dir.is_dir() && !is_too_wide(&dir)).then_some(dir)
 }
 
-/// Whether a call is about `/workspace/`, so that without one it would land in scratch.
-pub(super) fn names_workspace(arguments: &serde_json::Value) -> bool {
-    let paths = ["file_path", "path"].into_iter().filter_map(|name| arguments[name].as_str());
-    paths
-        .filter_map(|path| VirtualPath::parse(path).ok())
-        .any(|path| path.segments().next() == Some("workspace"))
+/// Without a `/workspace/`, a call on such a path would land in scratch.
+pub(super) fn is_in_workspace(path: &VirtualPath) -> bool {
+    path.segments().next() == Some("workspace")
 }

@@ -19,6 +19,7 @@ pub(crate) fn register(tests: &mut Tests) {
         m8_a_broken_request_gets_an_error_that_names_the_cause,
         m8_a_file_of_the_largest_size_can_be_written,
         m8_no_reply_is_too_large_for_the_typescript_client,
+        m8_replies_suit_every_client_unless_a_config_says_otherwise,
         m8_a_long_call_reports_progress,
         m9_the_home_directory_is_not_served,
         m9_the_roots_of_the_client_are_served_instead,
@@ -127,7 +128,7 @@ async fn m8_a_file_of_the_largest_size_can_be_written(_: String) -> Result<()> {
 async fn m8_no_reply_is_too_large_for_the_typescript_client(_: String) -> Result<()> {
     let user = User::new();
     for (name, size) in [("fits", 7 << 20), ("large", 8 << 20)] {
-        fs::write(user.project.join(name), format!("%PDF-{}", "x".repeat(size - 5)))?;
+        fs::write(user.project.join(name), format!("%PDF-{}%%EOF", "x".repeat(size - 10)))?;
     }
     let read = |mcp: &mut Mcp, name: &str| {
         let arguments = json!({"file_path": format!("/workspace/{name}")});
@@ -139,6 +140,22 @@ async fn m8_no_reply_is_too_large_for_the_typescript_client(_: String) -> Result
 
     let config = "mounts = { '/workspace/' = 'disk:.' }\ntools = { max_media_bytes = 9_000_000 }";
     assert!(read(&mut user.configured(config).mcp(), "large").len() > 10 << 20);
+    Ok(())
+}
+
+async fn m8_replies_suit_every_client_unless_a_config_says_otherwise(_: String) -> Result<()> {
+    let wider = "tools = { result_tokens = 20000, media_types = ['image/*'] }";
+    for (config, chars, shows_heic) in [("", 30_000..36_000, false), (wider, 70_000..80_000, true)]
+    {
+        let user = User::new().configured(&format!("backend = 'disk:.'\n{config}"));
+        fs::write(user.project.join("text"), ("x".repeat(999) + "\n").repeat(100))?;
+        fs::write(user.project.join("heic"), b"\0\0\0\x18ftypheic\0\0\0\0")?;
+        let mut mcp = user.mcp();
+        assert!(chars.contains(&mcp.call("read_file", json!({"path": "/text"})).unwrap().len()));
+        let read = json!({"name": "read_file", "arguments": {"file_path": "/heic"}});
+        let reply = mcp.request("tools/call", read).to_string();
+        assert_eq!(reply.contains(r#""type":"image""#), shows_heic, "{reply}");
+    }
     Ok(())
 }
 
