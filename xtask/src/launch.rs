@@ -107,6 +107,8 @@ pub(crate) fn plan(
                 );
             }
             Service::Azurite => {
+                fs::write(dir.join("no_gc.cjs"), include_str!("azurite_no_gc.js"))?;
+                command.env("NODE_OPTIONS", "--require ./no_gc.cjs");
                 words(
                     &mut command,
                     &format!(
