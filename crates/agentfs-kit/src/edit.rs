@@ -35,8 +35,11 @@ pub fn edit(
                 1 => error,
                 all => {
                     let why = error.message();
-                    let message =
-                        format!("replacement {number} of {all} failed, so none was made. {why}");
+                    let on =
+                        if number > 1 { ", on the text as the earlier ones left it" } else { "" };
+                    let message = format!(
+                        "replacement {number} of {all} failed{on}, so none was made. {why}"
+                    );
                     Error::new(error.kind(), message)
                 }
             }

@@ -20,8 +20,12 @@ fn office_type(bytes: &[u8]) -> Option<&'static str> {
     const ENTRY: &[u8] = b"PK\x01\x02";
     const NAME_LENGTH_AT: usize = 28;
     const NAME_AT: usize = 46;
-    // The directory is at the end, after that of any document that is stored inside this one.
-    memchr::memmem::rfind_iter(bytes, ENTRY).find_map(|at| {
+    const DIRECTORY_AT: usize = 16;
+    // Only the directory is read, since a document that is stored inside has one of its own.
+    let end = memchr::memmem::rfind(bytes, b"PK\x05\x06")?;
+    let start = u32::from_le_bytes(*bytes.get(end + DIRECTORY_AT..)?.first_chunk()?);
+    let bytes = bytes.get(usize::try_from(start).ok()?..end)?;
+    memchr::memmem::find_iter(bytes, ENTRY).find_map(|at| {
         let length = u16::from_le_bytes(*bytes.get(at + NAME_LENGTH_AT..)?.first_chunk()?);
         let name = bytes.get(at + NAME_AT..)?.get(..length.into())?;
         OFFICE_PARTS.iter().find(|(part, _)| part.as_bytes() == name).map(|(_, mime)| *mime)

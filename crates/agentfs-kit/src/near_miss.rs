@@ -1,5 +1,7 @@
 //! Saying where an edit that failed was probably meant to go (rule E5). Nothing here edits.
 
+use std::collections::{BTreeMap, HashMap};
+
 use memchr::{memchr_iter, memmem};
 use unicode_normalization::UnicodeNormalization;
 
@@ -17,27 +19,52 @@ pub(crate) fn explain_miss(text: &str, wanted: &str) -> Option<String> {
         return None;
     }
     let loose_text = loose(text);
-    if let Some(bare) = without_gutter(wanted)
-        && let Some(at) = loose_text.find(&loose(&bare))
-    {
-        let line = line_at(&loose_text, at) + 1;
-        return Some(format!("It is at line {line}, if you leave out the line numbers"));
+    if without_gutter(wanted).is_some_and(|bare| loose_text.contains(&loose(&bare))) {
+        return Some("It is there, if you leave out the line numbers".to_owned());
     }
     let wanted = wanted.trim_start_matches('\n');
-    let first = line_at(&loose_text, anchor(&loose_text, &loose(wanted))?);
-    let last = wanted.split('\n').count() - 1;
-    let pairs = text.split('\n').skip(first).zip(wanted.split('\n')).enumerate();
-    // The string may begin and end inside a line.
-    let mut differing =
-        pairs.filter(|(index, (found, given))| match (*index == 0, *index == last) {
-            (true, true) => !found.contains(given),
-            (true, false) => !found.ends_with(given),
-            (false, true) => !found.starts_with(given),
-            (false, false) => found != given,
-        });
-    let (index, (found, given)) = differing.next()?;
-    let (line, cause) = (first + index + 1, cause(found, given));
-    Some(format!("The nearest is line {line}, which {cause}: {}", excerpt(found, given)))
+    let first = likely_start(&loose_text, &loose(wanted))?;
+    let (mut lines, last) = (text.split('\n').skip(first), wanted.split('\n').count() - 1);
+    for (index, given) in wanted.split('\n').enumerate() {
+        // The string may begin and end inside a line.
+        let fits = |found: &str, given: &str| match (index == 0, index == last) {
+            (true, true) => found.contains(given),
+            (true, false) => found.ends_with(given),
+            (false, true) => found.starts_with(given),
+            (false, false) => found == given,
+        };
+        let line = first + index + 1;
+        match lines.next() {
+            Some(found) if fits(found, given) => {}
+            Some(found) if line <= text.split_terminator('\n').count() => {
+                let (cause, excerpt) = (cause(found, given, fits), excerpt(found, given));
+                return Some(format!("The nearest is line {line}, which {cause}: {excerpt}"));
+            }
+            _ => {
+                return Some(format!("The file ends on line {}, before the string does", line - 1));
+            }
+        }
+    }
+    None
+}
+
+/// How many lines come before the place that has the most of `wanted`.
+fn likely_start(text: &str, wanted: &str) -> Option<usize> {
+    let mut index_of = HashMap::new();
+    for (index, line) in wanted.split('\n').enumerate() {
+        index_of.entry(line).or_insert(index);
+    }
+    let mut bytes_shared = BTreeMap::<usize, usize>::new();
+    for (number, line) in text.split('\n').enumerate() {
+        if let Some(start) = index_of.get(line).and_then(|index| number.checked_sub(*index)) {
+            *bytes_shared.entry(start).or_default() += line.len();
+        }
+    }
+    let by_lines = bytes_shared.into_iter().rev().filter(|(_, bytes)| *bytes >= MIN_ANCHOR_BYTES);
+    by_lines
+        .chain(longest_start(text, wanted))
+        .max_by_key(|(_, bytes)| *bytes)
+        .map(|(start, _)| start)
 }
 
 /// The first few lines on which `wanted` starts.
@@ -56,8 +83,8 @@ pub(crate) fn lines_with(text: &str, wanted: &str) -> String {
     format!("line{} {}", if lines.len() == 1 { "" } else { "s" }, lines.join(", "))
 }
 
-/// Where the longest start of `wanted` is in `text`, if that is more than chance.
-fn anchor(text: &str, wanted: &str) -> Option<usize> {
+/// The lines before the longest start of `wanted`, and its length, if that is more than chance.
+fn longest_start(text: &str, wanted: &str) -> Option<(usize, usize)> {
     let find = |length: usize| memmem::find(text.as_bytes(), &wanted.as_bytes()[..length]);
     let (mut found, mut missing) = (0, wanted.len() + 1);
     while missing - found > 1 {
@@ -65,12 +92,8 @@ fn anchor(text: &str, wanted: &str) -> Option<usize> {
         if find(middle).is_some() { found = middle } else { missing = middle }
     }
     let is_blank = wanted.bytes().take(found).all(|byte| byte == b'\n');
-    find(found).filter(|_| !is_blank && found >= MIN_ANCHOR_BYTES.min(wanted.len()))
-}
-
-/// The number of lines before a byte.
-fn line_at(text: &str, byte: usize) -> usize {
-    memchr_iter(b'\n', &text.as_bytes()[..byte]).count()
+    let at = find(found).filter(|_| !is_blank && found >= MIN_ANCHOR_BYTES.min(wanted.len()))?;
+    Some((memchr_iter(b'\n', &text.as_bytes()[..at]).count(), found))
 }
 
 /// The text with the same lines, and without what a model cannot see or does not copy faithfully.
@@ -103,26 +126,28 @@ fn without_gutter(text: &str) -> Option<String> {
     lines.collect::<Option<String>>().filter(|bare| !bare.trim().is_empty())
 }
 
-fn cause(found: &str, given: &str) -> &'static str {
-    let only_one_has = |test: fn(char) -> bool| found.contains(test) != given.contains(test);
-    if !loose(found).contains(&loose(given)) {
-        "has other text"
-    } else if only_one_has(|c| c == '\t') {
-        "differs in tabs and spaces"
-    } else if only_one_has(|c| !c.is_ascii() && (c.is_whitespace() || is_invisible(c))) {
-        "differs in a no-break or invisible space"
-    } else if only_one_has(|c| straight(c) != c) {
-        "differs in curly quotes or dashes"
-    } else if found.trim_end().ends_with(given.trim_end())
-        && found.ends_with(' ') != given.ends_with(' ')
-    {
+/// The first difference that, if it were overlooked, would make the two lines fit.
+fn cause(found: &str, given: &str, fits: impl Fn(&str, &str) -> bool) -> &'static str {
+    let fits_as = |form: fn(&str) -> String| fits(&form(found), &form(given));
+    let plain_spaces = |text: &str| {
+        let seen = text.chars().filter(|c| !is_invisible(*c));
+        seen.map(|c| if c.is_whitespace() && !c.is_ascii() { ' ' } else { c }).collect()
+    };
+    if fits_as(|text| text.trim_end().to_owned()) {
         "differs in spaces at its end"
-    } else if found.nfkd().collect::<String>().contains(&given.nfkd().collect::<String>())
-        && !found.contains(given)
-    {
+    } else if fits_as(|text| text.chars().map(straight).collect()) {
+        "differs in curly quotes or dashes"
+    } else if fits_as(|text| text.nfd().collect()) {
         "has the same letters in another Unicode form"
+    } else if fits_as(plain_spaces) {
+        "differs in a no-break or invisible space"
+    } else if fits_as(|text| text.replace([' ', '\t'], "")) {
+        let has_tabs = found.contains('\t') || given.contains('\t');
+        if has_tabs { "differs in tabs and spaces" } else { "differs in its spaces" }
+    } else if fits_as(loose) {
+        "differs in spaces, quotes or Unicode form"
     } else {
-        "differs in its spaces"
+        "has other text"
     }
 }
 
@@ -137,9 +162,10 @@ fn excerpt(found: &str, given: &str) -> String {
     let mut shown = String::from(if skipped > 0 { "…\"" } else { "\"" });
     let mut rest = found.chars().skip(skipped);
     for c in rest.by_ref().take(SHOWN_CHARS) {
-        match c {
-            '"' | '\'' | '\\' => shown.push(c),
-            c => shown.extend(c.escape_debug()),
+        if c.is_control() || c.is_whitespace() || is_invisible(c) {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
         }
     }
     shown + if rest.next().is_some() { "\"…" } else { "\"" }

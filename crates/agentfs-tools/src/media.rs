@@ -49,7 +49,10 @@ fn is_cut_off(mime_type: &str, bytes: &[u8]) -> bool {
     match mime_type {
         "application/pdf" => lacks(b"%%EOF"),
         "image/png" => lacks(b"\0\0\0\0IEND\xae\x42\x60\x82"),
-        "image/gif" => memmem::rfind(bytes, b"\0;").is_none_or(|at| bytes.len() - at > 1024),
+        // Two bytes turn up by chance, so only padding may follow them.
+        "image/gif" => memmem::rfind(bytes, b"\0;").is_none_or(|at| {
+            !bytes[at + 2..].iter().all(|byte| *byte == 0 || byte.is_ascii_whitespace())
+        }),
         "image/jpeg" => jpeg_scan(bytes).is_none_or(|it| memmem::find(it, b"\xff\xd9").is_none()),
         "image/webp" => {
             let size =

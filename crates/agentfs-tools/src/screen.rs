@@ -2,20 +2,33 @@
 
 use std::borrow::Cow;
 
-/// Drops colours and other escapes, and all but the last frame of a line that was redrawn.
-pub(crate) fn settle(output: String) -> String {
+/// The escapes that go back to the start of the line, as a CR does.
+const TO_FIRST_COLUMN: [&str; 3] = ["\x1b[G", "\x1b[0G", "\x1b[1G"];
+/// A line with fewer CRs is more likely made of pieces of a CRLF file than redrawn.
+const MANY_FRAMES: usize = 10;
+
+/// Drops colours and other escapes, and all but the last frame of a line that was redrawn. Says
+/// whether any frames were dropped.
+pub(crate) fn settle(output: String) -> (String, bool) {
     if !output.contains(['\r', '\x1b']) {
-        return output;
+        return (output, false);
     }
-    let mut settled = String::new();
+    let output = TO_FIRST_COLUMN.iter().fold(output, |text, escape| text.replace(escape, "\r"));
+    let (mut settled, mut dropped) = (String::new(), false);
     for line in output.split_inclusive('\n') {
         let text = line.trim_end_matches(['\r', '\n']);
-        // A bar often ends by wiping itself, and its last words are worth more than a blank.
-        let frame = text.rsplit('\r').map(plain).find(|frame| !frame.trim().is_empty());
-        settled += &frame.unwrap_or_else(|| plain(text.rsplit('\r').next().unwrap_or_default()));
+        let starts_afresh = text.split_once('\r').is_some_and(|(start, _)| plain(start).is_empty());
+        if starts_afresh || text.matches('\r').count() >= MANY_FRAMES {
+            // A bar often ends by wiping itself, and its last words are worth more than a blank.
+            let mut frames = text.rsplit('\r').map(plain).filter(|frame| !frame.trim().is_empty());
+            settled += &frames.next().unwrap_or_default();
+            dropped |= frames.next().is_some();
+        } else {
+            settled += &plain(text);
+        }
         settled += &line[text.len()..];
     }
-    settled
+    (settled, dropped)
 }
 
 fn plain(frame: &str) -> Cow<'_, str> {
@@ -31,14 +44,15 @@ mod tests {
 
     #[test]
     fn m10_a_progress_bar_leaves_its_last_frame() {
-        let bar: String = (1..=3000).map(|n| format!("\r\x1b[2K\x1b[32m{n}/3000\x1b[0m")).collect();
-        assert_eq!(settle(format!("start\n{bar}\r\x1b[K\ndone")), "start\n3000/3000\ndone");
+        let bar: String = (1..=3000).map(|n| format!("\x1b[32m{n}/3000\x1b[0m\r")).collect();
+        let output = format!("start\n{bar}\x1b[K\n\x1b[2K\x1b[1G1/2\x1b[2K\x1b[1G2/2");
+        assert_eq!(settle(output), ("start\n3000/3000\n2/2".to_owned(), true));
     }
 
     #[test]
     fn m10_other_output_is_left_as_it_is() {
-        for text in ["a\r\n \r\n\tb\0\r\n", "\n\n", "é\x08\n"] {
-            assert_eq!(settle(text.to_owned()), text);
+        for text in ["a\r\n \r\n\tb\0\r\n", "\n\n", "é\x08\n", "30\r alice\n", "a,1\rb,2\rc,3\r"] {
+            assert_eq!(settle(text.to_owned()), (text.to_owned(), false));
         }
     }
 }

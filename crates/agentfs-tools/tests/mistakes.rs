@@ -76,7 +76,7 @@ async fn e5_an_edit_that_misses_is_told_the_line_and_the_difference() {
         (
             "def f():\n    pass\n",
             "3  def f():\n4      pass",
-            "line 3, if you leave out the line numbers",
+            "there, if you leave out the line numbers",
         ),
         ("alpha \nbeta\n", "alpha\nbeta", r#"3, which differs in spaces at its end: "alpha ""#),
         (
@@ -96,6 +96,15 @@ async fn e5_an_edit_that_misses_is_told_the_line_and_the_difference() {
             "let first = 1;\nlet second = 3;",
             r#"4, which has other text: "let second = 2;""#,
         ),
+        ("total = a + b; // sum\nnext();\n", "total = a + b;\nnext();", "3, which has other text"),
+        ("x  = 1; // a \u{2014} b\n", "x = 1;", "3, which differs in its spaces"),
+        (
+            "let value = 1;\nfinish(value);\nlet values_len;\n",
+            "let values = 1;\nfinish(value);",
+            "line 3",
+        ),
+        ("first line\n", "first line\nsecond line", "The file ends on line 3"),
+        ("the last line", "the last line\n", "The file ends on line 3"),
         ("}\n", "}\nsomething else altogether", "It must match the file exactly"),
     ] {
         let text = format!("// one\n// two\n{text}");
@@ -166,11 +175,16 @@ async fn m6_an_empty_search_names_its_real_cause_and_no_other() {
         ("lib/ui/b.ts", b"needle"),
         (".github/ci.yml", b""),
         ("k.bin", b"\0needle"),
+        ("app/[id].vue", b""),
     ]);
     std::os::unix::fs::symlink("../lib/ui", project.dir.join("src/ui")).unwrap();
     for (tool, arguments, says) in [
         ("glob", json!({"pattern": "*.rs"}), ""),
         ("grep", json!({"pattern": "absent"}), ""),
+        ("glob", json!({"pattern": "missing/**"}), ""),
+        ("glob", json!({"pattern": "missing/*"}), ""),
+        ("glob", json!({"pattern": "*.[ch]"}), ""),
+        ("glob", json!({"pattern": "**/[id].vue"}), "Brackets"),
         ("glob", json!({"pattern": "*.ts, *.py"}), "Put a list in braces: {*.ts,*.py}"),
         ("glob", json!({"pattern": "src", "path": "/w"}), "/w/src is a directory"),
         ("glob", json!({"pattern": "src/**/*.py"}), "starts from path: search /w for src/**/*.py"),
@@ -281,7 +295,7 @@ async fn m5_media_that_is_cut_off_is_not_shown() {
         (b"RIFF\x0c\0\0\0WEBPVP8 data".to_vec(), "image/webp"),
         (b"%PDF-1.7\n%%EOF".to_vec(), "application/pdf"),
     ] {
-        let trailed = [&whole[..], b"\n"].concat();
+        let trailed = [&whole[..], &[0; 2048]].concat();
         let project = Project::new(&[("whole", &trailed), ("cut", &whole[..whole.len() - 1])]);
         assert_eq!(project.read("whole").await, format!("<{mime_type}>"));
         has(&project.read("cut").await, "cut off");
@@ -304,14 +318,23 @@ async fn m5_media_can_be_limited_by_type_and_size() {
 #[tokio::test]
 async fn m5_slides_are_known_whatever_the_order_of_their_parts() {
     let names = ["[Content_Types].xml", "_rels/.rels", "docProps/core.xml", "ppt/presentation.xml"];
-    let header = |magic: &[u8], before: usize, after: usize, name: &str| {
-        let length = (name.len() as u16).to_le_bytes();
-        [magic, &vec![0; before], &length, &vec![0; after], name.as_bytes()].concat()
-    };
-    let parts = names.map(|name| header(b"PK\x03\x04", 22, 2, name)).concat();
-    let directory = names.map(|name| header(b"PK\x01\x02", 24, 16, name)).concat();
-    let project = Project::new(&[("deck", &[parts, directory].concat())]);
+    let deck = zip(&names.map(|name| (name, &b""[..])));
+    let archive = zip(&[("readme", b""), ("deck.pptx", &deck)]);
+    let project = Project::new(&[("deck", &deck), ("archive", &archive)]);
     has(&project.read("deck").await, "presentationml.presentation>");
+    has(&project.read("archive").await, "application/zip");
+}
+
+/// Just the names and the offset of the directory. The other fields are zero.
+fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
+    let (mut parts, mut directory) = (Vec::new(), Vec::new());
+    for (name, bytes) in files {
+        let (length, name) = ((name.len() as u16).to_le_bytes(), name.as_bytes());
+        parts.extend([&b"PK\x03\x04"[..], &[0; 22], &length, &[0; 2], name, bytes].concat());
+        directory.extend([&b"PK\x01\x02"[..], &[0; 24], &length, &[0; 16], name].concat());
+    }
+    let start = (parts.len() as u32).to_le_bytes();
+    [&parts[..], &directory, b"PK\x05\x06", &[0; 12], &start, &[0; 2]].concat()
 }
 
 #[test]

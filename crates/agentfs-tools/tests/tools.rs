@@ -181,7 +181,6 @@ async fn m6_a_failure_says_what_to_try() {
         ("grep", json!({"pattern": "a", "offset": 5.0}), "past the end: there are 1"),
         ("grep", json!({"pattern": "a", "offset": 1_000_000}), "at most"),
         ("grep", json!({"pattern": "a", "context": 21}), "at most 20"),
-        ("glob", json!({"pattern": "**/[id].ts"}), "Brackets"),
     ] {
         let reply = say(&tools, tool, arguments).await;
         assert!(reply.contains(says), "{reply}");

@@ -146,7 +146,7 @@ async fn bad_messages_never_stop_the_server(_: String) -> Result<()> {
     }
     assert!(mcp.request("no/such", json!({}))["error"].is_object());
     assert!(mcp.call("nope", json!({})).unwrap_err().contains("read_file"));
-    assert!(mcp.call("ls", json!({"dir": "/"})).unwrap_err().contains("\"dir\""));
+    assert!(mcp.call("ls", json!({"where": "/"})).unwrap_err().contains("\"where\""));
     assert_eq!(mcp.call("ls", json!({})).unwrap(), "/memories/\n/workspace/");
 
     let tools = &mcp.request("tools/list", json!({}))["result"]["tools"];

@@ -114,7 +114,10 @@ async fn encodings_and_media(fs: Arc<dyn Backend>) -> Result<()> {
     assert_eq!(fs.read_bytes("/f").await?, &b"n=2\n# r\xe9sum\xe9\n"[..]);
 
     fs.write_bytes("/f", &b"\xff\xfen\0=\x001\0\r\0\n\0"[..]).await?;
-    assert_eq!(ok(tools, "read_file", read()).await, "1  n=1\n[The file is in UTF-16LE.]");
+    assert_eq!(
+        ok(tools, "read_file", read()).await,
+        "1  n=1\n[The file is in UTF-16LE, with a BOM and CRLF line ends.]"
+    );
 
     // 请先检查配置文件。 and 数据库已经完成备份。
     let gbk = b"\xc7\xeb\xcf\xc8\xbc\xec\xb2\xe9\xc5\xe4\xd6\xc3\xce\xc4\xbc\xfe\xa1\xa3\n\xca\xfd\xbe\xdd\xbf\xe2\xd2\xd1\xbe\xad\xcd\xea\xb3\xc9\xb1\xb8\xb7\xdd\xa1\xa3\n";

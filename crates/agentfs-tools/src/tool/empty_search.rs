@@ -35,13 +35,14 @@ impl<'a> EmptySearch<'a> {
                 return Some(hint);
             }
         }
-        let name = glob.rsplit('/').next().unwrap_or_default();
-        let dotted = format!("{{**/.*/**/{glob},**/.{name}}}");
-        (self.finds(self.root, GlobOptions::new(dotted)).await == Some(true)).then(|| {
-            "Wildcards pass over names that start with a dot, and ** over such directories: spell \
-             the dot out."
-                .to_owned()
-        })
+        for dotted in with_a_dot(glob) {
+            if self.finds(self.root, GlobOptions::new(dotted)).await == Some(true) {
+                let why = "Wildcards pass over names that start with a dot, and ** over such \
+                           directories: spell the dot out.";
+                return Some(why.to_owned());
+            }
+        }
+        None
     }
 
     pub(super) async fn of_grep(&self, search: &GrepOptions) -> Vec<String> {
@@ -83,7 +84,8 @@ impl<'a> EmptySearch<'a> {
         if let Some(moved) = self.start_elsewhere(glob).await {
             return Some(moved);
         }
-        glob.contains('[').then(|| {
+        let literal = GlobOptions::new(glob.replace('[', "\\[").replace(']', "\\]"));
+        (glob.contains('[') && self.finds(self.root, literal).await == Some(true)).then(|| {
             "Brackets are a character class: write \\[ and \\] for brackets in a name.".to_owned()
         })
     }
@@ -142,6 +144,17 @@ impl<'a> EmptySearch<'a> {
         let read = tokio::time::timeout_at(self.deadline.into(), read).await;
         matches!(read, Ok(Ok(read)) if matches!(read.content, Content::Binary(_)))
     }
+}
+
+/// The glob with a dot at the start of its name, and with one at the start of a directory.
+fn with_a_dot(glob: &str) -> impl Iterator<Item = String> {
+    let (dirs, name) = glob.split_at(glob.rfind('/').map_or(0, |slash| slash + 1));
+    let in_name = (name.starts_with('*') && name != "**").then(|| format!("{dirs}.{name}"));
+    let in_dirs = match dirs {
+        "" => Some(format!("**/.*/**/{name}")),
+        _ => dirs.contains("**/").then(|| glob.replacen("**/", "**/.*/**/", 1)),
+    };
+    in_name.into_iter().chain(in_dirs)
 }
 
 fn ignored_hint(is_there: Option<bool>) -> Option<String> {

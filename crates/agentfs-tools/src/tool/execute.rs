@@ -55,10 +55,14 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
         tools.call_id.as_deref().unwrap_or("execute"),
         tools.options.result_tokens - MARGIN_TOKENS,
     );
-    let output = agentfs_kit::unblock(move || Ok(screen::settle(ran.output))).await?;
+    let (output, was_redrawn) =
+        agentfs_kit::unblock(move || Ok(screen::settle(ran.output))).await?;
     let mut text = tools.offload(Area::Results, id, output, budget).await;
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
+    }
+    if was_redrawn {
+        text += "[Of a line that was redrawn with CR, only the last frame is shown.]\n";
     }
     if ran.truncated {
         text += "[The middle of the output was dropped. To keep it all, send it to a file.]\n";
