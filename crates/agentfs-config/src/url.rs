@@ -127,7 +127,6 @@ impl Url {
     }
 
     /// The host path of `scheme:///absolute` or `scheme:relative`.
-    #[cfg(any(feature = "disk", feature = "sqlite"))]
     pub(crate) fn path(&self) -> Result<PathBuf> {
         let scheme = &self.scheme;
         match self.target.strip_prefix("//") {
