@@ -115,6 +115,8 @@ pub(crate) fn plan(
                         "--blobHost 127.0.0.1 --blobPort {port} --inMemoryPersistence --silent"
                     ),
                 );
+                // When it is busy, it closes as idle a connection on which a request is waiting.
+                words(&mut command, "--blobKeepAliveTimeout 3600");
                 words(&mut command, "--disableTelemetry --skipApiVersionCheck")
                     .env("AZURITE_ACCOUNTS", format!("agentfs:{PASSWORD}"));
             }

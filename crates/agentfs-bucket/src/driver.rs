@@ -91,6 +91,9 @@ pub trait Driver: Debug + Send + Sync {
     /// A page may be empty and still have a `next`.
     async fn list(&self, list: &List) -> Result<Keys>;
 
+    /// The most keys that the store deletes in one request.
+    fn delete_batch(&self) -> usize;
+
     /// Whether pages come in the byte order of their keys.
     fn is_sorted(&self) -> bool;
 }

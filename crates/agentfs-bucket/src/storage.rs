@@ -13,8 +13,10 @@ use crate::{
     stamp::{self, check_format, version},
 };
 
-/// The most keys in one page of a listing, or in one delete.
+/// The most keys in one page of a listing.
 const FULL_PAGE: usize = 1000;
+/// Each file is a request of its own, and a batch of them must fit in one timeout.
+const BATCH_FILES: usize = 128;
 
 #[derive(Debug, Clone)]
 pub(crate) struct BucketStorage {
@@ -123,7 +125,8 @@ impl Storage for BucketStorage {
     fn features(&self) -> Features {
         Features::new()
             .capabilities(Capabilities::standard().without(Capability::AtomicDelete))
-            .batch_deletes(FULL_PAGE)
+            .batch_files(BATCH_FILES)
+            .batch_deletes(self.driver.delete_batch())
             .traffic(self.traffic.scope(&self.prefix))
     }
 
@@ -185,7 +188,7 @@ impl Storage for BucketStorage {
     }
 
     async fn delete_prefix(&self, dir: &VirtualPath) -> Result<Swept> {
-        let found = self.first_objects(self.list_of(dir, FULL_PAGE)).await?;
+        let found = self.first_objects(self.list_of(dir, self.driver.delete_batch())).await?;
         let keys: Vec<_> = found.objects.into_iter().map(|object| object.key).collect();
         let files = keys.iter().filter(|key| !key.ends_with('/')).count() as u64;
         if !keys.is_empty() {

@@ -101,6 +101,11 @@ impl Objects {
 
 #[async_trait]
 impl Driver for Objects {
+    /// Azure's limit, which is the lowest.
+    fn delete_batch(&self) -> usize {
+        256
+    }
+
     /// `object_store` promises no order, and Azure's hierarchical namespaces have their own.
     fn is_sorted(&self) -> bool {
         false
@@ -177,12 +182,15 @@ impl Driver for Objects {
             match answer {
                 Ok(location) => drop(deleted.insert(location.into())),
                 Err(StoreError::NotFound { path, .. }) => drop(deleted.insert(path)),
-                Err(error) => failure = Some(error),
+                Err(error) => failure = Some(convert(error)),
             }
         }
         match failure {
             None => keys.clear(),
-            Some(error) if deleted.is_empty() => return Err(convert(error)),
+            // An outage half way is not a refusal.
+            Some(error) if deleted.is_empty() || error.kind() != ErrorKind::PermissionDenied => {
+                return Err(error);
+            }
             Some(_) => keys.retain(|key| !deleted.contains(key)),
         }
         Ok(keys)

@@ -74,6 +74,10 @@ impl S3 {
 
 #[async_trait]
 impl Driver for S3 {
+    fn delete_batch(&self) -> usize {
+        DELETE_BATCH
+    }
+
     /// The directory buckets of S3 Express are not.
     fn is_sorted(&self) -> bool {
         !self.bucket.ends_with("--x-s3")
