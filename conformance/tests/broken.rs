@@ -1,5 +1,5 @@
 //! The suite must be able to fail. Each backend here has one fault, which a case for the right rule
-//! must catch.
+//! must catch. With no fault, it is a hand-written wrapper that knows nothing of moves.
 
 use agentfs_conformance::Suite;
 use agentfs_core::*;

@@ -35,6 +35,7 @@ mod grep;
 mod large;
 mod namespaces;
 mod text;
+mod transfer;
 mod tree;
 mod write;
 
@@ -74,6 +75,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Case> {
         text::CASES,
         write::CASES,
         edit::CASES,
+        transfer::CASES,
         glob::CASES,
         grep::CASES,
         filter::CASES,

@@ -45,6 +45,15 @@ pub enum Condition<'a> {
     Is(&'a Object),
 }
 
+#[derive(Debug, Clone, Copy)]
+pub enum Copied {
+    Done,
+    /// The key is taken, or the source has changed or gone.
+    Refused,
+    /// The store cannot make such a copy.
+    Unsupported,
+}
+
 /// A request for one page of keys.
 #[derive(Debug, Clone, Default)]
 pub struct List {
@@ -84,6 +93,10 @@ pub trait Driver: Debug + Send + Sync {
         old: Option<&Object>,
         stamp: &str,
     ) -> Result<Option<String>>;
+
+    /// Copies `from`, which came from `head`, with its attributes. Unless `overwrite` is set, it
+    /// refuses a key that is taken.
+    async fn copy(&self, from: &Object, to: &str, overwrite: bool) -> Result<Copied>;
 
     /// Gives the keys that could not be deleted.
     async fn delete(&self, keys: Vec<String>) -> Result<Vec<String>>;

@@ -9,7 +9,7 @@ use futures::TryFutureExt;
 
 use crate::{
     cache::Cache,
-    driver::{self, Condition, Driver, Fetched, Keys, List, Object},
+    driver::{self, Condition, Copied, Driver, Fetched, Keys, List, Object},
     stamp::{self, check_format, version},
 };
 
@@ -31,6 +31,20 @@ fn entry(path: VirtualPath, object: &Object) -> Entry {
     // A listing has milliseconds, and a header only seconds.
     let modified = micros::from_time(object.modified) / 1_000_000 * 1_000_000;
     Entry::file(path, object.size, version(&object.etag)).modified(micros::to_time(modified))
+}
+
+/// A lost reply to the look before a change leaves no doubt about the change.
+fn nothing_sent(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutcomeUnknown => driver::unreachable().with_source(error),
+        _ => error,
+    }
+}
+
+/// Taken for a lost race, this would be tried again until the timeout.
+fn locked() -> Error {
+    let message = "was refused by the object store, though nobody has changed it. It may be locked";
+    Error::new(ErrorKind::Unavailable, message)
 }
 
 impl BucketStorage {
@@ -99,10 +113,7 @@ impl BucketStorage {
             return Ok(version);
         }
         put.precondition.check(&put.path, now.map(|now| version(&now.etag)).as_ref())?;
-        // Taken for a lost race, this would be tried again until the timeout.
-        let message =
-            "was refused by the object store, though nobody has changed it. It may be locked";
-        Err(Error::new(ErrorKind::Unavailable, message))
+        Err(locked())
     }
 
     async fn delete_keys(&self, keys: Vec<String>) -> Result<()> {
@@ -159,10 +170,7 @@ impl Storage for BucketStorage {
 
     async fn put(&self, put: &Put) -> Result<Version> {
         // Looking first keeps a newer format safe, and MinIO from creating what `If-Match` names.
-        let old = self.object(&put.path).await.map_err(|error| match error.kind() {
-            ErrorKind::OutcomeUnknown => driver::unreachable().with_source(error),
-            _ => error,
-        })?;
+        let old = self.object(&put.path).await.map_err(nothing_sent)?;
         put.precondition.check(&put.path, old.as_ref().map(|old| version(&old.etag)).as_ref())?;
         let condition = match &old {
             _ if put.precondition == Precondition::Any => Condition::None,
@@ -174,6 +182,33 @@ impl Storage for BucketStorage {
         match self.driver.put(&key, put.bytes.clone(), condition, old.as_ref(), &stamp).await? {
             Some(etag) => Ok(version(&etag)),
             None => self.refused_put(put).await,
+        }
+    }
+
+    async fn copy(
+        &self,
+        from: &Entry,
+        to: &VirtualPath,
+        precondition: &Precondition,
+    ) -> Result<Option<Entry>> {
+        // Looking first keeps a newer format safe, and a store that ignores conditions on a copy.
+        let look = async || {
+            let (source, old) = futures::try_join!(self.object(&from.path), self.object(to))?;
+            precondition.check(to, old.map(|old| version(&old.etag)).as_ref())?;
+            let source = source.ok_or_else(|| Error::not_found(&from.path))?;
+            let is_as_listed = Precondition::unchanged(from.version.clone());
+            is_as_listed.check(&from.path, Some(&version(&source.etag))).map(|()| source)
+        };
+        let source = look().await.map_err(nothing_sent)?;
+        let overwrite = *precondition == Precondition::Any;
+        match self.driver.copy(&source, &self.key(to.as_str()), overwrite).await? {
+            Copied::Unsupported => Ok(None),
+            Copied::Refused => look().await.and_then(|_| Err(locked())),
+            Copied::Done => {
+                let copy =
+                    self.head(to).await.map_err(|error| driver::lost().with_source(error))?;
+                copy.map(Some).ok_or_else(|| Error::not_found(to))
+            }
         }
     }
 

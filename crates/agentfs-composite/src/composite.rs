@@ -3,10 +3,11 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, Capabilities, Capability, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, ErrorKind, Executor, Filter, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, PathFilter, ReadOptions, ReadResult, Result,
-    StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    GrepOptions, GrepResult, Listing, LsOptions, Mover, PathFilter, ReadOptions, ReadResult,
+    Result, StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath,
+    WriteOptions, Written, async_trait,
 };
-use agentfs_kit::{paginate, visible};
+use agentfs_kit::{paginate, transfer_by_copying, visible};
 use futures::future::join_all;
 
 use crate::shifted::Shifted;
@@ -271,6 +272,28 @@ impl Backend for Composite {
 
     fn executor(&self) -> Option<&dyn Executor> {
         self.routes[0].backend.executor()
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Mover for Composite {
+    async fn transfer(
+        &self,
+        source: &VirtualPath,
+        destination: &VirtualPath,
+        options: TransferOptions,
+    ) -> Result<Transferred> {
+        let is_within_one = self.route_index(source) == self.route_index(destination)
+            && !self.is_junction(source)
+            && !self.is_junction(destination);
+        if is_within_one {
+            return self.route(source).transfer(source, destination, options).await;
+        }
+        Box::pin(transfer_by_copying(self, source, destination, options)).await
     }
 }
 

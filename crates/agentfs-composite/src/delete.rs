@@ -1,24 +1,11 @@
 //! Deletes that cover several backends (rule C2).
 
 use agentfs_core::{
-    Backend, DeleteOptions, Deleted, Error, ErrorKind, Filter, LsOptions, PathFilter, Precondition,
-    Result, StatOptions, VirtualPath,
+    Backend, DeleteOptions, Deleted, Error, ErrorKind, Filter, LsOptions, Precondition, Result,
+    StatOptions, VirtualPath,
 };
 
 use crate::{Composite, composite::or_empty, shifted::Shifted};
-
-#[derive(Debug)]
-struct Within(VirtualPath);
-
-impl PathFilter for Within {
-    fn admits(&self, path: &VirtualPath) -> bool {
-        path.starts_with(&self.0)
-    }
-
-    fn enters(&self, dir: &VirtualPath) -> bool {
-        self.admits(dir)
-    }
-}
 
 impl Composite {
     /// Deletes nothing unless every backend agrees. What a mount hides is spared, since whoever
@@ -53,8 +40,7 @@ impl Composite {
             let owner = Shifted { guard: None, ..self.route(&path).clone() };
             let context = |filter| options.context.clone().filter(filter);
             // A link in the way of a mount is hidden by it, and its target is not ours to empty.
-            let unmoved =
-                StatOptions::new().context(context(Filter::default().and(Within(path.clone()))));
+            let unmoved = StatOptions::new().context(context(agentfs_kit::without_links(&path)));
             if !or_empty(owner.stat(&path, unmoved).await.map(|entry| entry.is_dir))? {
                 continue;
             }

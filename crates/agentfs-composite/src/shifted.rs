@@ -5,8 +5,9 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, Executor, Filter, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, Mount, PathFilter, ReadOptions, ReadResult, Result, Skipped,
-    StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    GrepResult, Listing, LsOptions, Mount, Mover, PathFilter, ReadOptions, ReadResult, Result,
+    Skipped, StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath,
+    WriteOptions, Written, async_trait,
 };
 
 use crate::composite::Unshadowed;
@@ -62,16 +63,19 @@ impl Shifted {
         })
     }
 
-    fn shift_context(&self, context: &mut CallContext) {
-        context.filter =
-            self.guard.clone().into_iter().fold(std::mem::take(&mut context.filter), Filter::and);
+    fn shift_filter(&self, filter: Filter) -> Filter {
         // Only a filter stops a link from leading out of an inner directory.
-        if !context.filter.is_open() || !self.inner.is_root() {
-            let filter = std::mem::take(&mut context.filter);
-            let shifted =
-                ShiftedFilter { filter, outer: self.outer.clone(), inner: self.inner.clone() };
-            context.filter = Filter::default().and(shifted);
+        if filter.is_open() && self.inner.is_root() {
+            return filter;
         }
+        let (outer, inner) = (self.outer.clone(), self.inner.clone());
+        Filter::default().and(ShiftedFilter { filter, outer, inner })
+    }
+
+    fn shift_context(&self, context: &mut CallContext) {
+        let filter = std::mem::take(&mut context.filter);
+        context.filter =
+            self.shift_filter(self.guard.clone().into_iter().fold(filter, Filter::and));
         context.exempt = context.exempt.take().and_then(|dir| match self.outer.starts_with(&dir) {
             true => Some(self.inner.clone()),
             false => self.shift_path(&dir).ok(),
@@ -227,5 +231,26 @@ impl Backend for Shifted {
     /// Commands would see the files at their inner paths, which breaks rule X4.
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Mover for Shifted {
+    async fn transfer(
+        &self,
+        source: &VirtualPath,
+        destination: &VirtualPath,
+        mut options: TransferOptions,
+    ) -> Result<Transferred> {
+        let (source, destination) = (self.shift_path(source)?, self.shift_path(destination)?);
+        self.shift_context(&mut options.context);
+        options.source_filter = self.shift_filter(options.source_filter);
+        options.destination_filter = self.shift_filter(options.destination_filter);
+        let transfer = agentfs_kit::transfer(&*self.backend, &source, &destination, options);
+        transfer.await.map_err(|e| self.error(e))
     }
 }

@@ -3,8 +3,8 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions, Edited,
     Entry, Error, ErrorKind, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing,
-    LsOptions, Precondition, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions,
-    VirtualPath, WriteOptions, Written, async_trait,
+    LsOptions, Mover, Precondition, ReadOptions, ReadResult, Result, StatOptions, Upload,
+    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 
 use crate::shifted::Shifted;
@@ -117,5 +117,9 @@ impl Backend for Subtree {
 
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        self.0.mover()
     }
 }

@@ -4,8 +4,9 @@ use async_trait::async_trait;
 
 use crate::{
     Capabilities, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions, Edited, Entry,
-    Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, ReadOptions,
-    ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover,
+    ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions,
+    Written,
 };
 
 /// A tree of files that an agent can work in.
@@ -57,6 +58,14 @@ pub trait Backend: fmt::Debug + Send + Sync {
 
     /// The way to run commands, if this backend has one.
     fn executor(&self) -> Option<&dyn Executor>;
+
+    /// This backend's own way to move and copy, if it has one.
+    ///
+    /// With the default, files are downloaded, uploaded and deleted through the methods above. So
+    /// a wrapper that knows nothing of moves still sees, and can refuse, all that one does.
+    fn mover(&self) -> Option<&dyn Mover> {
+        None
+    }
 }
 
 /// Implements [`Backend`] for a type by passing every call to a backend that it holds.
@@ -187,6 +196,11 @@ macro_rules! forward_backend {
             fn executor(&self) -> Option<&dyn $crate::Executor> {
                 let $this = self;
                 $executor
+            }
+
+            fn mover(&self) -> Option<&dyn $crate::Mover> {
+                let $this = self;
+                $crate::Backend::mover(&$inner)
             }
         }
     };

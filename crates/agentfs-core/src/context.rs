@@ -47,6 +47,10 @@ impl Filter {
         self
     }
 
+    pub(crate) fn and_all(&self, other: &Self) -> Self {
+        Self([&self.0[..], &other.0].concat())
+    }
+
     /// Whether every path is admitted, so that a backend need not ask.
     pub fn is_open(&self) -> bool {
         self.0.is_empty()

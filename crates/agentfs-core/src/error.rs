@@ -205,6 +205,13 @@ impl Error {
         Self { message: message.into(), ..Self::filtered(path) }
     }
 
+    /// The directory at `path` cannot be moved or copied, because the call may not touch all that
+    /// it would take from there, or put there.
+    pub fn transfers_protected_files(path: &VirtualPath) -> Self {
+        let message = "permission denied for something inside it, so nothing was changed";
+        Self { message: message.into(), ..Self::filtered(path) }
+    }
+
     /// The file at `path` has, or would have, more than `limit` bytes.
     pub fn too_large(path: &VirtualPath, size: u64, limit: u64) -> Self {
         let message = format!("{size} bytes is over the limit of {limit} bytes for one file");

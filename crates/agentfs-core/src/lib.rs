@@ -37,6 +37,7 @@ mod namespace;
 mod path;
 mod read;
 mod search;
+mod transfer;
 
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
@@ -59,3 +60,4 @@ pub use search::{
     FileMatches, Gaps, GlobOptions, GlobResult, GrepMode, GrepOptions, GrepResult, Line, Skipped,
     Tally,
 };
+pub use transfer::{Mover, TransferOptions, Transferred};

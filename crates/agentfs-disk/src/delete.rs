@@ -3,7 +3,7 @@
 use std::{ffi::OsStr, os::fd::OwnedFd};
 
 use agentfs_core::{
-    DeleteOptions, Entry, Error, ErrorKind, Filter, Precondition, Result, Version, VirtualPath,
+    DeleteOptions, Entry, Error, Filter, Precondition, Result, Version, VirtualPath,
 };
 use rustix::{
     fs::{AtFlags, FileType, fsync, unlinkat},
@@ -13,11 +13,8 @@ use rustix::{
 use crate::{
     Disk, dir,
     errors::At,
-    place::{LastLink, Place},
+    place::{LastLink, Names, Place},
 };
-
-/// Each level holds a stack frame and a handle.
-const MAX_DEPTH: usize = 400;
 
 impl Disk {
     /// Returns how many files went.
@@ -59,15 +56,8 @@ impl Disk {
         path: &VirtualPath,
         options: &DeleteOptions,
     ) -> Result<u64> {
-        let names = [Some(path.clone()), place.real_path()];
-        let is_elsewhere = |dir: &Option<_>| {
-            dir.as_ref().is_some_and(|dir| options.context.filter.admits_all_under(dir))
-        };
-        let filter = if names.iter().all(is_elsewhere) {
-            &Filter::default()
-        } else {
-            &options.context.filter
-        };
+        let names = Names::of(path, place);
+        let filter = &names.filter_beneath(&options.context.filter);
         let run = |dry_run| {
             Sweep { disk: self, top: path, filter, dry_run }.clear(
                 place.dir(),
@@ -92,9 +82,6 @@ impl Disk {
     }
 }
 
-/// A path as it was asked for, and with no links in it. `None` is one that cannot be spelled.
-type Names = [Option<VirtualPath>; 2];
-
 struct Sweep<'a> {
     disk: &'a Disk,
     top: &'a VirtualPath,
@@ -105,23 +92,15 @@ struct Sweep<'a> {
 impl Sweep<'_> {
     /// Deletes the directory `name`, or only empties it if that is `.`.
     fn clear(&self, parent: &OwnedFd, name: &OsStr, names: &Names, depth: usize) -> Result<u64> {
-        if depth > MAX_DEPTH {
-            let message = format!("holds directories nested more than {MAX_DEPTH} deep");
-            return Err(Error::new(ErrorKind::TooLarge, message).at(self.top));
-        }
+        dir::check_depth(depth, self.top)?;
         let locked = match dir::lock(parent, name, self.disk.settings.timeout) {
             Err(Errno::NOENT) => return Ok(0),
             locked => locked.at(self.top)?,
         };
         let mut files = 0;
         for (child, kind) in dir::children(&locked).at(self.top)? {
-            let names = names.each_ref().map(|dir| dir.as_ref()?.join(child.to_str()?).ok());
-            let allows = |path: &Option<VirtualPath>| match (path, kind) {
-                (Some(path), FileType::Directory) => self.filter.enters(path),
-                (Some(path), _) => self.filter.admits(path),
-                (None, _) => self.filter.is_open(),
-            };
-            if !names.iter().all(allows) {
+            let names = names.child(&child);
+            if !names.pass(self.filter, kind) {
                 return Err(Error::holds_protected_files(self.top));
             }
             files += match kind {

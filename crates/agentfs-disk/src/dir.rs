@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use agentfs_core::{Entry, Version, VirtualPath};
+use agentfs_core::{Entry, Error, ErrorKind, Version, VirtualPath};
 use agentfs_kit::micros;
 use rustix::{
     fs::{self, AtFlags, Dir, FileType, FlockOperation, Mode, OFlags, Stat},
@@ -20,6 +20,9 @@ use rustix::{
 
 /// The name that a new file has for an instant, before it is renamed. Nothing ever lists it.
 pub(crate) const TEMP_NAME: &str = ".agentfs-tmp";
+
+/// Each level of a walk holds a stack frame and a handle.
+const MAX_DEPTH: usize = 400;
 
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 /// Passing through a directory should not need the right to list it.
@@ -57,6 +60,19 @@ pub(crate) fn stat(dir: impl AsFd, name: impl AsRef<OsStr>) -> Result<Option<Sta
 
 pub(crate) fn kind(stat: &Stat) -> FileType {
     FileType::from_raw_mode(stat.st_mode)
+}
+
+pub(crate) fn is_same(a: &Stat, b: &Stat) -> bool {
+    (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino)
+}
+
+/// Fails if a walk from `top` has gone too deep.
+pub(crate) fn check_depth(depth: usize, top: &VirtualPath) -> agentfs_core::Result<()> {
+    if depth > MAX_DEPTH {
+        let message = format!("holds directories nested more than {MAX_DEPTH} deep");
+        return Err(Error::new(ErrorKind::TooLarge, message).at(top));
+    }
+    Ok(())
 }
 
 /// The names in a directory that was just opened with [`open_dir`], in no order.

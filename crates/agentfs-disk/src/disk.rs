@@ -7,7 +7,7 @@ use std::{
 use agentfs_core::{
     Backend, CallContext, Capabilities, Capability, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, ReadOptions, ReadResult,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, ReadOptions, ReadResult,
     Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::{Cancel, Reservation, Settings, Traffic, background, unblock};
@@ -115,7 +115,7 @@ impl Disk {
 
     /// Runs a change after this process's earlier ones in its directory (rule W4). Otherwise each
     /// would hold a thread while it polled for the directory's lock.
-    async fn change<T: Send + 'static>(
+    pub(crate) async fn change<T: Send + 'static>(
         &self,
         path: &VirtualPath,
         context: &CallContext,
@@ -250,5 +250,9 @@ impl Backend for Disk {
 
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
     }
 }

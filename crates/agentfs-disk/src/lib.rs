@@ -34,6 +34,7 @@ mod place;
 mod read;
 mod repository;
 mod search;
+mod transfer;
 mod walk;
 mod write;
 

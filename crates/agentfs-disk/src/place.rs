@@ -72,6 +72,39 @@ impl Place {
     }
 }
 
+/// A path as it was asked for, and with no links in it. `None` is one that cannot be spelled.
+pub(crate) struct Names([Option<VirtualPath>; 2]);
+
+impl Names {
+    pub(crate) fn of(path: &VirtualPath, place: &Place) -> Self {
+        Self([Some(path.clone()), place.real_path()])
+    }
+
+    pub(crate) fn asked(&self) -> Option<&VirtualPath> {
+        self.0[0].as_ref()
+    }
+
+    pub(crate) fn child(&self, name: &OsStr) -> Self {
+        Self(self.0.each_ref().map(|dir| dir.as_ref()?.join(name.to_str()?).ok()))
+    }
+
+    /// Whether `filter` allows a thing of this kind under both names.
+    pub(crate) fn pass(&self, filter: &Filter, kind: FileType) -> bool {
+        self.0.iter().all(|path| match (path, kind) {
+            (Some(path), FileType::Directory) => filter.enters(path),
+            (Some(path), _) => filter.admits(path),
+            (None, _) => filter.is_open(),
+        })
+    }
+
+    /// The filter for a walk of this directory. It is open if the rules are all about elsewhere.
+    pub(crate) fn filter_beneath(&self, filter: &Filter) -> Filter {
+        let is_elsewhere =
+            |dir: &Option<_>| dir.as_ref().is_some_and(|dir| filter.admits_all_under(dir));
+        if self.0.iter().all(is_elsewhere) { Filter::default() } else { filter.clone() }
+    }
+}
+
 impl Disk {
     pub(crate) fn locate(&self, path: &VirtualPath, last_link: LastLink) -> Result<Place> {
         let refuse = |kind, why| Error::new(kind, why).at(path);

@@ -136,7 +136,9 @@ impl Disk {
                 continue;
             }
             check(&place)?;
-            check_writable(&place, path)?;
+            if let Some(stat) = &place.stat {
+                check_writable(&locked, &place.name, stat, path)?;
+            }
             let bytes = match content(&locked, &place)? {
                 Content::New(bytes) => bytes,
                 Content::Written(written) => return Ok(written),
@@ -150,7 +152,7 @@ impl Disk {
         Err(Error::new(ErrorKind::Unavailable, "its directory keeps changing. Try again").at(path))
     }
 
-    fn make_parents(&self, place: &mut Place) -> Result<(), Errno> {
+    pub(crate) fn make_parents(&self, place: &mut Place) -> Result<(), Errno> {
         for name in std::mem::take(&mut place.missing) {
             match fs::mkdirat(place.dir(), &name, Mode::from_raw_mode(0o777)) {
                 // Whoever was first may have spelled it in another case, so it is looked up again.
@@ -226,7 +228,10 @@ fn overwrite(dir: &OwnedFd, name: &OsStr, bytes: &[u8]) -> io::Result<File> {
 
 /// Makes the file [`TEMP_NAME`]. Where it can, it fills the file before giving it any name, so that
 /// a kill leaves nothing behind.
-fn create_temp(dir: &OwnedFd, fill: impl Fn(File) -> io::Result<File>) -> io::Result<File> {
+pub(crate) fn create_temp(
+    dir: &OwnedFd,
+    fill: impl Fn(File) -> io::Result<File>,
+) -> io::Result<File> {
     let flags = OFlags::WRONLY | OFlags::CLOEXEC;
     #[cfg(target_os = "linux")]
     if let Ok(unnamed) = fs::openat(dir, ".", flags | OFlags::TMPFILE, NEW_FILE) {
@@ -266,11 +271,15 @@ fn keep_acl(file: &File, old: &File) -> io::Result<()> {
 }
 
 /// A rename would replace a read-only file without complaint, and root may write to anything.
-fn check_writable(place: &Place, path: &VirtualPath) -> Result<()> {
-    let Some(stat) = &place.stat else { return Ok(()) };
+pub(crate) fn check_writable(
+    dir: &OwnedFd,
+    name: &OsStr,
+    stat: &Stat,
+    path: &VirtualPath,
+) -> Result<()> {
     if stat.st_mode & 0o222 == 0 {
         let message = "permission denied: the file is read-only";
         return Err(Error::new(ErrorKind::PermissionDenied, message).at(path));
     }
-    fs::accessat(place.dir(), &place.name, Access::WRITE_OK, AtFlags::EACCESS).at(path)
+    fs::accessat(dir, name, Access::WRITE_OK, AtFlags::EACCESS).at(path)
 }

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | [`read`], [`read_stream`] | decoding, lines and binary files: T2, T3, R1, R2 |
 //! | [`edit`], [`append`] | changes that keep every other byte: E1 to E3 |
+//! | [`transfer`], [`transfer_by_copying`] | moves and copies: V1 to V5 |
 //! | [`paginate`], [`visible`] | listings and filters: L1, A3 |
 //! | [`Glob`], [`Scope`] | which files a search covers: G1, G2 |
 //! | [`LineSearch`], [`GrepCollector`], [`GlobCollector`] | matching and caps: S1 to S3 |
@@ -53,6 +54,7 @@ mod slow_regex;
 mod storage;
 mod text_stream;
 mod traffic;
+mod transfer;
 
 pub use adapter::StorageBackend;
 pub use append::appends_as_utf8;
@@ -63,11 +65,14 @@ pub use edit::{append, edit};
 pub use failures::{log_failure, skip};
 pub use glob::Glob;
 pub use line_search::LineSearch;
-pub use listing::{paginate, visible};
+pub use listing::{paginate, visible, without_links};
 pub use namespace_key::namespace_key;
 pub use read::{read, read_stream};
 pub use scope::Scope;
 pub use settings::Settings;
 pub use signature::{Probe, Signature};
-pub use storage::{Ends, Fate, Features, Get, Page, Put, Scan, Storage, Swept};
+pub use storage::{
+    Ends, Fate, Features, Get, Page, Put, Scan, Storage, Swept, Transfer, TransferredFile,
+};
 pub use traffic::{Reservation, Traffic};
+pub use transfer::{check_apart, check_may_replace, transfer, transfer_by_copying};

@@ -1,11 +1,11 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use agentfs_bucket::driver::{self, Condition, Driver, Fetched, Keys, List, Object, STAMP};
+use agentfs_bucket::driver::{self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP};
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{
-    Attribute, Attributes, Error as StoreError, GetOptions, GetResult, ObjectMeta, ObjectStore,
-    PutMode, PutOptions, UpdateVersion,
+    Attribute, Attributes, CopyMode, CopyOptions, Error as StoreError, GetOptions, GetResult,
+    ObjectMeta, ObjectStore, PutMode, PutOptions, UpdateVersion,
     list::{PaginatedListOptions, PaginatedListStore},
     path::Path,
 };
@@ -168,6 +168,25 @@ impl Driver for Objects {
             Ok(stored) => Ok(Some(stored.e_tag.unwrap_or_default())),
             Err(error) if is_locked(&error) => Err(convert(error)),
             Err(StoreError::AlreadyExists { .. } | StoreError::Precondition { .. }) => Ok(None),
+            Err(error) => Err(convert(error)),
+        }
+    }
+
+    async fn copy(&self, from: &Object, to: &str, overwrite: bool) -> Result<Copied> {
+        let mode = if overwrite { CopyMode::Overwrite } else { CopyMode::Create };
+        let options = CopyOptions::new().with_mode(mode);
+        match self.store.copy_opts(&location(&from.key)?, &location(to)?, options).await {
+            Ok(()) => Ok(Copied::Done),
+            Err(error) if is_locked(&error) => Err(convert(error)),
+            Err(
+                StoreError::AlreadyExists { .. }
+                | StoreError::Precondition { .. }
+                | StoreError::NotFound { .. },
+            ) => Ok(Copied::Refused),
+            // S3 is such a store, unless its client is told how to copy without overwriting.
+            Err(StoreError::NotSupported { .. } | StoreError::NotImplemented { .. }) => {
+                Ok(Copied::Unsupported)
+            }
             Err(error) => Err(convert(error)),
         }
     }

@@ -17,7 +17,7 @@ pub trait Approver: Debug + Send + Sync {
 pub struct ApprovalRequest {
     /// The operation that the rule is about.
     pub operation: Operation,
-    /// The call, as a verb: `read`, `write`, `edit`, `delete` or `search`.
+    /// The call, as a verb: `read`, `write`, `edit`, `delete`, `search`, `move` or `copy`.
     pub action: &'static str,
     /// The file, or a directory with all that it holds.
     pub path: VirtualPath,

@@ -1,14 +1,17 @@
 use std::{fmt::Debug, sync::Arc};
 
-use agentfs_core::{Backend, Error, ErrorKind, Result, Upload, VirtualPath, Written, async_trait};
+use agentfs_core::{
+    Backend, BackendExt, DownloadOptions, Error, ErrorKind, Result, TransferOptions, Upload,
+    VirtualPath, Written, async_trait,
+};
 use agentfs_kit::Settings;
 
-use crate::vetted::{Judge, Store, Vetted, store_allowed};
+use crate::vetted::{Arrival, Judge, Store, Vetted, store_allowed};
 
 /// Looks at each write, and may veto it. `examples/secret_scan.rs` is one.
 #[async_trait]
 pub trait WriteHook: Debug + Send + Sync {
-    /// `bytes` is the whole file as the write, edit, append or upload would leave it.
+    /// `bytes` is the whole file as the write, edit, append, upload, move or copy would leave it.
     ///
     /// An error is the reason for a veto, in words fit for a model.
     async fn check(&self, path: &VirtualPath, bytes: &[u8]) -> Result<(), String>;
@@ -42,19 +45,35 @@ impl Hooked {
 #[derive(Debug)]
 struct Veto<H>(H);
 
+impl<H: WriteHook> Veto<H> {
+    async fn check(&self, path: &VirtualPath, bytes: &[u8]) -> Result<()> {
+        self.0.check(path, bytes).await.map_err(|reason| {
+            Error::new(ErrorKind::PermissionDenied, format!("was not written: {reason}")).at(path)
+        })
+    }
+}
+
 #[async_trait]
 impl<H: WriteHook> Judge for Veto<H> {
     async fn judge(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>> {
         let mut verdicts = Vec::with_capacity(files.len());
         for file in files {
-            verdicts.push(match self.0.check(&file.path, &file.bytes).await {
-                Ok(()) => Ok(file),
-                Err(reason) => {
-                    let message = format!("was not written: {reason}");
-                    Err(Error::new(ErrorKind::PermissionDenied, message).at(&file.path))
-                }
-            });
+            verdicts.push(self.check(&file.path, &file.bytes).await.map(|()| file));
         }
         store_allowed(verdicts, store).await
+    }
+
+    async fn judge_transfer(
+        &self,
+        backend: &dyn Backend,
+        arrivals: &[Arrival],
+        options: &TransferOptions,
+    ) -> Result<()> {
+        let download = DownloadOptions::new().context(options.source_context());
+        for Arrival { file, to } in arrivals {
+            let file = backend.download_one(&file.path, download.clone()).await?;
+            self.check(to, &file.bytes).await?;
+        }
+        Ok(())
     }
 }

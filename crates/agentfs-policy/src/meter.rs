@@ -11,15 +11,15 @@ use std::{
 };
 
 use agentfs_core::{
-    Backend, Error, ErrorKind, GlobOptions, Result, StatOptions, Tally, Upload, VirtualPath,
-    Written, async_trait,
+    Backend, Error, ErrorKind, GlobOptions, Result, StatOptions, Tally, TransferOptions, Upload,
+    VirtualPath, Written, async_trait,
 };
 use agentfs_kit::log_failure;
 use tokio::sync::Mutex;
 
 use crate::{
     Limits,
-    vetted::{Judge, Store, store_allowed},
+    vetted::{Arrival, Judge, Store, store_allowed},
 };
 
 /// How long a count is trusted to cover what other processes write.
@@ -60,6 +60,11 @@ impl Usage {
     fn is_recent(&self) -> bool {
         self.began.elapsed() < RECOUNT_AFTER + self.took
     }
+}
+
+/// What a file of `size` bytes adds, in the place of one of `old` bytes or of none.
+fn growth(old: Option<u64>, size: u64) -> Tally {
+    Tally::new(old.is_none().into(), size.saturating_sub(old.unwrap_or(0)))
 }
 
 impl Meter {
@@ -141,8 +146,7 @@ impl Meter {
             };
             verdicts.push(old.and_then(|old| {
                 let size = file.bytes.len() as u64;
-                let growth =
-                    Tally::new(old.is_none().into(), size.saturating_sub(old.unwrap_or(0)));
+                let growth = growth(old, size);
                 self.check(usage.at_most(), growth).map_err(|error| error.at(&file.path))?;
                 usage.add(growth);
                 sizes.insert(file.path.clone(), size);
@@ -188,12 +192,23 @@ impl Meter {
         }
     }
 
+    fn check_size(&self, path: &VirtualPath, size: u64) -> Result<()> {
+        match self.limits.max_file_bytes {
+            Some(limit) if size > limit => Err(Error::too_large(path, size, limit)),
+            _ => Ok(()),
+        }
+    }
+
+    fn has_totals(&self) -> bool {
+        self.limits.max_total_bytes.or(self.limits.max_files).is_some()
+    }
+
     async fn store_within_totals(
         &self,
         files: Vec<Upload>,
         store: Store<'_>,
     ) -> Vec<Result<Written>> {
-        if self.limits.max_total_bytes.or(self.limits.max_files).is_none() {
+        if !self.has_totals() {
             return store(files).await;
         }
         let mut slot = self.usage.lock().await;
@@ -207,13 +222,36 @@ impl Meter {
 #[async_trait]
 impl Judge for Meter {
     async fn judge(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>> {
-        let check_size = |file: Upload| match (file.bytes.len() as u64, self.limits.max_file_bytes)
-        {
-            (size, Some(limit)) if size > limit => Err(Error::too_large(&file.path, size, limit)),
-            _ => Ok(file),
-        };
+        let check_size =
+            |file: Upload| self.check_size(&file.path, file.bytes.len() as u64).map(|()| file);
         let files = files.into_iter().map(check_size).collect();
         store_allowed(files, |files| self.store_within_totals(files, store)).await
+    }
+
+    async fn judge_transfer(
+        &self,
+        _: &dyn Backend,
+        arrivals: &[Arrival],
+        options: &TransferOptions,
+    ) -> Result<()> {
+        arrivals.iter().try_for_each(|it| self.check_size(&it.to, it.file.size))?;
+        let Some(first) = arrivals.first().filter(|_| self.has_totals()) else { return Ok(()) };
+        let mut added = Tally::default();
+        for Arrival { file, to } in arrivals {
+            let old = if options.overwrite { self.size_of(to).await? } else { None };
+            added = added + growth(old, file.size);
+        }
+        let mut slot = self.usage.lock().await;
+        if let Some(usage) = slot.as_mut()
+            && self.has_room(usage, added)
+        {
+            usage.add(added);
+            return Ok(());
+        }
+        let usage = slot.insert(self.count().await?);
+        self.check(usage.at_most(), added).map_err(|error| error.at(&first.to))?;
+        usage.add(added);
+        Ok(())
     }
 
     fn dir(&self) -> Option<&VirtualPath> {

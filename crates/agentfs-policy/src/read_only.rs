@@ -3,8 +3,9 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, Capabilities, Capability, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, ReadOptions, ReadResult, Result, StatOptions, Upload,
-    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    GrepResult, Listing, LsOptions, Mover, ReadOptions, ReadResult, Result, StatOptions,
+    TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    async_trait,
 };
 
 /// A backend that refuses every change, and cannot execute.
@@ -75,5 +76,21 @@ impl Backend for ReadOnly {
 
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Mover for ReadOnly {
+    async fn transfer(
+        &self,
+        _: &VirtualPath,
+        destination: &VirtualPath,
+        _: TransferOptions,
+    ) -> Result<Transferred> {
+        refuse(destination)
     }
 }

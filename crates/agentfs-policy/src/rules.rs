@@ -11,9 +11,10 @@ use serde::Deserialize;
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Operation {
-    /// `stat`, `ls`, `read`, `glob`, `grep` and `download`. An edit or an append needs it too.
+    /// `stat`, `ls`, `read`, `glob`, `grep` and `download`. An edit or an append needs it too, and
+    /// so does the source of a move or a copy.
     Read,
-    /// `write`, `edit`, `delete` and `upload`.
+    /// `write`, `edit`, `delete` and `upload`, both ends of a move, and the destination of a copy.
     Write,
 }
 
@@ -102,6 +103,12 @@ impl Access {
             let first = self.rules_for(*operation).find(|rule| rule.any(Glob::matches, path));
             first.is_some_and(|rule| rule.mode == mode)
         })
+    }
+
+    /// Whether `path`, or something beneath it, could need approval.
+    pub(crate) fn may_interrupt(&self, path: &VirtualPath) -> bool {
+        self.stopped_by(Mode::Interrupt, path).is_some()
+            || self.may_apply_under(Mode::Interrupt, path)
     }
 
     /// Whether a rule in this mode could be about something beneath `dir`.

@@ -5,7 +5,7 @@ use agentfs_core::{
     VirtualPath, async_trait,
 };
 use agentfs_kit::{
-    Ends, Fate, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros,
+    Ends, Fate, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, Transfer, micros,
 };
 use redis::{RedisWrite, ToRedisArgs};
 
@@ -33,12 +33,16 @@ script!(WROTE, "lua/wrote.lua", " flags=no-writes");
 script!(ENDS, "lua/ends.lua", " flags=no-writes");
 script!(PUT, "lua/put.lua", "");
 script!(APPEND, "lua/append.lua", "");
+script!(TRANSFER, "lua/transfer.lua", "");
 script!(DELETE_MANY, "lua/delete_many.lua", " flags=allow-oom");
 script!(DELETE, "lua/delete.lua", " flags=allow-oom");
 script!(DELETE_RANGE, "lua/delete_range.lua", " flags=allow-oom");
 
 const CHILDREN_PER_SCRIPT: usize = 500;
 const DELETES_PER_SCRIPT: usize = 500;
+/// A script holds up the whole server, so a larger move or copy goes file by file.
+const TRANSFER_FILES: usize = 500;
+const TRANSFER_BYTES: u64 = 8 << 20;
 
 /// A file's meta, its first and last bytes, and its signature after the scheme.
 type EndsReply = (String, Vec<u8>, Vec<u8>, Vec<u8>);
@@ -183,6 +187,22 @@ impl Storage for RedisStorage {
         let files = entries.iter().filter(|entry| !entry.is_dir);
         let paths: Vec<_> = files.map(|file| file.path.as_str()).collect();
         self.server.run(&DELETE_MANY, &self.keys, (request_id(), paths)).await
+    }
+
+    async fn transfer(&self, transfer: &Transfer) -> Result<Option<u64>> {
+        if transfer.files.len() > TRANSFER_FILES || transfer.bytes() > TRANSFER_BYTES {
+            return Ok(None);
+        }
+        let vacant = if transfer.overwrite { "" } else { transfer.destination.as_str() };
+        let copy_time = (!transfer.is_move).then(|| micros::from_time(transfer.time).to_string());
+        let mut files = Vec::new();
+        for file in &transfer.files {
+            files.extend([file.from.path.as_str(), file.to.as_str(), file.version.as_str()]);
+        }
+        let arguments = (request_id(), vacant, copy_time.unwrap_or_default(), files);
+        let (files, what, path): (u64, String, String) =
+            self.server.run(&TRANSFER, &self.keys, arguments).await?;
+        if what.is_empty() { Ok(Some(files)) } else { Err(transfer.obstacle(&what, &path)) }
     }
 
     async fn fate(&self, put: &Put) -> Result<Fate> {

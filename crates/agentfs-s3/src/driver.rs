@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use agentfs_bucket::driver::{self, Condition, Driver, Fetched, Keys, List, Object, STAMP};
+use agentfs_bucket::driver::{self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP};
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use aws_sdk_s3::{
     Client,
@@ -14,12 +14,15 @@ use aws_sdk_s3::{
     primitives::DateTime,
     types::{Delete, EncodingType, ObjectIdentifier, Tag},
 };
-use percent_encoding::percent_decode_str;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::attributes::carry_over;
 
 /// The most that one `DeleteObjects` takes.
 const DELETE_BATCH: usize = 1000;
+
+/// What is escaped in the name of a copy's source.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_');
 
 pub(crate) struct S3 {
     pub(crate) client: Client,
@@ -135,6 +138,34 @@ impl Driver for S3 {
             Err(error) if status(&error) == Some(412) || error.code() == Some("NoSuchKey") => {
                 Ok(None)
             }
+            Err(error) => Err(convert(error)),
+        }
+    }
+
+    async fn copy(&self, from: &Object, to: &str, overwrite: bool) -> Result<Copied> {
+        let source = format!("{}/{}", self.bucket, utf8_percent_encode(&from.key, ESCAPED));
+        let mut request = self.client.copy_object().bucket(&self.bucket).key(to);
+        request = request
+            .copy_source(source)
+            .copy_source_if_match(&from.etag)
+            .set_if_none_match((!overwrite).then(|| "*".to_owned()));
+        // A copy keeps every other attribute by itself.
+        if let Some(head) =
+            from.attributes.as_ref().and_then(|it| it.downcast_ref::<HeadObjectOutput>())
+        {
+            request = request
+                .set_storage_class(head.storage_class.clone())
+                .set_website_redirect_location(head.website_redirect_location.clone())
+                .set_server_side_encryption(head.server_side_encryption.clone())
+                .set_ssekms_key_id(head.ssekms_key_id.clone())
+                .set_bucket_key_enabled(head.bucket_key_enabled);
+        }
+        match request.send().await {
+            Ok(_) => Ok(Copied::Done),
+            Err(error) if status(&error) == Some(412) || error.code() == Some("NoSuchKey") => {
+                Ok(Copied::Refused)
+            }
+            Err(error) if status(&error) == Some(501) => Ok(Copied::Unsupported),
             Err(error) => Err(convert(error)),
         }
     }

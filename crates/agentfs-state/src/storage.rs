@@ -6,7 +6,7 @@ use agentfs_core::{
     Capabilities, Capability, Download, Entry, Mount, Precondition, Result, Version, VirtualPath,
     async_trait,
 };
-use agentfs_kit::{Ends, Features, Get, Page, Probe, Put, Scan, Storage, Swept, unblock};
+use agentfs_kit::{Ends, Features, Get, Page, Probe, Put, Scan, Storage, Swept, Transfer, unblock};
 
 use crate::tree::{File, Tree};
 
@@ -91,6 +91,10 @@ impl<H: Home> Storage for TreeStorage<H> {
             Ok(whole)
         };
         self.put(&unblock(join).await?).await
+    }
+
+    async fn transfer(&self, transfer: &Transfer) -> Result<Option<u64>> {
+        self.0.change(|tree| tree.transfer(transfer, self.0.max_bytes())).await
     }
 
     async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use agentfs_core::{Bytes, Entry, Error, ErrorKind, Precondition, Result, Version, VirtualPath};
-use agentfs_kit::{Page, Probe, Put, Scan, Signature};
+use agentfs_kit::{Page, Probe, Put, Scan, Signature, Transfer};
 use imbl::{OrdMap, ordmap::DiffItem};
 
 /// How many files one page looks at, which bounds how long it holds the thread.
@@ -111,10 +111,7 @@ impl Tree {
         put.precondition.check(&put.path, old.and_then(|old| old.version.as_ref()))?;
         let growth = (put.bytes.len() as u64).saturating_sub(old.map_or(0, |old| old.size));
         if growth > 0 && self.bytes + growth > max_bytes {
-            let message = format!(
-                "would pass the {max_bytes} bytes that may be kept in memory. Delete something first"
-            );
-            return Err(Error::new(ErrorKind::NoSpace, message).at(&put.path));
+            return Err(full(max_bytes, &put.path));
         }
         let entry = put.entry().created(old.and_then(|old| old.created).unwrap_or(put.time));
         let file = File {
@@ -125,6 +122,39 @@ impl Tree {
         };
         self.insert(Arc::new(file))?;
         Ok(put.version.clone())
+    }
+
+    /// Gives `None` if a file's bytes are in a checkpoint, which keeps them under its old version.
+    pub(crate) fn transfer(&mut self, transfer: &Transfer, max_bytes: u64) -> Result<Option<u64>> {
+        let destination = &transfer.destination;
+        if !transfer.overwrite && (self.get(destination).is_some() || self.is_dir(destination)) {
+            return Err(Precondition::Absent.failure(destination));
+        }
+        let (mut after, mut count) = (self.clone(), 0);
+        for step in &transfer.files {
+            let Some(file) = self.get(&step.from.path) else { continue };
+            if file.blob.is_some() {
+                return Ok(None);
+            }
+            let mut entry = file.entry.clone();
+            (entry.path, entry.version) = (step.to.clone(), Some(step.version.clone()));
+            if transfer.is_move {
+                after.remove(&step.from.path);
+            } else {
+                entry = entry.created(transfer.time).modified(transfer.time);
+            }
+            let (bytes, signature) = (file.bytes.clone(), file.signature.clone());
+            after.insert(Arc::new(File { entry, bytes, blob: None, signature }))?;
+            count += 1;
+        }
+        if count == 0 {
+            return Err(Error::not_found(&transfer.source.path));
+        }
+        if after.bytes > self.bytes.max(max_bytes) {
+            return Err(full(max_bytes, destination));
+        }
+        *self = after;
+        Ok(Some(count))
     }
 
     fn insert(&mut self, file: Arc<File>) -> Result<()> {
@@ -185,4 +215,11 @@ impl Tree {
         changes.values().flatten().try_for_each(|file| tree.insert(file.clone()))?;
         Ok(tree)
     }
+}
+
+fn full(max_bytes: u64, path: &VirtualPath) -> Error {
+    let message = format!(
+        "would pass the {max_bytes} bytes that may be kept in memory. Delete something first"
+    );
+    Error::new(ErrorKind::NoSpace, message).at(path)
 }

@@ -17,6 +17,10 @@ impl Format {
     pub(crate) fn has_appends(self) -> bool {
         self.0 >= 2
     }
+
+    pub(crate) fn has_transfer_function(self) -> bool {
+        self.0 >= 2
+    }
 }
 
 /// One database's side of a migration, on one connection.

@@ -4,7 +4,7 @@ use agentfs_core::{
     Bytes, Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result,
     Skipped, Version, VirtualPath, async_trait,
 };
-use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Storage, Swept, micros};
+use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Storage, Swept, Transfer, micros};
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::far::{Far, garbled};
@@ -289,6 +289,26 @@ impl Storage for FarStorage {
         let paths: Vec<_> = entries.iter().map(|entry| format!(".{entry}")).collect();
         let answer = self.word(script!("sh/delete_many.sh"), &paths).await?;
         answer.parse().map_err(|_| refusal(&answer, &first.path, &Precondition::Any))
+    }
+
+    async fn transfer(&self, transfer: &Transfer) -> Result<Option<u64>> {
+        if !transfer.is_whole {
+            return Ok(None);
+        }
+        let destination = &transfer.destination;
+        let arguments = [
+            relative(&transfer.source.path),
+            relative(destination),
+            if transfer.is_move { "move" } else { "copy" }.to_owned(),
+            if transfer.overwrite { "overwrite" } else { "" }.to_owned(),
+        ];
+        match &self.word(script!("sh/transfer.sh"), &arguments).await?[..] {
+            "done" => Ok(Some(transfer.files.len() as u64)),
+            // Going file by file finds out which one cannot be copied, and why.
+            "merge" | "uncopied" => Ok(None),
+            word @ ("missing" | "exists") => Err(transfer.obstacle(word, "")),
+            word => Err(refusal(word, destination, &Precondition::Any)),
+        }
     }
 
     async fn is_dir(&self, path: &VirtualPath) -> Result<bool> {

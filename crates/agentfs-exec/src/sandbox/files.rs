@@ -9,12 +9,12 @@ use agentfs_composite::Composite;
 use agentfs_core::{
     Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, PathFilter, ReadOptions,
-    ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
-    async_trait,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, PathFilter, ReadOptions,
+    ReadResult, Result, StatOptions, TransferOptions, Transferred, Upload, UploadOptions,
+    VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_disk::Disk;
-use agentfs_kit::Settings;
+use agentfs_kit::{Settings, transfer_by_copying};
 use agentfs_policy::ReadOnly;
 
 use super::layout::{Layout, WORKSPACE};
@@ -170,5 +170,25 @@ impl Backend for Files {
 
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Mover for Files {
+    async fn transfer(
+        &self,
+        source: &VirtualPath,
+        destination: &VirtualPath,
+        mut options: TransferOptions,
+    ) -> Result<Transferred> {
+        if !self.unreserved.admits(source) || !self.unreserved.admits(destination) {
+            return Box::pin(transfer_by_copying(self, source, destination, options)).await;
+        }
+        options.context.filter = options.context.filter.and(self.unreserved.clone());
+        self.own.transfer(source, destination, options).await
     }
 }

@@ -5,6 +5,7 @@ mod fetch;
 mod lookup;
 mod retry;
 mod search;
+mod transfer;
 mod upload;
 mod walk;
 mod write;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, Bytes, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult,
-    Listing, LsOptions, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions,
+    Listing, LsOptions, Mover, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions,
     VirtualPath, WriteOptions, Written, async_trait,
 };
 
@@ -146,5 +147,9 @@ impl Backend for StorageBackend {
 
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
     }
 }

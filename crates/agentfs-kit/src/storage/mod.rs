@@ -1,6 +1,7 @@
 //! The small interface that a store implements to become a backend.
 
 mod requests;
+mod transfer;
 
 use std::fmt;
 
@@ -13,6 +14,7 @@ use futures::{StreamExt, stream};
 use crate::Probe;
 
 pub use requests::{Ends, Fate, Features, Get, Page, Put, Scan, Swept};
+pub use transfer::{Transfer, TransferredFile};
 
 /// How many requests the default batch methods have in flight.
 const CONCURRENCY: usize = 16;
@@ -151,6 +153,27 @@ pub trait Storage: fmt::Debug + Send + Sync + 'static {
     /// the whole, and the precondition is the version that [`ends`](Self::ends) gave.
     async fn append(&self, put: &Put) -> Result<Version> {
         Err(Error::new(ErrorKind::Unsupported, "this storage cannot append").at(&put.path))
+    }
+
+    /// Checks the destination and moves or copies the files, as one atomic step. Says how many.
+    ///
+    /// With `None`, the default, nothing has changed, and the files go one by one instead.
+    async fn transfer(&self, transfer: &Transfer) -> Result<Option<u64>> {
+        let _ = transfer;
+        Ok(None)
+    }
+
+    /// Copies one file inside the store, if `precondition` holds for `to`, and describes the copy.
+    ///
+    /// With `None`, the default, nothing has changed, and the file is read and written instead.
+    async fn copy(
+        &self,
+        from: &Entry,
+        to: &VirtualPath,
+        precondition: &Precondition,
+    ) -> Result<Option<Entry>> {
+        let _ = (from, to, precondition);
+        Ok(None)
     }
 
     /// What became of a write whose reply was lost.

@@ -129,15 +129,17 @@ pub struct Put {
 impl Put {
     /// A write with a fresh version, the time now, and no signature.
     pub fn new(path: VirtualPath, bytes: Bytes, precondition: Precondition) -> Self {
+        let (version, time) = (Self::fresh_version(), Self::now());
+        Self { path, bytes, precondition, version, time, signature: None }
+    }
+
+    pub(crate) fn fresh_version() -> Version {
+        Version::new(uuid::Uuid::new_v4().simple().to_string())
+    }
+
+    pub(crate) fn now() -> SystemTime {
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self {
-            path,
-            bytes,
-            precondition,
-            version: Version::new(uuid::Uuid::new_v4().simple().to_string()),
-            time: UNIX_EPOCH + Duration::new(now.as_secs(), now.subsec_micros() * 1000),
-            signature: None,
-        }
+        UNIX_EPOCH + Duration::new(now.as_secs(), now.subsec_micros() * 1000)
     }
 
     /// The file as this write leaves it, without a creation time.

@@ -6,9 +6,9 @@ use std::{sync::Arc, time::SystemTime};
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, ErrorKind, ExecuteOptions, Execution, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, ReadOptions, ReadResult,
-    Result, StatOptions, Upload, UploadOptions, VirtualPath, Waiting, WriteOptions, Written,
-    async_trait,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, ReadOptions, ReadResult,
+    Result, StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, Waiting,
+    WriteOptions, Written, async_trait,
 };
 use agentfs_kit::background::see_through;
 
@@ -50,6 +50,7 @@ impl Audit {
             who: self.who.clone(),
             operation,
             path: path.cloned(),
+            destination: None,
             size: None,
             outcome: "cancelled",
             trace_id: context.trace_id.clone(),
@@ -156,6 +157,35 @@ impl Backend for Audit {
 
     fn executor(&self) -> Option<&dyn Executor> {
         self.backend.executor().map(|_| self as _)
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Mover for Audit {
+    async fn transfer(
+        &self,
+        source: &VirtualPath,
+        destination: &VirtualPath,
+        mut options: TransferOptions,
+    ) -> Result<Transferred> {
+        let operation = match (options.dry_run, options.is_move) {
+            (true, true) => "move_dry_run",
+            (true, false) => "copy_dry_run",
+            (false, _) => options.verb(),
+        };
+        let mut entries = self.begin(operation, [Some(source)], &options.context);
+        for record in &mut entries.records {
+            record.destination = Some(destination.clone());
+        }
+        let (backend, from, to) = (self.backend.clone(), source.clone(), destination.clone());
+        see_through(watch(&mut options.context), async move {
+            entries.end(agentfs_kit::transfer(&*backend, &from, &to, options).await, |_| None).await
+        })
+        .await
     }
 }
 

@@ -19,10 +19,13 @@ pub struct AuditRecord {
     pub time: SystemTime,
     /// The name given to [`Audit::who`](crate::Audit::who).
     pub who: Option<Arc<str>>,
-    /// The name of the backend's method, or `append`, `delete_dry_run` or `execute`.
+    /// The name of the backend's method, or `append`, `move`, `copy` or `execute`. A dry run has
+    /// `_dry_run` after it.
     pub operation: &'static str,
     /// The path. A command has none.
     pub path: Option<VirtualPath>,
+    /// Where a move or a copy went.
+    pub destination: Option<VirtualPath>,
     /// The size in bytes of the file that was read or written, or of a command's output.
     pub size: Option<u64>,
     /// `ok`, `cancelled`, or the [kind](ErrorKind::as_str) of the error.
@@ -51,6 +54,7 @@ impl AuditSink for Tracing {
                 who = record.who.as_deref(),
                 operation = record.operation,
                 path = record.path.as_ref().map(VirtualPath::as_str),
+                destination = record.destination.as_ref().map(VirtualPath::as_str),
                 size = record.size,
                 outcome = record.outcome,
                 trace_id = record.trace_id.as_deref(),
@@ -127,7 +131,7 @@ impl JsonLines {
 impl AuditSink for JsonLines {
     async fn record(&self, records: &[AuditRecord]) {
         let line = |record: &AuditRecord| {
-            let line = json!({
+            let mut line = json!({
                 "format": 1,
                 "time": jiff::Timestamp::from_microsecond(micros::from_time(record.time)).ok(),
                 "who": record.who.as_deref(),
@@ -137,6 +141,9 @@ impl AuditSink for JsonLines {
                 "outcome": record.outcome,
                 "trace_id": record.trace_id.as_deref(),
             });
+            if let Some(destination) = &record.destination {
+                line["destination"] = json!(destination);
+            }
             format!("{line}\n")
         };
         let (log, lines) = (self.0.clone(), records.iter().map(line).collect::<String>());

@@ -12,6 +12,17 @@ local function range(low, high, count)
   return redis.call('ZRANGE', paths, '[' .. low, '(' .. high, 'BYLEX', 'LIMIT', 0, count)
 end
 
+local function is_dir(path)
+  return #range(path .. '/', path .. '0', 1) > 0
+end
+
+local function is_under_file(path)
+  for slash in string.gmatch(path, '.()/') do
+    if redis.call('HEXISTS', meta, string.sub(path, 1, slash - 1)) == 1 then return true end
+  end
+  return false
+end
+
 -- A file's version and creation time. Numbers stay text, since Lua prints only 14 digits.
 local function describe(path)
   return string.match(redis.call('HGET', meta, path) or '', '^%d+ (%S+) (%S+)')

@@ -5,10 +5,8 @@ local function put(path, expected, version, time, content, signature)
   local old, created = describe(path)
   if not holds(expected, old) then return 'precondition' end
   if not old then
-    if #range(path .. '/', path .. '0', 1) > 0 then return 'directory' end
-    for slash in string.gmatch(path, '.()/') do
-      if redis.call('HEXISTS', meta, string.sub(path, 1, slash - 1)) == 1 then return 'parent' end
-    end
+    if is_dir(path) then return 'directory' end
+    if is_under_file(path) then return 'parent' end
   end
   drop_blocks(path)
   redis.call('HSET', contents, path, content)

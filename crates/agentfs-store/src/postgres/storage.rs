@@ -3,7 +3,9 @@ use std::{sync::Arc, time::Duration};
 use agentfs_core::{
     Download, Entry, Error, Precondition, Result, Tally, Version, VirtualPath, async_trait,
 };
-use agentfs_kit::{Ends, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
+use agentfs_kit::{
+    Ends, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, Transfer, micros,
+};
 
 use super::database::Database;
 use crate::rows;
@@ -46,6 +48,11 @@ impl PostgresStorage {
     }
 }
 
+/// One field of each item, as an array for a function to take.
+fn column<'a, I, T>(items: &'a [I], field: impl Fn(&'a I) -> T) -> Vec<T> {
+    items.iter().map(field).collect()
+}
+
 #[async_trait]
 impl Storage for PostgresStorage {
     fn features(&self) -> Features {
@@ -69,9 +76,6 @@ impl Storage for PostgresStorage {
     }
 
     async fn put_many(&self, puts: &[Put]) -> Result<Vec<Result<Version>>> {
-        fn column<'a, T>(puts: &'a [Put], field: impl Fn(&'a Put) -> T) -> Vec<T> {
-            puts.iter().map(field).collect()
-        }
         let query = sqlx::query_as("SELECT * FROM agentfs_put($1, $2, $3, $4, $5, $6, $7, $8)")
             .bind(&self.namespace)
             .bind(column(puts, |put| put.path.as_str()))
@@ -122,6 +126,27 @@ impl Storage for PostgresStorage {
             .persistent(false);
         let counts: Vec<(i64,)> = self.database.fetch(query, self.timeout).await?;
         Ok(counts.iter().map(|(count,)| count.unsigned_abs()).sum())
+    }
+
+    async fn transfer(&self, transfer: &Transfer) -> Result<Option<u64>> {
+        if !self.database.server(self.timeout).await?.format.has_transfer_function() {
+            return Ok(None);
+        }
+        let parents = transfer.parents();
+        let query = sqlx::query_as("SELECT * FROM agentfs_transfer($1, $2, $3, $4, $5, $6, $7)")
+            .bind(&self.namespace)
+            .bind(column(&transfer.files, |file| file.from.path.as_str()))
+            .bind(column(&transfer.files, |file| file.to.as_str()))
+            .bind(column(&transfer.files, |file| file.version.as_str()))
+            .bind(parents.iter().map(VirtualPath::as_str).collect::<Vec<_>>())
+            .bind((!transfer.overwrite).then_some(transfer.destination.as_str()))
+            .bind((!transfer.is_move).then(|| micros::from_time(transfer.time)));
+        let outcomes: Vec<(i64, Option<String>, Option<String>)> =
+            self.database.fetch(query, self.timeout).await?;
+        match rows::only(outcomes.into_iter().map(Ok).collect())? {
+            (_, Some(what), Some(path)) => Err(transfer.obstacle(&what, &path)),
+            (files, ..) => Ok(Some(files.unsigned_abs())),
+        }
     }
 
     async fn tally(&self, dir: &VirtualPath) -> Result<Option<Tally>> {

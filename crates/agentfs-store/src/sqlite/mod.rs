@@ -1,6 +1,7 @@
 mod database;
 mod errors;
 mod storage;
+mod transfer;
 
 use std::{path::Path, sync::Arc};
 

@@ -3,11 +3,13 @@ use std::sync::Arc;
 use agentfs_core::{
     Download, Entry, Error, Precondition, Result, Tally, Version, VirtualPath, async_trait,
 };
-use agentfs_kit::{Ends, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, micros};
+use agentfs_kit::{
+    Ends, Features, Get, Page, Probe, Put, Scan, Signature, Storage, Swept, Transfer, micros,
+};
 use serde_json::{Value, json};
 use sqlx::{Sqlite, SqliteConnection, SqlitePool, Transaction};
 
-use super::{database::Database, errors::convert};
+use super::{database::Database, errors::convert, transfer};
 use crate::rows;
 
 /// About what a file takes besides its content and its signature.
@@ -43,10 +45,13 @@ impl SqliteStorage {
 
     /// Begins a change that stores `puts`, if the disk has room for them.
     async fn begin(&self, puts: &[Put]) -> Result<Transaction<'static, Sqlite>> {
+        self.begin_with_room(puts.iter().map(|put| put.bytes.len() as u64 + ROW_BYTES).sum()).await
+    }
+
+    async fn begin_with_room(&self, bytes: u64) -> Result<Transaction<'static, Sqlite>> {
         let mut connection =
             self.database.pools().await?.writer.acquire().await.map_err(convert)?;
-        if !puts.is_empty() {
-            let bytes = puts.iter().map(|put| put.bytes.len() as u64 + ROW_BYTES).sum();
+        if bytes > 0 {
             self.database.make_room(&mut connection, bytes).await?;
         }
         // It takes the write lock at once. Upgrading from a read would fail rather than wait.
@@ -200,6 +205,15 @@ impl Storage for SqliteStorage {
         let files = deleted.await.map_err(convert)?.rows_affected();
         transaction.commit().await.map_err(convert)?;
         Ok(files)
+    }
+
+    async fn transfer(&self, request: &Transfer) -> Result<Option<u64>> {
+        let contents = if request.is_move { 0 } else { request.bytes() };
+        let mut transaction =
+            self.begin_with_room(contents + request.files.len() as u64 * ROW_BYTES).await?;
+        let files = transfer::run(&mut transaction, &self.namespace, request).await?;
+        transaction.commit().await.map_err(convert)?;
+        Ok(Some(files))
     }
 
     async fn tally(&self, dir: &VirtualPath) -> Result<Option<Tally>> {

@@ -1,4 +1,5 @@
--- Format 2: an append adds a row, and leaves the rest of the file where it is.
+-- Format 2: an append adds a row, and leaves the rest of the file where it is. A move or a copy is
+-- one call.
 --
 -- Every function of format 1 keeps its arguments and its meaning, so a process that connected to
 -- format 1 stays correct.
@@ -82,6 +83,66 @@ BEGIN
   RETURN true;
 END $$;
 
+-- Moves the files at `sources` to `targets`, or copies them if it is given the time of the copy.
+-- Gives how many, or else what is in the way and where. `parents` are the directories above the
+-- targets. Nothing may be at or beneath `vacant`, unless that is NULL.
+CREATE FUNCTION agentfs_transfer(
+  ns text, sources text[], targets text[], versions text[], parents text[], vacant text,
+  copy_time bigint, OUT files bigint, OUT obstacle text, OUT place text
+)
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+  ids bigint[];
+  file record;
+  new_id bigint;
+BEGIN
+  PERFORM agentfs_lock(ns);
+  -- From here on, only the files that are still there count, and nobody can change them.
+  SELECT count(*), array_agg(t.source), array_agg(t.target), array_agg(t.version), array_agg(f.id)
+  INTO files, sources, targets, versions, ids
+  FROM unnest(sources, targets, versions) AS t (source, target, version),
+       LATERAL (SELECT id FROM agentfs_files WHERE namespace = ns AND path = t.source FOR UPDATE) f;
+
+  SELECT * INTO obstacle, place FROM (
+    SELECT 'missing', '' WHERE files = 0
+    UNION ALL
+    SELECT 'exists', path FROM agentfs_files WHERE namespace = ns AND path = vacant
+    UNION ALL
+    SELECT 'exists', path FROM agentfs_files
+    WHERE namespace = ns AND path >= vacant || '/' AND path < vacant || '0'
+    UNION ALL
+    SELECT 'parent', parent FROM unnest(parents) AS parent,
+      LATERAL (SELECT FROM agentfs_files WHERE namespace = ns AND path = parent LIMIT 1) f
+    UNION ALL
+    SELECT 'directory', target FROM unnest(targets) AS target, LATERAL (
+      SELECT FROM agentfs_files
+      WHERE namespace = ns AND path >= target || '/' AND path < target || '0' LIMIT 1
+    ) f
+    WHERE vacant IS NULL
+  ) AS found LIMIT 1;
+  IF obstacle IS NOT NULL THEN
+    RETURN;
+  END IF;
+
+  IF vacant IS NULL THEN
+    WITH gone AS (DELETE FROM agentfs_files WHERE namespace = ns AND path = ANY (targets) RETURNING id)
+    DELETE FROM agentfs_contents WHERE id = ANY (ARRAY(SELECT id FROM gone));
+  END IF;
+  FOR file IN SELECT * FROM unnest(sources, targets, versions, ids) AS t (source, target, version, id) LOOP
+    IF copy_time IS NULL THEN
+      UPDATE agentfs_files SET path = file.target, version = file.version
+      WHERE namespace = ns AND path = file.source;
+      CONTINUE;
+    END IF;
+    INSERT INTO agentfs_files (namespace, path, size, version, created, modified, scheme, signature)
+    SELECT ns, file.target, size, file.version, copy_time, copy_time, scheme, signature
+    FROM agentfs_files WHERE namespace = ns AND path = file.source
+    RETURNING id INTO new_id;
+    INSERT INTO agentfs_contents SELECT new_id, bytes FROM agentfs_contents WHERE id = file.id;
+    INSERT INTO agentfs_appends SELECT new_id, block, bytes FROM agentfs_appends WHERE id = file.id;
+  END LOOP;
+END $$;
+
 -- Whoever owns or may use the contents does so for their appended rows, whoever is migrating.
 DO $$
 DECLARE
@@ -91,12 +152,13 @@ BEGIN
   SELECT relowner, relacl INTO contents FROM pg_class WHERE oid = 'agentfs_contents'::regclass;
   FOR grant_ IN SELECT * FROM aclexplode(contents.relacl) WHERE grantee <> 0 LOOP
     EXECUTE format('GRANT %s ON agentfs_appends TO %s', grant_.privilege_type, grant_.grantee::regrole);
-    EXECUTE format('GRANT EXECUTE ON FUNCTION agentfs_ends, agentfs_append TO %s', grant_.grantee::regrole);
+    EXECUTE format('GRANT EXECUTE ON FUNCTION agentfs_ends, agentfs_append, agentfs_transfer TO %s', grant_.grantee::regrole);
   END LOOP;
   EXECUTE format('ALTER TABLE agentfs_appends OWNER TO %s', contents.relowner::regrole);
   EXECUTE format('ALTER FUNCTION agentfs_drop_appends OWNER TO %s', contents.relowner::regrole);
   EXECUTE format('ALTER FUNCTION agentfs_ends OWNER TO %s', contents.relowner::regrole);
   EXECUTE format('ALTER FUNCTION agentfs_append OWNER TO %s', contents.relowner::regrole);
+  EXECUTE format('ALTER FUNCTION agentfs_transfer OWNER TO %s', contents.relowner::regrole);
 END $$;
 
 UPDATE agentfs_format SET version = 2;

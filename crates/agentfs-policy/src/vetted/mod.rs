@@ -3,24 +3,37 @@
 //! An edit or an append is worked out here, and then stored on the condition that the file is
 //! still at the version it was worked out from. So what is judged is what is stored.
 
+mod transfer;
+
 use std::{fmt::Debug, sync::Arc, time::Instant};
 
 use agentfs_core::{
     Backend, BackendExt, Bytes, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, PathFilter, Precondition, ReadOptions,
-    ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
-    async_trait,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, PathFilter, Precondition,
+    ReadOptions, ReadResult, Result, StatOptions, TransferOptions, Upload, UploadOptions,
+    VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::{Settings, Traffic, unblock};
 use futures::future::BoxFuture;
+use tokio::sync::RwLock;
+
+pub(crate) use transfer::Arrival;
 
 #[async_trait]
 pub(crate) trait Judge: Debug + Send + Sync {
     /// Stores those of `files` that it allows, in order, and answers for each.
     async fn judge(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>>;
 
-    /// The directory whose writes are judged, unless all are.
+    /// Fails unless all of these files may be moved or copied. `backend` has them.
+    async fn judge_transfer(
+        &self,
+        backend: &dyn Backend,
+        arrivals: &[Arrival],
+        options: &TransferOptions,
+    ) -> Result<()>;
+
+    /// The directory whose writes are judged, unless all are. A move within it is not.
     fn dir(&self) -> Option<&VirtualPath> {
         None
     }
@@ -51,6 +64,8 @@ pub(crate) struct Vetted {
     pub(crate) keep_execute: bool,
     /// Edits are worked out here, so here is where they must take turns.
     pub(crate) traffic: Traffic,
+    /// Writes share it. A move or a copy holds it alone, so that what was judged is what goes.
+    pub(crate) writes: Arc<RwLock<()>>,
 }
 
 /// Keeps a write that is not judged from reaching, through a link, where it would be.
@@ -96,7 +111,14 @@ impl Vetted {
 
     pub(crate) fn new(backend: Arc<dyn Backend>, judge: impl Judge + 'static) -> Self {
         let (settings, traffic) = (Settings::new(), Traffic::new());
-        Self { backend, judge: Arc::new(judge), settings, keep_execute: false, traffic }
+        Self {
+            backend,
+            judge: Arc::new(judge),
+            settings,
+            keep_execute: false,
+            traffic,
+            writes: Arc::default(),
+        }
     }
 
     /// `change` gives the new bytes from the old, and a count that is passed on.
@@ -170,6 +192,7 @@ impl Vetted {
         files: Vec<Upload>,
         mut options: UploadOptions,
     ) -> Vec<Result<Written>> {
+        let _writing = self.writes.read().await;
         if files.first().is_none_or(|file| self.waves_through(&file.path, &mut options.context)) {
             return self.backend.upload(files, options).await;
         }
@@ -208,6 +231,7 @@ impl Backend for Vetted {
         mut options: WriteOptions,
     ) -> Result<Written> {
         if self.waves_through(path, &mut options.context) {
+            let _writing = self.writes.read().await;
             return self.backend.write(path, text, options).await;
         }
         if !options.append {
@@ -225,6 +249,7 @@ impl Backend for Vetted {
 
     async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {
         if self.waves_through(path, &mut options.context) {
+            let _writing = self.writes.read().await;
             return self.backend.edit(path, options).await;
         }
         let (target, replacements) = (path.clone(), Arc::new(options.replacements));
@@ -271,5 +296,9 @@ impl Backend for Vetted {
 
     fn executor(&self) -> Option<&dyn Executor> {
         self.backend.executor().filter(|_| self.keep_execute)
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
     }
 }

@@ -1,10 +1,13 @@
+mod transfer;
+
 use std::sync::Arc;
 
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, ErrorKind, Executor, Gaps, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, PathFilter, ReadOptions, ReadResult, Result,
-    Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    GrepOptions, GrepResult, Listing, LsOptions, Mover, PathFilter, ReadOptions, ReadResult,
+    Result, Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    async_trait,
 };
 
 use crate::{
@@ -201,7 +204,7 @@ impl Backend for Permissions {
             self.backend.delete(path, options)
         };
         let is_named = strict.stopped_by(Mode::Interrupt, path).is_some();
-        if !is_named && !strict.may_apply_under(Mode::Interrupt, path) {
+        if !strict.may_interrupt(path) {
             return under(strict, options.dry_run).await;
         }
         // Nobody is asked about a delete that would fail anyway, or that reaches no such file.
@@ -295,5 +298,9 @@ impl Backend for Permissions {
 
     fn executor(&self) -> Option<&dyn Executor> {
         self.backend.executor().filter(|_| self.keep_execute)
+    }
+
+    fn mover(&self) -> Option<&dyn Mover> {
+        Some(self)
     }
 }

@@ -1,0 +1,136 @@
+//! Moving by a rename, and copying with modes, links and empty directories (rules V1 to V5).
+//!
+//! The source is first surveyed, which makes every check. Only then is anything changed.
+
+mod carry;
+mod survey;
+
+use std::{ffi::OsStr, os::fd::OwnedFd};
+
+use agentfs_core::{
+    Error, ErrorKind, Filter, Mover, Result, TransferOptions, Transferred, VirtualPath, async_trait,
+};
+use agentfs_kit::{check_apart, transfer_by_copying, visible};
+use rustix::fs::{FileType, fstat};
+
+use crate::{
+    Disk, dir,
+    errors::At,
+    place::{LastLink, Place},
+};
+use carry::Carry;
+use survey::Survey;
+
+/// A name in an open directory.
+#[derive(Clone, Copy)]
+struct Spot<'a> {
+    dir: &'a OwnedFd,
+    name: &'a OsStr,
+}
+
+impl<'a> Spot<'a> {
+    fn of(place: &'a Place) -> Self {
+        Self { dir: place.dir(), name: &place.name }
+    }
+}
+
+#[async_trait]
+impl Mover for Disk {
+    async fn transfer(
+        &self,
+        source: &VirtualPath,
+        destination: &VirtualPath,
+        options: TransferOptions,
+    ) -> Result<Transferred> {
+        check_apart(source, destination)?;
+        let (from, asked) = (source.clone(), options.clone());
+        let work = move |disk: &Self, to: &_| disk.transfer_path(&from, to, &asked);
+        match self.change(destination, &options.context, false, work).await? {
+            Some(files) => Ok(Transferred::new(files)),
+            None => Box::pin(transfer_by_copying(self, source, destination, options)).await,
+        }
+    }
+}
+
+impl Disk {
+    /// Gives how many files went, or `None` for a move to another file system inside the root.
+    fn transfer_path(
+        &self,
+        source: &VirtualPath,
+        destination: &VirtualPath,
+        options: &TransferOptions,
+    ) -> Result<Option<u64>> {
+        let from = self.locate_source(source, options)?;
+        let is_dir = from.kind() == Some(FileType::Directory);
+        let filter = options.destination_context().filter;
+        let mut to = self.locate_destination(destination, is_dir, &filter)?;
+        if let Some((from, to)) = from.real_path().zip(to.real_path()) {
+            check_apart(&from, &to).map_err(|error| error.at(destination))?;
+        }
+        if options.is_move && is_other_case_of(&from, &to).at(destination)? {
+            to.stat = None;
+        }
+
+        let tree = Survey::new(source, destination, options).of(&from, &to)?;
+        if options.dry_run {
+            return Ok(Some(tree.files()));
+        }
+        let device = |place: &Place| fstat(place.dir()).map(|dir| dir.st_dev);
+        if options.is_move && device(&from).at(source)? != device(&to).at(destination)? {
+            return Ok(None);
+        }
+        self.make_parents(&mut to).at(destination)?;
+        let carry = Carry { disk: self, options };
+        match carry.all(&tree, Spot::of(&from), Spot::of(&to)) {
+            // Two mounts of one file system have the same device.
+            Err(error) if error.kind() == std::io::ErrorKind::CrossesDevices => Ok(None),
+            Err(error) => Err(carry::explain(error, source, destination)),
+            Ok(()) => Ok(Some(tree.files())),
+        }
+    }
+
+    /// A move takes a link itself, and a copy takes what it leads to, as `mv` and `cp` do.
+    fn locate_source(&self, path: &VirtualPath, options: &TransferOptions) -> Result<Place> {
+        let filter = options.source_context().filter;
+        let last_link = if options.is_move { LastLink::Keep } else { LastLink::Follow };
+        let place = self.locate(path, last_link).or_else(|e| filter.check(path).and(Err(e)))?;
+        place.check(path, &filter)?;
+        visible(&filter, path, place.stat.as_ref().map(|stat| dir::entry(path, stat)))?;
+        Ok(place)
+    }
+
+    /// A link to a directory stands for that directory. Any other link is replaced.
+    fn locate_destination(
+        &self,
+        path: &VirtualPath,
+        is_dir: bool,
+        filter: &Filter,
+    ) -> Result<Place> {
+        let place = match self.locate(path, LastLink::Follow) {
+            Ok(place) if place.kind() == Some(FileType::Directory) => place,
+            _ => self.locate(path, LastLink::Keep).or_else(|e| filter.check(path).and(Err(e)))?,
+        };
+        let allows =
+            |path: &VirtualPath| if is_dir { filter.enters(path) } else { filter.admits(path) };
+        let is_allowed = allows(path) && place.real_path().as_ref().is_some_and(allows);
+        if !is_allowed && !filter.is_open() {
+            return Err(Error::filtered(path));
+        }
+        if place.blocked {
+            return Err(Error::parent_is_a_file(path));
+        }
+        Ok(place)
+    }
+}
+
+/// Whether `to` is only `from` in another case, on a disk that ignores case.
+fn is_other_case_of(from: &Place, to: &Place) -> rustix::io::Result<bool> {
+    match from.stat.as_ref().zip(to.stat.as_ref()) {
+        Some((a, b)) if dir::is_same(a, b) => Ok(!dir::has_exactly(to.dir(), &to.name)?),
+        _ => Ok(false),
+    }
+}
+
+fn unsupported(why: &'static str, path: &VirtualPath) -> Error {
+    Error::new(ErrorKind::Unsupported, why).at(path)
+}

@@ -1,0 +1,152 @@
+//! Walking the source beside the destination, to find what goes and whether all of it may.
+
+use std::ffi::{OsStr, OsString};
+
+use agentfs_core::{Error, ErrorKind, Filter, Result, TransferOptions, VirtualPath};
+use agentfs_kit::check_may_replace;
+use rustix::fs::FileType;
+
+use super::{Spot, unsupported};
+use crate::{
+    dir,
+    errors::At,
+    place::{Names, Place},
+    write::check_writable,
+};
+
+/// What goes.
+pub(super) struct Node {
+    pub(super) kind: FileType,
+    /// Something is at its new path: a directory to merge into, or else a file to replace.
+    pub(super) is_met: bool,
+    pub(super) children: Vec<(OsString, Node)>,
+}
+
+impl Node {
+    pub(super) fn files(&self) -> u64 {
+        match self.kind {
+            FileType::Directory => self.children.iter().map(|(_, child)| child.files()).sum(),
+            _ => 1,
+        }
+    }
+}
+
+pub(super) struct Survey<'a> {
+    source: End<'a>,
+    destination: End<'a>,
+    options: &'a TransferOptions,
+}
+
+struct End<'a> {
+    top: &'a VirtualPath,
+    filter: Filter,
+}
+
+/// The paths of one thing, where it is and where it goes.
+struct Way {
+    from: Names,
+    to: Names,
+    depth: usize,
+}
+
+impl Way {
+    fn to_child(&self, name: &OsStr) -> Self {
+        Self { from: self.from.child(name), to: self.to.child(name), depth: self.depth + 1 }
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub(super) fn new(
+        source: &'a VirtualPath,
+        destination: &'a VirtualPath,
+        options: &'a TransferOptions,
+    ) -> Self {
+        Self {
+            source: End { top: source, filter: options.source_context().filter },
+            destination: End { top: destination, filter: options.destination_context().filter },
+            options,
+        }
+    }
+
+    pub(super) fn of(mut self, from: &Place, to: &Place) -> Result<Node> {
+        let way = Way {
+            from: Names::of(self.source.top, from),
+            to: Names::of(self.destination.top, to),
+            depth: 0,
+        };
+        self.source.filter = way.from.filter_beneath(&self.source.filter);
+        self.destination.filter = way.to.filter_beneath(&self.destination.filter);
+        let kind = from.kind().ok_or_else(|| Error::not_found(self.source.top))?;
+        let found = to.stat.is_some().then(|| Spot::of(to));
+        self.node(Spot::of(from), kind, found, &way)?
+            .ok_or_else(|| Error::not_found(self.source.top))
+    }
+
+    /// Gives `None` for a directory with nothing but hidden files, since its copy would give them
+    /// away. `to` is where to look for something in the way.
+    fn node(
+        &self,
+        from: Spot<'_>,
+        kind: FileType,
+        to: Option<Spot<'_>>,
+        way: &Way,
+    ) -> Result<Option<Node>> {
+        let source = way.from.asked().unwrap_or(self.source.top);
+        let can_be_copied =
+            matches!(kind, FileType::RegularFile | FileType::Directory | FileType::Symlink);
+        if !can_be_copied && !self.options.is_move {
+            return Err(unsupported(
+                "is a pipe, a socket or a device, and cannot be copied",
+                source,
+            ));
+        }
+        let is_met = to.map_or(Ok(false), |to| self.meets(kind, to, way))?;
+        let mut node = Node { kind, is_met, children: Vec::new() };
+        if kind != FileType::Directory {
+            return Ok(Some(node));
+        }
+
+        dir::check_depth(way.depth, self.source.top)?;
+        let from = dir::open_dir(from.dir, from.name).at(source)?;
+        let to = to.filter(|_| is_met).map(|to| dir::enter(to.dir, to.name));
+        let to = to.transpose().at(self.destination.top)?;
+        let children = dir::children(&from).at(source)?;
+        let is_empty = children.is_empty();
+        for (name, kind) in children {
+            let way = way.to_child(&name);
+            if !way.from.pass(&self.source.filter, kind) {
+                if self.options.is_move {
+                    return Err(Error::transfers_protected_files(self.source.top));
+                }
+                continue;
+            }
+            if let (Some(path), None) = (way.from.asked(), way.to.asked()) {
+                let message = "would have too long a path at the destination";
+                return Err(Error::new(ErrorKind::InvalidPath, message).at(path));
+            }
+            if !way.to.pass(&self.destination.filter, kind) {
+                return Err(Error::transfers_protected_files(self.destination.top));
+            }
+            let to = to.as_ref().map(|dir| Spot { dir, name: &name });
+            let child = self.node(Spot { dir: &from, name: &name }, kind, to, &way)?;
+            node.children.extend(child.map(|child| (name, child)));
+        }
+        Ok((is_empty || !node.children.is_empty()).then_some(node))
+    }
+
+    /// Whether something is at `to`. It fails unless that may be replaced, or merged into.
+    fn meets(&self, kind: FileType, to: Spot<'_>, way: &Way) -> Result<bool> {
+        let path = way.to.asked().unwrap_or(self.destination.top);
+        let Some(found) = dir::stat(to.dir, to.name).at(path)? else { return Ok(false) };
+        let is_dir = |kind| kind == FileType::Directory;
+        check_may_replace(path, is_dir(kind), is_dir(dir::kind(&found)), self.options.overwrite)?;
+        if dir::kind(&found) == FileType::RegularFile {
+            // The link may lead to this very file, and then nothing would be left of it.
+            if kind == FileType::Symlink {
+                return Err(unsupported("is a file, and is never replaced by a link", path));
+            }
+            check_writable(to.dir, to.name, &found, path)?;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,210 @@
+//! Carrying a plan out file by file. Every copy is made and checked before any source is deleted,
+//! so a failure may leave both, and never neither (rule V3).
+
+use agentfs_core::{
+    Bytes, CallContext, DeleteOptions, DownloadOptions, Error, ErrorKind, PathFilter, Precondition,
+    Result, StatOptions, Transferred, Upload, UploadOptions, Version, VirtualPath, async_trait,
+};
+use futures::{StreamExt, stream};
+
+use super::plan::{Plan, Step};
+
+/// What is held at once is a batch and its copy, or one larger file and its copy (rule U1).
+const BATCH_BYTES: u64 = 8 << 20;
+const BATCH_FILES: usize = 64;
+const DELETES_AT_ONCE: usize = 16;
+
+/// A way to copy files.
+#[async_trait]
+pub(crate) trait Copier: Sync {
+    /// Gives, for each step, the version of its copy.
+    async fn copy(&self, plan: &Plan<'_>, steps: &[Step]) -> Vec<Result<Version>>;
+}
+
+/// Downloads, uploads, and downloads again to compare.
+pub(crate) struct ThroughClient;
+
+#[async_trait]
+impl Copier for ThroughClient {
+    async fn copy(&self, plan: &Plan<'_>, steps: &[Step]) -> Vec<Result<Version>> {
+        let contents = match plan.download_sources(steps).await {
+            Ok(contents) => contents,
+            Err(error) => return vec![Err(error)],
+        };
+        let upload = |(step, bytes): (&Step, &Bytes)| {
+            Upload::new(step.to.clone(), bytes.clone()).precondition(plan.precondition())
+        };
+        let context = plan.options.destination_context();
+        let uploads = steps.iter().zip(&contents).map(upload).collect();
+        let written =
+            plan.backend.upload(uploads, UploadOptions::new().context(context.clone())).await;
+        let mut versions: Vec<_> = written.into_iter().map(|it| Ok(it?.version)).collect();
+        if !plan.options.is_move || versions.iter().any(Result::is_err) {
+            return versions;
+        }
+        let paths: Vec<_> = steps.iter().map(|step| step.to.clone()).collect();
+        let copies = plan.backend.download(&paths, DownloadOptions::new().context(context)).await;
+        for ((version, copy), bytes) in versions.iter_mut().zip(copies).zip(&contents) {
+            match copy {
+                Ok(copy) if copy.bytes == bytes => {}
+                Ok(copy) => *version = Err(differs(&copy.entry.path)),
+                Err(error) => *version = Err(error),
+            }
+        }
+        versions
+    }
+}
+
+pub(crate) fn differs(copy: &VirtualPath) -> Error {
+    Error::new(ErrorKind::PreconditionFailed, "does not hold what was copied to it").at(copy)
+}
+
+/// Lets a delete take directories, and stops it at any file.
+#[derive(Debug)]
+struct OnlyDirectories;
+
+impl PathFilter for OnlyDirectories {
+    fn admits(&self, _: &VirtualPath) -> bool {
+        false
+    }
+
+    fn enters(&self, _: &VirtualPath) -> bool {
+        true
+    }
+}
+
+impl Plan<'_> {
+    pub(crate) async fn carry_out(&self, copier: &dyn Copier) -> Result<Transferred> {
+        self.check_only_files().await?;
+        if !self.options.dry_run {
+            self.copy_all(copier).await?;
+            if self.options.is_move {
+                self.delete_sources().await?;
+            }
+        }
+        Ok(Transferred::new(self.steps.len() as u64))
+    }
+
+    /// What must be true of a path that a file is copied to.
+    pub(crate) fn precondition(&self) -> Precondition {
+        if self.options.overwrite { Precondition::Any } else { Precondition::Absent }
+    }
+
+    async fn download_sources(&self, steps: &[Step]) -> Result<Vec<Bytes>> {
+        let paths: Vec<_> = steps.iter().map(|step| step.file.path.clone()).collect();
+        let options = DownloadOptions::new().context(self.options.source_context());
+        let files = self.backend.download(&paths, options).await;
+        files.into_iter().map(|file| Ok(file?.bytes)).collect()
+    }
+
+    async fn copy_all(&self, copier: &dyn Copier) -> Result<()> {
+        let mut copies = Vec::with_capacity(self.steps.len());
+        let mut rest = &self.steps[..];
+        while !rest.is_empty() {
+            let (batch, later) = rest.split_at(batch_length(rest));
+            let mut answers = copier.copy(self, batch).await.into_iter();
+            let mut failure = None;
+            for step in batch {
+                let no_answer = || Error::new(ErrorKind::Other, "was not copied").at(&step.to);
+                match answers.next().unwrap_or_else(|| Err(no_answer())) {
+                    Ok(version) => copies.push((step, version)),
+                    Err(error) => failure = failure.or(Some(error)),
+                }
+            }
+            if let Some(error) = failure {
+                return Err(match self.take_back(&copies).await {
+                    Ok(0) => with_note(error, "The source is as it was"),
+                    _ => with_note(
+                        error,
+                        "The source is as it was, and part of it is at the destination too",
+                    ),
+                });
+            }
+            rest = later;
+        }
+        Ok(())
+    }
+
+    /// Deletes the copies that replaced nothing, so that the call can be made again. Gives how many
+    /// are left.
+    async fn take_back(&self, copies: &[(&Step, Version)]) -> Result<usize> {
+        let mut left = 0;
+        for (step, version) in copies {
+            // If another call has taken the source, the copy may be all that there is.
+            let stat = StatOptions::new().context(self.options.source_context());
+            self.backend.stat(&step.file.path, stat).await?;
+            if step.replaces.is_some() {
+                left += 1;
+                continue;
+            }
+            let delete = DeleteOptions::new()
+                .precondition(Precondition::Matches(version.clone()))
+                .context(self.options.destination_context());
+            self.backend.delete(&step.to, delete).await?;
+        }
+        if self.source.is_dir && !self.options.overwrite && !copies.is_empty() {
+            self.delete_if_empty(self.destination, self.options.destination_context()).await?;
+        }
+        Ok(left)
+    }
+
+    /// Each goes only if it is still as it was listed, so a change made since is never lost.
+    async fn delete_sources(&self) -> Result<()> {
+        let delete = |step: &Step| {
+            let delete = DeleteOptions::new()
+                .precondition(Precondition::unchanged(step.file.version.clone()))
+                .context(self.options.source_context());
+            let path = step.file.path.clone();
+            async move { self.backend.delete(&path, delete).await }
+        };
+        let both = |error| with_note(error, "It was copied, and is now in both places");
+        let deletes = Vec::from_iter(self.steps.iter().map(delete));
+        let mut deletes = stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE);
+        while let Some(deleted) = deletes.next().await {
+            match deleted {
+                Err(error) if error.kind() != ErrorKind::NotFound => return Err(both(error)),
+                _ => {}
+            }
+        }
+        if !self.source.is_dir {
+            return Ok(());
+        }
+        match self.delete_if_empty(&self.source.path, self.options.source_context()).await {
+            Err(error) if error.is_filtered() => {
+                let message = "was moved, but for something that is still there";
+                Err(Error::new(ErrorKind::PreconditionFailed, message).at(&self.source.path))
+            }
+            deleted => deleted,
+        }
+    }
+
+    /// A disk keeps a directory after its last file has gone.
+    async fn delete_if_empty(&self, dir: &VirtualPath, mut context: CallContext) -> Result<()> {
+        match self.backend.stat(dir, StatOptions::new().context(context.clone())).await {
+            Err(error) if error.kind() == ErrorKind::NotFound || error.is_filtered() => Ok(()),
+            Err(error) => Err(error),
+            Ok(_) => {
+                context.filter = context.filter.and(OnlyDirectories);
+                self.backend.delete(dir, DeleteOptions::new().context(context)).await.map(drop)
+            }
+        }
+    }
+}
+
+fn batch_length(steps: &[Step]) -> usize {
+    let mut bytes = 0u64;
+    let fits = |step: &&Step| {
+        bytes = bytes.saturating_add(step.file.size);
+        bytes <= BATCH_BYTES
+    };
+    steps.iter().take(BATCH_FILES).take_while(fits).count().max(1)
+}
+
+fn with_note(error: Error, note: &str) -> Error {
+    let mut noted = Error::new(error.kind(), format!("{}. {note}", error.message()));
+    if let Some(path) = error.path() {
+        noted = noted.at(path);
+    }
+    // An error with a source is logged as the storage's own.
+    if std::error::Error::source(&error).is_some() { noted.with_source(error) } else { noted }
+}

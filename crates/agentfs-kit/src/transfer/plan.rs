@@ -1,0 +1,176 @@
+//! Working out which files go where, and refusing all that can be refused before any of them does.
+
+use std::collections::{HashMap, HashSet};
+
+use agentfs_core::{
+    Backend, CallContext, Capability, DeleteOptions, Entry, Error, ErrorKind, GlobOptions,
+    LsOptions, Result, Skipped, StatOptions, TransferOptions, VirtualPath,
+};
+
+use super::{check_apart, check_may_replace};
+use crate::without_links;
+
+pub(crate) struct Plan<'a> {
+    pub(crate) backend: &'a dyn Backend,
+    pub(crate) options: &'a TransferOptions,
+    pub(crate) source: Entry,
+    pub(crate) destination: &'a VirtualPath,
+    pub(crate) steps: Vec<Step>,
+}
+
+/// One file's way.
+pub(crate) struct Step {
+    pub(crate) file: Entry,
+    pub(crate) to: VirtualPath,
+    /// The file that it overwrites.
+    pub(crate) replaces: Option<Entry>,
+}
+
+impl<'a> Plan<'a> {
+    pub(crate) async fn new(
+        backend: &'a dyn Backend,
+        source: &VirtualPath,
+        destination: &'a VirtualPath,
+        options: &'a TransferOptions,
+    ) -> Result<Self> {
+        check_apart(source, destination)?;
+        let context = options.source_context();
+        let source = backend.stat(source, StatOptions::new().context(context.clone())).await?;
+        if options.is_move {
+            check_may_go(backend, &source.path, &context).await?;
+        }
+        let files = files_of(backend, &source, &context).await?;
+        let mut plan = Self { backend, options, source, destination, steps: Vec::new() };
+        for file in files {
+            let to = plan.new_path(&file.path)?;
+            plan.steps.push(Step { file, to, replaces: None });
+        }
+        plan.look_at_destination().await?;
+        Ok(plan)
+    }
+
+    fn new_path(&self, file: &VirtualPath) -> Result<VirtualPath> {
+        let to = file.rebase(&self.source.path, self.destination).map_err(|error| {
+            let message = "would have too long a path at the destination";
+            Error::new(ErrorKind::InvalidPath, message).at(file).with_source(error)
+        })?;
+        match self.options.destination_context().filter.check(&to) {
+            Err(_) if self.source.is_dir => Err(Error::transfers_protected_files(self.destination)),
+            checked => checked.map(|()| to),
+        }
+    }
+
+    /// Notes what would be overwritten, and fails if a file would meet a directory.
+    async fn look_at_destination(&mut self) -> Result<()> {
+        let context = self.options.destination_context();
+        let stat = self.backend.stat(self.destination, StatOptions::new().context(context.clone()));
+        let found = match stat.await {
+            // It may be hidden as a file, and still be the way to files that may be written.
+            Err(error) if error.kind() == ErrorKind::NotFound || error.is_filtered() => {
+                return Ok(());
+            }
+            found => found?,
+        };
+        let overwrite = self.options.overwrite;
+        check_may_replace(self.destination, self.source.is_dir, found.is_dir, overwrite)?;
+        let files = files_of(self.backend, &found, &context).await?;
+        let dirs: HashSet<_> = files.iter().flat_map(|file| file.path.ancestors()).collect();
+        let files: HashMap<_, _> = files.iter().map(|file| (&file.path, file)).collect();
+        for step in &mut self.steps {
+            if dirs.contains(&step.to) {
+                return Err(Error::is_a_directory(&step.to));
+            }
+            if let Some(file) = step.to.ancestors().find(|dir| files.contains_key(dir)) {
+                return Err(Error::not_a_directory(&file));
+            }
+            step.replaces = files.get(&step.to).copied().cloned();
+        }
+        Ok(())
+    }
+
+    /// Two mounts can show the same files. Copying one onto itself and then deleting it would leave
+    /// nothing, where a version is a hash of the content and so would not tell.
+    pub(crate) fn check_not_the_same_files(&self) -> Result<()> {
+        for step in &self.steps {
+            let is_alike = |old: &Entry| {
+                old.version == step.file.version && old.modified == step.file.modified
+            };
+            if self.options.is_move && step.replaces.as_ref().is_some_and(is_alike) {
+                let message = "cannot be told from its source, and may be the very same file";
+                return Err(Error::new(ErrorKind::InvalidInput, message).at(&step.to));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a source on a disk holds more than its files. A search passes links by, and a
+    /// listing does not, so what only a listing finds is a link or is behind one.
+    pub(crate) async fn check_only_files(&self) -> Result<()> {
+        if !self.source.is_dir || !self.backend.capabilities().has(Capability::EmptyDirectories) {
+            return Ok(());
+        }
+        let link = |path| {
+            left_out(&Skipped::new(
+                path,
+                "is a link or is behind one, and links go only within one disk",
+            ))
+        };
+        // A move would empty the directory that the link leads to.
+        let unlinked = self.options.context.clone().filter(without_links(&self.source.path));
+        let stat = self.backend.stat(&self.source.path, StatOptions::new().context(unlinked));
+        if self.options.is_move && stat.await.is_err_and(|error| error.is_filtered()) {
+            return Err(link(self.source.path.clone()));
+        }
+        let files: HashSet<_> = self.steps.iter().map(|step| &step.file.path).collect();
+        let mut dirs = vec![self.source.path.clone()];
+        while let Some(dir) = dirs.pop() {
+            let options = LsOptions::new().context(self.options.source_context());
+            let listing = self.backend.ls(&dir, options).await?;
+            listing.skipped.first().map_or(Ok(()), |skipped| Err(left_out(skipped)))?;
+            for entry in listing.entries {
+                if entry.is_dir {
+                    dirs.push(entry.path);
+                } else if !files.contains(&entry.path) {
+                    return Err(link(entry.path));
+                }
+            }
+        }
+        if self.steps.is_empty() {
+            let message = "holds no files, and an empty directory can go only within one disk";
+            return Err(Error::new(ErrorKind::Unsupported, message).at(&self.source.path));
+        }
+        Ok(())
+    }
+}
+
+/// A move takes all of its source or none, as a delete does.
+async fn check_may_go(
+    backend: &dyn Backend,
+    source: &VirtualPath,
+    context: &CallContext,
+) -> Result<()> {
+    if backend.capabilities().holds_mount(source) {
+        let message = "is a root, and cannot be moved. Move the things inside it, or copy it";
+        return Err(Error::new(ErrorKind::InvalidInput, message).at(source));
+    }
+    let delete = DeleteOptions::new().dry_run(true).context(context.clone());
+    match backend.delete(source, delete).await {
+        Err(error) if error.is_filtered() => Err(Error::transfers_protected_files(source)),
+        counted => counted.map(drop),
+    }
+}
+
+/// The file itself, or all the files beneath the directory.
+async fn files_of(backend: &dyn Backend, top: &Entry, context: &CallContext) -> Result<Vec<Entry>> {
+    if !top.is_dir {
+        return Ok(vec![top.clone()]);
+    }
+    let all = GlobOptions::all().include_ignored(true).context(context.clone());
+    let found = backend.glob(&top.path, all).await?;
+    found.gaps.skipped.first().map_or(Ok(found.files), |skipped| Err(left_out(skipped)))
+}
+
+fn left_out(skipped: &Skipped) -> Error {
+    let message = format!("{}. Nothing was changed", skipped.reason);
+    Error::new(ErrorKind::Unsupported, message).at(&skipped.path)
+}

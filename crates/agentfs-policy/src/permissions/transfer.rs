@@ -1,0 +1,62 @@
+//! Moves and copies under rules (rule V4).
+
+use agentfs_core::{
+    Backend, Mover, PathFilter, Result, StatOptions, TransferOptions, Transferred, VirtualPath,
+    async_trait,
+};
+
+use super::Permissions;
+use crate::{
+    Mode,
+    Operation::{self, Read, Write},
+    rules::Access,
+};
+
+#[async_trait]
+impl Mover for Permissions {
+    async fn transfer(
+        &self,
+        source: &VirtualPath,
+        destination: &VirtualPath,
+        options: TransferOptions,
+    ) -> Result<Transferred> {
+        // A move reads too, or it would take a file to where it may be read.
+        let operations: &[Operation] = if options.is_move { &[Write, Read] } else { &[Read] };
+        let mut taken = self.access(operations, &options.context);
+        let mut written = self.access(&[Write], &options.context);
+        if !taken.admits_all_under(source) {
+            // A directory with nothing but hidden files is not there.
+            self.stat(source, StatOptions::new().context(options.context.clone())).await?;
+        }
+        let under = |taken: &Access, written: &Access, dry_run| {
+            let mut options = options.clone().dry_run(dry_run);
+            options.source_filter = options.source_filter.and(taken.clone());
+            options.destination_filter = options.destination_filter.and(written.clone());
+            agentfs_kit::transfer(&*self.backend, source, destination, options)
+        };
+        if !taken.may_interrupt(source) && !written.may_interrupt(destination) {
+            return under(&taken, &written, options.dry_run).await;
+        }
+
+        // Nobody is asked about a call that would fail anyway, or that reaches no such file.
+        let (all_taken, all_written) =
+            (taken.clone().approve(source), written.clone().approve(destination));
+        let whole = under(&all_taken, &all_written, true).await?;
+        if options.dry_run {
+            return Ok(whole);
+        }
+        let named = taken.stopped_by(Mode::Interrupt, source);
+        if named.is_some() || under(&taken, &all_written, true).await.ok().as_ref() != Some(&whole)
+        {
+            self.ask(named.unwrap_or(operations[0]), options.verb(), source, &options.context)
+                .await?;
+            taken = all_taken;
+        }
+        let is_named = written.stopped_by(Mode::Interrupt, destination).is_some();
+        if is_named || under(&taken, &written, true).await.is_err() {
+            self.ask(Write, "write", destination, &options.context).await?;
+            written = all_written;
+        }
+        under(&taken, &written, false).await
+    }
+}
