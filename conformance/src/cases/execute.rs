@@ -34,10 +34,11 @@ cases!(
         let output = run(&fs, "env", ExecuteOptions::new()).await?.output;
         let names: Vec<_> =
             output.lines().filter_map(|line| Some(line.split_once('=')?.0)).collect();
-        // A shell sets the others itself.
+        // A sandbox has a home of its own, and a shell sets the others itself.
+        assert!(!names.contains(&"HOME") || output.contains("HOME=/tmp\n"));
         assert!(names.contains(&"PATH"));
         assert!(
-            names.iter().all(|name| ["PATH", "PWD", "OLDPWD", "SHLVL", "_"].contains(name)),
+            names.iter().all(|name| ["PATH", "HOME", "PWD", "OLDPWD", "SHLVL", "_"].contains(name)),
             "{names:?}"
         );
     }

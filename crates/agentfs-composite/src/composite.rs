@@ -176,7 +176,8 @@ impl Backend for Composite {
             _ => each.iter().all(|one| one.has(*capability)),
         };
         let mounts = each.iter().enumerate().flat_map(|(index, one)| {
-            one.mounts().iter().filter(move |mount| self.route_index(&mount.path) == index).cloned()
+            let shown = one.mounts().iter().filter(move |it| self.route_index(&it.path) == index);
+            shown.map(|it| it.clone().is_read_only(it.is_read_only || !one.has(Write)))
         });
         let held = Capability::ALL.iter().copied().filter(holds);
         held.fold(Capabilities::none(), Capabilities::with).with_mounts(mounts)

@@ -52,16 +52,18 @@ pub struct Mount {
     pub host_dir: Option<PathBuf>,
     /// Its files are gone when this process ends.
     pub is_scratch: bool,
+    /// Its files cannot be changed, though those of another mount may be.
+    pub is_read_only: bool,
 }
 
 impl Mount {
     /// A backend at `path` that is not a host directory.
     pub fn new(path: VirtualPath) -> Self {
-        Self { path, host_dir: None, is_scratch: false }
+        Self { path, host_dir: None, is_scratch: false, is_read_only: false }
     }
 }
 
-setters!(Mount { host_dir: Some(impl Into<PathBuf>), is_scratch: (bool) });
+setters!(Mount { host_dir: Some(impl Into<PathBuf>), is_scratch: (bool), is_read_only: (bool) });
 
 /// What a backend declares about itself.
 #[derive(Clone, PartialEq, Eq)]

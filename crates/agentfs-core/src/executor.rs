@@ -17,6 +17,16 @@ pub trait Executor: fmt::Debug + Send + Sync {
 
     /// Where commands find the files of `mount`, or `None` if they cannot reach them.
     fn locate(&self, mount: &Mount) -> Option<String>;
+
+    /// Whether commands may use the network, as far as is known.
+    fn has_network(&self) -> bool {
+        true
+    }
+
+    /// Whether a job that a command starts in the background may outlive it.
+    fn keeps_background_jobs(&self) -> bool {
+        true
+    }
 }
 
 /// Options of [`Executor::execute`].

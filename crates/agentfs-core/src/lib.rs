@@ -50,8 +50,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use executor::{ExecuteOptions, Execution, Executor};
 pub use ext::BackendExt;
 pub use mutation::{
-    DeleteOptions, Deleted, EditOptions, Edited, Precondition, Replacement, Upload, UploadOptions,
-    WriteOptions, Written,
+    DeleteOptions, Deleted, EditOptions, Edited, Precondition, Replacement, TextForm, Upload,
+    UploadOptions, WriteOptions, Written,
 };
 pub use namespace::{IntoNamespace, Namespace};
 pub use path::VirtualPath;

@@ -4,10 +4,15 @@
 //! stays within one page is therefore all or nothing, to a reader, to a kill and to a full disk. Any
 //! other append replaces the whole file, so for a log of short lines that is one in some dozens.
 
-use std::{fs::File, io::Write, os::fd::OwnedFd, time::SystemTime};
+use std::{
+    fs::File,
+    io::Write,
+    os::{fd::OwnedFd, unix::fs::FileExt},
+    time::SystemTime,
+};
 
-use agentfs_core::{Result, VirtualPath, Written};
-use agentfs_kit::{Traffic, appends_as_utf8};
+use agentfs_core::{Result, TextForm, VirtualPath, Written};
+use agentfs_kit::{Ends, Traffic, appends_as_utf8, in_line_ends, text_form_from_ends};
 use rustix::fs::{Mode, OFlags, fstat, openat};
 
 use crate::{Disk, dir, errors::At, place::Place};
@@ -23,24 +28,34 @@ impl Disk {
         place: &Place,
         path: &VirtualPath,
         text: &str,
+        mind_form: bool,
     ) -> Result<Option<Written>> {
         let Some(seen) = &place.stat else { return Ok(None) };
-        let (size, added) = (dir::entry(path, seen).size, text.len() as u64);
-        let fits_page = cfg!(target_os = "linux") && size % PAGE_BYTES + added <= PAGE_BYTES;
+        let size = dir::entry(path, seen).size;
         // Another hard link may be outside the root, and must not be written through.
-        if size <= Traffic::FREE_BYTES || !fits_page || seen.st_nlink != 1 {
+        if !cfg!(target_os = "linux") || size <= Traffic::FREE_BYTES || seen.st_nlink != 1 {
             return Ok(None);
         }
-        self.settings.check_size(path, size + added)?;
         let flags =
             OFlags::RDWR | OFlags::APPEND | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let Ok(file) = openat(locked, &place.name, flags, Mode::empty()) else { return Ok(None) };
         let mut file = File::from(file);
         let is_as_seen =
             |file: &File| fstat(file).is_ok_and(|now| dir::version(&now) == dir::version(seen));
-        if !is_as_seen(&file) || !appends_as_utf8(&file, &self.settings).at(path)? {
+        if !is_as_seen(&file) {
             return Ok(None);
         }
+        let form = if mind_form { form_of(&file, size) } else { None };
+        let text = in_line_ends(text, form.as_ref());
+        let added = text.len() as u64;
+        let fits_page = size % PAGE_BYTES + added <= PAGE_BYTES;
+        if !fits_page
+            || mind_form && form.is_none()
+            || !appends_as_utf8(&file, &self.settings).at(path)?
+        {
+            return Ok(None);
+        }
+        self.settings.check_size(path, size + added)?;
         file.write_all(text.as_bytes()).at(path)?;
         // Only the owner may set a time. The new size makes the version new either way.
         let _ = file.set_modified(SystemTime::now());
@@ -48,6 +63,13 @@ impl Disk {
             file.sync_all().at(path)?;
         }
         let now = dir::entry(path, &fstat(&file).at(path)?);
-        Ok(now.version.map(|version| Written::new(version, now.size)))
+        Ok(now.version.map(|version| Written::new(version, now.size).old_form(form)))
     }
+}
+
+fn form_of(file: &File, size: u64) -> Option<TextForm> {
+    let (mut first, mut last) = ([0; Ends::BYTES], [0; Ends::BYTES]);
+    file.read_exact_at(&mut first, 0).ok()?;
+    file.read_exact_at(&mut last, size - Ends::BYTES as u64).ok()?;
+    text_form_from_ends(&first, &last)
 }

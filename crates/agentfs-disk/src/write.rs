@@ -14,6 +14,7 @@ use agentfs_core::{
     EditOptions, Edited, Error, ErrorKind, Filter, Precondition, Result, Upload, VirtualPath,
     WriteOptions, Written,
 };
+use agentfs_kit::{Traffic, append_in_form, text_form};
 use rustix::{
     fs::{self, Access, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid},
     io::Errno,
@@ -59,23 +60,28 @@ impl Disk {
         text: &str,
         options: &WriteOptions,
     ) -> Result<Written> {
+        let WriteOptions { append, mind_form, precondition, context, .. } = options;
+        let mut old_form = None;
         let content = |locked: &OwnedFd, place: &Place| {
-            if !options.append || place.stat.is_none() {
+            let Some(old) = &place.stat else { return Ok(Content::New(text.as_bytes().into())) };
+            if !append {
+                let looks = *mind_form && dir::entry(path, old).size <= Traffic::FREE_BYTES;
+                let old = looks.then(|| self.old(place, path).ok()).flatten();
+                old_form = old.and_then(|old| text_form(&old, &self.settings));
                 return Ok(Content::New(text.as_bytes().into()));
             }
-            if let Some(written) = self.append_in_place(locked, place, path, text)? {
+            if let Some(written) = self.append_in_place(locked, place, path, text, *mind_form)? {
+                old_form.clone_from(&written.old_form);
                 return Ok(Content::Written(written));
             }
-            let joined = agentfs_kit::append(path, &self.old(place, path)?, text, &self.settings)?;
+            let old = self.old(place, path)?;
+            let (joined, form) = append_in_form(path, &old, text, *mind_form, &self.settings)?;
+            old_form = form;
             Ok(Content::New(joined.into()))
         };
-        self.replace(
-            path,
-            &options.context.filter,
-            &options.precondition,
-            IfMissing::Create,
-            content,
-        )
+        let written =
+            self.replace(path, &context.filter, precondition, IfMissing::Create, content)?;
+        Ok(written.old_form(old_form))
     }
 
     pub(crate) fn edit_file(&self, path: &VirtualPath, options: &EditOptions) -> Result<Edited> {

@@ -1,14 +1,15 @@
 //! Changes to a text file that leave every other byte alone (rules E1 to E3).
 
-use std::borrow::Cow;
+use std::{borrow::Cow, ops::Range};
 
-use agentfs_core::{Error, ErrorKind, Replacement, Result, VirtualPath};
+use agentfs_core::{Error, ErrorKind, Replacement, Result, TextForm, VirtualPath};
 use encoding_rs::UTF_8;
 use memchr::memmem::Finder;
 
 use crate::{
     Settings,
     charset::{Charset, with_lf},
+    form::{in_line_ends, text_form},
     near_miss::{explain_miss, lines_with},
     offsets::{ByteOffsets, LineEnds},
 };
@@ -49,6 +50,44 @@ pub fn edit(
     }
     file.check_still_itself(&bytes)?;
     Ok((bytes.into_owned(), total))
+}
+
+/// A span of a file's text as `read` shows it, and what takes its place.
+pub type Splice = (Range<usize>, String);
+
+/// Changes the spans that `choose` picks from the file's text, and no other byte.
+///
+/// The spans must be in order, and must not overlap.
+pub fn splice(
+    path: &VirtualPath,
+    bytes: &[u8],
+    settings: &Settings,
+    choose: impl FnOnce(&str) -> Result<Vec<Splice>>,
+) -> Result<Vec<u8>> {
+    let file = TextFile::detect(path, bytes, settings)?;
+    let decoded = file.charset.decode(bytes);
+    let shown = with_lf(Cow::Borrowed(&decoded));
+    let splices = choose(&shown).map_err(|error| error.at(path))?;
+    let is_ordered = splices.is_sorted_by(|a, b| a.0.end <= b.0.start);
+    if !is_ordered || splices.iter().any(|(span, _)| shown.get(span.clone()).is_none()) {
+        let message = "the changes overlap, or are outside the text";
+        return Err(Error::new(ErrorKind::InvalidInput, message).at(path));
+    }
+    let splices = splices.iter().map(|(span, text)| (span.clone(), &text[..]));
+    let changed = file.splice(bytes, &decoded, splices)?;
+    file.check_still_itself(&changed).map(|()| changed)
+}
+
+/// As [`append`]. With `mind_form`, the text takes the file's line ends, and the file's form is given.
+pub fn append_in_form(
+    path: &VirtualPath,
+    bytes: &[u8],
+    text: &str,
+    mind_form: bool,
+    settings: &Settings,
+) -> Result<(Vec<u8>, Option<TextForm>)> {
+    let form = mind_form.then(|| text_form(bytes, settings)).flatten();
+    Ok((append(path, bytes, &in_line_ends(text, form.as_ref()), settings)?, form))
 }
 
 /// Adds `text` to the end of a text file, in the file's encoding.
@@ -93,16 +132,28 @@ impl<'a> TextFile<'a> {
         // What both strings share stays as it is, with its own line ends and stray bytes.
         let (prefix, suffix) = shared_ends(&old, &new);
         let inserted = &new[prefix..new.len() - suffix];
+        let span = |found| found + prefix..found + old.len() - suffix;
+        let splices = finder.find_iter(shown.as_bytes()).map(|found| (span(found), inserted));
+        Ok((self.splice(bytes, &decoded, splices)?, count))
+    }
+
+    /// The spans are of the text with LF line ends.
+    fn splice<'t>(
+        &self,
+        bytes: &[u8],
+        decoded: &str,
+        splices: impl Iterator<Item = (Range<usize>, &'t str)>,
+    ) -> Result<Vec<u8>> {
         // Bytes that were not UTF-8 to begin with get the result checked against this text.
-        let mut expected = matches!(decoded, Cow::Owned(_)).then(String::new);
-        let mut line_ends = LineEnds::new(&decoded);
-        let mut offsets = ByteOffsets::new(self.charset, bytes, &decoded);
+        let is_plain = self.charset.encoding == UTF_8 && bytes.ends_with(decoded.as_bytes());
+        let mut expected = (!is_plain).then(String::new);
+        let mut line_ends = LineEnds::new(decoded);
+        let mut offsets = ByteOffsets::new(self.charset, bytes, decoded);
         let mut output = Vec::with_capacity(bytes.len());
         let (mut bytes_done, mut decoded_done) = (0, 0);
 
-        for found in finder.find_iter(shown.as_bytes()) {
-            let start = line_ends.position(found + prefix);
-            let end = line_ends.position(found + old.len() - suffix);
+        for (span, inserted) in splices {
+            let (start, end) = (line_ends.position(span.start), line_ends.position(span.end));
             let text = match inserted.contains('\n') {
                 true => Cow::Owned(inserted.replace('\n', line_ends.in_use_at(start))),
                 false => Cow::Borrowed(inserted),
@@ -121,7 +172,7 @@ impl<'a> TextFile<'a> {
         if let Some(expected) = expected {
             self.verify(&output, &(expected + &decoded[decoded_done..]))?;
         }
-        Ok((output, count))
+        Ok(output)
     }
 
     fn encode<'t>(&self, text: &'t str) -> Result<Cow<'t, [u8]>> {

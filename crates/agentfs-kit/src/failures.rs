@@ -32,6 +32,17 @@ pub fn skip(path: &VirtualPath, error: &Error) -> Skipped {
     Skipped::because(path, error)
 }
 
+/// The same error, with one more sentence, such as what became of the rest of the call.
+pub fn with_note(error: Error, note: &str) -> Error {
+    let stop = if error.message().ends_with('?') { "" } else { "." };
+    let mut noted = Error::new(error.kind(), format!("{}{stop} {note}", error.message()));
+    if let Some(path) = error.path() {
+        noted = noted.at(path);
+    }
+    // An error with a source is logged as the storage's own.
+    if error.source().is_some() && !error.is_filtered() { noted.with_source(error) } else { noted }
+}
+
 fn with_causes(error: &Error) -> String {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |cause| (*cause).source()) {

@@ -7,7 +7,8 @@
 //! | Part | Rules |
 //! |---|---|
 //! | [`read`], [`read_stream`] | decoding, lines and binary files: T2, T3, R1, R2 |
-//! | [`edit`], [`append`] | changes that keep every other byte: E1 to E3 |
+//! | [`edit`], [`splice`], [`append`] | changes that keep every other byte: E1 to E3 |
+//! | [`text_form`], [`append_in_form`] | writes that mind line ends: W6 |
 //! | [`transfer`], [`transfer_by_copying`] | moves and copies: V1 to V5 |
 //! | [`paginate`], [`visible`] | listings and filters: L1, A3 |
 //! | [`Glob`], [`Scope`] | which files a search covers: G1, G2 |
@@ -36,6 +37,7 @@ mod charset;
 mod collector;
 mod edit;
 mod failures;
+mod form;
 mod glob;
 mod line_matcher;
 mod line_search;
@@ -61,12 +63,14 @@ pub use append::appends_as_utf8;
 pub use blocking::unblock;
 pub use cancel::{Cancel, CancelOnDrop};
 pub use collector::{GlobCollector, GrepCollector};
-pub use edit::{append, edit};
-pub use failures::{log_failure, skip};
+pub use edit::{Splice, append, append_in_form, edit, splice};
+pub use failures::{log_failure, skip, with_note};
+pub use form::{in_line_ends, text_form, text_form_from_ends};
 pub use glob::Glob;
 pub use line_search::LineSearch;
 pub use listing::{paginate, visible, without_links};
 pub use namespace_key::namespace_key;
+pub use near_miss::explain_miss;
 pub use read::{read, read_stream};
 pub use scope::Scope;
 pub use settings::Settings;
@@ -75,4 +79,4 @@ pub use storage::{
     Ends, Fate, Features, Get, Page, Put, Scan, Storage, Swept, Transfer, TransferredFile,
 };
 pub use traffic::{Reservation, Traffic};
-pub use transfer::{check_apart, check_may_replace, transfer, transfer_by_copying};
+pub use transfer::{check_apart, check_lasts, check_may_replace, transfer, transfer_by_copying};

@@ -14,7 +14,7 @@ const SHOWN_LINES: usize = 10;
 const MIN_ANCHOR_BYTES: usize = 8;
 
 /// The line of `text` at which `wanted` goes wrong, and how, if some of it is there.
-pub(crate) fn explain_miss(text: &str, wanted: &str) -> Option<String> {
+pub fn explain_miss(text: &str, wanted: &str) -> Option<String> {
     if text.len().max(wanted.len()) > MAX_BYTES {
         return None;
     }

@@ -39,6 +39,7 @@ pub struct Sandbox {
     commands: CommandSettings,
     /// Sets the resource limits, and then runs its arguments.
     prelude: String,
+    has_network: bool,
 }
 
 agentfs_core::forward_backend!(Sandbox, |this| this.files, executor = Some(this));
@@ -126,7 +127,8 @@ impl SandboxBuilder {
         let sandbox = unblock(move || {
             let layout = Layout::new(self.workspace.host_dir(), &self.read_only, self.network)?;
             let files = Files::new(self.workspace, &layout, self.settings)?;
-            Ok(Sandbox { files, layout: Arc::new(layout), commands: self.commands, prelude })
+            let (commands, has_network) = (self.commands, self.network);
+            Ok(Sandbox { files, layout: Arc::new(layout), commands, prelude, has_network })
         })
         .await?;
         match sandbox
@@ -164,6 +166,8 @@ impl Executor for Sandbox {
         let mut bwrap = Command::new(&self.layout.bwrap);
         // Its own environment can be read from inside, in /proc, so it gets the command's.
         bwrap.env_clear().envs(self.commands.local_env()).args(&self.layout.arguments);
+        // Programs keep their settings there, and the host's own is out of reach.
+        bwrap.env("HOME", self.commands.env.get("HOME").map_or("/tmp", String::as_str));
         bwrap.args([
             "--",
             "/bin/sh",
@@ -180,6 +184,14 @@ impl Executor for Sandbox {
 
     fn working_dir(&self) -> String {
         WORKSPACE.to_owned()
+    }
+
+    fn has_network(&self) -> bool {
+        self.has_network
+    }
+
+    fn keeps_background_jobs(&self) -> bool {
+        false
     }
 
     fn locate(&self, mount: &Mount) -> Option<String> {

@@ -13,7 +13,7 @@ mod write;
 use std::sync::Arc;
 
 use agentfs_core::{
-    Backend, Bytes, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
+    Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult,
     Listing, LsOptions, Mover, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions,
     VirtualPath, WriteOptions, Written, async_trait,
@@ -97,12 +97,10 @@ impl Backend for StorageBackend {
     ) -> Result<Written> {
         self.check_write(path, text.len(), &options.context.filter)?;
         let write = async {
-            if options.append {
-                return self.append(path, text, &options.precondition).await;
+            match options.append {
+                true => self.append(path, text, &options).await,
+                false => self.replace(path, text, &options).await,
             }
-            let _reserved = self.reserve(path, text.len() as u64).await?;
-            let file = Upload::new(path.clone(), Bytes::copy_from_slice(text.as_bytes()));
-            self.store(file.precondition(options.precondition.clone())).await
         };
         self.in_turn(path, &options.context, write).await
     }

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use agentfs_core::{
-    Capability, Download, Error, ErrorKind, Filter, Precondition, Result, Upload, Version,
-    VirtualPath, Written,
+    Capability, Download, Error, ErrorKind, Filter, Precondition, Result, TextForm, Upload,
+    Version, VirtualPath, WriteOptions, Written,
 };
 
 use futures::future::BoxFuture;
@@ -15,10 +15,13 @@ use super::{
     fetch::Held,
     retry::{ATTEMPTS, backoff, unanswered},
 };
-use crate::{Fate, Put, Signature, Traffic, append::signature_after, blocking::compute};
+use crate::{
+    Fate, Put, Signature, Traffic, append::signature_after, append_in_form, blocking::compute,
+    in_line_ends, text_form, text_form_from_ends, traffic::is_outage,
+};
 
-/// Gives a file's new bytes from its old ones, and a count that is passed on.
-type Change = Arc<dyn Fn(Option<Download>) -> Result<(Vec<u8>, u64)> + Send + Sync>;
+/// Gives a file's new bytes from its old ones, and something that is passed on.
+type Change<T> = Arc<dyn Fn(Option<Download>) -> Result<(Vec<u8>, T)> + Send + Sync>;
 
 impl StorageBackend {
     pub(super) fn require(&self, capability: Capability, path: &VirtualPath) -> Result<()> {
@@ -87,44 +90,64 @@ impl StorageBackend {
     }
 
     /// Changes the whole of a file, on the condition that it stays as it was read.
-    pub(super) async fn rewrite(
+    pub(super) async fn rewrite<T: Send + 'static>(
         &self,
         path: &VirtualPath,
         glanced: Option<Download>,
-        change: Change,
-    ) -> Result<Option<(Written, u64)>> {
+        change: Change<T>,
+    ) -> Result<Option<(Written, T)>> {
         let (file, _room) =
             self.complete(glanced).await?.map(|Held { file, room }| (file, room)).unzip();
         let seen = Precondition::unchanged(file.as_ref().and_then(|f| f.entry.version.clone()));
         let size = file.as_ref().map_or(0, |file| file.bytes.len());
-        let (bytes, count) = match compute(size, move || change(file)).await {
+        let (bytes, extra) = match compute(size, move || change(file)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Err(self.why_no_file(path).await);
             }
             changed => changed?,
         };
         let stored = self.store(Upload::new(path.clone(), bytes).precondition(seen)).await;
-        unless_lost(stored.map(|written| (written, count)))
+        unless_lost(stored.map(|written| (written, extra)))
+    }
+
+    pub(super) async fn replace(
+        &self,
+        path: &VirtualPath,
+        text: &str,
+        options: &WriteOptions,
+    ) -> Result<Written> {
+        let old = match options.mind_form {
+            true => self
+                .glance(path)
+                .await
+                .or_else(|e| if is_outage(&e) { Err(e) } else { Ok(None) })?,
+            false => None,
+        };
+        let old = old.filter(|old| old.entry.size <= Traffic::FREE_BYTES);
+        let old_form = old.and_then(|old| text_form(&old.bytes, &self.settings));
+        let _reserved = self.reserve(path, text.len() as u64).await?;
+        let file = Upload::new(path.clone(), text.to_owned());
+        Ok(self.store(file.precondition(options.precondition.clone())).await?.old_form(old_form))
     }
 
     pub(super) async fn append(
         &self,
         path: &VirtualPath,
         text: &str,
-        precondition: &Precondition,
+        options: &WriteOptions,
     ) -> Result<Written> {
         let (target, added, settings) = (path.clone(), text.to_owned(), self.settings);
-        let wanted = precondition.clone();
-        let append: Change = Arc::new(move |file: Option<Download>| {
+        let (wanted, mind_form) = (options.precondition.clone(), options.mind_form);
+        let append: Change<_> = Arc::new(move |file: Option<Download>| {
             wanted.check(&target, file.as_ref().and_then(|file| file.entry.version.as_ref()))?;
             let bytes = file.map(|file| file.bytes).unwrap_or_default();
-            Ok((crate::append(&target, &bytes, &added, &settings)?, 0))
+            append_in_form(&target, &bytes, &added, mind_form, &settings)
         });
         let attempt = || async {
             let glanced = self.glance(path).await?;
             let is_large = glanced.as_ref().is_some_and(|it| it.entry.size > Traffic::FREE_BYTES);
             if is_large
-                && let Some((put, size)) = self.prepare_append(path, text, precondition).await?
+                && let Some((put, size, form)) = self.prepare_append(path, text, options).await?
             {
                 let _reserved = self.reserve(path, text.len() as u64).await?;
                 let request = || self.storage.append(&put);
@@ -134,30 +157,39 @@ impl StorageBackend {
                     }
                     answer => answer,
                 };
-                return unless_lost(version.map(|version| Written::new(version, size)));
+                return unless_lost(
+                    version.map(|version| Written::new(version, size).old_form(form)),
+                );
             }
-            Ok(self.rewrite(path, glanced, append.clone()).await?.map(|(written, _)| written))
+            let appended = self.rewrite(path, glanced, append.clone()).await?;
+            Ok(appended.map(|(written, form)| written.old_form(form)))
         };
         self.until_won(path, attempt).await
     }
 
-    /// The request that adds only `text`, and the file's size after it, if the store takes such.
+    /// The request that adds only `text`, if the store takes such. With it come the file's size
+    /// after it, and its form before.
     async fn prepare_append(
         &self,
         path: &VirtualPath,
         text: &str,
-        precondition: &Precondition,
-    ) -> Result<Option<(Put, u64)>> {
+        options: &WriteOptions,
+    ) -> Result<Option<(Put, u64, Option<TextForm>)>> {
         let Some(ends) = self.ask(path, || self.storage.ends(path)).await? else { return Ok(None) };
-        precondition.check(path, ends.entry.version.as_ref())?;
+        options.precondition.check(path, ends.entry.version.as_ref())?;
+        let form = text_form_from_ends(&ends.first, &ends.last).filter(|_| options.mind_form);
+        if options.mind_form && form.is_none() {
+            return Ok(None);
+        }
+        let text = in_line_ends(text, form.as_ref()).into_owned();
         let size = ends.entry.size + text.len() as u64;
         self.settings.check_size(path, size)?;
-        let (path, text) = (path.clone(), text.to_owned());
+        let path = path.clone();
         compute(text.len(), move || {
             let Some(signature) = signature_after(&ends, &text) else { return Ok(None) };
             let mut put = Put::new(path, text.into(), Precondition::unchanged(ends.entry.version));
             put.signature = Some(signature);
-            Ok(Some((put, size)))
+            Ok(Some((put, size, form)))
         })
         .await
     }

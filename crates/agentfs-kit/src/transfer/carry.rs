@@ -8,6 +8,7 @@ use agentfs_core::{
 use futures::{StreamExt, stream};
 
 use super::plan::{Plan, Step};
+use crate::{traffic::is_outage, with_note};
 
 /// What is held at once is a batch and its copy, or one larger file and its copy (rule U1).
 const BATCH_BYTES: u64 = 8 << 20;
@@ -157,15 +158,21 @@ impl Plan<'_> {
             let path = step.file.path.clone();
             async move { self.backend.delete(&path, delete).await }
         };
-        let both = |error| with_note(error, "It was copied, and is now in both places");
+        let stayed = |error| with_note(error, "It was copied, and is now in both places");
         let deletes = Vec::from_iter(self.steps.iter().map(delete));
         let mut deletes = stream::iter(deletes).buffer_unordered(DELETES_AT_ONCE);
+        let mut failure = None;
         while let Some(deleted) = deletes.next().await {
             match deleted {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(both(error)),
+                // Each of the rest could cost a timeout.
+                Err(error) if is_outage(&error) => return Err(stayed(error)),
+                Err(error) if error.kind() != ErrorKind::NotFound => {
+                    failure = failure.or(Some(error))
+                }
                 _ => {}
             }
         }
+        failure.map_or(Ok(()), |error| Err(stayed(error)))?;
         if !self.source.is_dir {
             return Ok(());
         }
@@ -198,13 +205,4 @@ fn batch_length(steps: &[Step]) -> usize {
         bytes <= BATCH_BYTES
     };
     steps.iter().take(BATCH_FILES).take_while(fits).count().max(1)
-}
-
-fn with_note(error: Error, note: &str) -> Error {
-    let mut noted = Error::new(error.kind(), format!("{}. {note}", error.message()));
-    if let Some(path) = error.path() {
-        noted = noted.at(path);
-    }
-    // An error with a source is logged as the storage's own.
-    if std::error::Error::source(&error).is_some() { noted.with_source(error) } else { noted }
 }

@@ -57,6 +57,24 @@ pub fn check_apart(source: &VirtualPath, destination: &VirtualPath) -> Result<()
     Err(Error::new(ErrorKind::InvalidInput, why).at(destination))
 }
 
+/// Fails for a move that would leave lasting files only in scratch space (rule V6).
+///
+/// It is for a caller that acts on a model's word or a person's, where that is a slip.
+pub fn check_lasts(
+    backend: &dyn Backend,
+    source: &VirtualPath,
+    destination: &VirtualPath,
+) -> Result<()> {
+    let capabilities = backend.capabilities();
+    let is_scratch = |path| capabilities.mount_of(path).is_some_and(|mount| mount.is_scratch);
+    if is_scratch(destination) && !is_scratch(source) {
+        let message = "is scratch space, where what is moved would soon be lost. Give a path that \
+                       lasts, or copy it and then delete it";
+        return Err(Error::new(ErrorKind::InvalidInput, message).at(destination));
+    }
+    Ok(())
+}
+
 /// Fails unless a file or a directory may go to `path`, where something already is (rule V2).
 pub fn check_may_replace(
     path: &VirtualPath,

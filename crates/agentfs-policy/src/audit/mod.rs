@@ -208,4 +208,12 @@ impl Executor for Audit {
     fn locate(&self, mount: &Mount) -> Option<String> {
         self.backend.executor()?.locate(mount)
     }
+
+    fn has_network(&self) -> bool {
+        self.backend.executor().is_some_and(Executor::has_network)
+    }
+
+    fn keeps_background_jobs(&self) -> bool {
+        self.backend.executor().is_some_and(Executor::keeps_background_jobs)
+    }
 }

@@ -186,6 +186,7 @@ impl Backend for Permissions {
     ) -> Result<Written> {
         // The answer to an append tells of the file's size and encoding.
         let operations: &[_] = if options.append { &[Write, Read] } else { &[Write] };
+        options.mind_form &= options.append || self.access(&[Read], &options.context).admits(path);
         self.admit(operations, "write", path, &mut options.context).await?;
         self.backend.write(path, text, options).await
     }

@@ -11,10 +11,10 @@ use agentfs_core::{
     Backend, BackendExt, Bytes, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
     GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, PathFilter, Precondition,
-    ReadOptions, ReadResult, Result, StatOptions, TransferOptions, Upload, UploadOptions,
+    ReadOptions, ReadResult, Result, StatOptions, TextForm, TransferOptions, Upload, UploadOptions,
     VirtualPath, WriteOptions, Written, async_trait,
 };
-use agentfs_kit::{Settings, Traffic, unblock};
+use agentfs_kit::{Settings, Traffic, append_in_form, text_form, unblock};
 use futures::future::BoxFuture;
 use tokio::sync::RwLock;
 
@@ -98,15 +98,20 @@ impl Vetted {
 
     /// Our settings, with the encoding in which the backend reads this file.
     async fn settings_for(&self, file: Option<&Download>, context: &CallContext) -> Settings {
-        let Some(file) = file.filter(|file| std::str::from_utf8(&file.bytes).is_err()) else {
-            return self.settings;
-        };
-        let options = ReadOptions::new().limit(0).max_binary_bytes(0).context(context.clone());
-        let read = self.backend.read(&file.entry.path, options).await.ok();
-        let encoding = read.as_ref().and_then(ReadResult::text).map(|window| &window.encoding);
-        encoding
-            .and_then(|label| self.settings.legacy_encoding(label).ok())
-            .unwrap_or(self.settings)
+        match file {
+            Some(file) => self.settings.for_file(&*self.backend, file, context).await,
+            None => self.settings,
+        }
+    }
+
+    /// The form of a small file that is about to be replaced.
+    async fn form_of(&self, path: &VirtualPath, context: &CallContext) -> Option<TextForm> {
+        let context = context.clone().never_ask(true);
+        let file = self.backend.stat(path, StatOptions::new().context(context.clone())).await.ok();
+        file.filter(|file| file.size <= Traffic::FREE_BYTES)?;
+        let download = DownloadOptions::new().context(context.clone());
+        let file = self.backend.download_one(path, download).await.ok()?;
+        text_form(&file.bytes, &self.settings_for(Some(&file), &context).await)
     }
 
     pub(crate) fn new(backend: Arc<dyn Backend>, judge: impl Judge + 'static) -> Self {
@@ -121,25 +126,25 @@ impl Vetted {
         }
     }
 
-    /// `change` gives the new bytes from the old, and a count that is passed on.
-    async fn update(
+    /// `change` gives the new bytes from the old, and something that is passed on.
+    async fn update<T: Send + 'static>(
         &self,
         path: &VirtualPath,
         precondition: &Precondition,
         context: &CallContext,
-        change: impl Fn(Option<Bytes>, &Settings) -> Result<(Vec<u8>, u64)> + Clone + Send + 'static,
-    ) -> Result<(Written, u64)> {
+        change: impl Fn(Option<Bytes>, &Settings) -> Result<(Vec<u8>, T)> + Clone + Send + 'static,
+    ) -> Result<(Written, T)> {
         let update = self.update_now(path, precondition, context, change);
         self.traffic.in_turn(path, self.settings.timeout, &context.waiting, update).await
     }
 
-    async fn update_now(
+    async fn update_now<T: Send + 'static>(
         &self,
         path: &VirtualPath,
         precondition: &Precondition,
         context: &CallContext,
-        change: impl Fn(Option<Bytes>, &Settings) -> Result<(Vec<u8>, u64)> + Clone + Send + 'static,
-    ) -> Result<(Written, u64)> {
+        change: impl Fn(Option<Bytes>, &Settings) -> Result<(Vec<u8>, T)> + Clone + Send + 'static,
+    ) -> Result<(Written, T)> {
         let found = self.backend.stat(path, StatOptions::new().context(context.clone())).await;
         let size = found.map_or(0, |file| file.size);
         let _reserved = self.traffic.reserve(path, size, self.settings.timeout).await?;
@@ -160,7 +165,7 @@ impl Vetted {
             }
             let (change, settings) =
                 (change.clone(), self.settings_for(old.as_ref(), context).await);
-            let (bytes, count) =
+            let (bytes, extra) =
                 unblock(move || change(old.map(|old| old.bytes), &settings)).await?;
             holds?;
             let upload =
@@ -171,7 +176,7 @@ impl Vetted {
                         e.kind(),
                         ErrorKind::PreconditionFailed | ErrorKind::AlreadyExists
                     ) => {}
-                written => return Ok((written?, count)),
+                written => return Ok((written?, extra)),
             }
         }
         let message = "is being changed by many writers, and nothing was done. Try again";
@@ -234,17 +239,24 @@ impl Backend for Vetted {
             let _writing = self.writes.read().await;
             return self.backend.write(path, text, options).await;
         }
-        if !options.append {
-            let file =
-                Upload::new(path.clone(), text.to_owned()).precondition(options.precondition);
-            let (write, waiting) = (self.store(file, &options.context), &options.context.waiting);
-            return self.traffic.in_turn(path, self.settings.timeout, waiting, write).await;
+        let WriteOptions { append, mind_form, precondition, context, .. } = options;
+        if !append {
+            let write = async {
+                let old_form = if mind_form { self.form_of(path, &context).await } else { None };
+                let file = Upload::new(path.clone(), text.to_owned()).precondition(precondition);
+                Ok(self.store(file, &context).await?.old_form(old_form))
+            };
+            return self
+                .traffic
+                .in_turn(path, self.settings.timeout, &context.waiting, write)
+                .await;
         }
         let (target, text) = (path.clone(), Arc::<str>::from(text));
         let append = move |old: Option<Bytes>, settings: &Settings| {
-            Ok((agentfs_kit::append(&target, &old.unwrap_or_default(), &text, settings)?, 0))
+            append_in_form(&target, &old.unwrap_or_default(), &text, mind_form, settings)
         };
-        Ok(self.update(path, &options.precondition, &options.context, append).await?.0)
+        let (written, old_form) = self.update(path, &precondition, &context, append).await?;
+        Ok(written.old_form(old_form))
     }
 
     async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {

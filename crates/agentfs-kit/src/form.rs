@@ -1,0 +1,61 @@
+//! How a text file is stored, for a write that minds it (rule W6).
+
+use std::borrow::Cow;
+
+use agentfs_core::{Backend, CallContext, Download, ReadOptions, ReadResult, TextForm};
+use encoding_rs::UTF_8;
+
+use crate::{Settings, charset::Charset};
+
+/// The form of a whole file, or `None` if it is binary.
+pub fn text_form(bytes: &[u8], settings: &Settings) -> Option<TextForm> {
+    let charset = Charset::detect(bytes, settings)?;
+    Some(form(charset, &charset.decode(bytes)))
+}
+
+/// The form of a UTF-8 file from a few bytes at each end, if those hold a whole line end.
+pub fn text_form_from_ends(first: &[u8], last: &[u8]) -> Option<TextForm> {
+    let bom = if first.starts_with("\u{feff}".as_bytes()) { 3 } else { 0 };
+    let has_line_end = last.get(1..)?.contains(&b'\n');
+    has_line_end.then(|| form(Charset { encoding: UTF_8, bom }, &String::from_utf8_lossy(last)))
+}
+
+fn form(charset: Charset, text: &str) -> TextForm {
+    let mut form = TextForm::default();
+    (form.encoding, form.has_bom) = (charset.encoding.name(), charset.bom > 0);
+    form.line_end = match text.rfind('\n') {
+        Some(lf) if text[..lf].ends_with('\r') => Some("\r\n"),
+        Some(_) => Some("\n"),
+        None => text.contains('\r').then_some("\r"),
+    };
+    form.has_open_line = !text.is_empty() && form.line_end.is_none_or(|end| !text.ends_with(end));
+    form
+}
+
+/// `text` with the line ends of a file in this form.
+pub fn in_line_ends<'a>(text: &'a str, form: Option<&TextForm>) -> Cow<'a, str> {
+    match form.and_then(|form| form.line_end) {
+        None | Some("\n") => Cow::Borrowed(text),
+        Some(line_end) => Cow::Owned(text.replace("\r\n", "\n").replace('\n', line_end)),
+    }
+}
+
+impl Settings {
+    /// These settings, with the encoding in which `backend` reads a file that came from it.
+    ///
+    /// It is for a change that is worked out above the backend, whose own settings are not known.
+    pub async fn for_file(
+        self,
+        backend: &dyn Backend,
+        file: &Download,
+        context: &CallContext,
+    ) -> Self {
+        if simdutf8::basic::from_utf8(&file.bytes).is_ok() {
+            return self;
+        }
+        let options = ReadOptions::new().limit(0).max_binary_bytes(0).context(context.clone());
+        let read = backend.read(&file.entry.path, options).await.ok();
+        let encoding = read.as_ref().and_then(ReadResult::text).map(|window| &window.encoding);
+        encoding.and_then(|label| self.legacy_encoding(label).ok()).unwrap_or(self)
+    }
+}
