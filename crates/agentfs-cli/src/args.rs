@@ -114,6 +114,10 @@ pub(crate) enum FileCommand {
         #[arg(long)]
         all: bool,
     },
+    /// Move or rename a file, or a directory with all that it holds
+    Move(Ends),
+    /// Copy a file, or a directory with all that it holds
+    Copy(Ends),
     /// Find files by name
     Glob {
         /// Such as '*.rs' or 'src/**/test_*.{py,pyi}'
@@ -143,6 +147,16 @@ pub(crate) enum FileCommand {
         #[arg(long)]
         dry_run: bool,
     },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Ends {
+    pub(crate) source: VirtualPath,
+    /// Its new path. A file goes inside one that ends in /
+    pub(crate) destination: String,
+    /// Replace a file that is there, or merge into a directory that is
+    #[arg(long)]
+    pub(crate) overwrite: bool,
 }
 
 #[derive(Debug, Args)]

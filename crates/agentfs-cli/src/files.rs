@@ -6,7 +6,7 @@ use agentfs_config::Opened;
 use agentfs_core::{
     Backend, DeleteOptions, EditOptions, Entry, Error, ErrorKind, ExecuteOptions, FileMatches,
     GlobOptions, GrepMode, GrepOptions, LsOptions, Precondition, ReadOptions, Replacement,
-    VirtualPath, WriteOptions,
+    StatOptions, TransferOptions, VirtualPath, WriteOptions,
 };
 use agentfs_policy::PruneOptions;
 use anyhow::{Result, bail};
@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use crate::{
     FAILED,
-    args::{FileCommand, Grep},
+    args::{Ends, FileCommand, Grep},
     terminal::{self, Terminal, entries_json, skipped_json},
 };
 
@@ -76,6 +76,10 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
                 ));
             }
         }
+        FileCommand::Move(ends) => carry(opened, ends, TransferOptions::moving(), terminal).await?,
+        FileCommand::Copy(ends) => {
+            carry(opened, ends, TransferOptions::copying(), terminal).await?
+        }
         FileCommand::Glob { pattern, path, search } => {
             let mut options = GlobOptions::new(pattern).include_ignored(search.include_ignored);
             options.limit = search.max_count;
@@ -120,6 +124,41 @@ fn listed(entry: &Entry) -> String {
     let size = if entry.is_dir { String::new() } else { entry.size.to_string() };
     let time = terminal::time(entry).map(|time| format!("{time:.0}")).unwrap_or_default();
     format!("{size:>10}  {time:20}  {entry}")
+}
+
+async fn carry(
+    opened: &Opened,
+    ends: Ends,
+    options: TransferOptions,
+    terminal: Terminal,
+) -> Result<()> {
+    let (fs, source, is_move) = (&*opened.backend, ends.source, options.is_move);
+    let mut destination = VirtualPath::parse(&ends.destination)?;
+    if ends.destination.ends_with('/') && !fs.stat(&source, StatOptions::new()).await?.is_dir {
+        destination = destination.join(source.name())?;
+    }
+    if is_move {
+        agentfs_kit::check_lasts(fs, &source, &destination)?;
+    }
+    let files =
+        match agentfs_kit::transfer(fs, &source, &destination, options.overwrite(ends.overwrite))
+            .await
+        {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                return Err(agentfs_kit::with_note(
+                    error,
+                    "To replace it or merge into it, add --overwrite",
+                )
+                .into());
+            }
+            carried => carried?.files,
+        };
+    terminal.show(
+        || json!({"source": source, "destination": destination, "files": files}),
+        [format!("{destination}: {files} {}", if is_move { "moved" } else { "copied" })],
+    )?;
+    terminal.warn_if_ephemeral(opened, &destination);
+    Ok(())
 }
 
 async fn read(

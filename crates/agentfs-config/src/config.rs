@@ -10,7 +10,7 @@ use agentfs_core::{Result, VirtualPath};
 use agentfs_policy::{Limits, Mode, Operation, Rule};
 use agentfs_tools::ToolOptions;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::{
     invalid,
@@ -92,6 +92,13 @@ pub(crate) struct AuditEntry {
 struct ToolsEntry {
     allow: Option<Vec<String>>,
     #[serde(default)]
+    add: Vec<String>,
+    refuse_stale_writes: Option<Plain<bool>>,
+    ls_depth: Option<Plain<bool>>,
+    read_tail: Option<Plain<bool>>,
+    page_lines: Option<Plain<u64>>,
+    working_dir: Option<VirtualPath>,
+    #[serde(default)]
     descriptions: BTreeMap<String, String>,
     result_tokens: Option<Plain<usize>>,
     message_tokens: Option<Plain<usize>>,
@@ -102,6 +109,14 @@ struct ToolsEntry {
     max_image_pixels: Option<Plain<u64>>,
     max_output_bytes: Option<Plain<usize>>,
     search_timeout: Option<Plain<u64>>,
+}
+
+/// Applies the keys of a `[tools]` table, from any format, to `options`.
+pub fn tool_options<'de>(
+    table: impl Deserializer<'de>,
+    options: ToolOptions,
+) -> Result<ToolOptions> {
+    ToolsEntry::deserialize(table).map_err(|error| invalid(error.to_string()))?.apply(options)
 }
 
 /// The URL of a database in the user's data directory.
@@ -256,6 +271,23 @@ impl ToolsEntry {
     fn apply(self, mut options: ToolOptions) -> Result<ToolOptions> {
         if let Some(names) = self.allow {
             options = options.allow(names)?;
+        }
+        options = options.add_tools(self.add)?;
+        if let Some(Plain(refuse)) = self.refuse_stale_writes {
+            options = options.refuse_stale_writes(refuse);
+        }
+        if let Some(Plain(offer)) = self.ls_depth {
+            options = options.ls_depth(offer);
+        }
+        if let Some(Plain(offer)) = self.read_tail {
+            options = options.read_tail(offer);
+        }
+        if let Some(Plain(lines)) = self.page_lines {
+            options = options.page_lines(lines);
+        }
+        if let Some(dir) = self.working_dir {
+            refuse_variable(dir.as_str())?;
+            options = options.working_dir(dir);
         }
         if let Some(Plain(tokens)) = self.result_tokens {
             options = options.result_tokens(tokens);

@@ -33,7 +33,7 @@ mod url;
 
 use agentfs_core::{Error, ErrorKind};
 
-pub use config::Config;
+pub use config::{Config, tool_options};
 pub use opener::{Opened, Opener};
 pub use source::Source;
 

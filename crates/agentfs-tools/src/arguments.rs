@@ -29,8 +29,15 @@ pub(crate) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidInput, message.into())
 }
 
+/// For text that goes into a text file.
+pub(crate) fn check_no_nul(text: &str) -> Result<()> {
+    let why = "the new text has a NUL character, which would make the file binary. In source code, \
+               write it as an escape";
+    if text.contains('\0') { Err(invalid(why)) } else { Ok(()) }
+}
+
 /// The names that other agents' tools use, and ours for the same thing.
-const ALIASES: [(&str, &[&str]); 11] = [
+const ALIASES: [(&str, &[&str]); 14] = [
     ("file_path", &["path", "file", "filename", "filePath", "absolute_path", "target_file"]),
     ("path", &["file_path", "dir", "directory", "dir_path"]),
     ("content", &["contents", "file_text", "text"]),
@@ -42,6 +49,9 @@ const ALIASES: [(&str, &[&str]); 11] = [
     ("ignore_case", &["-i", "case_insensitive"]),
     ("context", &["-C"]),
     ("command", &["cmd"]),
+    ("source", &["src", "from", "old_path", "source_path"]),
+    ("destination", &["dest", "dst", "to", "target", "new_path", "destination_path"]),
+    ("patch", &["input", "patchText"]),
 ];
 
 /// The value of an argument, under its own name or another's.
@@ -51,7 +61,7 @@ pub(crate) fn lookup<'a>(arguments: &'a Value, name: &str) -> Option<&'a Value> 
     values.find(|value| !value.is_null())
 }
 
-pub(crate) fn parse<T: DeserializeOwned + JsonSchema>(arguments: Value) -> Result<T> {
+pub(crate) fn parse<T: DeserializeOwned>(arguments: Value, schema: &Value) -> Result<T> {
     let arguments = match arguments {
         Value::Null => Map::new(),
         Value::Object(arguments) => arguments,
@@ -60,7 +70,7 @@ pub(crate) fn parse<T: DeserializeOwned + JsonSchema>(arguments: Value) -> Resul
             .map_err(|error| invalid(format!("the arguments are not a JSON object: {error}")))?,
         _ => return Err(invalid("the arguments must be a JSON object")),
     };
-    serde_json::from_value(conform_fields(arguments, &schema::<T>(), "")?)
+    serde_json::from_value(conform_fields(arguments, schema, "")?)
         .map_err(|error| invalid("a number in the arguments is too large").with_source(error))
 }
 

@@ -58,8 +58,16 @@ impl Definition {
         json!({"name": self.name, "description": self.description, "parameters": parameters})
     }
 
-    /// An entry of `tools` in Anthropic's Messages API.
+    /// An entry of `tools` in Anthropic's Messages API. Its own tools go by their type, which
+    /// brings the description and the schema that its models were trained on.
     pub fn to_anthropic(&self) -> Value {
+        match self.name {
+            "memory" => return json!({"type": "memory_20250818", "name": self.name}),
+            "str_replace_based_edit_tool" => {
+                return json!({"type": "text_editor_20250728", "name": self.name});
+            }
+            _ => {}
+        }
         json!({
             "name": self.name,
             "description": self.description,

@@ -3,7 +3,7 @@ use std::{fmt, sync::Arc};
 use agentfs_core::{Backend, Result};
 use serde_json::Value;
 
-use crate::{Reply, ToolOptions, Tools};
+use crate::{Conversation, Reply, ToolOptions, Tools};
 
 /// Picks the backend for each call from the harness's own context, such as the signed-in user.
 ///
@@ -22,6 +22,7 @@ use crate::{Reply, ToolOptions, Tools};
 /// ```
 pub struct ToolFactory<C: ?Sized> {
     backend_for: Arc<BackendFor<C>>,
+    conversation_for: Arc<dyn Fn(&C) -> Conversation + Send + Sync>,
     options: Arc<ToolOptions>,
 }
 
@@ -33,7 +34,22 @@ impl<C: ?Sized> ToolFactory<C> {
         backend_for: impl Fn(&C) -> Result<B> + Send + Sync + 'static,
     ) -> Self {
         let backend_for = move |context: &C| Ok(Arc::new(backend_for(context)?) as _);
-        Self { backend_for: Arc::new(backend_for), options: Arc::default() }
+        Self {
+            backend_for: Arc::new(backend_for),
+            conversation_for: Arc::new(|_| Conversation::new()),
+            options: Arc::default(),
+        }
+    }
+
+    /// Says which conversation a context is in, which
+    /// [`refuse_stale_writes`](ToolOptions::refuse_stale_writes) needs. Without it, each
+    /// [`call`](Self::call) is a new one.
+    #[must_use]
+    pub fn with_conversations(
+        self,
+        conversation_for: impl Fn(&C) -> Conversation + Send + Sync + 'static,
+    ) -> Self {
+        Self { conversation_for: Arc::new(conversation_for), ..self }
     }
 
     /// Replaces the options.
@@ -49,6 +65,7 @@ impl<C: ?Sized> ToolFactory<C> {
             options: self.options.clone(),
             call_id: None,
             waiting: Default::default(),
+            conversation: (self.conversation_for)(context),
         })
     }
 
@@ -65,7 +82,11 @@ impl<C: ?Sized> ToolFactory<C> {
 
 impl<C: ?Sized> Clone for ToolFactory<C> {
     fn clone(&self) -> Self {
-        Self { backend_for: self.backend_for.clone(), options: self.options.clone() }
+        Self {
+            backend_for: self.backend_for.clone(),
+            conversation_for: self.conversation_for.clone(),
+            options: self.options.clone(),
+        }
     }
 }
 

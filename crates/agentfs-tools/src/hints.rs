@@ -1,6 +1,6 @@
 //! What to try after a failure (rule M6). No hint names a tool that is not offered.
 
-use agentfs_core::{Error, ErrorKind, LsOptions, StatOptions, VirtualPath};
+use agentfs_core::{Error, ErrorKind, LsOptions, VirtualPath};
 use unicode_normalization::UnicodeNormalization;
 
 use crate::{Tools, tool::Tool};
@@ -44,20 +44,15 @@ impl Tools {
 
     /// A path that exists, and that `path` may have been meant for.
     async fn look_alike(&self, path: &VirtualPath) -> Option<VirtualPath> {
-        // It may be relative to a mount, or be the host's path for something in one.
-        for mount in self.backend.capabilities().mounts().iter().filter(|it| !it.path.is_root()) {
-            let on_host =
-                mount.host_dir.as_ref().and_then(|dir| VirtualPath::parse(dir.to_str()?).ok());
-            let base =
-                on_host.filter(|dir| path.starts_with(dir)).unwrap_or_else(VirtualPath::root);
-            if let Ok(moved) = path.rebase(&base, &mount.path)
-                && self
-                    .backend
-                    .stat(&moved, StatOptions::new().context(self.context()))
-                    .await
-                    .is_ok()
-            {
-                return Some(moved);
+        // It may be the host's path for something in a mount, or be relative to one.
+        let capabilities = self.backend.capabilities();
+        let mounts = capabilities.mounts().iter().map(|it| &it.path).filter(|it| !it.is_root());
+        let dirs = self.options.working_dir.iter().chain(mounts);
+        let mut guesses = Vec::from_iter(self.mounted_from_host(path).map(|(_, meant)| meant));
+        guesses.extend(dirs.filter_map(|dir| path.rebase(&VirtualPath::root(), dir).ok()));
+        for guess in guesses {
+            if let Ok(Some(_)) = self.find(&guess).await {
+                return Some(guess);
             }
         }
         self.same_but_for_spelling(path).await

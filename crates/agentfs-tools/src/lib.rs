@@ -1,4 +1,4 @@
-//! What a model sees of a backend: eight tools, their schemas, and replies that fit its context.
+//! What a model sees of a backend: the tools, their schemas, and replies that fit its context.
 //!
 //! ```
 //! use agentfs_state::State;
@@ -22,20 +22,26 @@
 mod arguments;
 mod blobs;
 mod budget;
+mod conversation;
 mod definition;
 mod factory;
 mod hints;
+mod instructions;
 mod media;
-mod new_path;
 mod offload;
 mod options;
 mod order;
+mod page;
+mod patch;
+mod paths;
 mod reply;
 mod screen;
 mod tool;
 mod tools;
+mod tree;
 
 pub use budget::estimate_tokens;
+pub use conversation::Conversation;
 pub use definition::Definition;
 pub use factory::ToolFactory;
 pub use options::ToolOptions;

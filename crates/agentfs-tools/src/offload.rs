@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use agentfs_core::{
-    BackendExt, Bytes, CallContext, ErrorKind, Precondition, Result, Upload, UploadOptions,
+    BackendExt, Bytes, CallContext, ErrorKind, Mount, Precondition, Result, Upload, UploadOptions,
     VirtualPath,
 };
 use agentfs_kit::unblock;
@@ -34,7 +34,9 @@ impl Tools {
     /// Pass the result of every tool through it. Those of the file tools are left as they are.
     pub async fn offload_result(&self, tool_name: &str, call_id: &str, mut reply: Reply) -> Reply {
         let first = reply.content.iter().position(|block| matches!(block, Block::Text(_)));
-        let is_ours = Tool::named(tool_name).is_some_and(|tool| tool != Tool::Execute);
+        // A harness may have a `memory` or a `copy` of its own.
+        let is_ours = Tool::named(tool_name)
+            .is_some_and(|tool| tool != Tool::Execute && (tool.is_standard() || self.offers(tool)));
         let Some(first) = first.filter(|_| !is_ours) else { return reply };
         let texts = reply.content.iter().filter_map(|block| match block {
             Block::Text(text) => Some(text.as_str()),
@@ -93,7 +95,11 @@ impl Tools {
                     .offers(Tool::ReadFile)
                     .then_some(" Read it in parts with read_file (offset, limit, char_offset).");
                 let search = self.offers(Tool::Grep).then_some(" Search it with grep.");
-                let how = read.unwrap_or_default().to_owned() + search.unwrap_or_default();
+                let mut how = read.unwrap_or_default().to_owned() + search.unwrap_or_default();
+                let seen_at = self.path_for_commands(&path).filter(|_| self.offers(Tool::Execute));
+                if let Some(seen_at) = seen_at.filter(|it| path != it.as_str()) {
+                    how += &format!(" Commands find it at {seen_at}");
+                }
                 format!(
                     "{what} ({size}), so it was saved as {path}\n{}\n{preview}",
                     how.trim_start()
@@ -115,6 +121,7 @@ impl Tools {
         let stem: String =
             id.chars().take(MAX_NAME_BYTES).map(|c| if is_plain(c) { c } else { '_' }).collect();
         let suffixed = || format!("{stem}-{:012x}", fastrand::u64(..1 << 48));
+        self.keep_out_of_git(area).await;
         let store = async |name: String| {
             let path = self.dir(area)?.join(&name)?;
             let upload =
@@ -130,6 +137,20 @@ impl Tools {
         }
     }
 
+    /// On a disk, the directory may be inside a project.
+    pub(crate) async fn keep_out_of_git(&self, area: Area) {
+        let (Ok(dir), Ok(context)) = (self.dir(area), self.own(area)) else { return };
+        let capabilities = self.backend.capabilities();
+        let is_on_disk = |it: &Mount| it.host_dir.is_some() && !it.is_scratch;
+        if let Ok(path) = dir.join(".gitignore")
+            && capabilities.mount_of(&dir).is_some_and(is_on_disk)
+        {
+            let rules = Upload::new(path, "*\n").precondition(Precondition::Absent);
+            // It is there already, or else saving will fail too, and say why.
+            let _ = self.backend.upload_one(rules, UploadOptions::new().context(context)).await;
+        }
+    }
+
     pub(crate) fn dir(&self, area: Area) -> Result<VirtualPath> {
         self.options.offload_root.join(match area {
             Area::Results => "large_tool_results",
@@ -141,6 +162,11 @@ impl Tools {
     /// The context of a call to which permission rules do not apply inside `area`.
     pub(crate) fn own(&self, area: Area) -> Result<CallContext> {
         Ok(self.context().exempt(self.dir(area)?))
+    }
+
+    /// Whether `path` is among what was offloaded, which git is told to ignore.
+    pub(crate) fn is_offloaded(&self, path: &VirtualPath) -> bool {
+        self.reading(path).exempt.is_some()
     }
 
     /// The context of a call that reads `path`. What was offloaded can always be read back.

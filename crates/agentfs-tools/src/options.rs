@@ -12,6 +12,7 @@ const MIN_TOKENS: usize = 1000;
 #[must_use]
 pub struct ToolOptions {
     pub(crate) allowed: Option<Vec<Tool>>,
+    pub(crate) added: Vec<Tool>,
     pub(crate) descriptions: BTreeMap<Tool, String>,
     pub(crate) result_tokens: usize,
     pub(crate) message_tokens: usize,
@@ -23,12 +24,18 @@ pub struct ToolOptions {
     pub(crate) max_image_pixels: u64,
     pub(crate) max_output_bytes: usize,
     pub(crate) search_timeout: Duration,
+    pub(crate) refuse_stale_writes: bool,
+    pub(crate) ls_depth: bool,
+    pub(crate) read_tail: bool,
+    pub(crate) page_lines: u64,
+    pub(crate) working_dir: Option<VirtualPath>,
 }
 
 impl Default for ToolOptions {
     fn default() -> Self {
         Self {
             allowed: None,
+            added: Vec::new(),
             descriptions: BTreeMap::new(),
             result_tokens: 20_000,
             message_tokens: 50_000,
@@ -40,13 +47,18 @@ impl Default for ToolOptions {
             max_image_pixels: u64::MAX,
             max_output_bytes: 64 << 20,
             search_timeout: Duration::from_secs(30),
+            refuse_stale_writes: false,
+            ls_depth: false,
+            read_tail: false,
+            page_lines: 100,
+            working_dir: None,
         }
     }
 }
 
 fn tool_named(name: &str) -> Result<Tool> {
     Tool::named(name).ok_or_else(|| {
-        let all = Tool::ALL.map(Tool::name).join(", ");
+        let all = Vec::from_iter(Tool::ALL.iter().map(|tool| tool.name())).join(", ");
         Error::new(
             ErrorKind::InvalidConfig,
             format!("there is no tool {name:?}. The tools are {all}"),
@@ -60,14 +72,54 @@ impl ToolOptions {
         Self::default()
     }
 
-    /// Offers only these tools. Fails if a name is not one of the eight.
+    /// Offers only these tools, and any that are [added](Self::add_tools). Fails for an unknown name.
     pub fn allow(self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let allowed =
             names.into_iter().map(|name| tool_named(name.as_ref())).collect::<Result<_>>()?;
         Ok(Self { allowed: Some(allowed), ..self })
     }
 
-    /// Replaces a tool's description. Fails if `name` is not one of the eight.
+    /// Offers these tools too: any of `move`, `copy`, `apply_patch`, `memory` and
+    /// `str_replace_based_edit_tool`. Fails for an unknown name.
+    pub fn add_tools(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        for name in names {
+            self.added.push(tool_named(name.as_ref())?);
+        }
+        Ok(self)
+    }
+
+    /// Refuses to overwrite a file that has changed since the [`Conversation`](crate::Conversation)
+    /// last read or wrote it. The default is no.
+    pub fn refuse_stale_writes(self, refuse_stale_writes: bool) -> Self {
+        Self { refuse_stale_writes, ..self }
+    }
+
+    /// Gives `ls` the argument `depth`, which shows a tree. The default is no.
+    pub fn ls_depth(self, ls_depth: bool) -> Self {
+        Self { ls_depth, ..self }
+    }
+
+    /// Gives `read_file` the argument `tail`, which shows a file's last lines. The default is no.
+    pub fn read_tail(self, read_tail: bool) -> Self {
+        Self { read_tail, ..self }
+    }
+
+    /// How many lines `read_file` shows when it is given no limit: 100 by default, and at least 1.
+    pub fn page_lines(self, lines: u64) -> Self {
+        Self { page_lines: lines.max(1), ..self }
+    }
+
+    /// Where a relative path starts, and a listing or a search with no path. The default is `/`.
+    pub fn working_dir(self, dir: VirtualPath) -> Self {
+        Self { working_dir: Some(dir).filter(|dir| !dir.is_root()), ..self }
+    }
+
+    pub(crate) fn asks_for(&self, tool: Tool) -> bool {
+        let is_allowed = self.allowed.as_ref().map_or(tool.is_standard(), |it| it.contains(&tool));
+        is_allowed || self.added.contains(&tool)
+    }
+
+    /// Replaces a tool's description. Fails for an unknown name.
     pub fn describe(mut self, name: &str, description: impl Into<String>) -> Result<Self> {
         self.descriptions.insert(tool_named(name)?, description.into());
         Ok(self)

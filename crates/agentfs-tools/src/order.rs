@@ -47,13 +47,8 @@ struct Calls {
 /// What a call may touch.
 #[derive(Debug, Clone)]
 enum Reach {
-    /// It will fail before it touches anything.
-    Nothing,
-    Path {
-        path: VirtualPath,
-        changes: bool,
-        commands_see_it: bool,
-    },
+    /// A call with no paths will fail before it touches anything.
+    Paths { paths: Vec<VirtualPath>, changes: bool, commands_see_them: bool },
     /// It may read or change whatever commands can see.
     Command,
 }
@@ -76,7 +71,7 @@ impl CallOrder {
     /// Gives a call its place, after all that have entered before. It does not wait.
     pub fn enter(&self, tools: &Tools, name: &str, arguments: &Value) -> Turn {
         let reach = Reach::of(tools, name, arguments);
-        let changes_files = matches!(reach, Reach::Path { changes: true, .. });
+        let changes_files = matches!(reach, Reach::Paths { changes: true, .. });
         let mut calls = self.lock();
         let number = calls.next_number;
         calls.next_number += 1;
@@ -144,31 +139,31 @@ impl Drop for Turn {
 
 impl Reach {
     fn of(tools: &Tools, name: &str, arguments: &Value) -> Self {
-        let Some(tool) = Tool::named(name).filter(|tool| tools.offers(*tool)) else {
-            return Self::Nothing;
-        };
-        if tool == Tool::Execute {
+        let tool = Tool::named(name).filter(|tool| tools.offers(*tool));
+        if tool == Some(Tool::Execute) {
             return Self::Command;
         }
-        match tool.path_in(arguments) {
-            Some(path) => {
-                let commands_see_it = commands_see(&*tools.backend, &path);
-                Self::Path { path, changes: !tool.is_read_only(), commands_see_it }
-            }
-            None => Self::Nothing,
+        let paths = tool.map(|tool| tool.paths_in(tools, arguments)).unwrap_or_default();
+        Self::Paths {
+            changes: tool.is_some_and(|tool| !tool.is_read_only()),
+            commands_see_them: paths.iter().any(|path| commands_see(&*tools.backend, path)),
+            paths,
         }
     }
 
     fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Nothing, _) | (_, Self::Nothing) => false,
             (Self::Command, Self::Command) => true,
-            (Self::Command, Self::Path { commands_see_it, .. })
-            | (Self::Path { commands_see_it, .. }, Self::Command) => *commands_see_it,
+            (Self::Command, Self::Paths { commands_see_them, .. })
+            | (Self::Paths { commands_see_them, .. }, Self::Command) => *commands_see_them,
             (
-                Self::Path { path: a, changes: a_changes, .. },
-                Self::Path { path: b, changes: b_changes, .. },
-            ) => (*a_changes || *b_changes) && (a.starts_with(b) || b.starts_with(a)),
+                Self::Paths { paths: ours, changes: we_change, .. },
+                Self::Paths { paths: theirs, changes: they_change, .. },
+            ) => {
+                let meets =
+                    |a: &VirtualPath| theirs.iter().any(|b| a.starts_with(b) || b.starts_with(a));
+                (*we_change || *they_change) && ours.iter().any(meets)
+            }
         }
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use agentfs_core::{Backend, CallContext, VirtualPath, Waiting};
 use serde_json::Value;
 
-use crate::{Block, Definition, Reply, ToolOptions, budget::head, tool::Tool};
+use crate::{Block, Conversation, Definition, Reply, ToolOptions, budget::head, tool::Tool};
 
 /// The tools over one backend. It is cheap to clone.
 #[derive(Debug, Clone)]
@@ -12,16 +12,18 @@ pub struct Tools {
     pub(crate) options: Arc<ToolOptions>,
     pub(crate) call_id: Option<Arc<str>>,
     pub(crate) waiting: Waiting,
+    pub(crate) conversation: Conversation,
 }
 
 impl Tools {
-    /// Every tool that `backend` can serve, with the default options.
+    /// The standard tools that `backend` can serve, with the default options.
     pub fn new(backend: impl Backend + 'static) -> Self {
         Self {
             backend: Arc::new(backend),
             options: Arc::default(),
             call_id: None,
             waiting: Waiting::default(),
+            conversation: Conversation::new(),
         }
     }
 
@@ -44,6 +46,17 @@ impl Tools {
         Self { waiting, ..self }
     }
 
+    /// The tools for another conversation. Without this, all clones are in the same one.
+    #[must_use]
+    pub fn with_conversation(self, conversation: Conversation) -> Self {
+        Self { conversation, ..self }
+    }
+
+    /// The options.
+    pub fn options(&self) -> &ToolOptions {
+        &self.options
+    }
+
     /// The backend.
     pub fn backend(&self) -> &Arc<dyn Backend> {
         &self.backend
@@ -59,7 +72,7 @@ impl Tools {
                 .get(&tool)
                 .cloned()
                 .unwrap_or_else(|| tool.description(self)),
-            input_schema: tool.schema(),
+            input_schema: tool.schema(self),
             read_only: tool.is_read_only(),
         };
         self.offered().map(define).collect()
@@ -89,18 +102,17 @@ impl Tools {
         reply
     }
 
-    /// The file or directory that a call is about, under whatever name its argument has.
-    pub fn path_of(name: &str, arguments: &Value) -> Option<VirtualPath> {
-        Tool::named(name)?.path_in(arguments)
+    /// The files and directories that a call is about, under whatever names its arguments have.
+    pub fn paths_of(&self, name: &str, arguments: &Value) -> Vec<VirtualPath> {
+        Tool::named(name).map(|tool| tool.paths_in(self, arguments)).unwrap_or_default()
     }
 
     fn offered(&self) -> impl Iterator<Item = Tool> {
-        Tool::ALL.into_iter().filter(|tool| self.offers(*tool))
+        Tool::ALL.iter().copied().filter(|tool| self.offers(*tool))
     }
 
     pub(crate) fn offers(&self, tool: Tool) -> bool {
-        self.options.allowed.as_ref().is_none_or(|allowed| allowed.contains(&tool))
-            && tool.is_served_by(&*self.backend)
+        self.options.asks_for(tool) && tool.is_served_by(&*self.backend)
     }
 
     pub(crate) fn context(&self) -> CallContext {

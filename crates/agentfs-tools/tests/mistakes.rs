@@ -2,68 +2,19 @@
 
 #![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
 
-use std::{
-    fs,
-    path::PathBuf,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+mod project;
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicUsize, Ordering},
 };
 
-use agentfs_composite::Composite;
-use agentfs_disk::Disk;
 use agentfs_policy::{Approval, ApprovalRequest, Approver, Mode, Operation, Permissions, Rule};
 use agentfs_state::State;
 use agentfs_tools::{ToolOptions, Tools};
 use serde_json::{Value, json};
 
-/// A repository on disk at `/w/`, with memory around it.
-struct Project {
-    tools: Tools,
-    dir: PathBuf,
-    _temp: tempfile::TempDir,
-}
-
-impl Project {
-    fn new(files: &[(&str, &[u8])]) -> Self {
-        let temp = tempfile::tempdir().unwrap();
-        let dir = temp.path().canonicalize().unwrap();
-        for (path, bytes) in files.iter().chain(&[(".git/HEAD", &b"ref: refs/heads/main\n"[..])]) {
-            fs::create_dir_all(dir.join(path).parent().unwrap()).unwrap();
-            fs::write(dir.join(path), bytes).unwrap();
-        }
-        let disk = Disk::open(&dir).unwrap().gitignore(true);
-        let tree = Composite::builder(State::new()).mount("/w/", disk).build().unwrap();
-        Self { tools: Tools::new(tree), dir, _temp: temp }
-    }
-
-    fn with(self, options: ToolOptions) -> Self {
-        Self { tools: self.tools.clone().with_options(options), ..self }
-    }
-
-    async fn say(&self, tool: &str, arguments: Value) -> String {
-        self.tools.call(tool, arguments).await.to_text()
-    }
-
-    async fn read(&self, name: &str) -> String {
-        self.say("read_file", json!({"file_path": format!("/w/{name}")})).await
-    }
-
-    async fn edit(&self, old: &str, new: &str) -> String {
-        self.say("edit_file", json!({"file_path": "/w/f", "old_string": old, "new_string": new}))
-            .await
-    }
-
-    fn stored(&self) -> String {
-        fs::read_to_string(self.dir.join("f")).unwrap()
-    }
-}
-
-#[track_caller]
-fn has(reply: &str, part: &str) {
-    assert!(reply.contains(part), "{part:?} is not in: {reply}");
-}
+use project::{Project, has};
 
 #[tokio::test]
 async fn e5_an_edit_that_misses_is_told_the_line_and_the_difference() {
@@ -150,6 +101,20 @@ async fn m2_a_read_tells_of_crlf_and_a_bom() {
     has(&project.read("both").await, "a BOM and CRLF");
     has(&project.read("wide").await, "in UTF-16LE, with a BOM");
     assert_eq!(project.read("plain").await, "1  a");
+}
+
+#[tokio::test]
+async fn w6_a_rewrite_says_what_it_changed_that_a_read_would_not_show() {
+    for (before, says) in [
+        (&b"a\r\n"[..], " Its line ends were CRLF, and are now LF."),
+        (b"\xef\xbb\xbfa\n", " It had a BOM, and now has none."),
+        (b"\xff\xfea\0\n\0", " It was in UTF-16LE, and is now in UTF-8."),
+        (b"a\n", ""),
+        (b"\0", ""),
+    ] {
+        let reply = Project::new(&[("f", before)]).write("f", "b\n").await;
+        assert_eq!(reply, format!("Wrote 2 bytes to /w/f.{says}"));
+    }
 }
 
 #[tokio::test]
@@ -277,7 +242,8 @@ async fn m11_arguments_are_taken_where_their_meaning_is_plain() {
     }
     assert_eq!(project.stored(), "1\n1\n3\n");
     assert!(project.say("ls", json!({"path": "/w", "after": "/w/f"})).await.starts_with("/w/g "));
-    assert_eq!(Tools::path_of("delete", &json!({"filePath": "/a"})).unwrap(), "/a");
+    let tools = Tools::new(State::new());
+    assert_eq!(tools.paths_of("delete", &json!({"filePath": "/a"})), ["/a"]);
 }
 
 fn png(width: u32) -> Vec<u8> {

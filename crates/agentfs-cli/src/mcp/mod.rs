@@ -10,7 +10,7 @@ use std::time::Duration;
 use agentfs_config::Opened;
 use agentfs_core::{VirtualPath, Waiting};
 use agentfs_kit::background;
-use agentfs_tools::{Block, MediaKind, Reply, ToolOptions, Tools};
+use agentfs_tools::{Block, MediaKind, Reply, ToolOptions};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
@@ -106,20 +106,21 @@ impl Server {
         waiting: Waiting,
     ) -> CallToolResponse {
         let arguments = Value::Object(request.arguments.unwrap_or_default());
-        let path = Tools::path_of(&request.name, &arguments).unwrap_or_else(VirtualPath::root);
+        let paths = self.opened.tools.paths_of(&request.name, &arguments);
         if let Some(roots) = &self.roots {
             let choice = Box::pin(roots.choose(context, request.input_responses.as_ref()));
             if let Err(questions) = waiting.during(choice).await {
                 return InputRequiredResult::new(Some(questions), None).into();
             }
-            if roots.chosen().is_none() && roots::is_in_workspace(&path) {
+            if roots.chosen().is_none() && paths.iter().any(roots::is_in_workspace) {
                 return render(
                     Reply::error(format!("Error: {}. Tell the user.", roots::NO_WORKSPACE)),
                     "",
                 );
             }
         }
-        let uri = format!("agentfs://{}", utf8_percent_encode(path.as_str(), IN_URI));
+        let path = paths.first().map_or("/", VirtualPath::as_str);
+        let uri = format!("agentfs://{}", utf8_percent_encode(path, IN_URI));
 
         let mut _read = None;
         if request.name == "read_file" {
@@ -138,18 +139,7 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let mut instructions =
-            "These tools work on one tree of files, with absolute paths.".to_owned();
-        for mount in self.opened.backend.capabilities().mounts() {
-            let dir = mount.path.dir_prefix();
-            let subject =
-                if mount.path.is_root() { "Anything not named below".to_owned() } else { dir };
-            instructions += &match (mount.is_scratch, &mount.host_dir) {
-                (true, _) => format!("\n{subject} is scratch, and is gone when this server stops."),
-                (_, Some(_)) => format!("\n{subject} is a directory on disk."),
-                _ => format!("\n{subject} is kept between runs."),
-            };
-        }
+        let mut instructions = self.opened.tools.instructions();
         if self.roots.is_some() {
             instructions += "\n/workspace/ is the client's project, if it names one. If not, ";
             instructions += roots::NO_WORKSPACE;

@@ -124,12 +124,13 @@ impl User {
     pub(crate) fn mcp_with(&self, capabilities: Value) -> Mcp {
         let mut child = self.spawn(&["mcp"]);
         let stdout = BufReader::new(child.stdout.take().unwrap());
-        let mut mcp = Mcp { stdout, child, unread: Vec::new() };
+        let mut mcp = Mcp { stdout, child, unread: Vec::new(), instructions: String::new() };
         let client = json!({"name": "test", "version": "1"});
-        mcp.request(
+        let greeting = mcp.request(
             "initialize",
             json!({"protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": client}),
         );
+        mcp.instructions = greeting["result"]["instructions"].as_str().unwrap().to_owned();
         mcp.send(json!({"jsonrpc": "2.0", "method": "notifications/initialized"}).to_string());
         mcp
     }
@@ -137,6 +138,7 @@ impl User {
 
 pub(crate) struct Mcp {
     pub(crate) child: Child,
+    pub(crate) instructions: String,
     stdout: BufReader<ChildStdout>,
     /// Messages that came while another was being waited for.
     unread: Vec<Value>,

@@ -25,6 +25,8 @@ mod relay;
 mod scenarios;
 #[path = "../support/mod.rs"]
 mod support;
+mod told;
+mod transfers;
 
 use std::sync::Arc;
 
@@ -88,6 +90,8 @@ fn main() -> std::process::ExitCode {
         lifetimes::register,
         hosted_postgres::register,
         hosted_buckets::register,
+        transfers::register,
+        told::register,
     ] {
         register(&mut tests);
     }

@@ -16,14 +16,17 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let path = VirtualPath::parse(&arguments.file_path)?;
-    if tools.backend.capabilities().holds_mount(&path) {
+    delete(tools, &tools.path(&arguments.file_path)?).await
+}
+
+pub(super) async fn delete(tools: &Tools, path: &VirtualPath) -> Result<Reply> {
+    if tools.backend.capabilities().holds_mount(path) {
         return Err(invalid(
             "is a root, and cannot be deleted. Delete the things inside it by name",
         )
-        .at(&path));
+        .at(path));
     }
-    let deleted =
-        tools.backend.delete(&path, DeleteOptions::new().context(tools.context())).await?;
+    let deleted = tools.backend.delete(path, DeleteOptions::new().context(tools.context())).await?;
+    tools.forget(path);
     Ok(Reply::text(format!("Deleted {path} ({}).", counted(deleted.files, "file"))))
 }

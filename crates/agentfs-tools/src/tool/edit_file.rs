@@ -2,7 +2,7 @@ use agentfs_core::{EditOptions, Replacement, Result, VirtualPath};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Reply, Tools, arguments::invalid, budget::counted};
+use crate::{Reply, Tools, arguments::check_no_nul, budget::counted};
 
 pub(super) fn description(_: &Tools) -> String {
     "Replace an exact piece of text in a file. Copy old_string from the file with its indentation, \
@@ -37,23 +37,29 @@ struct Edit {
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let Arguments { file_path, old_string, new_string, replace_all, more_edits } = arguments;
-    let path = VirtualPath::parse(&file_path)?;
     let mut edits = vec![Edit { old_string, new_string, replace_all }];
     edits.extend(more_edits.unwrap_or_default());
-    if edits.iter().any(|edit| edit.new_string.contains('\0') && !edit.old_string.contains('\0')) {
-        let why = "new_string has a NUL character, which would make the file binary. In source \
-                   code, write it as an escape";
-        return Err(invalid(why).at(&path));
-    }
-    let changes_nothing = edits.iter().all(|edit| edit.old_string == edit.new_string);
     let replacements = edits.into_iter().map(|edit| {
         Replacement::new(edit.old_string, edit.new_string)
             .replace_all(edit.replace_all.unwrap_or_default())
     });
-    let edited =
-        tools.backend.edit(&path, EditOptions::new(replacements).context(tools.context())).await?;
+    edit(tools, &tools.path(&file_path)?, replacements.collect()).await
+}
+
+pub(super) async fn edit(
+    tools: &Tools,
+    path: &VirtualPath,
+    edits: Vec<Replacement>,
+) -> Result<Reply> {
+    for edit in edits.iter().filter(|edit| !edit.old.contains('\0')) {
+        check_no_nul(&edit.new).map_err(|error| error.at(path))?;
+    }
+    let changes_nothing = edits.iter().all(|edit| edit.old == edit.new);
+    let before = tools.version_if_seen(path).await?;
+    let edited = tools.backend.edit(path, EditOptions::new(edits).context(tools.context())).await?;
+    tools.saw_change(path, before.as_ref(), &edited.version);
     Ok(Reply::text(match changes_nothing {
-        true => format!("Nothing changed in {path}: new_string is the same as old_string."),
+        true => format!("Nothing changed in {path}: the new text is the same as the old."),
         false => format!("Made {} in {path}.", counted(edited.replacements, "replacement")),
     }))
 }

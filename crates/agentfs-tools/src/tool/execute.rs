@@ -4,11 +4,27 @@ use agentfs_core::{Error, ErrorKind, ExecuteOptions, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Reply, Tools, offload::Area, screen};
+use crate::{
+    Reply, Tools,
+    instructions::{NO_JOBS, NO_NETWORK},
+    offload::Area,
+    screen,
+};
 
 /// Room in an offloaded file for the note that marks a cut, and in a reply for the exit code.
 const MARGIN_BYTES: usize = 256;
-const MARGIN_TOKENS: usize = 100;
+const MARGIN_TOKENS: usize = 150;
+/// What common programs say when there is no network.
+const NETWORK_FAILURES: [&str; 8] = [
+    "Network is unreachable",
+    "not resolve",
+    "name resolution",
+    "Name or service not known",
+    "unable to resolve",
+    "failed to lookup address",
+    "EAI_AGAIN",
+    "ENETUNREACH",
+];
 
 pub(super) fn description(tools: &Tools) -> String {
     let Some(executor) = tools.backend.executor() else { return String::new() };
@@ -57,6 +73,8 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     );
     let (output, was_redrawn) =
         agentfs_kit::unblock(move || Ok(screen::settle(ran.output))).await?;
+    let lacks_network =
+        !executor.has_network() && NETWORK_FAILURES.iter().any(|sign| output.contains(sign));
     let mut text = tools.offload(Area::Results, id, output, budget).await;
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
@@ -70,5 +88,18 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     if ran.timed_out {
         text += "[The command was killed at its timeout. Give a longer one if it needs more.]\n";
     }
+    if lacks_network {
+        text += &format!("[{NO_NETWORK}]\n");
+    }
+    if !executor.keeps_background_jobs() && leaves_a_job(&arguments.command) {
+        text += &format!("[{NO_JOBS}]\n");
+    }
     Ok(Reply::text(format!("{text}[exit code {}]", ran.exit_code)))
+}
+
+/// Whether a command seems to start something with `&`, and not to wait for it.
+fn leaves_a_job(command: &str) -> bool {
+    let words = || command.split([' ', '\t', '\n', ';', '(', ')']);
+    words().any(|word| word.ends_with('&') && !word.ends_with("&&"))
+        && !words().any(|word| matches!(word, "wait" | "kill"))
 }

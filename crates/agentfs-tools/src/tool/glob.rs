@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::{
     empty_search::EmptySearch,
-    search::{DEFAULT_CAP, deadline, gap_notes, offset, past_end, root},
+    search::{DEFAULT_CAP, deadline, gap_notes, offset, past_end},
 };
 use crate::{Reply, Tools};
 
@@ -29,11 +29,11 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let (path, offset) = (root(arguments.path)?, offset(arguments.offset)?);
+    let (path, offset) = (tools.root(arguments.path)?, offset(arguments.offset)?);
     let include_ignored = arguments.include_ignored.unwrap_or_default();
     let mut options = GlobOptions::new(&arguments.pattern)
         .limit(offset.saturating_add(DEFAULT_CAP))
-        .include_ignored(include_ignored)
+        .include_ignored(include_ignored || tools.is_offloaded(&path))
         .context(tools.reading(&path));
     options.deadline = deadline(tools);
     let found = tools.backend.glob(&path, options).await?;

@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::{
     empty_search::EmptySearch,
-    search::{DEFAULT_CAP, deadline, gap_notes, offset, past_end, root},
+    search::{DEFAULT_CAP, deadline, gap_notes, offset, past_end},
 };
 use crate::{Reply, Tools, arguments::invalid, budget::head};
 
@@ -62,7 +62,7 @@ enum OutputMode {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let (path, offset) = (root(arguments.path)?, offset(arguments.offset)?);
+    let (path, offset) = (tools.root(arguments.path)?, offset(arguments.offset)?);
     let max_count = arguments.max_count.filter(|count| *count > 0).unwrap_or(DEFAULT_CAP);
     let context = arguments.context.unwrap_or_default();
     let mode = match arguments.output_mode {
@@ -82,7 +82,7 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
         .ignore_case(arguments.ignore_case.unwrap_or_default())
         .context_lines(if mode == GrepMode::Lines { context } else { 0 })
         .max_line_bytes(LINE_BYTES)
-        .include_ignored(arguments.include_ignored.unwrap_or_default())
+        .include_ignored(arguments.include_ignored.unwrap_or_default() || tools.is_offloaded(&path))
         .context(tools.reading(&path));
     options.glob = arguments.glob.filter(|glob| !glob.is_empty());
     options.deadline = deadline(tools);

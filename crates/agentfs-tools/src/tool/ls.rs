@@ -3,10 +3,11 @@ use agentfs_kit::micros;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::search::{root, skipped_notes};
+use super::search::skipped_notes;
 use crate::{Reply, Tools, budget::counted};
 
 const PAGE: usize = 1000;
+const MAX_DEPTH: usize = 20;
 
 pub(super) fn description(tools: &Tools) -> String {
     let capabilities = tools.backend.capabilities();
@@ -30,10 +31,17 @@ pub(super) struct Arguments {
     path: Option<String>,
     /// To continue a listing that was cut: the name that it gave.
     after: Option<String>,
+    /// How many levels to show. More than 1 gives a tree of names, the quickest view of a project.
+    depth: Option<usize>,
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let path = root(arguments.path)?;
+    let path = tools.root(arguments.path)?;
+    if let Some(depth @ 2..) = arguments.depth
+        && arguments.after.as_deref().is_none_or(str::is_empty)
+    {
+        return tools.tree(&path, depth.min(MAX_DEPTH)).await.map(Reply::text);
+    }
     let mut options = LsOptions::new().limit(PAGE).context(tools.reading(&path));
     // A listing shows whole paths, so that is what a model may give back.
     options.after = arguments.after.filter(|after| !after.is_empty()).map(|after| {

@@ -1,14 +1,21 @@
-//! The eight tools. Each module has one tool's description, arguments and reply.
+//! The tools. Each module has one tool's description, arguments and reply.
 
+mod apply_patch;
+mod copy;
 mod delete;
 mod edit_file;
+mod editor;
 mod empty_search;
 mod execute;
 mod glob;
 mod grep;
 mod ls;
+mod memory;
+mod r#move;
 mod read_file;
-mod search;
+pub(crate) mod search;
+mod text_editor;
+mod transfer;
 mod write_file;
 
 use agentfs_core::{Backend, Capability, Result, VirtualPath};
@@ -16,19 +23,21 @@ use serde_json::Value;
 
 use crate::{Reply, Tools, arguments};
 
+pub(crate) use write_file::scratch_note;
+
 macro_rules! tools {
-    ($($variant:ident: $module:ident),*) => {
+    ($($variant:ident: $module:ident as $name:literal,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
         pub(crate) enum Tool {
             $($variant),*
         }
 
         impl Tool {
-            pub(crate) const ALL: [Self; 8] = [$(Self::$variant),*];
+            pub(crate) const ALL: &[Self] = &[$(Self::$variant),*];
 
             pub(crate) fn name(self) -> &'static str {
                 match self {
-                    $(Self::$variant => stringify!($module)),*
+                    $(Self::$variant => $name),*
                 }
             }
 
@@ -38,15 +47,18 @@ macro_rules! tools {
                 }
             }
 
-            pub(crate) fn schema(self) -> Value {
+            fn whole_schema(self) -> Value {
                 match self {
                     $(Self::$variant => arguments::schema::<$module::Arguments>()),*
                 }
             }
 
             pub(crate) async fn run(self, tools: &Tools, json: Value) -> Result<Reply> {
+                let (json, schema) = (self.in_our_form(json), self.schema(tools));
                 match self {
-                    $(Self::$variant => $module::run(tools, arguments::parse(json)?).await),*
+                    $(Self::$variant => {
+                        Box::pin($module::run(tools, arguments::parse(json, &schema)?)).await
+                    })*
                 }
             }
         }
@@ -54,39 +66,114 @@ macro_rules! tools {
 }
 
 tools! {
-    Ls: ls, ReadFile: read_file, WriteFile: write_file, EditFile: edit_file, Delete: delete,
-    Glob: glob, Grep: grep, Execute: execute
+    Ls: ls as "ls",
+    ReadFile: read_file as "read_file",
+    WriteFile: write_file as "write_file",
+    EditFile: edit_file as "edit_file",
+    Delete: delete as "delete",
+    Glob: glob as "glob",
+    Grep: grep as "grep",
+    Execute: execute as "execute",
+    Move: r#move as "move",
+    Copy: copy as "copy",
+    ApplyPatch: apply_patch as "apply_patch",
+    Memory: memory as "memory",
+    TextEditor: text_editor as "str_replace_based_edit_tool",
 }
 
 impl Tool {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|tool| tool.name() == name)
+        Self::ALL.iter().copied().find(|tool| tool.name() == name)
+    }
+
+    /// Whether it is one of the eight that are offered without being asked for.
+    pub(crate) fn is_standard(self) -> bool {
+        !matches!(
+            self,
+            Self::Move | Self::Copy | Self::ApplyPatch | Self::Memory | Self::TextEditor
+        )
     }
 
     pub(crate) fn is_read_only(self) -> bool {
         matches!(self, Self::Ls | Self::ReadFile | Self::Glob | Self::Grep)
     }
 
-    /// The file or directory that a call of a file tool is about, if its arguments say.
-    pub(crate) fn path_in(self, arguments: &Value) -> Option<VirtualPath> {
-        if let Value::String(text) = arguments {
-            return self.path_in(&Value::Object(serde_json::from_str(text).ok()?));
+    pub(crate) fn is_served_by(self, backend: &dyn Backend) -> bool {
+        let has = |capability| backend.capabilities().has(capability);
+        match self {
+            Self::WriteFile | Self::EditFile | Self::Copy | Self::ApplyPatch => {
+                has(Capability::Write)
+            }
+            Self::Delete => has(Capability::Delete),
+            Self::Move => has(Capability::Write) && has(Capability::Delete),
+            Self::Execute => backend.executor().is_some(),
+            // The last two can at least view.
+            Self::Ls
+            | Self::ReadFile
+            | Self::Glob
+            | Self::Grep
+            | Self::Memory
+            | Self::TextEditor => true,
         }
-        let given = |name| arguments::lookup(arguments, name).and_then(Value::as_str);
-        let path = match self {
-            Self::Ls | Self::Glob | Self::Grep => given("path").unwrap_or("/"),
-            Self::ReadFile | Self::WriteFile | Self::EditFile | Self::Delete => given("file_path")?,
-            Self::Execute => return None,
-        };
-        path.parse().ok()
     }
 
-    pub(crate) fn is_served_by(self, backend: &dyn Backend) -> bool {
+    /// The schema, as the options make it.
+    pub(crate) fn schema(self, tools: &Tools) -> Value {
+        let (mut schema, options) = (self.whole_schema(), &tools.options);
+        let Some(properties) = schema["properties"].as_object_mut() else { return schema };
         match self {
-            Self::WriteFile | Self::EditFile => backend.capabilities().has(Capability::Write),
-            Self::Delete => backend.capabilities().has(Capability::Delete),
-            Self::Execute => backend.executor().is_some(),
-            Self::Ls | Self::ReadFile | Self::Glob | Self::Grep => true,
+            Self::Ls if !options.ls_depth => properties.retain(|name, _| name != "depth"),
+            Self::ReadFile => {
+                properties.retain(|name, _| options.read_tail || name != "tail");
+                let limit =
+                    format!("The most lines to show. The default is {}.", options.page_lines);
+                properties["limit"]["description"] = limit.into();
+            }
+            _ => {}
         }
+        if let Some(dir) = &options.working_dir {
+            for description in properties.values_mut().map(|it| &mut it["description"]) {
+                if let Some(rest) =
+                    description.as_str().and_then(|it| it.strip_prefix("Absolute path"))
+                {
+                    let rest = rest.replace("The default is /.", "That is also the default.");
+                    let (subject, rest) = rest.split_once('.').unwrap_or((&rest, ""));
+                    *description = format!("Path{subject}, absolute or from {dir}.{rest}").into();
+                }
+            }
+        }
+        schema
+    }
+
+    /// The arguments as the schema has them, where a vendor's API sends them in another shape.
+    fn in_our_form(self, arguments: Value) -> Value {
+        match self {
+            Self::ApplyPatch => apply_patch::in_our_form(arguments),
+            _ => arguments,
+        }
+    }
+
+    /// The files and directories that a call is about, as far as its arguments say.
+    pub(crate) fn paths_in(self, tools: &Tools, arguments: &Value) -> Vec<VirtualPath> {
+        if self == Self::ApplyPatch {
+            return apply_patch::paths_in(tools, arguments);
+        }
+        if let Value::String(text) = arguments {
+            let parsed = serde_json::from_str(text).map(Value::Object);
+            return parsed.map(|arguments| self.paths_in(tools, &arguments)).unwrap_or_default();
+        }
+        let given = |name| arguments::lookup(arguments, name).and_then(Value::as_str);
+        let paths = match self {
+            Self::Ls | Self::Glob | Self::Grep => vec![given("path").or(Some(""))],
+            Self::ReadFile | Self::WriteFile | Self::EditFile | Self::Delete => {
+                vec![given("file_path")]
+            }
+            Self::Move | Self::Copy => vec![given("source"), given("destination")],
+            Self::Memory => vec![given("path"), given("old_path"), given("new_path")],
+            Self::TextEditor => vec![given("path")],
+            Self::Execute | Self::ApplyPatch => Vec::new(),
+        };
+        let parse = |text| if self == Self::Memory { memory::path(text) } else { tools.path(text) };
+        paths.into_iter().flatten().filter_map(|text| parse(text).ok()).collect()
     }
 }

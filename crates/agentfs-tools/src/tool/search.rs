@@ -2,16 +2,12 @@
 
 use std::time::Instant;
 
-use agentfs_core::{Error, Gaps, Result, Skipped, VirtualPath};
+use agentfs_core::{Error, Gaps, Result, Skipped};
 
 use crate::{Tools, arguments::invalid, budget::head};
 
 pub(super) const DEFAULT_CAP: usize = 1000;
 const SKIPPED_SHOWN: usize = 5;
-
-pub(super) fn root(path: Option<String>) -> Result<VirtualPath> {
-    VirtualPath::parse(&path.unwrap_or_default())
-}
 
 /// What is skipped is still found first, and held in memory.
 pub(super) fn offset(offset: Option<usize>) -> Result<usize> {
@@ -25,11 +21,11 @@ pub(super) fn past_end(offset: usize, total: usize) -> Error {
     invalid(format!("offset {offset} is past the end: there are {total} results"))
 }
 
-pub(super) fn deadline(tools: &Tools) -> Option<Instant> {
+pub(crate) fn deadline(tools: &Tools) -> Option<Instant> {
     Instant::now().checked_add(tools.options.search_timeout)
 }
 
-pub(super) fn skipped_notes(skipped: &[Skipped], verb: &str) -> Vec<String> {
+pub(crate) fn skipped_notes(skipped: &[Skipped], verb: &str) -> Vec<String> {
     let shown = skipped.iter().take(SKIPPED_SHOWN);
     let mut notes: Vec<_> = shown
         .map(|it| format!("[Not {verb}: {}: {}.]", head(it.path.as_str(), 200), it.reason))

@@ -1,4 +1,5 @@
-use agentfs_core::{Result, VirtualPath, WriteOptions};
+use agentfs_core::{Result, TextForm, VirtualPath, WriteOptions};
+use agentfs_kit::{Settings, text_form};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -26,13 +27,13 @@ pub(super) struct Arguments {
 }
 
 /// A model that gives a relative path, or the host's, would not otherwise learn that it missed.
-fn scratch_note(tools: &Tools, path: &VirtualPath) -> Option<String> {
+pub(crate) fn scratch_note(tools: &Tools, path: &VirtualPath) -> Option<String> {
     let capabilities = tools.backend.capabilities();
     capabilities.mount_of(path).filter(|mount| mount.is_scratch)?;
     let lasting: Vec<_> = capabilities
         .mounts()
         .iter()
-        .filter(|it| !it.is_scratch)
+        .filter(|it| !it.is_scratch && !it.is_read_only)
         .map(|it| it.path.dir_prefix())
         .collect();
     (!lasting.is_empty()).then(|| {
@@ -42,12 +43,53 @@ fn scratch_note(tools: &Tools, path: &VirtualPath) -> Option<String> {
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let path = tools.new_file_path(&arguments.file_path).await?;
-    let append = arguments.append.unwrap_or_default();
-    let options = WriteOptions::new().append(append).context(tools.context());
-    let size = counted(tools.backend.write(&path, &arguments.content, options).await?.size, "byte");
-    let note = scratch_note(tools, &path).unwrap_or_default();
-    Ok(Reply::text(match append {
-        true => format!("Appended to {path}, which now has {size}.{note}"),
-        false => format!("Wrote {size} to {path}.{note}"),
-    }))
+    match arguments.append.unwrap_or_default() {
+        true => append(tools, &path, &arguments.content).await,
+        false => replace(tools, &path, &arguments.content).await,
+    }
+}
+
+async fn append(tools: &Tools, path: &VirtualPath, text: &str) -> Result<Reply> {
+    let before = tools.version_if_seen(path).await?;
+    let options = WriteOptions::new().append(true).mind_form(true).context(tools.context());
+    let written = tools.backend.write(path, text, options).await?;
+    tools.saw_change(path, before.as_ref(), &written.version);
+
+    let mut reply = format!("Appended to {path}, which now has {}.", counted(written.size, "byte"));
+    let starts_a_line = text.is_empty() || text.starts_with(['\n', '\r']);
+    if written.old_form.is_some_and(|form| form.has_open_line) && !starts_a_line {
+        reply += " Its last line had no line end, so your text joined that line.";
+    }
+    Ok(Reply::text(reply + &scratch_note(tools, path).unwrap_or_default()))
+}
+
+pub(super) async fn replace(tools: &Tools, path: &VirtualPath, text: &str) -> Result<Reply> {
+    let options = WriteOptions::new().mind_form(true).context(tools.context());
+    let write = |precondition| tools.backend.write(path, text, options.precondition(precondition));
+    let written = tools.unless_stale(path, write).await?;
+    tools.saw(path, Some(&written.version));
+
+    let mut reply = format!("Wrote {} to {path}.", counted(written.size, "byte"));
+    reply.extend(written.old_form.map(|old| what_changed(&old, text)));
+    Ok(Reply::text(reply + &scratch_note(tools, path).unwrap_or_default()))
+}
+
+/// What a rewrite did to the file that a read would not show.
+fn what_changed(old: &TextForm, text: &str) -> String {
+    let new = text_form(text.as_bytes(), &Settings::new()).unwrap_or_default();
+    let name = |line_end| match line_end {
+        "\r\n" => "CRLF",
+        "\r" => "CR",
+        _ => "LF",
+    };
+    let mut notes = String::new();
+    if let Some((old, new)) = old.line_end.zip(new.line_end).filter(|(old, new)| old != new) {
+        notes += &format!(" Its line ends were {}, and are now {}.", name(old), name(new));
+    }
+    if old.encoding != "UTF-8" {
+        notes += &format!(" It was in {}, and is now in UTF-8.", old.encoding);
+    } else if old.has_bom && !new.has_bom {
+        notes += " It had a BOM, and now has none.";
+    }
+    notes
 }

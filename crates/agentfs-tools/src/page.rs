@@ -1,0 +1,111 @@
+//! One page of a file, as a model is shown it (rules M2, M3 and M5).
+
+use agentfs_core::{Content, Error, ErrorKind, ReadOptions, Result, TextWindow, VirtualPath};
+
+use crate::{Block, Reply, Tools, media, tool::Tool};
+
+/// The arguments with which the model can ask for more.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Paging {
+    Offset,
+    ViewRange,
+}
+
+impl Tools {
+    /// Shows as many of the lines that `options` asks for as fit, or else the file as media.
+    pub(crate) async fn page(
+        &self,
+        path: &VirtualPath,
+        options: ReadOptions,
+        paging: Paging,
+    ) -> Result<Reply> {
+        let budget = self.options.result_tokens;
+        let options = options
+            // Such a line would take half of the reply.
+            .clip_lines_over(budget.saturating_mul(2))
+            .max_binary_bytes(self.options.max_media_bytes)
+            .context(self.reading(path));
+
+        // How many bytes fit depends on the text, so guess, and read less if the guess was wrong.
+        let mut max_bytes = (budget - 100).saturating_mul(4);
+        loop {
+            let read = self.backend.read(path, options.clone().max_text_bytes(max_bytes)).await?;
+            let window = match read.content {
+                Content::Text(window) => window,
+                Content::Binary(file) => {
+                    // What cannot be shown has been seen as well as it ever can be.
+                    self.saw(path, read.entry.version.as_ref());
+                    let options = self.options.clone();
+                    let block = agentfs_kit::unblock(move || media::block(file, &options)).await;
+                    return Ok(Reply::new([Block::Media(block.map_err(|error| error.at(path))?)]));
+                }
+                _ => return Err(Error::new(ErrorKind::Unsupported, "cannot be shown").at(path)),
+            };
+            let text = self.render(&window, options.char_offset, paging);
+            let tokens = (self.options.count_tokens)(&text);
+            if tokens <= budget || max_bytes == 0 {
+                self.saw(path, read.entry.version.as_ref());
+                return Ok(Reply::text(text));
+            }
+            let shown = window.text.len().min(max_bytes) as f64;
+            max_bytes = (shown * 0.95 * budget as f64 / tokens as f64) as usize;
+        }
+    }
+
+    fn render(&self, window: &TextWindow, char_offset: u64, paging: Paging) -> String {
+        let TextWindow { first_line, last_line, total_lines, next_char_offset, .. } = *window;
+        if total_lines == 0 {
+            return "[The file exists, and is empty.]".to_owned();
+        }
+        let at_least = if window.total_is_partial { "at least " } else { "" };
+        let total = format!("{at_least}{total_lines}");
+        let mut lines = Vec::new();
+        for (text, number) in window.text.split_terminator('\n').zip(first_line..) {
+            lines.push(format!("{number}  {text}"));
+            if window.clipped.binary_search(&number).is_ok() {
+                let rest = self.inside_line(number - 1, text.chars().count() as u64, paging);
+                let rest = rest.map(|at| format!(" Its rest is at {at}.")).unwrap_or_default();
+                lines.push(format!("[Line {number} is clipped.{rest}]"));
+            }
+        }
+        if char_offset > 0 {
+            lines.push(format!("[Line {first_line} is shown from char_offset {char_offset}.]"));
+        }
+        lines.extend(how_it_is_stored(window));
+        let next_lines = match paging {
+            Paging::Offset => format!("offset={last_line}"),
+            Paging::ViewRange => format!("view_range=[{}, -1]", last_line + 1),
+        };
+        lines.extend(window.next_offset.map(|offset| match next_char_offset {
+            0 => format!("[Lines {first_line}-{last_line} of {total}. Read on with {next_lines}.]"),
+            chars => {
+                let next = self.inside_line(offset, chars, paging).unwrap_or(next_lines);
+                format!("[Line {last_line} of {total} is cut. Read on with {next}.]")
+            }
+        }));
+        lines.join("\n")
+    }
+
+    /// The arguments that reach into a line, which only `read_file` can.
+    fn inside_line(&self, offset: u64, chars: u64, paging: Paging) -> Option<String> {
+        let arguments = format!("offset={offset}, char_offset={chars}");
+        match paging {
+            Paging::Offset => Some(arguments),
+            Paging::ViewRange => {
+                self.offers(Tool::ReadFile).then(|| format!("read_file's {arguments}"))
+            }
+        }
+    }
+}
+
+/// What the lines do not show, and a rewrite would lose.
+fn how_it_is_stored(window: &TextWindow) -> Option<String> {
+    let marks = [(window.has_bom, "a BOM"), (window.has_crlf, "CRLF line ends")];
+    let marks: Vec<_> = marks.into_iter().filter_map(|(has, mark)| has.then_some(mark)).collect();
+    match (&window.encoding[..], &marks.join(" and ")[..]) {
+        ("UTF-8", "") => None,
+        ("UTF-8", marks) => Some(format!("[The file has {marks}.]")),
+        (encoding, "") => Some(format!("[The file is in {encoding}.]")),
+        (encoding, marks) => Some(format!("[The file is in {encoding}, with {marks}.]")),
+    }
+}

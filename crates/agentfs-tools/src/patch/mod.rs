@@ -1,0 +1,27 @@
+//! OpenAI's patch format, over any backend (rule M14).
+//!
+//! A patch is parsed, then worked out in memory against the files as they are, and only then
+//! written. Each write is conditional on the version that it was worked out from.
+
+mod commit;
+mod hunks;
+mod parse;
+mod plan;
+
+use agentfs_core::Result;
+
+pub(crate) use parse::{Operation, parse, paths_named};
+
+use crate::Tools;
+
+/// Gives a line for each operation.
+pub(crate) async fn apply(tools: &Tools, operations: Vec<Operation>) -> Result<String> {
+    let mut plan = plan::Plan::new(tools);
+    let mut lines = Vec::new();
+    for operation in operations {
+        lines.push(plan.add(operation).await.map_err(commit::nothing_changed)?);
+    }
+    let steps = plan.into_steps().await.map_err(commit::nothing_changed)?;
+    commit::run(tools, steps).await?;
+    Ok(lines.join("\n"))
+}

@@ -1,0 +1,161 @@
+//! Working a whole patch out in memory.
+
+use std::collections::BTreeMap;
+
+use agentfs_core::{
+    BackendExt, Bytes, DeleteOptions, Download, DownloadOptions, Error, ErrorKind, Precondition,
+    Result, VirtualPath,
+};
+use agentfs_kit::{Settings, unblock};
+
+use super::{Operation, commit::Step, hunks, parse::Hunk};
+use crate::{Tools, tool::scratch_note};
+
+/// Every file is held until the end, to be put back if a write fails (rule U1).
+const MAX_BYTES: usize = 128 << 20;
+
+pub(super) struct Plan<'a> {
+    tools: &'a Tools,
+    files: BTreeMap<VirtualPath, File>,
+    bytes: usize,
+}
+
+/// A path that the patch names.
+#[derive(Default)]
+struct File {
+    before: Option<Download>,
+    after: Option<Bytes>,
+    /// Where the file was before the patch moved it here.
+    came_from: Option<VirtualPath>,
+}
+
+impl<'a> Plan<'a> {
+    pub(super) fn new(tools: &'a Tools) -> Self {
+        Self { tools, files: BTreeMap::new(), bytes: 0 }
+    }
+
+    /// Applies an operation to the files as the earlier ones left them, and says what it does.
+    pub(super) async fn add(&mut self, operation: Operation) -> Result<String> {
+        match operation {
+            Operation::Add { path, text } => {
+                let path = self.tools.new_file_path(&path).await?;
+                self.vacant(&path).await?.after = Some(text.into());
+                Ok(format!("Added {path}.{}", scratch_note(self.tools, &path).unwrap_or_default()))
+            }
+            Operation::Delete { path } => {
+                let path = self.tools.path(&path)?;
+                let file = self.file(&path).await?;
+                file.came_from = None;
+                file.after.take().ok_or_else(|| Error::not_found(&path))?;
+                Ok(format!("Deleted {path}."))
+            }
+            Operation::Update { path, move_to, hunks } => {
+                let path = self.tools.path(&path)?;
+                self.update(&path, hunks).await?;
+                let Some(to) = move_to else { return Ok(format!("Updated {path}.")) };
+                let to = self.tools.new_file_path(&to).await?;
+                self.rename(&path, &to).await?;
+                Ok(format!("Updated {path}, and moved it to {to}."))
+            }
+        }
+    }
+
+    async fn file(&mut self, path: &VirtualPath) -> Result<&mut File> {
+        if !self.files.contains_key(path) {
+            let options = DownloadOptions::new().context(self.tools.context());
+            let before = match self.tools.backend.download_one(path, options).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                file => Some(file?),
+            };
+            let after = before.as_ref().map(|file| file.bytes.clone());
+            self.bytes += after.as_ref().map_or(0, Bytes::len);
+            if self.bytes > MAX_BYTES {
+                let message = "takes the patch's files past 128 MiB in all. Split the patch";
+                return Err(Error::new(ErrorKind::TooLarge, message).at(path));
+            }
+            self.files.insert(path.clone(), File { before, after, came_from: None });
+        }
+        Ok(self.files.entry(path.clone()).or_default())
+    }
+
+    /// A path where nothing may be. It is not read, since a new file needs no right to read.
+    async fn vacant(&mut self, path: &VirtualPath) -> Result<&mut File> {
+        let is_taken = match self.files.get(path) {
+            Some(file) => file.after.is_some(),
+            None => self.tools.find(path).await?.is_some(),
+        };
+        if is_taken {
+            let message = "already exists. Update it, or delete it earlier in the patch";
+            return Err(Error::new(ErrorKind::AlreadyExists, message).at(path));
+        }
+        Ok(self.files.entry(path.clone()).or_default())
+    }
+
+    async fn update(&mut self, path: &VirtualPath, hunks: Vec<Hunk>) -> Result<()> {
+        let tools = self.tools;
+        let file = self.file(path).await?;
+        let bytes = file.after.clone().ok_or_else(|| Error::not_found(path))?;
+        if hunks.is_empty() {
+            return Ok(());
+        }
+        let mut settings = Settings::new();
+        if let Some(before) = &file.before {
+            settings = settings.for_file(&*tools.backend, before, &tools.context()).await;
+        }
+        let path = path.clone();
+        let patch = move || {
+            agentfs_kit::splice(&path, &bytes, &settings, |text| hunks::splices(text, &hunks))
+        };
+        file.after = Some(unblock(patch).await?.into());
+        Ok(())
+    }
+
+    async fn rename(&mut self, from: &VirtualPath, to: &VirtualPath) -> Result<()> {
+        if from == to {
+            return Ok(());
+        }
+        agentfs_kit::check_lasts(&*self.tools.backend, from, to)?;
+        let file = self.file(from).await?;
+        let (after, came_from) = (file.after.take(), file.came_from.take().unwrap_or(from.clone()));
+        let file = self.vacant(to).await?;
+        (file.after, file.came_from) = (after, Some(came_from));
+        Ok(())
+    }
+
+    /// What must be done, in an order that keeps the most: deletes come last, unless one is in the
+    /// way of a new directory.
+    pub(super) async fn into_steps(mut self) -> Result<Vec<Step>> {
+        let mut steps = Vec::new();
+        // A real move keeps what bytes do not hold, such as a mode.
+        for to in Vec::from_iter(self.files.keys().cloned()) {
+            let is_new = self.files[&to].before.is_none();
+            let from =
+                self.files[&to].came_from.clone().filter(|from| is_new && !to.starts_with(from));
+            let source =
+                from.and_then(|from| self.files.get_mut(&from)).filter(|it| it.after.is_none());
+            if let Some(file) = source.and_then(|source| source.before.take()) {
+                let after = self.files.remove(&to).and_then(|file| file.after).unwrap_or_default();
+                steps.push(Step::Move { file, to, after });
+            }
+        }
+        let mut deletes = Vec::new();
+        for (path, File { before, after, .. }) in self.files {
+            match (before, after) {
+                (Some(file), None) => deletes.push(file),
+                (Some(file), Some(after)) if file.bytes == after => {}
+                (before, Some(after)) => steps.push(Step::Write { path, before, after }),
+                (None, None) => {}
+            }
+        }
+        for file in deletes {
+            let options = DeleteOptions::new()
+                .dry_run(true)
+                .precondition(Precondition::unchanged(file.entry.version.clone()))
+                .context(self.tools.context());
+            self.tools.backend.delete(&file.entry.path, options).await?;
+            let is_in_the_way = steps.iter().any(|step| step.path().starts_with(&file.entry.path));
+            steps.insert(if is_in_the_way { 0 } else { steps.len() }, Step::Delete { file });
+        }
+        Ok(steps)
+    }
+}

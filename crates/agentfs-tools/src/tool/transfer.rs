@@ -1,0 +1,82 @@
+//! What `move` and `copy` do alike.
+
+use agentfs_core::{Error, ErrorKind, Result, TransferOptions, VirtualPath};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::scratch_note;
+use crate::{Reply, Tools, budget::counted};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Arguments {
+    /// Absolute path of the file or directory. Wildcards have no meaning here.
+    source: String,
+    /// Absolute path that it will have, with its name.
+    destination: String,
+    /// Replace a file that is at the destination, or merge into a directory that is.
+    overwrite: Option<bool>,
+}
+
+pub(super) async fn run(
+    tools: &Tools,
+    arguments: Arguments,
+    options: TransferOptions,
+) -> Result<Reply> {
+    let source = tools.path(&arguments.source)?;
+    let mut destination = tools.new_path(&arguments.destination).await?;
+    let names_a_directory = arguments.destination.ends_with(['/', '\\']);
+    if names_a_directory && tools.find(&source).await?.is_some_and(|it| !it.is_dir) {
+        destination = destination.join(source.name())?;
+    }
+    let options = options.overwrite(arguments.overwrite.unwrap_or_default());
+    match transfer(tools, &source, &destination, options).await {
+        Err(error)
+            if error.kind() == ErrorKind::AlreadyExists && error.path() == Some(&destination) =>
+        {
+            let what_next = match tools.find(&destination).await?.is_some_and(|it| it.is_dir) {
+                true => format!(
+                    "To put it inside, give {}{} as the destination. To merge two directories, set overwrite",
+                    destination.dir_prefix(),
+                    source.name()
+                ),
+                false => "Choose another path, or set overwrite to replace it".to_owned(),
+            };
+            Err(Error::new(error.kind(), format!("already exists. {what_next}")).at(&destination))
+        }
+        reply => reply,
+    }
+}
+
+pub(super) async fn transfer(
+    tools: &Tools,
+    source: &VirtualPath,
+    destination: &VirtualPath,
+    options: TransferOptions,
+) -> Result<Reply> {
+    let (is_move, options) = (options.is_move, options.context(tools.context()));
+    if is_move {
+        agentfs_kit::check_lasts(&*tools.backend, source, destination)?;
+    }
+    let replaced = match options.overwrite {
+        true => tools.check_may_land(source, destination).await?,
+        false => Vec::new(),
+    };
+    let known = tools.versions_under(source).await;
+    let files = agentfs_kit::transfer(&*tools.backend, source, destination, options).await?.files;
+
+    replaced.iter().for_each(|path| tools.forget(path));
+    for (path, before) in known {
+        if let Ok(to) = path.rebase(source, destination)
+            && let Ok(Some(file)) = tools.find(&to).await
+        {
+            tools.saw_transfer(&path, before.as_ref(), &to, file.version.as_ref());
+        }
+    }
+    if is_move {
+        tools.forget(source);
+    }
+    let (verb, files) = (if is_move { "Moved" } else { "Copied" }, counted(files, "file"));
+    let note = scratch_note(tools, destination).unwrap_or_default();
+    Ok(Reply::text(format!("{verb} {source} to {destination} ({files}).{note}")))
+}

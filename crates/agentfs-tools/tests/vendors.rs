@@ -1,0 +1,176 @@
+//! The tools that models were trained on. The wheel's tests hold them against the vendors' packages.
+
+#![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
+
+mod project;
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use agentfs_core::BackendExt;
+use agentfs_policy::{Limits, Mode, Operation, Permissions, Quota, Rule};
+use agentfs_state::State;
+use agentfs_tools::{ToolOptions, Tools};
+use serde_json::{Value, json};
+
+use project::{Project, has};
+
+const EDITOR: &str = "str_replace_based_edit_tool";
+
+impl Project {
+    fn patched(files: &[(&str, &[u8])]) -> Self {
+        Self::new(files).adding(&["apply_patch", EDITOR])
+    }
+
+    async fn patch(&self, body: &str) -> String {
+        let patch = format!("*** Begin Patch\n{body}*** End Patch\n");
+        self.say("apply_patch", json!({"patch": patch})).await
+    }
+}
+
+#[tokio::test]
+async fn m14_a_patch_adds_updates_moves_and_deletes() {
+    let script = b"#!/bin/sh\nf() {\n  a\n}\ng() {\n  a\n}\n";
+    let project = Project::patched(&[("run.sh", script), ("old", b"x"), ("d", b"a file")]);
+    fs::set_permissions(project.dir.join("run.sh"), fs::Permissions::from_mode(0o755)).unwrap();
+    let reply = project
+        .patch(
+            "*** Update File: /w/run.sh\n*** Move to: /w/bin/run\n@@ g() {\n-  a\n+  b\n\n\
+             *** Delete File: /w/old\n*** Delete File: /w/d\n*** Add File: /w/d/new\n+1\n+\n+2\n",
+        )
+        .await;
+    assert_eq!(
+        reply,
+        "Updated /w/run.sh, and moved it to /w/bin/run.\nDeleted /w/old.\nDeleted /w/d.\nAdded /w/d/new."
+    );
+    assert_eq!(project.bytes("bin/run").unwrap(), b"#!/bin/sh\nf() {\n  a\n}\ng() {\n  b\n}\n");
+    assert_eq!(
+        fs::metadata(project.dir.join("bin/run")).unwrap().permissions().mode() & 0o777,
+        0o755
+    );
+    assert_eq!(project.bytes("d/new").unwrap(), b"1\n\n2\n");
+    assert_eq!([project.bytes("run.sh"), project.bytes("old")], [None, None]);
+}
+
+#[tokio::test]
+async fn m14_e2_a_patch_changes_no_byte_outside_its_lines() {
+    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    for (before, hunk, after) in [
+        (&b"a\r\nb\nc\r\nd"[..], " b\n-c\n+C\n+C\n", &b"a\r\nb\nC\r\nC\r\nd"[..]),
+        (b"caf\xe9 cr\xe8me\nx\n", "-x\n+\u{e9}\n", b"caf\xe9 cr\xe8me\n\xe9\n"),
+        (&utf16("\u{feff}a\r\nb\r\n"), "+z\n a\n", &utf16("\u{feff}z\r\na\r\nb\r\n")),
+        (b"\tkept  \n\told\n", "   kept\n-  old\n+\tnew\n", b"\tkept  \n\tnew\n"),
+        (b"a\nb", " a\n-b\n", b"a"),
+        (b"x\ny\nx\n", " x\n+z\n*** End of File\n", b"x\ny\nx\nz\n"),
+    ] {
+        let project = Project::patched(&[("f", before)]);
+        assert_eq!(project.patch(&format!("*** Update File: /w/f\n{hunk}")).await, "Updated /w/f.");
+        assert_eq!(project.bytes("f").unwrap(), after, "{hunk}");
+    }
+}
+
+#[tokio::test]
+async fn m14_a_patch_that_does_not_apply_says_why_and_changes_nothing() {
+    let project = Project::patched(&[("f", b"first line here\nsecond line here\n"), ("i", b"\0")]);
+    for (bad, says) in [
+        ("*** Update File: /w/f\n first line here\n-second lime here\n", "2, "),
+        ("*** Update File: /w/f\n-second line here\n@@\n-first line here\n", "order of the file"),
+        ("*** Update File: /w/f\n@@ a\n@@ b\n+x\n", "No line is \"a\""),
+        ("*** Update File: /w/f\n@@\nfirst line here\n", "line 6 of the patch"),
+        ("*** Update File: /w/none\n+x\n", "/w/none: not found"),
+        ("*** Update File: /w/i\n+x\n", "binary"),
+        ("*** Add File: /w/f\n+x\n", "already exists"),
+        ("*** Update File: /w/f\n*** Move to: /w/new\n", "already exists"),
+        ("*** Delete File: /w/.git\n", "is a directory"),
+        ("*** Add File: /w/../x\n+x\n", "Path traversal"),
+        ("*** Rename File: /w/f\n", "must start with"),
+    ] {
+        let reply = project.patch(&format!("*** Add File: /w/new\n+x\n{bad}")).await;
+        has(&reply, says);
+        has(&reply, "Nothing was changed");
+    }
+    let cut_off = "*** Begin Patch\n*** Add File: /w/new\n+half a fi";
+    has(&project.say("apply_patch", cut_off.into()).await, "cut off");
+    assert_eq!(project.bytes("new"), None);
+    assert_eq!(project.stored(), "first line here\nsecond line here\n");
+}
+
+#[tokio::test]
+async fn m14_a_write_that_fails_takes_the_earlier_ones_back() {
+    let files = State::new();
+    for path in ["/a", "/b", "/c", "/z"] {
+        files.write_text(path, "old\n").await.unwrap();
+    }
+    let rule = Rule::new([Operation::Write], ["/z"], Mode::Deny).unwrap();
+    let full = Quota::new(files.clone(), Limits::new().max_total_bytes(100));
+    let tools = Tools::new(Permissions::new(full, [rule]))
+        .with_options(ToolOptions::new().add_tools(["apply_patch"]).unwrap());
+    let start = "*** Update File: /a\n-old\n+new\n*** Update File: /b\n*** Move to: /m\n-old\n+new\n\
+                 *** Delete File: /c\n*** Add File: /n\n+new\n";
+    for (last, says) in [
+        ("*** Update File: /z\n-old\n+new\n".to_owned(), "/z: permission denied"),
+        (format!("*** Add File: /y\n+{}\n", "x".repeat(100)), "quota"),
+    ] {
+        let reply = tools.call("apply_patch", format!("{start}{last}").into()).await.to_text();
+        has(&reply, says);
+        has(&reply, "Nothing was changed");
+        let found = files.search("old").await.unwrap().files;
+        assert!(found.iter().map(|file| file.path.as_str()).eq(["/a", "/b", "/c", "/z"]));
+        assert_eq!(files.list("/").await.unwrap().len(), 4);
+    }
+}
+
+#[tokio::test]
+async fn m14_the_structured_form_is_taken_too() {
+    let project = Project::patched(&[]);
+    let say = |operation: Value| project.say("apply_patch", json!({"operation": operation}));
+    say(json!({"type": "create_file", "path": "/w/f", "diff": "+a\n+b\n"})).await;
+    say(json!({"type": "update_file", "path": "/w/f", "diff": "@@\n a\n-b\n+c\n"})).await;
+    assert_eq!(project.stored(), "a\nc\n");
+    assert_eq!(say(json!({"type": "delete_file", "path": "/w/f"})).await, "Deleted /w/f.");
+}
+
+#[tokio::test]
+async fn m15_the_editor_views_and_inserts_by_line() {
+    let project = Project::patched(&[("f", b"a\r\nb\r\nb")]);
+    let say = |command: &str, mut arguments: Value| {
+        (arguments["command"], arguments["path"]) = (command.into(), "/w/f".into());
+        project.say(EDITOR, arguments)
+    };
+    say("insert", json!({"insert_line": 0, "insert_text": "top"})).await;
+    say("insert", json!({"insert_line": 4, "new_str": "end\n"})).await;
+    assert_eq!(project.stored(), "top\r\na\r\nb\r\nb\r\nend\r\n");
+    has(&say("insert", json!({"insert_line": 6, "insert_text": "x"})).await, "from 0 to 5");
+    has(&say("insert", json!({"insert_text": "x"})).await, "needs the argument insert_line");
+
+    let page = say("view", json!({"view_range": [2, 3]})).await;
+    assert!(page.starts_with("2  a\n3  b\n") && page.ends_with("view_range=[4, -1].]"), "{page}");
+    has(&say("view", json!({"view_range": [3, 2]})).await, "view_range must be");
+    let twice = say("str_replace", json!({"old_str": "b", "new_str": "c"})).await;
+    assert!(twice.contains("2 times") && !twice.contains("replace_all"), "{twice}");
+    has(
+        &project.say(EDITOR, json!({"command": "view", "path": "/w"})).await,
+        "/w/\n  .git/ …\n  f",
+    );
+}
+
+#[tokio::test]
+async fn m15_memory_stays_under_its_directory() {
+    let files = State::new();
+    files.write_text("/memories.txt", "not a memory").await.unwrap();
+    let tools =
+        Tools::new(files.clone()).with_options(ToolOptions::new().allow(["memory"]).unwrap());
+    let say = async |arguments| tools.call("memory", arguments).await.to_text();
+    assert_eq!(say(json!({"command": "view", "path": "/memories"})).await, "/memories/ is empty.");
+    say(json!({"command": "create", "path": "/memories/a", "file_text": "x"})).await;
+    for (arguments, says) in [
+        (json!({"command": "view", "path": "/memories.txt"}), "is not under /memories"),
+        (json!({"command": "view", "path": "/memories/../memories.txt"}), "Path traversal"),
+        (json!({"command": "rename", "old_path": "/memories/a", "new_path": "/a"}), "not under"),
+        (json!({"command": "delete", "path": "/memories/"}), "is the memory itself"),
+    ] {
+        has(&say(arguments).await, says);
+    }
+    assert_eq!(files.read_text("/memories/a").await.unwrap(), "x");
+    let definition = json!({"type": "memory_20250818", "name": "memory"});
+    assert_eq!(tools.definitions()[0].to_anthropic(), definition);
+}
