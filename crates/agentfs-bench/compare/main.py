@@ -15,9 +15,11 @@ from urllib.parse import urlsplit
 
 import contention
 import corpus
+import moves
 import stress
 from agentfs_deepagents import open_backend
 from deepagents.backends import FilesystemBackend, StoreBackend
+from deepagents.backends.protocol import BackendProtocol
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
 from operations import check_equal, load, measure, median_ms
@@ -75,7 +77,7 @@ def compare(scratch: Path, chosen: list[str], scale: bool) -> None:
     files, where = corpus.build(), urls(scratch)
     size = sum(len(content) for _, content in files)
     print(f"{len(files):,} files, {size / 1e6:.0f} MB", flush=True)
-    backends = {name: open_backend(where[name]) for name in chosen}
+    backends: dict[str, BackendProtocol] = {name: open_backend(where[name]) for name in chosen}
     ours, answers = {}, {}
     for name, backend in backends.items():
         print(f"Loading {name}: {load(backend, files):.1f} s", flush=True)
@@ -129,6 +131,7 @@ def main() -> None:
     parser.add_argument("--scale", action="store_true", help="also at ten times the corpus")
     parser.add_argument("--soak", action="store_true", help="instead, 64 agents for a minute")
     parser.add_argument("--contention", action="store_true", help="instead, writers and rules")
+    parser.add_argument("--moves", action="store_true", help="instead, a tree of 10,000 files")
     arguments = parser.parse_args()
     if arguments.soak:
         print(asyncio.run(stress.soak(os.environ["AGENTFS_TEST_POSTGRES"], 60)))
@@ -138,6 +141,9 @@ def main() -> None:
             where = urls(Path(scratch))
             rows = {it: contention.measure(where[it], Path(scratch)) for it in arguments.only}
             table("Milliseconds", rows)
+        elif arguments.moves:
+            where = urls(Path(scratch))
+            table("Milliseconds", {it: moves.measure(where[it]) for it in arguments.only})
         else:
             compare(Path(scratch), arguments.only, arguments.scale)
 

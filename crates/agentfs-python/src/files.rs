@@ -9,9 +9,10 @@ use std::{
 
 use agentfs_core::{
     Backend, BackendExt, Bytes, Capability, Content, DownloadOptions, EditOptions, Error,
-    ErrorKind, ExecuteOptions, GlobOptions, GrepOptions, ReadOptions, Replacement, Result, Upload,
-    UploadOptions, VirtualPath,
+    ErrorKind, ExecuteOptions, GlobOptions, GrepOptions, ReadOptions, Replacement, Result,
+    TransferOptions, Upload, UploadOptions, VirtualPath,
 };
+use agentfs_tools::ToolOptions;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use pyo3::{exceptions::PyValueError, prelude::*};
 
@@ -30,7 +31,13 @@ const MAX_LINE_BYTES: usize = 16 << 10;
 const MAX_MEDIA_BYTES: u64 = 10 << 20;
 
 #[pyclass(frozen, module = "agentfs_deepagents._native")]
-pub(crate) struct Files(pub(crate) Arc<dyn Backend>);
+pub(crate) struct Files {
+    pub(crate) backend: Arc<dyn Backend>,
+    /// Those of the config file, if there is one.
+    pub(crate) tool_options: ToolOptions,
+    #[pyo3(get)]
+    pub(crate) namespace: Vec<String>,
+}
 
 impl Files {
     fn call<T, F>(&self, work: impl FnOnce(Arc<dyn Backend>) -> F) -> Call
@@ -38,7 +45,7 @@ impl Files {
         T: for<'py> IntoPyObject<'py> + Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let work = work(self.0.clone());
+        let work = work(self.backend.clone());
         Call::new(async {
             work.await.map_err(|error| {
                 agentfs_kit::log_failure(&error);
@@ -71,13 +78,13 @@ fn merge<T>(
 impl Files {
     #[getter]
     fn can_execute(&self) -> bool {
-        self.0.executor().is_some()
+        self.backend.executor().is_some()
     }
 
     /// The mounts that are host directories, by path.
     #[getter]
     fn host_dirs(&self) -> std::collections::HashMap<String, PathBuf> {
-        let capabilities = self.0.capabilities();
+        let capabilities = self.backend.capabilities();
         capabilities
             .mounts()
             .iter()
@@ -159,6 +166,21 @@ impl Files {
                 return Err(Error::new(ErrorKind::InvalidInput, message).at(&target));
             }
             fs.remove(&path).await.map(|_| results::Changed { path })
+        })
+    }
+
+    fn transfer(
+        &self,
+        source: String,
+        destination: String,
+        is_move: bool,
+        overwrite: bool,
+    ) -> Call {
+        let options = if is_move { TransferOptions::moving() } else { TransferOptions::copying() };
+        self.call(|fs| async move {
+            let (from, to) = (source.parse()?, destination.parse()?);
+            let carried = agentfs_kit::transfer(&*fs, &from, &to, options.overwrite(overwrite));
+            Ok(results::Transferred { files: carried.await?.files, path: destination })
         })
     }
 

@@ -9,6 +9,7 @@ mod links;
 mod log;
 mod results;
 mod source;
+mod tools;
 
 #[pyo3::pymodule]
 mod _native {
@@ -18,6 +19,7 @@ mod _native {
         files::Files,
         log::take_log,
         source::{Source, open_config, open_url},
+        tools::{Conversation, Toolbox},
     };
 
     #[pymodule_init]

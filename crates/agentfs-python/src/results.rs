@@ -143,3 +143,9 @@ pub(crate) fn describe(error: &Error) -> String {
         Some(path) => format!("{path}: {}", error.message()),
     }
 }
+
+#[derive(IntoPyObject)]
+pub(crate) struct Transferred {
+    pub(crate) path: String,
+    pub(crate) files: u64,
+}

@@ -1,7 +1,8 @@
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf};
 
 use agentfs_config::{Config, Opener};
-use agentfs_core::{Backend, Error, Namespace};
+use agentfs_core::{Error, Namespace};
+use agentfs_tools::{ToolOptions, Tools};
 use pyo3::{exceptions::PyValueError, prelude::*};
 
 use crate::{call::Call, files::Files};
@@ -16,10 +17,10 @@ pub(crate) struct Source {
 
 enum Opened {
     Url(agentfs_config::Source),
-    Config(Arc<dyn Backend>),
+    Config(Tools),
 }
 
-fn value_error(error: Error) -> PyErr {
+pub(crate) fn value_error(error: Error) -> PyErr {
     agentfs_kit::log_failure(&error);
     PyValueError::new_err(error.to_string())
 }
@@ -49,7 +50,7 @@ pub(crate) fn open_config(
     let opener = thread.into_iter().fold(opener, Opener::thread);
     open(async move {
         let config = agentfs_kit::unblock(|| Config::from_file(path)).await?;
-        Ok(Opened::Config(opener.open(&config).await?.backend))
+        Ok(Opened::Config(opener.open(&config).await?.tools))
     })
 }
 
@@ -57,12 +58,17 @@ pub(crate) fn open_config(
 impl Source {
     /// The files of a namespace, or with `None`, those that the URL or the config names.
     fn files(&self, namespace: Option<Vec<String>>) -> PyResult<Files> {
-        let namespace = namespace.map(Namespace::new).transpose().map_err(value_error)?;
+        let scope = namespace.clone().map(Namespace::new).transpose().map_err(value_error)?;
+        let namespace = namespace.unwrap_or_default();
         match self.opened.as_ref().filter(|_| self.process == std::process::id()) {
             Some(Opened::Url(source)) => {
-                source.backend(namespace.as_ref()).map(Files).map_err(value_error)
+                let backend = source.backend(scope.as_ref()).map_err(value_error)?;
+                Ok(Files { backend, tool_options: ToolOptions::new(), namespace })
             }
-            Some(Opened::Config(backend)) => Ok(Files(backend.clone())),
+            Some(Opened::Config(tools)) => {
+                let (backend, tool_options) = (tools.backend().clone(), tools.options().clone());
+                Ok(Files { backend, tool_options, namespace })
+            }
             None => Err(PyValueError::new_err(
                 "the backend was opened before this process forked. Open it after the fork",
             )),

@@ -6,6 +6,7 @@ import asyncio
 import os
 import uuid
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -30,6 +31,15 @@ from ._log import logged, logger
 from ._native import Call, Files
 
 T = TypeVar("T")
+
+
+@dataclass
+class TransferResult:
+    """What a move or a copy did: its new `path` and how many `files`, or else an `error`."""
+
+    error: str | None = None
+    path: str | None = None
+    files: int | None = None
 
 
 class Request(Generic[T]):
@@ -82,8 +92,10 @@ class Request(Generic[T]):
 class Backend(BackendProtocol):
     """A backend from `open_backend` or `open_config`."""
 
-    def __init__(self, files: Callable[[], Files]) -> None:
+    def __init__(self, files: Callable[[], Files], sample: Files) -> None:
         self._files = files
+        # It has the kind of every namespace, for when none is known yet.
+        self._sample = sample
         self._id = f"agentfs-{uuid.uuid4().hex}"
 
     def _one(
@@ -122,6 +134,13 @@ class Backend(BackendProtocol):
 
     def _delete(self, path: str) -> Request[DeleteResult]:
         return self._one(DeleteResult, lambda it: it.delete(path), "Error: ")
+
+    def _transfer(
+        self, source: str, destination: str, *, is_move: bool, overwrite: bool
+    ) -> Request[TransferResult]:
+        return self._one(
+            TransferResult, lambda it: it.transfer(source, destination, is_move, overwrite)
+        )
 
     def _glob(self, pattern: str, path: str | None) -> Request[GlobResult]:
         return self._one(GlobResult, lambda it: it.glob(pattern, path or "/"))
@@ -170,6 +189,25 @@ class Backend(BackendProtocol):
 
     async def adelete(self, file_path: str) -> DeleteResult:
         return await self._delete(file_path).finish()
+
+    def move(self, source: str, destination: str, *, overwrite: bool = False) -> TransferResult:
+        """Move a file or a directory, so that `destination` is its path."""
+        return self._transfer(source, destination, is_move=True, overwrite=overwrite).wait()
+
+    async def amove(
+        self, source: str, destination: str, *, overwrite: bool = False
+    ) -> TransferResult:
+        return await self._transfer(source, destination, is_move=True, overwrite=overwrite).finish()
+
+    def copy(self, source: str, destination: str, *, overwrite: bool = False) -> TransferResult:
+        """Copy a file or a directory, so that `destination` is the path of the copy."""
+        return self._transfer(source, destination, is_move=False, overwrite=overwrite).wait()
+
+    async def acopy(
+        self, source: str, destination: str, *, overwrite: bool = False
+    ) -> TransferResult:
+        request = self._transfer(source, destination, is_move=False, overwrite=overwrite)
+        return await request.finish()
 
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
         return self._glob(pattern, path).wait()

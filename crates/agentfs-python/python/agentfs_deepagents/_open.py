@@ -3,7 +3,6 @@ from collections.abc import Callable, Mapping, Sequence
 from os import PathLike
 from typing import Any
 
-from deepagents.backends.protocol import BackendProtocol
 from langgraph.config import get_config
 from langgraph.runtime import get_runtime
 
@@ -23,7 +22,7 @@ def open_backend(
     namespace: Sequence[str] | Callable[[Any], Sequence[str]] | None = None,
     *,
     per_thread: bool = False,
-) -> BackendProtocol:
+) -> Backend:
     """Open the backend at a URL. It is a `SandboxBackendProtocol` if it can run commands.
 
     `namespace` is a tuple of strings, or a function of the LangGraph runtime that returns one. The
@@ -81,7 +80,7 @@ def open_config(
     *,
     variables: Mapping[str, str] | None = None,
     thread: str | None = None,
-) -> BackendProtocol:
+) -> Backend:
     """Open the layout in a TOML file, under its policies.
 
     `variables` and `thread` are the binary's `--var` and `--thread`.
@@ -96,5 +95,5 @@ def open_config(
 
 def _wrap(sample: _native.Files, files: Callable[[], _native.Files]) -> Backend:
     if sample.host_dirs:
-        return DiskSandboxBackend(files) if sample.can_execute else DiskBackend(files)
-    return SandboxBackend(files) if sample.can_execute else Backend(files)
+        return (DiskSandboxBackend if sample.can_execute else DiskBackend)(files, sample)
+    return (SandboxBackend if sample.can_execute else Backend)(files, sample)

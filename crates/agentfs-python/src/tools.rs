@@ -1,0 +1,102 @@
+//! Our own tools, for any Python harness. Arguments, definitions and replies cross as JSON.
+
+use std::sync::Arc;
+
+use agentfs_core::{Error, ErrorKind};
+use agentfs_policy::{Mode, Operation, Permissions, Rule};
+use agentfs_tools::{Definition, ToolOptions, Tools};
+use pyo3::{exceptions::PyValueError, prelude::*};
+use serde_json::{Value, json};
+
+use crate::{call::Call, files::Files, source::value_error};
+
+/// What one conversation has seen.
+#[pyclass(frozen, module = "agentfs_deepagents._native")]
+pub(crate) struct Conversation(agentfs_tools::Conversation);
+
+#[pymethods]
+impl Conversation {
+    #[new]
+    fn new() -> Self {
+        Self(agentfs_tools::Conversation::new())
+    }
+}
+
+/// The tools' options and rules, for the files of any namespace.
+#[pyclass(frozen, module = "agentfs_deepagents._native")]
+pub(crate) struct Toolbox {
+    options: ToolOptions,
+    rules: Vec<Rule>,
+}
+
+/// The operations, the paths, and whether they are allowed.
+type RuleFields = (Vec<String>, Vec<String>, bool);
+
+fn rule((operations, paths, is_allowed): RuleFields) -> Result<Rule, Error> {
+    let operation = |name: String| match &name[..] {
+        "read" => Ok(Operation::Read),
+        "write" => Ok(Operation::Write),
+        _ => Err(Error::new(ErrorKind::InvalidConfig, format!("there is no operation {name:?}"))),
+    };
+    let operations: Vec<_> = operations.into_iter().map(operation).collect::<Result<_, _>>()?;
+    Rule::new(operations, paths, if is_allowed { Mode::Allow } else { Mode::Deny })
+}
+
+impl Toolbox {
+    fn over(&self, files: &Files) -> Tools {
+        let mut backend = files.backend.clone();
+        if !self.rules.is_empty() {
+            backend = Arc::new(Permissions::new(backend, self.rules.clone()));
+        }
+        Tools::new(backend).with_options(self.options.clone())
+    }
+}
+
+#[pymethods]
+impl Toolbox {
+    /// `options` is a JSON object with the keys of `[tools]`. They add to those of a config file.
+    #[new]
+    fn new(files: &Files, options: &str, rules: Vec<RuleFields>) -> PyResult<Self> {
+        let table: Value = serde_json::from_str(options)
+            .map_err(|error| PyValueError::new_err(error.to_string()))?;
+        let options = agentfs_config::tool_options(table, files.tool_options.clone());
+        let rules = rules.into_iter().map(rule).collect::<Result<_, _>>();
+        Ok(Self { options: options.map_err(value_error)?, rules: rules.map_err(value_error)? })
+    }
+
+    fn definitions(&self, files: &Files, format: &str) -> PyResult<String> {
+        let render = match format {
+            "mcp" => Definition::to_mcp,
+            "openai" => Definition::to_openai,
+            "openai-responses" => Definition::to_openai_responses,
+            "anthropic" => Definition::to_anthropic,
+            "gemini" => Definition::to_gemini,
+            _ => {
+                let message =
+                    "the format must be anthropic, openai, openai-responses, gemini or mcp";
+                return Err(PyValueError::new_err(message));
+            }
+        };
+        Ok(self.over(files).definitions().iter().map(render).collect::<Value>().to_string())
+    }
+
+    fn instructions(&self, files: &Files) -> String {
+        self.over(files).instructions()
+    }
+
+    /// `arguments` is a JSON object, or for `apply_patch` the patch itself.
+    fn call(
+        &self,
+        files: &Files,
+        conversation: &Conversation,
+        name: String,
+        arguments: String,
+        call_id: Option<String>,
+    ) -> Call {
+        let mut tools = self.over(files).with_conversation(conversation.0.clone());
+        if let Some(call_id) = call_id {
+            tools = tools.with_call_id(&call_id);
+        }
+        Call::new(async move { Ok(json!(tools.call(&name, arguments.into()).await).to_string()) })
+    }
+}
