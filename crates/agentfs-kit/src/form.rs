@@ -35,7 +35,7 @@ fn form(charset: Charset, text: &str) -> TextForm {
 /// `text` with the line ends of a file in this form.
 pub fn in_line_ends<'a>(text: &'a str, form: Option<&TextForm>) -> Cow<'a, str> {
     match form.and_then(|form| form.line_end) {
-        None | Some("\n") => Cow::Borrowed(text),
+        None => Cow::Borrowed(text),
         Some(line_end) => Cow::Owned(text.replace("\r\n", "\n").replace('\n', line_end)),
     }
 }

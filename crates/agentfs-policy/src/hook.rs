@@ -66,6 +66,7 @@ impl<H: WriteHook> Judge for Veto<H> {
     async fn judge_transfer(
         &self,
         backend: &dyn Backend,
+        _: &VirtualPath,
         arrivals: &[Arrival],
         options: &TransferOptions,
     ) -> Result<()> {

@@ -62,11 +62,6 @@ impl Usage {
     }
 }
 
-/// What a file of `size` bytes adds, in the place of one of `old` bytes or of none.
-fn growth(old: Option<u64>, size: u64) -> Tally {
-    Tally::new(old.is_none().into(), size.saturating_sub(old.unwrap_or(0)))
-}
-
 impl Meter {
     pub(crate) fn new(backend: Arc<dyn Backend>, limits: Limits) -> Self {
         let dir = limits.dir.clone().unwrap_or_else(VirtualPath::root);
@@ -146,7 +141,8 @@ impl Meter {
             };
             verdicts.push(old.and_then(|old| {
                 let size = file.bytes.len() as u64;
-                let growth = growth(old, size);
+                let growth =
+                    Tally::new(old.is_none().into(), size.saturating_sub(old.unwrap_or(0)));
                 self.check(usage.at_most(), growth).map_err(|error| error.at(&file.path))?;
                 usage.add(growth);
                 sizes.insert(file.path.clone(), size);
@@ -231,16 +227,21 @@ impl Judge for Meter {
     async fn judge_transfer(
         &self,
         _: &dyn Backend,
+        destination: &VirtualPath,
         arrivals: &[Arrival],
         options: &TransferOptions,
     ) -> Result<()> {
         arrivals.iter().try_for_each(|it| self.check_size(&it.to, it.file.size))?;
-        let Some(first) = arrivals.first().filter(|_| self.has_totals()) else { return Ok(()) };
-        let mut added = Tally::default();
+        if !self.has_totals() {
+            return Ok(());
+        }
+        let (mut new_files, mut new_bytes, mut old_bytes) = (0, 0u64, 0u64);
         for Arrival { file, to } in arrivals {
             let old = if options.overwrite { self.size_of(to).await? } else { None };
-            added = added + growth(old, file.size);
+            new_files += u64::from(old.is_none());
+            (new_bytes, old_bytes) = (new_bytes + file.size, old_bytes + old.unwrap_or(0));
         }
+        let added = Tally::new(new_files, new_bytes.saturating_sub(old_bytes));
         let mut slot = self.usage.lock().await;
         if let Some(usage) = slot.as_mut()
             && self.has_room(usage, added)
@@ -249,7 +250,7 @@ impl Judge for Meter {
             return Ok(());
         }
         let usage = slot.insert(self.count().await?);
-        self.check(usage.at_most(), added).map_err(|error| error.at(&first.to))?;
+        self.check(usage.at_most(), added).map_err(|error| error.at(destination))?;
         usage.add(added);
         Ok(())
     }

@@ -26,8 +26,11 @@ pub(crate) fn register(tests: &mut Tests) {
         v4_no_parent_and_no_link_leads_round_a_rule,
         v4_a_quota_counts_what_comes_in_and_the_audit_has_both_ends,
         v3_a_move_across_mounts_takes_all_or_nothing,
+        v2_a_merge_from_another_mount_overwrites_no_source_and_follows_no_link,
+        v4_a_remote_holds_links_to_the_rules,
         v3_a_move_on_sqlite_is_atomic_under_a_kill,
     );
+    add!(tests, Need::Program("bwrap") => v5_the_systems_own_mounts_inside_a_disk_cost_no_file_and_no_mode);
     add!(tests, Need::Shared(Postgres) => v3_a_move_on_postgres_is_atomic_under_a_kill);
     add!(tests, Need::Shared(Minio) =>
         v3_an_outage_leaves_both_and_never_neither,
@@ -155,7 +158,7 @@ async fn v3_a_move_across_mounts_takes_all_or_nothing(_: String) -> Result<()> {
     is_refused(&user, &["move", "/d", "/db/d"], "over the limit");
     fs::remove_file(at("d/z"))?;
     symlink("sub", at("d/link"))?;
-    is_refused(&user, &["move", "/d", "/db/d"], "/d/link/b: is a link or is behind one");
+    is_refused(&user, &["move", "/d", "/db/d"], "/d/link: is a link or is behind one");
     is_refused(&user, &["move", "/d/link", "/db/d"], "is a link or is behind one");
     fs::remove_file(at("d/link"))?;
     is_refused(&user, &["move", "/d", "/ro/d"], "read-only");
@@ -166,6 +169,48 @@ async fn v3_a_move_across_mounts_takes_all_or_nothing(_: String) -> Result<()> {
     assert!(!at("d").exists());
     user.ok(&["move", "/db/d", "/e"]);
     assert_eq!(fs::read_to_string(at("e/sub/b"))?, "text\n");
+    Ok(())
+}
+
+async fn v2_a_merge_from_another_mount_overwrites_no_source_and_follows_no_link(
+    _: String,
+) -> Result<()> {
+    let mounts = "[mounts]\n'/again/' = 'disk:docs'\n'/top/tmp/' = 'state:'";
+    let user = on_disk(mounts, &["docs/sub/z", "docs/sub/sub/z", "docs/to/z", "src/a", "src/z"]);
+    symlink("z", user.project.join("docs/to/a"))?;
+    is_refused(&user, &["move", "/docs/sub", "/again", "--overwrite"], "the very same file");
+    is_refused(&user, &["move", "/src", "/again/to", "--overwrite"], "/again/to/a: is a link");
+    is_refused(&user, &["move", "/src", "/top", "--overwrite"], "holds scratch");
+    assert_eq!(user.ok(&["glob", "{src,docs}/**"]).lines().count(), 5);
+    Ok(())
+}
+
+async fn v4_a_remote_holds_links_to_the_rules(_: String) -> Result<()> {
+    let rule = "permissions = [{operations = ['write'], paths = ['/hooks/run'], mode = 'deny'}]";
+    let user = on_disk(rule, &["s/f"]);
+    let url = format!("remote://{}?via=env", user.project.display());
+    let user = user.with(&["--backend", &url]);
+    symlink("f", user.project.join("s/run"))?;
+    is_refused(&user, &["copy", "/s", "/hooks"], "is a link");
+    user.ok(&["move", "/s", "/elsewhere"]);
+    assert!(user.project.join("elsewhere/run").is_symlink());
+    Ok(())
+}
+
+async fn v5_the_systems_own_mounts_inside_a_disk_cost_no_file_and_no_mode(_: String) -> Result<()> {
+    let (user, other) = (on_disk("", &["a/f", "d/key"]), fresh_dir());
+    let at = |path| user.project.join(path).display().to_string();
+    fs::set_permissions(at("d/key"), fs::Permissions::from_mode(0o600))?;
+    symlink("key", at("d/link"))?;
+    let binds = ["--bind", &at("a"), &at("b"), "--bind", other.to_str().unwrap(), &at("other")];
+    let user = user.clone().through(&[&["bwrap", "--dev-bind", "/", "/"], &binds[..]].concat());
+
+    is_refused(&user, &["move", "/a/f", "/b/f", "--overwrite"], "is the source");
+    is_refused(&user, &["move", "/a", "/b", "--overwrite"], "is the source");
+    user.ok(&["move", "/d", "/other/d"]);
+    assert_eq!(fs::metadata(other.join("d/key"))?.permissions().mode() & 0o777, 0o600);
+    assert!(other.join("d/link").is_symlink() && !user.project.join("d").exists());
+    assert_eq!(fs::read_to_string(at("a/f"))?, "text\n");
     Ok(())
 }
 

@@ -1,14 +1,17 @@
 //! Moving or copying what a survey found.
 
 use std::{
+    ffi::OsStr,
     fs::File,
     io,
     os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
 };
 
 use agentfs_core::{Error, Precondition, TransferOptions, VirtualPath};
+use agentfs_kit::with_note;
 use rustix::{
-    fs::{self, AtFlags, FileType, Mode},
+    fs::{self, AtFlags, FileType, Mode, Stat},
     io::Errno,
 };
 
@@ -21,88 +24,159 @@ use crate::{
 };
 
 pub(super) struct Carry<'a> {
-    pub(super) disk: &'a Disk,
-    pub(super) options: &'a TransferOptions,
+    disk: &'a Disk,
+    options: &'a TransferOptions,
+    /// Where it is at work, below the source and the destination.
+    below: PathBuf,
+    has_changed_anything: bool,
 }
 
-pub(super) fn explain(error: io::Error, source: &VirtualPath, destination: &VirtualPath) -> Error {
-    match Errno::from_io_error(&error) {
-        Some(Errno::EXIST | Errno::NOTEMPTY) => Precondition::Absent.failure(destination),
-        Some(Errno::NOENT | Errno::BUSY) => convert(error, source),
-        _ => convert(error, destination),
+impl<'a> Carry<'a> {
+    pub(super) fn new(disk: &'a Disk, options: &'a TransferOptions) -> Self {
+        Self { disk, options, below: PathBuf::new(), has_changed_anything: false }
     }
-}
 
-impl Carry<'_> {
-    pub(super) fn all(&self, node: &Node, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
+    pub(super) fn run(&mut self, node: &Node, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
+        if self.options.is_move {
+            self.move_node(node, from, to)
+        } else {
+            self.copy_node(node, from, to)
+        }
+    }
+
+    /// Says where `run` failed, and whether it had begun.
+    pub(super) fn explain(
+        &self,
+        error: io::Error,
+        source: &VirtualPath,
+        destination: &VirtualPath,
+    ) -> Error {
+        let at = |top: &VirtualPath| {
+            self.below
+                .to_str()
+                .and_then(|below| top.join(below).ok())
+                .unwrap_or_else(|| top.clone())
+        };
+        let error = match Errno::from_io_error(&error) {
+            Some(Errno::EXIST | Errno::NOTEMPTY) => Precondition::Absent.failure(&at(destination)),
+            Some(Errno::NOENT | Errno::BUSY) => convert(error, &at(source)),
+            _ => convert(error, &at(destination)),
+        };
+        match self.has_changed_anything {
+            true => {
+                with_note(error, "Part of it is at the destination already, and nothing is lost")
+            }
+            false => error,
+        }
+    }
+
+    fn move_node(&mut self, node: &Node, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
         let is_dir = node.kind == FileType::Directory;
-        if self.options.is_move && !(is_dir && node.is_met) {
-            return self.rename(from, to);
+        if !(is_dir && node.destination_exists) {
+            match self.rename(from, to) {
+                // Another file system is mounted inside the root.
+                Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {}
+                renamed => return renamed,
+            }
         }
-        if !is_dir {
-            return self.copy_file(node.kind, from, to);
+        if is_dir {
+            self.each_child(node, from, to, Self::move_node)?;
+            return remove_emptied(from);
         }
+        let before = dir::stat(from.dir, from.name)?.ok_or(Errno::NOENT)?;
+        self.copy_file(node.kind, from, to)?;
+        self.remove_if_unchanged(from, &before)
+    }
+
+    fn copy_node(&mut self, node: &Node, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
+        match node.kind {
+            FileType::Directory => self.each_child(node, from, to, Self::copy_node),
+            kind => self.copy_file(kind, from, to),
+        }
+    }
+
+    /// Makes the directory `to` if it is not there, and carries each child into it.
+    fn each_child(
+        &mut self,
+        node: &Node,
+        from: Spot<'_>,
+        to: Spot<'_>,
+        carry: fn(&mut Self, &Node, Spot<'_>, Spot<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let from_dir = dir::open_dir(from.dir, from.name)?;
-        if !node.is_met {
+        if !node.destination_exists {
             // Its owner must be able to fill it, whatever the original allows.
-            let mode = permissions(&from_dir)? | Mode::RWXU;
-            fs::mkdirat(to.dir, to.name, mode)?;
+            fs::mkdirat(to.dir, to.name, permissions(&from_dir)? | Mode::RWXU)?;
+            self.has_changed_anything = true;
             self.sync(dir::open_dir(to.dir, ".")?)?;
         }
         let to_dir = dir::enter(to.dir, to.name)?;
         for (name, child) in &node.children {
-            self.all(child, Spot { dir: &from_dir, name }, Spot { dir: &to_dir, name })?;
-        }
-        if self.options.is_move {
-            let _ = fs::unlinkat(&from_dir, TEMP_NAME, AtFlags::empty());
-            match fs::unlinkat(from.dir, from.name, AtFlags::REMOVEDIR) {
-                // Another process has put something new in it.
-                Err(Errno::NOTEMPTY) => {}
-                removed => removed?,
-            }
+            self.below.push(name);
+            carry(self, child, Spot { dir: &from_dir, name }, Spot { dir: &to_dir, name })?;
+            self.below.pop();
         }
         Ok(())
     }
 
-    fn rename(&self, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
+    fn rename(&mut self, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
         let locks = self.lock_both(from.dir, to.dir)?;
         let (old, found) = (dir::stat(from.dir, from.name)?, dir::stat(to.dir, to.name)?);
-        let is_same = old.zip(found).is_some_and(|(a, b)| dir::is_same(&a, &b));
-        if !is_same {
-            self.put_in_place(from, to)?;
-        } else if dir::has_exactly(to.dir, to.name)? {
-            // Renaming a file over another hard link to it does nothing at all.
-            fs::unlinkat(from.dir, from.name, AtFlags::empty())?;
-        } else {
-            fs::renameat(from.dir, from.name, to.dir, to.name)?;
+        match old.zip(found) {
+            Some((old, found)) if dir::is_same(&old, &found) => {
+                // A rename changes the case of a name, but does nothing to two hard links.
+                if from.is_other_link_than(to, &old)? {
+                    fs::unlinkat(from.dir, from.name, AtFlags::empty())?;
+                } else {
+                    fs::renameat(from.dir, from.name, to.dir, to.name)?;
+                }
+            }
+            _ => self.put_in_place(from, to)?,
         }
+        self.has_changed_anything = true;
         locks.into_iter().try_for_each(|dir| self.sync(dir))
     }
 
-    fn copy_file(&self, kind: FileType, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
+    fn remove_if_unchanged(&self, file: Spot<'_>, before: &Stat) -> io::Result<()> {
+        let locked = dir::lock(file.dir, ".", self.disk.settings.timeout)?;
+        let now = dir::stat(&locked, file.name)?;
+        if now.as_ref().map(dir::version) != Some(dir::version(before)) {
+            return Err(io::Error::other("its source changed while it was being copied"));
+        }
+        fs::unlinkat(&locked, file.name, AtFlags::empty())?;
+        self.sync(&locked)
+    }
+
+    fn copy_file(&mut self, kind: FileType, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
         let locked = dir::lock(to.dir, ".", self.disk.settings.timeout)?;
         let clear = || fs::unlinkat(&locked, TEMP_NAME, AtFlags::empty());
         // The lock is ours, so a file of this name is what a killed process left.
         let _ = clear();
-        let temp = Spot { dir: &locked, name: TEMP_NAME.as_ref() };
+        let temp = Spot { dir: &locked, name: OsStr::new(TEMP_NAME) };
         let copied =
             self.copy_to_temp(kind, from, &locked).and_then(|()| self.put_in_place(temp, to));
         copied.inspect_err(|_| _ = clear())?;
+        self.has_changed_anything = true;
         self.sync(&locked)
     }
 
     fn copy_to_temp(&self, kind: FileType, from: Spot<'_>, dir: &OwnedFd) -> io::Result<()> {
-        if kind == FileType::Symlink {
-            let target = fs::readlinkat(from.dir, from.name, Vec::new())?;
-            return Ok(fs::symlinkat(&target, dir, TEMP_NAME)?);
-        }
         let fill = |mut copy: File| {
             let mut original = dir::open_file(from.dir, from.name)?;
             fs::fchmod(&copy, permissions(&original)?)?;
             io::copy(&mut original, &mut copy)?;
             self.sync(&copy).map(|()| copy)
         };
-        create_temp(dir, fill).map(drop)
+        match kind {
+            FileType::RegularFile => create_temp(dir, fill).map(drop),
+            FileType::Symlink => {
+                let target = fs::readlinkat(from.dir, from.name, Vec::new())?;
+                Ok(fs::symlinkat(&target, dir, TEMP_NAME)?)
+            }
+            _ => Err(io::Error::other(
+                "a pipe, a socket or a device cannot go to another file system",
+            )),
+        }
     }
 
     /// The lock keeps other agentfs processes from taking the name, and the flag keeps the rest.
@@ -138,6 +212,15 @@ impl Carry<'_> {
 
     fn sync(&self, file: impl AsFd) -> io::Result<()> {
         if self.disk.sync { Ok(fs::fsync(file)?) } else { Ok(()) }
+    }
+}
+
+fn remove_emptied(dir: Spot<'_>) -> io::Result<()> {
+    let _ = fs::unlinkat(dir::enter(dir.dir, dir.name)?, TEMP_NAME, AtFlags::empty());
+    match fs::unlinkat(dir.dir, dir.name, AtFlags::REMOVEDIR) {
+        // Another process has put something new in it.
+        Err(Errno::NOTEMPTY) => Ok(()),
+        removed => Ok(removed?),
     }
 }
 

@@ -10,8 +10,8 @@ use std::{ffi::OsStr, os::fd::OwnedFd};
 use agentfs_core::{
     Error, ErrorKind, Filter, Mover, Result, TransferOptions, Transferred, VirtualPath, async_trait,
 };
-use agentfs_kit::{check_apart, transfer_by_copying, visible};
-use rustix::fs::{FileType, fstat};
+use agentfs_kit::{check_apart, visible};
+use rustix::fs::{FileType, Stat, fstat};
 
 use crate::{
     Disk, dir,
@@ -32,6 +32,20 @@ impl<'a> Spot<'a> {
     fn of(place: &'a Place) -> Self {
         Self { dir: place.dir(), name: &place.name }
     }
+
+    /// Whether two spots that both have `file` are two hard links to it. Otherwise they are one name,
+    /// seen twice through a bind mount or in two cases.
+    fn is_other_link_than(self, other: Self, file: &Stat) -> rustix::io::Result<bool> {
+        if file.st_nlink < 2 || dir::kind(file) == FileType::Directory {
+            return Ok(false);
+        }
+        if !dir::is_same(&fstat(self.dir)?, &fstat(other.dir)?) {
+            return Ok(true);
+        }
+        let are_both_there =
+            dir::has_exactly(self.dir, self.name)? && dir::has_exactly(other.dir, other.name)?;
+        Ok(self.name != other.name && are_both_there)
+    }
 }
 
 #[async_trait]
@@ -45,21 +59,18 @@ impl Mover for Disk {
         check_apart(source, destination)?;
         let (from, asked) = (source.clone(), options.clone());
         let work = move |disk: &Self, to: &_| disk.transfer_path(&from, to, &asked);
-        match self.change(destination, &options.context, false, work).await? {
-            Some(files) => Ok(Transferred::new(files)),
-            None => Box::pin(transfer_by_copying(self, source, destination, options)).await,
-        }
+        self.change(destination, &options.context, false, work).await.map(Transferred::new)
     }
 }
 
 impl Disk {
-    /// Gives how many files went, or `None` for a move to another file system inside the root.
+    /// Gives how many files went.
     fn transfer_path(
         &self,
         source: &VirtualPath,
         destination: &VirtualPath,
         options: &TransferOptions,
-    ) -> Result<Option<u64>> {
+    ) -> Result<u64> {
         let from = self.locate_source(source, options)?;
         let is_dir = from.kind() == Some(FileType::Directory);
         let filter = options.destination_context().filter;
@@ -72,21 +83,13 @@ impl Disk {
         }
 
         let tree = Survey::new(source, destination, options).of(&from, &to)?;
-        if options.dry_run {
-            return Ok(Some(tree.files()));
+        if !options.dry_run {
+            self.make_parents(&mut to).at(destination)?;
+            let mut carry = Carry::new(self, options);
+            let carried = carry.run(&tree, Spot::of(&from), Spot::of(&to));
+            carried.map_err(|error| carry.explain(error, source, destination))?;
         }
-        let device = |place: &Place| fstat(place.dir()).map(|dir| dir.st_dev);
-        if options.is_move && device(&from).at(source)? != device(&to).at(destination)? {
-            return Ok(None);
-        }
-        self.make_parents(&mut to).at(destination)?;
-        let carry = Carry { disk: self, options };
-        match carry.all(&tree, Spot::of(&from), Spot::of(&to)) {
-            // Two mounts of one file system have the same device.
-            Err(error) if error.kind() == std::io::ErrorKind::CrossesDevices => Ok(None),
-            Err(error) => Err(carry::explain(error, source, destination)),
-            Ok(()) => Ok(Some(tree.files())),
-        }
+        Ok(tree.files())
     }
 
     /// A move takes a link itself, and a copy takes what it leads to, as `mv` and `cp` do.

@@ -17,8 +17,8 @@ use crate::{
 /// What goes.
 pub(super) struct Node {
     pub(super) kind: FileType,
-    /// Something is at its new path: a directory to merge into, or else a file to replace.
-    pub(super) is_met: bool,
+    /// There is a directory to merge into, or else a file to replace.
+    pub(super) destination_exists: bool,
     pub(super) children: Vec<(OsString, Node)>,
 }
 
@@ -100,15 +100,16 @@ impl<'a> Survey<'a> {
                 source,
             ));
         }
-        let is_met = to.map_or(Ok(false), |to| self.meets(kind, to, way))?;
-        let mut node = Node { kind, is_met, children: Vec::new() };
+        let destination_exists =
+            to.map_or(Ok(false), |to| self.check_destination(kind, from, to, way))?;
+        let mut node = Node { kind, destination_exists, children: Vec::new() };
         if kind != FileType::Directory {
             return Ok(Some(node));
         }
 
         dir::check_depth(way.depth, self.source.top)?;
         let from = dir::open_dir(from.dir, from.name).at(source)?;
-        let to = to.filter(|_| is_met).map(|to| dir::enter(to.dir, to.name));
+        let to = to.filter(|_| destination_exists).map(|to| dir::enter(to.dir, to.name));
         let to = to.transpose().at(self.destination.top)?;
         let children = dir::children(&from).at(source)?;
         let is_empty = children.is_empty();
@@ -135,11 +136,24 @@ impl<'a> Survey<'a> {
     }
 
     /// Whether something is at `to`. It fails unless that may be replaced, or merged into.
-    fn meets(&self, kind: FileType, to: Spot<'_>, way: &Way) -> Result<bool> {
+    fn check_destination(
+        &self,
+        kind: FileType,
+        from: Spot<'_>,
+        to: Spot<'_>,
+        way: &Way,
+    ) -> Result<bool> {
         let path = way.to.asked().unwrap_or(self.destination.top);
         let Some(found) = dir::stat(to.dir, to.name).at(path)? else { return Ok(false) };
         let is_dir = |kind| kind == FileType::Directory;
         check_may_replace(path, is_dir(kind), is_dir(dir::kind(&found)), self.options.overwrite)?;
+        let is_same =
+            dir::stat(from.dir, from.name).at(path)?.is_some_and(|it| dir::is_same(&it, &found));
+        if is_same && !from.is_other_link_than(to, &found).at(path)? {
+            return Err(
+                Error::new(ErrorKind::InvalidInput, "is the source, under another path").at(path)
+            );
+        }
         if dir::kind(&found) == FileType::RegularFile {
             // The link may lead to this very file, and then nothing would be left of it.
             if kind == FileType::Symlink {

@@ -28,6 +28,10 @@ impl Mover for StorageBackend {
         self.require(Capability::Write, destination)?;
         let plan = Plan::new(self, source, destination, &options).await?;
         self.check_parents(destination).await?;
+        // The store would carry links too, whose new paths the plan has not held to the rules.
+        if !options.destination_context().filter.admits_all_under(destination) {
+            plan.check_only_files().await?;
+        }
         if options.dry_run {
             return Ok(Transferred::new(plan.steps.len() as u64));
         }
@@ -68,8 +72,8 @@ impl StorageBackend {
     }
 
     /// Gives `None` if the store cannot copy.
-    async fn copy_in_store(&self, plan: &Plan<'_>, step: &Step) -> Result<Option<Version>> {
-        let precondition = plan.precondition();
+    async fn copy_in_store(&self, step: &Step) -> Result<Option<Version>> {
+        let precondition = step.precondition();
         let copy = || self.storage.copy(&step.file, &step.to, &precondition);
         match self.send(&step.to, copy).await? {
             Some(copy) if copy.size != step.file.size => Err(differs(&step.to)),
@@ -81,13 +85,19 @@ impl StorageBackend {
 #[async_trait]
 impl Copier for StorageBackend {
     async fn copy(&self, plan: &Plan<'_>, steps: &[Step]) -> Vec<Result<Version>> {
-        let copies = Vec::from_iter(steps.iter().map(|step| self.copy_in_store(plan, step)));
+        let copies = Vec::from_iter(steps.iter().map(|step| self.copy_in_store(step)));
         let copies: Vec<_> = stream::iter(copies).buffered(COPIES_AT_ONCE).collect().await;
-        // A store copies all files or none.
-        match copies.into_iter().map(Result::transpose).collect() {
-            Some(versions) => versions,
-            None => ThroughClient.copy(plan, steps).await,
+        let mut versions = Vec::with_capacity(steps.len());
+        for (step, copy) in steps.iter().zip(&copies) {
+            match copy.clone().transpose() {
+                Some(version) => versions.push(version),
+                None if copies.iter().all(|copy| matches!(copy, Ok(None))) => {
+                    return ThroughClient.copy(plan, steps).await;
+                }
+                None => versions.extend(ThroughClient.copy(plan, std::slice::from_ref(step)).await),
+            }
         }
+        versions
     }
 }
 

@@ -2,8 +2,9 @@
 //! so a failure may leave both, and never neither (rule V3).
 
 use agentfs_core::{
-    Bytes, CallContext, DeleteOptions, DownloadOptions, Error, ErrorKind, PathFilter, Precondition,
-    Result, StatOptions, Transferred, Upload, UploadOptions, Version, VirtualPath, async_trait,
+    Backend, Bytes, CallContext, DeleteOptions, DownloadOptions, Error, ErrorKind, PathFilter,
+    Precondition, Result, StatOptions, Transferred, Upload, UploadOptions, Version, VirtualPath,
+    async_trait,
 };
 use futures::{StreamExt, stream};
 
@@ -33,7 +34,7 @@ impl Copier for ThroughClient {
             Err(error) => return vec![Err(error)],
         };
         let upload = |(step, bytes): (&Step, &Bytes)| {
-            Upload::new(step.to.clone(), bytes.clone()).precondition(plan.precondition())
+            Upload::new(step.to.clone(), bytes.clone()).precondition(step.precondition())
         };
         let context = plan.options.destination_context();
         let uploads = steps.iter().zip(&contents).map(upload).collect();
@@ -77,6 +78,7 @@ impl PathFilter for OnlyDirectories {
 impl Plan<'_> {
     pub(crate) async fn carry_out(&self, copier: &dyn Copier) -> Result<Transferred> {
         self.check_only_files().await?;
+        self.check_no_links_in_the_way().await?;
         if !self.options.dry_run {
             self.copy_all(copier).await?;
             if self.options.is_move {
@@ -84,11 +86,6 @@ impl Plan<'_> {
             }
         }
         Ok(Transferred::new(self.steps.len() as u64))
-    }
-
-    /// What must be true of a path that a file is copied to.
-    pub(crate) fn precondition(&self) -> Precondition {
-        if self.options.overwrite { Precondition::Any } else { Precondition::Absent }
     }
 
     async fn download_sources(&self, steps: &[Step]) -> Result<Vec<Bytes>> {
@@ -113,13 +110,10 @@ impl Plan<'_> {
                 }
             }
             if let Some(error) = failure {
-                return Err(match self.take_back(&copies).await {
-                    Ok(0) => with_note(error, "The source is as it was"),
-                    _ => with_note(
-                        error,
-                        "The source is as it was, and part of it is at the destination too",
-                    ),
-                });
+                let is_all_gone = self.take_back(&copies).await.is_ok_and(|left| left == 0);
+                let rest =
+                    if is_all_gone { "" } else { ", and part of it is at the destination too" };
+                return Err(with_note(error, &format!("The source is as it was{rest}")));
             }
             rest = later;
         }
@@ -143,8 +137,9 @@ impl Plan<'_> {
                 .context(self.options.destination_context());
             self.backend.delete(&step.to, delete).await?;
         }
-        if self.source.is_dir && !self.options.overwrite && !copies.is_empty() {
-            self.delete_if_empty(self.destination, self.options.destination_context()).await?;
+        if self.source.is_dir && !self.is_merge && !copies.is_empty() {
+            delete_empty_dirs(self.backend, self.destination, self.options.destination_context())
+                .await?;
         }
         Ok(left)
     }
@@ -172,11 +167,15 @@ impl Plan<'_> {
                 _ => {}
             }
         }
-        failure.map_or(Ok(()), |error| Err(stayed(error)))?;
+        if let Some(error) = failure {
+            return Err(stayed(error));
+        }
         if !self.source.is_dir {
             return Ok(());
         }
-        match self.delete_if_empty(&self.source.path, self.options.source_context()).await {
+        match delete_empty_dirs(self.backend, &self.source.path, self.options.source_context())
+            .await
+        {
             Err(error) if error.is_filtered() => {
                 let message = "was moved, but for something that is still there";
                 Err(Error::new(ErrorKind::PreconditionFailed, message).at(&self.source.path))
@@ -184,16 +183,20 @@ impl Plan<'_> {
             deleted => deleted,
         }
     }
+}
 
-    /// A disk keeps a directory after its last file has gone.
-    async fn delete_if_empty(&self, dir: &VirtualPath, mut context: CallContext) -> Result<()> {
-        match self.backend.stat(dir, StatOptions::new().context(context.clone())).await {
-            Err(error) if error.kind() == ErrorKind::NotFound || error.is_filtered() => Ok(()),
-            Err(error) => Err(error),
-            Ok(_) => {
-                context.filter = context.filter.and(OnlyDirectories);
-                self.backend.delete(dir, DeleteOptions::new().context(context)).await.map(drop)
-            }
+/// Deletes a directory that holds no file, at any depth. A disk keeps such, and a store need not.
+pub(crate) async fn delete_empty_dirs(
+    backend: &dyn Backend,
+    dir: &VirtualPath,
+    mut context: CallContext,
+) -> Result<()> {
+    match backend.stat(dir, StatOptions::new().context(context.clone())).await {
+        Err(error) if error.kind() == ErrorKind::NotFound || error.is_filtered() => Ok(()),
+        Err(error) => Err(error),
+        Ok(_) => {
+            context.filter = context.filter.and(OnlyDirectories);
+            backend.delete(dir, DeleteOptions::new().context(context)).await.map(drop)
         }
     }
 }

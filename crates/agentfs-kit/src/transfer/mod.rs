@@ -67,8 +67,10 @@ pub fn check_lasts(
 ) -> Result<()> {
     let capabilities = backend.capabilities();
     let is_scratch = |path| capabilities.mount_of(path).is_some_and(|mount| mount.is_scratch);
-    if is_scratch(destination) && !is_scratch(source) {
-        let message = "is scratch space, where what is moved would soon be lost. Give a path that \
+    let mut beneath = capabilities.mounts().iter().filter(|it| it.path.starts_with(destination));
+    let may_be_lost = is_scratch(destination) || beneath.any(|mount| mount.is_scratch);
+    if may_be_lost && !is_scratch(source) {
+        let message = "is or holds scratch space, where what is moved would soon be lost. Give a path that \
                        lasts, or copy it and then delete it";
         return Err(Error::new(ErrorKind::InvalidInput, message).at(destination));
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use agentfs_core::{
     Backend, CallContext, Capability, DeleteOptions, Entry, Error, ErrorKind, GlobOptions,
-    LsOptions, Result, Skipped, StatOptions, TransferOptions, VirtualPath,
+    LsOptions, Precondition, Result, Skipped, StatOptions, TransferOptions, VirtualPath,
 };
 
 use super::{check_apart, check_may_replace};
@@ -16,6 +16,8 @@ pub(crate) struct Plan<'a> {
     pub(crate) source: Entry,
     pub(crate) destination: &'a VirtualPath,
     pub(crate) steps: Vec<Step>,
+    /// The destination is a directory already.
+    pub(crate) is_merge: bool,
 }
 
 /// One file's way.
@@ -24,6 +26,13 @@ pub(crate) struct Step {
     pub(crate) to: VirtualPath,
     /// The file that it overwrites.
     pub(crate) replaces: Option<Entry>,
+}
+
+impl Step {
+    /// What must be true of `to`. Nothing is overwritten that the plan does not know of.
+    pub(crate) fn precondition(&self) -> Precondition {
+        if self.replaces.is_some() { Precondition::Any } else { Precondition::Absent }
+    }
 }
 
 impl<'a> Plan<'a> {
@@ -39,8 +48,13 @@ impl<'a> Plan<'a> {
         if options.is_move {
             check_may_go(backend, &source.path, &context).await?;
         }
-        let files = files_of(backend, &source, &context).await?;
-        let mut plan = Self { backend, options, source, destination, steps: Vec::new() };
+        let (files, skipped) = files_of(backend, &source, &context).await?;
+        check_none_skipped(&skipped)?;
+        if source.is_dir && !options.destination_context().filter.enters(destination) {
+            return Err(Error::filtered(destination));
+        }
+        let mut plan =
+            Self { backend, options, source, destination, steps: Vec::new(), is_merge: false };
         for file in files {
             let to = plan.new_path(&file.path)?;
             plan.steps.push(Step { file, to, replaces: None });
@@ -73,7 +87,8 @@ impl<'a> Plan<'a> {
         };
         let overwrite = self.options.overwrite;
         check_may_replace(self.destination, self.source.is_dir, found.is_dir, overwrite)?;
-        let files = files_of(self.backend, &found, &context).await?;
+        // What cannot be seen there is not overwritten, and so need not stop the rest.
+        let (files, _) = files_of(self.backend, &found, &context).await?;
         let dirs: HashSet<_> = files.iter().flat_map(|file| file.path.ancestors()).collect();
         let files: HashMap<_, _> = files.iter().map(|file| (&file.path, file)).collect();
         for step in &mut self.steps {
@@ -85,19 +100,41 @@ impl<'a> Plan<'a> {
             }
             step.replaces = files.get(&step.to).copied().cloned();
         }
+        self.is_merge = found.is_dir;
         Ok(())
     }
 
-    /// Two mounts can show the same files. Copying one onto itself and then deleting it would leave
-    /// nothing, where a version is a hash of the content and so would not tell.
+    /// Two mounts can show the same files. A source could then be overwritten before its turn, or
+    /// be deleted as its own copy. A version may be a hash of the content, and so may not tell.
     pub(crate) fn check_not_the_same_files(&self) -> Result<()> {
+        let marks = |file: &Entry| (file.version.clone(), file.modified);
+        let sources: HashSet<_> = self.steps.iter().map(|step| marks(&step.file)).collect();
         for step in &self.steps {
-            let is_alike = |old: &Entry| {
-                old.version == step.file.version && old.modified == step.file.modified
-            };
-            if self.options.is_move && step.replaces.as_ref().is_some_and(is_alike) {
-                let message = "cannot be told from its source, and may be the very same file";
+            let Some(old) = step.replaces.as_ref().map(marks) else { continue };
+            let is_harmless = !self.options.is_move && old == marks(&step.file);
+            if sources.contains(&old) && !is_harmless {
+                let message = "cannot be told from a file of the source, and may be the very same \
+                               file. If it is not, delete it first";
                 return Err(Error::new(ErrorKind::InvalidInput, message).at(&step.to));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if a link takes `path` anywhere else.
+    async fn check_not_linked(&self, path: &VirtualPath) -> Result<()> {
+        let unlinked = self.options.context.clone().filter(without_links(path));
+        match self.backend.stat(path, StatOptions::new().context(unlinked)).await {
+            Err(error) if error.is_filtered() => Err(link(path)),
+            _ => Ok(()),
+        }
+    }
+
+    /// A search passes a link by, and an upload would write through it.
+    pub(crate) async fn check_no_links_in_the_way(&self) -> Result<()> {
+        if self.is_merge && self.backend.capabilities().has(Capability::EmptyDirectories) {
+            for step in &self.steps {
+                self.check_not_linked(&step.to).await?;
             }
         }
         Ok(())
@@ -109,29 +146,21 @@ impl<'a> Plan<'a> {
         if !self.source.is_dir || !self.backend.capabilities().has(Capability::EmptyDirectories) {
             return Ok(());
         }
-        let link = |path| {
-            left_out(&Skipped::new(
-                path,
-                "is a link or is behind one, and links go only within one disk",
-            ))
-        };
-        // A move would empty the directory that the link leads to.
-        let unlinked = self.options.context.clone().filter(without_links(&self.source.path));
-        let stat = self.backend.stat(&self.source.path, StatOptions::new().context(unlinked));
-        if self.options.is_move && stat.await.is_err_and(|error| error.is_filtered()) {
-            return Err(link(self.source.path.clone()));
-        }
         let files: HashSet<_> = self.steps.iter().map(|step| &step.file.path).collect();
         let mut dirs = vec![self.source.path.clone()];
         while let Some(dir) = dirs.pop() {
+            // A move would empty the directory that a link leads to.
+            if self.options.is_move {
+                self.check_not_linked(&dir).await?;
+            }
             let options = LsOptions::new().context(self.options.source_context());
             let listing = self.backend.ls(&dir, options).await?;
-            listing.skipped.first().map_or(Ok(()), |skipped| Err(left_out(skipped)))?;
+            check_none_skipped(&listing.skipped)?;
             for entry in listing.entries {
                 if entry.is_dir {
                     dirs.push(entry.path);
                 } else if !files.contains(&entry.path) {
-                    return Err(link(entry.path));
+                    return Err(link(&entry.path));
                 }
             }
         }
@@ -160,17 +189,30 @@ async fn check_may_go(
     }
 }
 
-/// The file itself, or all the files beneath the directory.
-async fn files_of(backend: &dyn Backend, top: &Entry, context: &CallContext) -> Result<Vec<Entry>> {
+/// The file itself, or all the files beneath the directory, and what could not be looked at.
+async fn files_of(
+    backend: &dyn Backend,
+    top: &Entry,
+    context: &CallContext,
+) -> Result<(Vec<Entry>, Vec<Skipped>)> {
     if !top.is_dir {
-        return Ok(vec![top.clone()]);
+        return Ok((vec![top.clone()], Vec::new()));
     }
-    let all = GlobOptions::all().include_ignored(true).context(context.clone());
-    let found = backend.glob(&top.path, all).await?;
-    found.gaps.skipped.first().map_or(Ok(found.files), |skipped| Err(left_out(skipped)))
+    let found = backend.glob(&top.path, GlobOptions::all().context(context.clone())).await?;
+    Ok((found.files, found.gaps.skipped))
 }
 
-fn left_out(skipped: &Skipped) -> Error {
-    let message = format!("{}. Nothing was changed", skipped.reason);
-    Error::new(ErrorKind::Unsupported, message).at(&skipped.path)
+fn check_none_skipped(skipped: &[Skipped]) -> Result<()> {
+    match skipped.first() {
+        Some(first) => Err(refusal(&first.path, &first.reason)),
+        None => Ok(()),
+    }
+}
+
+fn link(path: &VirtualPath) -> Error {
+    refusal(path, "is a link or is behind one, and links go only within one disk")
+}
+
+fn refusal(path: &VirtualPath, why: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("{why}. Nothing was changed")).at(path)
 }

@@ -46,8 +46,9 @@ impl Mover for Permissions {
             return Ok(whole);
         }
         let named = taken.stopped_by(Mode::Interrupt, source);
-        if named.is_some() || under(&taken, &all_written, true).await.ok().as_ref() != Some(&whole)
-        {
+        let unapproved = under(&taken, &all_written, true).await;
+        let takes_all_unapproved = unapproved.is_ok_and(|counted| counted == whole);
+        if named.is_some() || !takes_all_unapproved {
             self.ask(named.unwrap_or(operations[0]), options.verb(), source, &options.context)
                 .await?;
             taken = all_taken;

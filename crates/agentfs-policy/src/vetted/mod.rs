@@ -29,6 +29,7 @@ pub(crate) trait Judge: Debug + Send + Sync {
     async fn judge_transfer(
         &self,
         backend: &dyn Backend,
+        destination: &VirtualPath,
         arrivals: &[Arrival],
         options: &TransferOptions,
     ) -> Result<()>;

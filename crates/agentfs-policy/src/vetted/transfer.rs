@@ -59,7 +59,7 @@ impl Mover for Vetted {
             return Ok(counted);
         }
         let arrivals = self.arrivals(source, destination, &options).await?;
-        self.judge.judge_transfer(&*self.backend, &arrivals, &options).await?;
+        self.judge.judge_transfer(&*self.backend, destination, &arrivals, &options).await?;
         run(options).await
     }
 }
@@ -72,10 +72,15 @@ impl Vetted {
         options: &TransferOptions,
     ) -> Result<Vec<Arrival>> {
         let context = options.source_context();
-        let top = self.backend.stat(source, StatOptions::new().context(context.clone())).await?;
+        let top = match self.backend.stat(source, StatOptions::new().context(context.clone())).await
+        {
+            // The dry run found something, so it is a link that leads nowhere.
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+            top => top?,
+        };
         let mut files = vec![top];
         if files[0].is_dir {
-            let all = GlobOptions::all().include_ignored(true).context(context);
+            let all = GlobOptions::all().context(context);
             let found = self.backend.glob(source, all).await?;
             if let Some(gap) = found.gaps.skipped.first() {
                 let message = format!("{}, so it cannot be checked", gap.reason);
