@@ -84,6 +84,10 @@ impl Toolbox {
         self.over(files).instructions()
     }
 
+    fn paths_of(&self, files: &Files, name: &str, arguments: String) -> Vec<String> {
+        self.over(files).paths_of(name, &arguments.into()).iter().map(ToString::to_string).collect()
+    }
+
     /// `arguments` is a JSON object, or for `apply_patch` the patch itself.
     fn call(
         &self,

@@ -4,9 +4,10 @@ import json
 
 import pytest
 from agentfs_deepagents import Tools, ToolsMiddleware, langchain_tools, open_backend, open_config
-from deepagents import FilesystemPermission
+from deepagents import FilesystemPermission, create_deep_agent
 from deepagents.backends import StateBackend
-from test_agent import run
+from langchain_core.messages import AIMessage, ToolMessage
+from test_agent import Scripted, run
 
 GIF = b"GIF89a\x01\x00\x01\x00\x00\x00\x00;"
 
@@ -79,6 +80,36 @@ def test_the_middleware_takes_the_place_of_the_file_tools(asynchronous):
     for (_, _, expected), reply in zip(steps, replies, strict=True):
         assert expected in reply
     assert "not found" in run(backend, [steps[-1][:2]], user="bob", **options)[0]
+
+
+def test_of_two_changes_in_one_message_that_meet_only_the_first_is_made():
+    backend = open_backend("state:")
+    backend.write("/a", "old")
+    calls = [
+        ("copy", {"source": "/a", "destination": "/b"}),
+        ("copy", {"source": "/a", "destination": "/c"}),
+        ("write_file", {"file_path": "/a", "content": "new"}),
+        ("write_file", {"file_path": "/d", "content": "new"}),
+        ("read_file", {"file_path": "/a"}),
+    ]
+    calls = [{"name": name, "args": args, "id": str(n)} for n, (name, args) in enumerate(calls)]
+    model = Scripted(messages=iter([AIMessage("", tool_calls=calls), AIMessage("done")]))
+    agent = create_deep_agent(model, backend=backend, middleware=[ToolsMiddleware(backend)])
+    replies = agent.invoke({"messages": [("user", "go")]})["messages"]
+    assert [
+        it.tool_call_id for it in replies if isinstance(it, ToolMessage) and it.status == "error"
+    ] == ["2"]
+    assert backend.read("/c").file_data["content"] == "old"
+
+
+def test_the_middleware_adds_nothing_to_a_list_of_allowed_tools(tmp_path):
+    config = tmp_path / "c.toml"
+    config.write_text("tools.allow = ['ls']")
+    for middleware in [
+        ToolsMiddleware(open_config(config)),
+        ToolsMiddleware(open_backend("state:"), allow=["ls"]),
+    ]:
+        assert [tool.name for tool in middleware.tools] == ["ls"]
 
 
 def test_an_agents_permissions_bind_our_tools_too():

@@ -104,7 +104,7 @@ impl Tools {
 
     /// Fails if the file is stale. Otherwise it gives the precondition that keeps that true. A file
     /// that has gone is not stale, since nothing of it can be lost.
-    async fn check_fresh(&self, path: &VirtualPath) -> Result<Precondition> {
+    pub(crate) async fn check_fresh(&self, path: &VirtualPath) -> Result<Precondition> {
         match self.version_if_seen(path).await? {
             None => Ok(Precondition::Any),
             now if now == self.seen(path) => Ok(Precondition::unchanged(now)),

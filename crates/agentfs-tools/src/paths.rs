@@ -19,6 +19,31 @@ impl Tools {
         self.path(&text.unwrap_or_default())
     }
 
+    /// Where a search starts. A pattern that is absolute is not about the working directory.
+    pub(crate) fn search_root(
+        &self,
+        text: Option<String>,
+        pattern: Option<&str>,
+    ) -> Result<VirtualPath> {
+        match text.filter(|text| !text.is_empty()) {
+            None if pattern.is_some_and(|pattern| pattern.starts_with('/')) => {
+                Ok(VirtualPath::root())
+            }
+            text => self.root(text),
+        }
+    }
+
+    /// An empty path or a `.` means the working directory, which is too much to lose by a slip.
+    pub(crate) fn check_may_go(&self, path: &VirtualPath) -> Result<()> {
+        match &self.options.working_dir {
+            Some(dir) if dir.starts_with(path) => {
+                Err(invalid("is or holds the working directory. Name the things inside it")
+                    .at(path))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Parses the path of a file that may be about to be made.
     pub(crate) async fn new_file_path(&self, text: &str) -> Result<VirtualPath> {
         let path = self.path(text)?;

@@ -34,27 +34,27 @@ impl Tools {
         let (mut nodes, mut skipped) = (vec![Node::new(Entry::dir(top.clone()))], Vec::new());
         add_children(&mut nodes, 0, list(top.clone(), 10 * MAX_CHILDREN).await?, &mut skipped);
 
-        let (worth_opening, deadline) = (self.unignored_dirs(top).await, search::deadline(self));
+        let (unignored, deadline) = (&self.unignored_dirs(top).await, search::deadline(self));
+        let open = |at: usize, dir: VirtualPath| async move {
+            let shows_no_file = unignored.as_ref().is_some_and(|dirs| !dirs.contains(&dir));
+            let is_shut = dir.name() == ".git" || shows_no_file && self.holds_files(&dir).await;
+            (at, if is_shut { None } else { Some(list(dir, MAX_CHILDREN).await) })
+        };
         let mut level = 1..nodes.len();
         for _ in 1..depth {
-            let opens = |dir: &Entry| {
-                let is_ignored =
-                    worth_opening.as_ref().is_some_and(|dirs| !dirs.contains(&dir.path));
-                dir.is_dir && dir.path.name() != ".git" && !is_ignored
-            };
-            let dirs = level.clone().filter(|at| opens(&nodes[*at].entry));
-            let dirs: Vec<_> = dirs.map(|at| (at, nodes[at].entry.path.clone())).collect();
-            let listings = dirs
-                .into_iter()
-                .map(|(at, dir)| async move { (at, list(dir, MAX_CHILDREN).await) });
+            let dirs = level.clone().filter(|at| nodes[*at].entry.is_dir);
+            let listings = dirs.map(|at| open(at, nodes[at].entry.path.clone()));
             let mut listings = stream::iter(Vec::from_iter(listings)).buffered(LISTINGS_AT_ONCE);
             while nodes.len() <= MAX_ENTRIES
                 && deadline.is_none_or(|deadline| Instant::now() < deadline)
                 && let Some((at, listing)) = listings.next().await
             {
                 match listing {
-                    Ok(listing) => add_children(&mut nodes, at, listing, &mut skipped),
-                    Err(error) => skipped.push(agentfs_kit::skip(&nodes[at].entry.path, &error)),
+                    None => {}
+                    Some(Ok(listing)) => add_children(&mut nodes, at, listing, &mut skipped),
+                    Some(Err(error)) => {
+                        skipped.push(agentfs_kit::skip(&nodes[at].entry.path, &error))
+                    }
                 }
             }
             level = level.end..nodes.len();
@@ -70,6 +70,12 @@ impl Tools {
             lines.extend(search::skipped_notes(&skipped, "listed"));
             lines.join("\n")
         }))
+    }
+
+    /// Ignored ones count.
+    async fn holds_files(&self, dir: &VirtualPath) -> bool {
+        let any = GlobOptions::all().limit(0).context(self.reading(dir).never_ask(true));
+        self.backend.glob(dir, any).await.is_ok_and(|found| found.gaps.capped)
     }
 
     /// The directories with a file that git does not ignore, if that matters and can be told.

@@ -43,7 +43,7 @@ async fn v1_v2_v6_move_and_copy_say_what_to_do_next() {
     has(&say("copy", "/w/a.png", "/w/d/b").await, "set overwrite to replace it");
     has(&say("move", "/w/d", "/w/d/e").await, "into itself");
     has(&say("move", "/w", "/x").await, "Error");
-    has(&say("move", "/w/a.png", "b.png").await, "/b.png: is scratch space");
+    has(&say("move", "/w/a.png", "b.png").await, "/b.png: is or holds scratch");
     assert_eq!(say("move", "/w/a.png", "/w/d/").await, "Moved /w/a.png to /w/d/a.png (1 file).");
     assert_eq!(say("copy", "/w/d/", "/w/e/").await, "Copied /w/d to /w/e (2 files).");
     assert_eq!(project.bytes("e/a.png").unwrap(), b"\x89PNG\0");
@@ -73,6 +73,8 @@ async fn m12_a_write_over_what_the_model_has_not_seen_is_refused() {
     project.read("f").await;
     project.put("f", "one\na person's line\n");
     has(&project.write("f", "mine\n").await, STALE);
+    let rewrite = "*** Delete File: /w/f\n*** Add File: /w/f\n+mine\n";
+    has(&project.say("apply_patch", rewrite.into()).await, STALE);
     // An exact edit loses nothing, and shows the model nothing either.
     has(&project.edit("one", "two").await, "Made 1");
     has(&project.write("f", "mine\n").await, STALE);
@@ -123,9 +125,10 @@ async fn m13_a_tree_leaves_ignored_directories_shut_and_says_where_it_is_cut() {
     let mut files = vec![(".gitignore", &b"target\n"[..]), ("target/big", b""), ("src/a/b/c", b"")];
     files.extend(many.iter().map(|name| (&name[..], &b""[..])));
     let project = Project::new(&files).with(ToolOptions::new().ls_depth(true));
+    std::fs::create_dir(project.dir.join("void")).unwrap();
     let tree = project.say("ls", json!({"path": "/w", "depth": 3})).await;
     assert!(tree.starts_with("/w/\n  .git/ …\n  .gitignore\n  many/ …\n    00\n"), "{tree}");
-    has(&tree, "    49\n  src/\n    a/\n      b/ …\n  target/ …\n[A directory with …");
+    has(&tree, "    49\n  src/\n    a/\n      b/ …\n  target/ …\n  void/\n[A directory with …");
     has(&project.say("ls", json!({"path": "/w/target", "depth": 2})).await, "  big");
     has(&project.say("ls", json!({"path": "/w/target", "depth": 1})).await, "big  (0 bytes");
 }
@@ -145,6 +148,14 @@ async fn m13_a_tail_a_page_size_and_a_working_directory() {
 
     project.say("write_file", json!({"file_path": "/log", "content": "line 7\n"})).await;
     assert_eq!(project.say("grep", json!({"pattern": "line 7"})).await, "/w/log");
+    assert_eq!(project.say("glob", json!({"pattern": "/l*"})).await, "/log");
+    assert_eq!(read(json!({"file_path": "log", "offset": -1})).await, "500  line 500");
+    let inner = project
+        .tools
+        .clone()
+        .with_options(ToolOptions::new().working_dir("/w/.git".parse().unwrap()));
+    has(&inner.call("delete", json!({"file_path": ""})).await.to_text(), "working directory");
+
     let offered = format!("{:?}", project.tools.definitions());
     assert!(!offered.contains("Absolute") && !offered.contains("default is /"), "{offered}");
     has(&offered, "Path of the directory, absolute or from /w. That is also the default.");

@@ -63,7 +63,7 @@ async fn m14_e2_a_patch_changes_no_byte_outside_its_lines() {
         (b"x\ny\nx\n", " x\n+z\n*** End of File\n", b"x\ny\nx\nz\n"),
     ] {
         let project = Project::patched(&[("f", before)]);
-        assert_eq!(project.patch(&format!("*** Update File: /w/f\n{hunk}")).await, "Updated /w/f.");
+        has(&project.patch(&format!("*** Update File: /w/f\n{hunk}")).await, "Updated /w/f.");
         assert_eq!(project.bytes("f").unwrap(), after, "{hunk}");
     }
 }
@@ -92,6 +92,37 @@ async fn m14_a_patch_that_does_not_apply_says_why_and_changes_nothing() {
     has(&project.say("apply_patch", cut_off.into()).await, "cut off");
     assert_eq!(project.bytes("new"), None);
     assert_eq!(project.stored(), "first line here\nsecond line here\n");
+}
+
+#[tokio::test]
+async fn m14_a_header_that_points_elsewhere_is_followed_or_refused_and_never_passed_over() {
+    let text = "def a():\n  x = 1\n  end\ndef b():\n  x = 1\n  end\n";
+    let in_b = "def a():\n  x = 1\n  end\ndef b():\n  x = 2\n  end\n";
+    let change = "-  x = 1\n+  x = 2\n";
+    for (hunks, says, after) in [
+        (format!("--- a/f\n+++ b/f\n@@ -5,1 +5,1 @@ def b():\n{change}"), "Updated", in_b),
+        (format!("@@ def b():\n def b():\n{change}"), "Updated", in_b),
+        ("@@ def b():\n-x = 1\n+  x = 2\n".to_owned(), "Change 1 matched at line 5", in_b),
+        (format!("@@ def b\n{change}"), "more than one place", text),
+        (format!("@@ -9 +9 @@\n{change}"), "more than one place", text),
+        ("@@ def nope():\n+  y = 0\n".to_owned(), "matches no line", text),
+        (format!("@@ def b():\n{change}@@ def a():\n-  end\n"), "order of the file", text),
+        ("@@\n def a():\n".to_owned(), "Nothing changed in /w/f", text),
+    ] {
+        let project = Project::patched(&[("f", text.as_bytes())]);
+        has(&project.patch(&format!("*** Update File: /w/f\n{hunks}")).await, says);
+        assert_eq!(project.stored(), after, "{hunks}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn m14_patches_to_one_file_at_once_all_apply() {
+    let lines = |word| String::from_iter((0..8).map(|n| format!("{word} {n}\n")));
+    let project = Project::patched(&[("f", lines("old").as_bytes())]);
+    let patches: Vec<_> =
+        (0..8).map(|n| format!("*** Update File: /w/f\n-old {n}\n+new {n}\n")).collect();
+    futures::future::join_all(patches.iter().map(|patch| project.patch(patch))).await;
+    assert_eq!(project.stored(), lines("new"));
 }
 
 #[tokio::test]
@@ -125,6 +156,8 @@ async fn m14_the_structured_form_is_taken_too() {
     let say = |operation: Value| project.say("apply_patch", json!({"operation": operation}));
     say(json!({"type": "create_file", "path": "/w/f", "diff": "+a\n+b\n"})).await;
     say(json!({"type": "update_file", "path": "/w/f", "diff": "@@\n a\n-b\n+c\n"})).await;
+    let more = json!({"type": "create_file", "path": "/w/g", "diff": "+a\n*** Delete File: /w/f"});
+    has(&say(more).await, "cannot name another file");
     assert_eq!(project.stored(), "a\nc\n");
     assert_eq!(say(json!({"type": "delete_file", "path": "/w/f"})).await, "Deleted /w/f.");
 }
@@ -145,6 +178,7 @@ async fn m15_the_editor_views_and_inserts_by_line() {
     let page = say("view", json!({"view_range": [2, 3]})).await;
     assert!(page.starts_with("2  a\n3  b\n") && page.ends_with("view_range=[4, -1].]"), "{page}");
     has(&say("view", json!({"view_range": [3, 2]})).await, "view_range must be");
+    has(&say("view", json!({"view_range": [50, 60]})).await, "line 50 is past the end");
     let twice = say("str_replace", json!({"old_str": "b", "new_str": "c"})).await;
     assert!(twice.contains("2 times") && !twice.contains("replace_all"), "{twice}");
     has(

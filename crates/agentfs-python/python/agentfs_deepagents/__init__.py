@@ -7,7 +7,8 @@ agent = create_deep_agent(model, backend=memories)
 from ._anthropic import anthropic_tools, async_anthropic_tools
 from ._backend import TransferResult
 from ._copy import CopyReport, copy_backend
-from ._langchain import ToolsMiddleware, langchain_tools
+from ._langchain import langchain_tools
+from ._middleware import ToolsMiddleware
 from ._open import open_backend, open_config
 from ._tools import Reply, Tools
 

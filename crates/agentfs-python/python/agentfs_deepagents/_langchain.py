@@ -1,4 +1,4 @@
-"""The tools as LangChain's, and as the file tools of a Deep Agent."""
+"""The tools as LangChain's."""
 
 from __future__ import annotations
 
@@ -6,12 +6,9 @@ from collections.abc import Hashable
 from contextvars import ContextVar
 from typing import Any
 
-from deepagents import FilesystemPermission
-from deepagents.middleware.filesystem import FilesystemMiddleware
 from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, ToolException
 
-from ._backend import Backend
 from ._tools import Reply, Tools
 
 # LangChain gives a call's id to `run`, and not to `_run`.
@@ -76,29 +73,3 @@ def _content(reply: Reply) -> Content:
     if reply.is_error:
         raise ToolException(reply.text)
     return reply.text if all(it["type"] == "text" for it in reply.content) else reply.content
-
-
-class ToolsMiddleware(FilesystemMiddleware[Any, Any]):
-    """Takes the place of a Deep Agent's file tools. All else that their middleware does is kept.
-
-    `options` are those of `Tools`. Unless `add` says otherwise, `move` and `copy` are added.
-    """
-
-    def __init__(self, backend: Backend, **options: Any) -> None:
-        permissions = list(options.pop("permissions", ()))
-        self._options = {"add": ["move", "copy"], **options}
-        instructions = Tools(backend, permissions=permissions, **self._options).instructions
-        self._agentfs_backend = backend
-        super().__init__(backend=backend, system_prompt=instructions, permissions=permissions)
-
-    @property
-    def name(self) -> str:
-        """Deep Agents replaces the middleware that has the same name."""
-        return "FilesystemMiddleware"
-
-    def _create_tools(self) -> list[BaseTool]:
-        # It runs again when `create_deep_agent` hands over its own permissions.
-        permissions: list[FilesystemPermission] = self._permissions
-        return langchain_tools(
-            Tools(self._agentfs_backend, permissions=permissions, **self._options)
-        )

@@ -121,6 +121,10 @@ class Tools:
             lambda message: Reply([{"type": "text", "text": f"Error: {message}."}], is_error=True),
         )
 
+    def _paths_of(self, name: str, arguments: Mapping[str, Any]) -> list[str]:
+        text = json.dumps(arguments, default=repr)
+        return self._toolbox.paths_of(self._backend._sample, name, text)
+
     def _conversation(self, key: Hashable) -> _native.Conversation:
         with self._lock:
             seen = self._conversations.pop(key, None) or _native.Conversation()

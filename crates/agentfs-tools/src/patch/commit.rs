@@ -123,14 +123,18 @@ impl Commit<'_> {
                 stuck.push(path.as_str());
             }
         }
-        let note = match (stuck.join(", "), error.kind()) {
-            (stuck, _) if !stuck.is_empty() => {
-                format!("The rest was taken back, but these could not be, and are patched: {stuck}")
-            }
-            (_, ErrorKind::OutcomeUnknown) => "No other file was changed".to_owned(),
-            _ => return nothing_changed(error),
-        };
-        agentfs_kit::with_note(error, &note)
+        if !stuck.is_empty() {
+            // With its own kind, it could be taken for a patch that may be tried again.
+            let message = format!(
+                "{error}. The rest was taken back, but these could not be, and are patched: {}",
+                stuck.join(", ")
+            );
+            return Error::new(ErrorKind::Other, message).with_source(error);
+        }
+        match error.kind() {
+            ErrorKind::OutcomeUnknown => agentfs_kit::with_note(error, "No other file was changed"),
+            _ => nothing_changed(error),
+        }
     }
 
     fn tell_conversation(&self) {

@@ -16,14 +16,17 @@ const MOVE: &str = "*** Move to:";
 const END_OF_FILE: &str = "*** End of File";
 const MAX_OPERATIONS: usize = 500;
 
+#[derive(Clone)]
 pub(crate) enum Operation {
     Add { path: String, text: String },
     Delete { path: String },
     Update { path: String, move_to: Option<String>, hunks: Vec<Hunk> },
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Hunk {
+    /// The line that a header in git's form, `@@ -5,3 +5,4 @@`, gives.
+    pub(super) line_number: Option<usize>,
     /// The text after each `@@`, outermost first. One with no text is left out.
     pub(super) anchors: Vec<String>,
     /// It had several `@@` lines, and so every anchor must be found.
@@ -32,6 +35,7 @@ pub(crate) struct Hunk {
     pub(super) is_at_end: bool,
 }
 
+#[derive(Clone)]
 pub(super) enum Line {
     Kept(String),
     Removed(String),
@@ -79,6 +83,11 @@ pub(crate) fn parse(patch: &str) -> Result<Vec<Operation>> {
         true => Err(invalid("the patch names no file")),
         false => Ok(operations),
     }
+}
+
+fn line_number(anchor: &str) -> Option<usize> {
+    let (old, _) = anchor.strip_prefix('-')?.split_once(" +")?;
+    old.split(',').next()?.parse().ok()
 }
 
 fn bad_line((line, number): (&str, usize), why: &str) -> Error {
@@ -137,13 +146,18 @@ impl<'a> Parser<'a> {
 
     fn hunks(&mut self) -> Result<Vec<Hunk>> {
         let mut hunks = Vec::new();
+        self.skip_git_header();
         while let Some(first) = self.0.peek().copied().filter(|(line, _)| !line.starts_with("***"))
         {
             let mut hunk = Hunk::default();
             let mut headers = 0;
             while let Some((line, _)) = self.0.next_if(|(line, _)| line.starts_with("@@")) {
                 let anchor = line.strip_prefix("@@ ").unwrap_or(&line[2..]);
-                hunk.anchors.extend((!anchor.trim().is_empty()).then(|| anchor.to_owned()));
+                match line_number(anchor) {
+                    Some(number) => hunk.line_number = Some(number),
+                    None if anchor.trim().is_empty() => {}
+                    None => hunk.anchors.push(anchor.to_owned()),
+                }
                 headers += 1;
             }
             hunk.is_nested = headers > 1;
@@ -156,6 +170,15 @@ impl<'a> Parser<'a> {
             }
         }
         Ok(hunks)
+    }
+
+    /// The `---` and `+++` lines that a model may add from habit.
+    fn skip_git_header(&mut self) {
+        let mut ahead = self.0.clone();
+        let mut next_starts = |start| ahead.next().is_some_and(|(line, _)| line.starts_with(start));
+        if next_starts("--- ") && next_starts("+++ ") && next_starts("@@") {
+            self.0.nth(1);
+        }
     }
 
     fn hunk_lines(&mut self) -> Result<Vec<Line>> {

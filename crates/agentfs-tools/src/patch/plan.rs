@@ -51,11 +51,16 @@ impl<'a> Plan<'a> {
             }
             Operation::Update { path, move_to, hunks } => {
                 let path = self.tools.path(&path)?;
-                self.update(&path, hunks).await?;
-                let Some(to) = move_to else { return Ok(format!("Updated {path}.")) };
+                let updated = self.update(&path, hunks).await?;
+                let Some(to) = move_to else {
+                    return Ok(updated.map_or_else(
+                        || format!("Nothing changed in {path}."),
+                        |notes| format!("Updated {path}.{notes}"),
+                    ));
+                };
                 let to = self.tools.new_file_path(&to).await?;
                 self.rename(&path, &to).await?;
-                Ok(format!("Updated {path}, and moved it to {to}."))
+                Ok(format!("Updated {path}, and moved it to {to}.{}", updated.unwrap_or_default()))
             }
         }
     }
@@ -84,6 +89,10 @@ impl<'a> Plan<'a> {
             Some(file) => file.after.is_some(),
             None => self.tools.find(path).await?.is_some(),
         };
+        // Deleting a file and adding it again is a rewrite.
+        if !is_taken && self.files.contains_key(path) {
+            self.tools.check_fresh(path).await?;
+        }
         if is_taken {
             let message = "already exists. Update it, or delete it earlier in the patch";
             return Err(Error::new(ErrorKind::AlreadyExists, message).at(path));
@@ -91,12 +100,13 @@ impl<'a> Plan<'a> {
         Ok(self.files.entry(path.clone()).or_default())
     }
 
-    async fn update(&mut self, path: &VirtualPath, hunks: Vec<Hunk>) -> Result<()> {
+    /// Gives what the model should know of the change, or `None` if it changes nothing.
+    async fn update(&mut self, path: &VirtualPath, hunks: Vec<Hunk>) -> Result<Option<String>> {
         let tools = self.tools;
         let file = self.file(path).await?;
         let bytes = file.after.clone().ok_or_else(|| Error::not_found(path))?;
         if hunks.is_empty() {
-            return Ok(());
+            return Ok(None);
         }
         let mut settings = Settings::new();
         if let Some(before) = &file.before {
@@ -104,10 +114,14 @@ impl<'a> Plan<'a> {
         }
         let path = path.clone();
         let patch = move || {
-            agentfs_kit::splice(&path, &bytes, &settings, |text| hunks::splices(text, &hunks))
+            let mut notes = String::new();
+            let choose = |text: &str| hunks::splices(text, &hunks, &mut notes);
+            let after = agentfs_kit::splice(&path, &bytes, &settings, choose)?;
+            Ok((after != bytes).then_some((after, notes)))
         };
-        file.after = Some(unblock(patch).await?.into());
-        Ok(())
+        let Some((after, notes)) = unblock(patch).await? else { return Ok(None) };
+        file.after = Some(after.into());
+        Ok(Some(notes))
     }
 
     async fn rename(&mut self, from: &VirtualPath, to: &VirtualPath) -> Result<()> {

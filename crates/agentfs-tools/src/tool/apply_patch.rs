@@ -36,7 +36,7 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
 }
 
 /// OpenAI's API sends a bare patch to a free-form tool, and one operation to its built-in tool.
-pub(super) fn in_our_form(arguments: Value) -> Value {
+pub(super) fn in_our_form(arguments: Value) -> Result<Value> {
     let arguments = match arguments {
         Value::String(text) if text.trim_start().starts_with('{') => {
             serde_json::from_str(&text).unwrap_or(Value::String(text))
@@ -44,10 +44,13 @@ pub(super) fn in_our_form(arguments: Value) -> Value {
         Value::String(patch) => json!({"patch": patch}),
         arguments => arguments,
     };
-    match as_patch(arguments.get("operation").unwrap_or(&arguments)) {
-        Some(patch) => json!({"patch": patch}),
-        None => arguments,
+    let operation = arguments.get("operation").unwrap_or(&arguments);
+    let Some(patch) = as_patch(operation) else { return Ok(arguments) };
+    // A harness may have approved the call by the operation's path alone.
+    if patch::paths_named(operation["diff"].as_str().unwrap_or_default()).next().is_some() {
+        return Err(arguments::invalid("the diff of an operation cannot name another file"));
     }
+    Ok(json!({"patch": patch}))
 }
 
 fn as_patch(operation: &Value) -> Option<String> {
@@ -66,7 +69,7 @@ fn as_patch(operation: &Value) -> Option<String> {
 }
 
 pub(super) fn paths_in(tools: &Tools, arguments: &Value) -> Vec<VirtualPath> {
-    let arguments = in_our_form(arguments.clone());
+    let arguments = in_our_form(arguments.clone()).unwrap_or_default();
     let text = arguments::lookup(&arguments, "patch").and_then(Value::as_str).unwrap_or_default();
     patch::paths_named(text).filter_map(|path| tools.path(path).ok()).collect()
 }

@@ -26,6 +26,7 @@ pub(super) async fn delete(tools: &Tools, path: &VirtualPath) -> Result<Reply> {
         )
         .at(path));
     }
+    tools.check_may_go(path)?;
     let deleted = tools.backend.delete(path, DeleteOptions::new().context(tools.context())).await?;
     tools.forget(path);
     Ok(Reply::text(format!("Deleted {path} ({}).", counted(deleted.files, "file"))))

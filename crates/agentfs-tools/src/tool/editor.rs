@@ -42,7 +42,12 @@ pub(super) async fn view(
             ));
         }
     };
+    let (offset, line) =
+        (format!("offset {}", options.offset), format!("line {}", options.offset + 1));
     match tools.page(path, options, Paging::ViewRange).await {
+        Err(error) if error.kind() == ErrorKind::InvalidInput => {
+            Err(invalid(error.message().replacen(&offset, &line, 1)).at(path))
+        }
         Err(error) if error.kind() == ErrorKind::IsADirectory => {
             tools.tree(path, VIEW_DEPTH).await.map(Reply::text)
         }

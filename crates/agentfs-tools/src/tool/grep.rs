@@ -62,7 +62,8 @@ enum OutputMode {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let (path, offset) = (tools.root(arguments.path)?, offset(arguments.offset)?);
+    let (path, offset) =
+        (tools.search_root(arguments.path, arguments.glob.as_deref())?, offset(arguments.offset)?);
     let max_count = arguments.max_count.filter(|count| *count > 0).unwrap_or(DEFAULT_CAP);
     let context = arguments.context.unwrap_or_default();
     let mode = match arguments.output_mode {

@@ -83,7 +83,13 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
         Command::Create => {
             path_inside(text.clone(), "path")?;
             let path = tools.new_file_path(&format!("/{}", text.unwrap_or_default())).await?;
-            write_file::replace(tools, &path, &needed(file_text, "file_text")?).await
+            let reply = write_file::replace(tools, &path, &needed(file_text, "file_text")?).await?;
+            if tools.backend.capabilities().mounts().iter().all(|mount| mount.is_scratch) {
+                return Ok(Reply::text(
+                    reply.to_text() + " It is kept only until this program stops.",
+                ));
+            }
+            Ok(reply)
         }
         Command::StrReplace => {
             editor::str_replace(tools, &path_inside(text, "path")?, old_str, new_str).await

@@ -54,7 +54,7 @@ macro_rules! tools {
             }
 
             pub(crate) async fn run(self, tools: &Tools, json: Value) -> Result<Reply> {
-                let (json, schema) = (self.in_our_form(json), self.schema(tools));
+                let (json, schema) = (self.in_our_form(json)?, self.schema(tools));
                 match self {
                     $(Self::$variant => {
                         Box::pin($module::run(tools, arguments::parse(json, &schema)?)).await
@@ -146,10 +146,10 @@ impl Tool {
     }
 
     /// The arguments as the schema has them, where a vendor's API sends them in another shape.
-    fn in_our_form(self, arguments: Value) -> Value {
+    fn in_our_form(self, arguments: Value) -> Result<Value> {
         match self {
             Self::ApplyPatch => apply_patch::in_our_form(arguments),
-            _ => arguments,
+            _ => Ok(arguments),
         }
     }
 
@@ -164,7 +164,12 @@ impl Tool {
         }
         let given = |name| arguments::lookup(arguments, name).and_then(Value::as_str);
         let paths = match self {
-            Self::Ls | Self::Glob | Self::Grep => vec![given("path").or(Some(""))],
+            Self::Ls | Self::Glob | Self::Grep => {
+                let pattern = given(if self == Self::Glob { "pattern" } else { "glob" });
+                return Vec::from_iter(
+                    tools.search_root(given("path").map(str::to_owned), pattern),
+                );
+            }
             Self::ReadFile | Self::WriteFile | Self::EditFile | Self::Delete => {
                 vec![given("file_path")]
             }

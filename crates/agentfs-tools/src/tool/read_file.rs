@@ -35,7 +35,8 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
         .offset(arguments.offset.unwrap_or_default().try_into().unwrap_or_default())
         .limit(arguments.limit.filter(|limit| *limit > 0).unwrap_or(tools.options.page_lines))
         .char_offset(arguments.char_offset.unwrap_or_default());
-    if let Some(tail @ 1..) = arguments.tail {
+    let from_the_end = arguments.offset.filter(|offset| *offset < 0 && tools.options.read_tail);
+    if let Some(tail @ 1..) = from_the_end.map(i64::unsigned_abs).or(arguments.tail) {
         if options.offset > 0 {
             return Err(invalid("give tail or offset, not both"));
         }

@@ -34,13 +34,18 @@ pub(super) async fn run(
         Err(error)
             if error.kind() == ErrorKind::AlreadyExists && error.path() == Some(&destination) =>
         {
-            let what_next = match tools.find(&destination).await?.is_some_and(|it| it.is_dir) {
-                true => format!(
-                    "To put it inside, give {}{} as the destination. To merge two directories, set overwrite",
-                    destination.dir_prefix(),
-                    source.name()
-                ),
-                false => "Choose another path, or set overwrite to replace it".to_owned(),
+            let is_dir =
+                async |path| tools.find(path).await.map(|it| it.is_some_and(|it| it.is_dir));
+            let inside = format!(
+                "To put it inside, give {}{} as the destination",
+                destination.dir_prefix(),
+                source.name()
+            );
+            let what_next = match (is_dir(&source).await?, is_dir(&destination).await?) {
+                (true, true) => format!("{inside}. To merge the two, set overwrite"),
+                (false, true) => inside,
+                (true, false) => "Choose another path".to_owned(),
+                (false, false) => "Choose another path, or set overwrite to replace it".to_owned(),
             };
             Err(Error::new(error.kind(), format!("already exists. {what_next}")).at(&destination))
         }
@@ -56,6 +61,7 @@ pub(super) async fn transfer(
 ) -> Result<Reply> {
     let (is_move, options) = (options.is_move, options.context(tools.context()));
     if is_move {
+        tools.check_may_go(source)?;
         agentfs_kit::check_lasts(&*tools.backend, source, destination)?;
     }
     let replaced = match options.overwrite {
