@@ -13,13 +13,13 @@ const DELETE_REPLACED: &str = "
       SELECT value ->> 1 FROM json_each(?2)
       CROSS JOIN files ON namespace = ?1 AND files.path = value ->> 0
     )";
+/// Every row conflicts, and so is an update. `UPDATE ... FROM` would be planned as a pass over the
+/// whole list for each row of the table.
 const MOVE: &str = "
-    UPDATE files SET path = moved.path, version = moved.version
-    FROM (
-      SELECT files.id, value ->> 1 AS path, value ->> 2 AS version FROM json_each(?2)
-      CROSS JOIN files ON namespace = ?1 AND files.path = value ->> 0
-    ) AS moved
-    WHERE files.id = moved.id";
+    INSERT INTO files (id, namespace, path, size, version, created, modified)
+    SELECT files.id, ?1, value ->> 1, size, value ->> 2, created, modified FROM json_each(?2)
+    CROSS JOIN files ON namespace = ?1 AND files.path = value ->> 0 WHERE TRUE
+    ON CONFLICT (id) DO UPDATE SET path = excluded.path, version = excluded.version";
 const COPY_FILES: &str = "
     INSERT INTO files (namespace, path, size, version, created, modified, scheme, signature)
     SELECT ?1, value ->> 1, size, value ->> 2, ?3, ?3, scheme, signature FROM json_each(?2)
