@@ -3,7 +3,7 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, Capabilities, Capability, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, ErrorKind, Executor, Filter, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, Mover, PathFilter, ReadOptions, ReadResult,
+    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, PathFilter, ReadOptions, ReadResult,
     Result, StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath,
     WriteOptions, Written, async_trait,
 };
@@ -107,6 +107,14 @@ impl Composite {
         self.routes.iter().filter(move |route| route.outer != *dir && route.outer.starts_with(dir))
     }
 
+    /// For each mount beneath `dir`, the child of `dir` that is that mount or holds it.
+    pub(crate) fn ways_down(&self, dir: &VirtualPath) -> impl Iterator<Item = VirtualPath> {
+        self.beneath(dir).map(move |route| {
+            let above = route.outer.ancestors().take_while(|above| above != dir).last();
+            above.unwrap_or_else(|| route.outer.clone())
+        })
+    }
+
     /// Whether `path` is on the way to a mount, and so a directory whatever its own backend says.
     pub(crate) fn is_junction(&self, path: &VirtualPath) -> bool {
         self.beneath(path).next().is_some()
@@ -199,11 +207,7 @@ impl Backend for Composite {
         own.context.filter = self.unshadowed(path, &options.context.filter);
         let Listing { mut entries, skipped, next, occupied, .. } =
             or_empty(self.route(path).ls(path, own).await)?;
-        let way_down = |route: &Shifted| {
-            let above = route.outer.ancestors().take_while(|dir| dir != path).last();
-            Entry::dir(above.unwrap_or_else(|| route.outer.clone()))
-        };
-        entries.extend(self.beneath(path).map(way_down));
+        entries.extend(self.ways_down(path).map(Entry::dir));
         let mut listing = paginate(entries, skipped, &options);
         listing.next = listing.next.or(next);
         listing.occupied = occupied;
@@ -275,6 +279,10 @@ impl Backend for Composite {
         self.routes[0].backend.executor()
     }
 
+    fn nodes(&self) -> Option<&dyn Nodes> {
+        Some(self)
+    }
+
     fn mover(&self) -> Option<&dyn Mover> {
         Some(self)
     }
@@ -300,7 +308,7 @@ impl Mover for Composite {
 
 impl Composite {
     /// A backend never hides its own root, so a filter that hides a mount is applied here.
-    fn check_root(&self, path: &VirtualPath, filter: &Filter) -> Result<()> {
+    pub(crate) fn check_root(&self, path: &VirtualPath, filter: &Filter) -> Result<()> {
         if self.is_junction(path) || self.route(path).outer == *path {
             visible(filter, path, Some(Entry::dir(path.clone())))?;
         }

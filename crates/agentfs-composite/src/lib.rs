@@ -19,6 +19,7 @@
 
 mod composite;
 mod delete;
+mod nodes;
 mod search;
 mod shifted;
 mod subtree;

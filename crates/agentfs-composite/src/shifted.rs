@@ -5,8 +5,8 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, Executor, Filter, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, Mount, Mover, PathFilter, ReadOptions, ReadResult, Result,
-    Skipped, StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath,
+    GrepResult, Listing, LsOptions, Mount, Mover, Nodes, PathFilter, ReadOptions, ReadResult,
+    Result, Skipped, StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath,
     WriteOptions, Written, async_trait,
 };
 
@@ -50,12 +50,16 @@ impl PathFilter for ShiftedFilter {
 }
 
 impl Shifted {
-    fn inward(&self, path: &VirtualPath, context: &mut CallContext) -> Result<VirtualPath> {
+    pub(crate) fn inward(
+        &self,
+        path: &VirtualPath,
+        context: &mut CallContext,
+    ) -> Result<VirtualPath> {
         self.shift_context(context);
         self.shift_path(path)
     }
 
-    fn shift_path(&self, path: &VirtualPath) -> Result<VirtualPath> {
+    pub(crate) fn shift_path(&self, path: &VirtualPath) -> Result<VirtualPath> {
         path.rebase(&self.outer, &self.inner).map_err(|error| {
             Error::new(error.kind(), "is too long for the backend that holds it")
                 .at(path)
@@ -87,7 +91,7 @@ impl Shifted {
         path.rebase(&self.inner, &self.outer).map(|outer| *path = outer).is_ok()
     }
 
-    fn error(&self, error: Error) -> Error {
+    pub(crate) fn error(&self, error: Error) -> Error {
         let path = error.path().map(|path| path.rebase(&self.inner, &self.outer));
         match path {
             Some(Ok(path)) => error.at(&path),
@@ -231,6 +235,10 @@ impl Backend for Shifted {
     /// Commands would see the files at their inner paths, which breaks rule X4.
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn nodes(&self) -> Option<&dyn Nodes> {
+        Some(self)
     }
 
     fn mover(&self) -> Option<&dyn Mover> {

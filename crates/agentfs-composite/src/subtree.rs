@@ -3,7 +3,7 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions, Edited,
     Entry, Error, ErrorKind, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing,
-    LsOptions, Mover, Precondition, ReadOptions, ReadResult, Result, StatOptions, Upload,
+    LsOptions, Mover, Nodes, Precondition, ReadOptions, ReadResult, Result, StatOptions, Upload,
     UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 
@@ -116,6 +116,11 @@ impl Backend for Subtree {
     }
 
     fn executor(&self) -> Option<&dyn Executor> {
+        None
+    }
+
+    /// Only the other methods make the directory that stands for the root, if it is missing.
+    fn nodes(&self) -> Option<&dyn Nodes> {
         None
     }
 

@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use crate::{
     Capabilities, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions, Edited, Entry,
-    Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover,
+    Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes,
     ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions,
     Written,
 };
@@ -64,6 +64,13 @@ pub trait Backend: fmt::Debug + Send + Sync {
     /// With the default, files are downloaded, uploaded and deleted through the methods above. So
     /// a wrapper that knows nothing of moves still sees, and can refuse, all that one does.
     fn mover(&self) -> Option<&dyn Mover> {
+        None
+    }
+
+    /// The way to this backend's real files, if it has any.
+    ///
+    /// With the default, a mount holds each open file whole, and uses the methods above.
+    fn nodes(&self) -> Option<&dyn Nodes> {
         None
     }
 }
@@ -201,6 +208,11 @@ macro_rules! forward_backend {
             fn mover(&self) -> Option<&dyn $crate::Mover> {
                 let $this = self;
                 $crate::Backend::mover(&$inner)
+            }
+
+            fn nodes(&self) -> Option<&dyn $crate::Nodes> {
+                let $this = self;
+                $crate::Backend::nodes(&$inner)
             }
         }
     };

@@ -151,6 +151,9 @@ pub struct CallContext {
     pub waiting: Waiting,
     /// The call is only a guess at what was meant, so it fails rather than ask a person (rule A5).
     pub never_ask: bool,
+    /// The call is awaited on a thread of its own, so a backend may block there rather than hand
+    /// its work to another.
+    pub may_block: bool,
 }
 
 new_is_default!(CallContext);
@@ -159,4 +162,5 @@ setters!(CallContext {
     exempt: Some(VirtualPath),
     trace_id: Some(impl Into<Arc<str>>),
     never_ask: (bool),
+    may_block: (bool),
 });

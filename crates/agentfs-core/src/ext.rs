@@ -3,9 +3,10 @@ use std::future::Future;
 use bytes::Bytes;
 
 use crate::{
-    Backend, Content, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions, Edited,
-    Entry, Error, ErrorKind, GlobOptions, GrepOptions, GrepResult, LsOptions, ReadOptions,
-    Replacement, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    Action, Backend, CallContext, Content, DeleteOptions, Deleted, Download, DownloadOptions,
+    EditOptions, Edited, Entry, Error, ErrorKind, GlobOptions, GrepOptions, GrepResult, LsOptions,
+    Outcome, ReadOptions, Replacement, Result, StatOptions, Upload, UploadOptions, VirtualPath,
+    WriteOptions, Written,
 };
 
 /// Short forms of the everyday calls, for every [`Backend`].
@@ -85,6 +86,21 @@ pub trait BackendExt: Backend {
     /// The lines that hold `text`, in any file.
     fn search(&self, text: &str) -> impl Future<Output = Result<GrepResult>> + Send {
         async move { self.grep(&VirtualPath::root(), GrepOptions::new(text)).await }
+    }
+
+    /// Takes an action on real files. It gives `None` if the backend has [none](Backend::nodes).
+    fn perform_on_nodes(
+        &self,
+        path: &VirtualPath,
+        action: Action,
+        context: CallContext,
+    ) -> impl Future<Output = Result<Option<Outcome>>> + Send {
+        async move {
+            match self.nodes() {
+                Some(nodes) => nodes.perform(path, action, context).await,
+                None => Ok(None),
+            }
+        }
     }
 
     /// An upload of one file.

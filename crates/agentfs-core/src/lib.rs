@@ -34,6 +34,7 @@ mod executor;
 mod ext;
 mod mutation;
 mod namespace;
+mod nodes;
 mod path;
 mod read;
 mod search;
@@ -54,6 +55,7 @@ pub use mutation::{
     UploadOptions, WriteOptions, Written,
 };
 pub use namespace::{IntoNamespace, Namespace};
+pub use nodes::{Action, Node, NodeChange, NodeKind, Nodes, Opening, Outcome};
 pub use path::VirtualPath;
 pub use read::{Binary, Content, Download, DownloadOptions, ReadOptions, ReadResult, TextWindow};
 pub use search::{

@@ -26,6 +26,9 @@ pub struct TransferOptions {
     pub is_move: bool,
     /// Replace a file that is there, or merge into a directory that is.
     pub overwrite: bool,
+    /// It stands for a program's `rename`. A disk then replaces what the system would, such as a
+    /// read-only file, and leaves syncing to the program.
+    pub is_system_call: bool,
     /// Make the checks and count the files, but change nothing.
     pub dry_run: bool,
     /// What may be taken, besides the context's filter. Reading and writing have different rules.
@@ -47,6 +50,7 @@ impl TransferOptions {
         Self {
             is_move: false,
             overwrite: false,
+            is_system_call: false,
             dry_run: false,
             source_filter: Filter::default(),
             destination_filter: Filter::default(),
@@ -70,7 +74,12 @@ impl TransferOptions {
     }
 }
 
-setters!(TransferOptions { overwrite: (bool), dry_run: (bool), context: (CallContext) });
+setters!(TransferOptions {
+    overwrite: (bool),
+    is_system_call: (bool),
+    dry_run: (bool),
+    context: (CallContext)
+});
 
 /// What a move or a copy carried.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -7,8 +7,9 @@ use std::{
 use agentfs_core::{
     Backend, CallContext, Capabilities, Capability, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, ReadOptions, ReadResult,
-    Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, Nodes, ReadOptions,
+    ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    async_trait,
 };
 use agentfs_kit::{Cancel, Reservation, Settings, Traffic, background, unblock};
 
@@ -91,7 +92,7 @@ impl Disk {
         &self.host_dir
     }
 
-    async fn run<T: Send + 'static>(
+    pub(crate) async fn run<T: Send + 'static>(
         &self,
         path: &VirtualPath,
         work: impl FnOnce(&Self, &VirtualPath) -> Result<T> + Send + 'static,
@@ -250,6 +251,10 @@ impl Backend for Disk {
 
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn nodes(&self) -> Option<&dyn Nodes> {
+        Some(self)
     }
 
     fn mover(&self) -> Option<&dyn Mover> {

@@ -30,6 +30,7 @@ mod errors;
 mod git_index;
 mod ignores;
 mod list;
+mod nodes;
 mod place;
 mod read;
 mod repository;

@@ -79,4 +79,6 @@ pub use storage::{
     Ends, Fate, Features, Get, Page, Put, Scan, Storage, Swept, Transfer, TransferredFile,
 };
 pub use traffic::{Reservation, Traffic};
-pub use transfer::{check_apart, check_lasts, check_may_replace, transfer, transfer_by_copying};
+pub use transfer::{
+    check_apart, check_lasts, check_may_replace, delete_empty_dirs, transfer, transfer_by_copying,
+};

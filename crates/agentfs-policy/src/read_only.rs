@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
 use agentfs_core::{
-    Backend, Capabilities, Capability, DeleteOptions, Deleted, Download, DownloadOptions,
-    EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, Mover, ReadOptions, ReadResult, Result, StatOptions,
-    TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
-    async_trait,
+    Action, Backend, BackendExt, CallContext, Capabilities, Capability, DeleteOptions, Deleted,
+    Download, DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, Outcome, ReadOptions,
+    ReadResult, Result, StatOptions, TransferOptions, Transferred, Upload, UploadOptions,
+    VirtualPath, WriteOptions, Written, async_trait,
 };
 
 /// A backend that refuses every change, and cannot execute.
@@ -78,6 +78,10 @@ impl Backend for ReadOnly {
         None
     }
 
+    fn nodes(&self) -> Option<&dyn Nodes> {
+        Some(self)
+    }
+
     fn mover(&self) -> Option<&dyn Mover> {
         Some(self)
     }
@@ -92,5 +96,20 @@ impl Mover for ReadOnly {
         _: TransferOptions,
     ) -> Result<Transferred> {
         refuse(destination)
+    }
+}
+
+#[async_trait]
+impl Nodes for ReadOnly {
+    async fn perform(
+        &self,
+        path: &VirtualPath,
+        action: Action,
+        context: CallContext,
+    ) -> Result<Option<Outcome>> {
+        if action.writes() {
+            return refuse(path);
+        }
+        self.0.perform_on_nodes(path, action, context).await
     }
 }

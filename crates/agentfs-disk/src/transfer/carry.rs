@@ -211,7 +211,7 @@ impl<'a> Carry<'a> {
     }
 
     fn sync(&self, file: impl AsFd) -> io::Result<()> {
-        if self.disk.sync { Ok(fs::fsync(file)?) } else { Ok(()) }
+        if self.disk.sync && !self.options.is_system_call { Ok(fs::fsync(file)?) } else { Ok(()) }
     }
 }
 

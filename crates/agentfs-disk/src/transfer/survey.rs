@@ -154,7 +154,7 @@ impl<'a> Survey<'a> {
                 Error::new(ErrorKind::InvalidInput, "is the source, under another path").at(path)
             );
         }
-        if dir::kind(&found) == FileType::RegularFile {
+        if dir::kind(&found) == FileType::RegularFile && !self.options.is_system_call {
             // The link may lead to this very file, and then nothing would be left of it.
             if kind == FileType::Symlink {
                 return Err(unsupported("is a file, and is never replaced by a link", path));

@@ -7,11 +7,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use agentfs_composite::Composite;
 use agentfs_core::{
-    Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
+    Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, PathFilter, ReadOptions,
-    ReadResult, Result, StatOptions, TransferOptions, Transferred, Upload, UploadOptions,
-    VirtualPath, WriteOptions, Written, async_trait,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, Nodes, Outcome,
+    PathFilter, ReadOptions, ReadResult, Result, StatOptions, TransferOptions, Transferred, Upload,
+    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_disk::Disk;
 use agentfs_kit::{Settings, transfer_by_copying};
@@ -172,6 +172,10 @@ impl Backend for Files {
         None
     }
 
+    fn nodes(&self) -> Option<&dyn Nodes> {
+        Some(self)
+    }
+
     fn mover(&self) -> Option<&dyn Mover> {
         Some(self)
     }
@@ -190,5 +194,17 @@ impl Mover for Files {
         }
         options.context.filter = options.context.filter.and(self.unreserved.clone());
         self.own.transfer(source, destination, options).await
+    }
+}
+
+#[async_trait]
+impl Nodes for Files {
+    async fn perform(
+        &self,
+        path: &VirtualPath,
+        action: Action,
+        mut context: CallContext,
+    ) -> Result<Option<Outcome>> {
+        self.pick(path, &mut context)?.perform_on_nodes(path, action, context).await
     }
 }

@@ -186,7 +186,7 @@ impl Plan<'_> {
 }
 
 /// Deletes a directory that holds no file, at any depth. A disk keeps such, and a store need not.
-pub(crate) async fn delete_empty_dirs(
+pub async fn delete_empty_dirs(
     backend: &dyn Backend,
     dir: &VirtualPath,
     mut context: CallContext,

@@ -6,6 +6,7 @@ pub(crate) mod plan;
 use agentfs_core::{Backend, Error, ErrorKind, Result, TransferOptions, Transferred, VirtualPath};
 
 use carry::ThroughClient;
+pub use carry::delete_empty_dirs;
 use plan::Plan;
 
 /// Moves or copies a file or a tree: by the backend's own [`Mover`](agentfs_core::Mover) if it has

@@ -4,11 +4,11 @@ mod unfinished;
 use std::{sync::Arc, time::SystemTime};
 
 use agentfs_core::{
-    Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
-    EditOptions, Edited, Entry, Error, ErrorKind, ExecuteOptions, Execution, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, ReadOptions, ReadResult,
-    Result, StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, Waiting,
-    WriteOptions, Written, async_trait,
+    Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
+    DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, ExecuteOptions, Execution,
+    Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover,
+    Nodes, Outcome, ReadOptions, ReadResult, Result, StatOptions, TransferOptions, Transferred,
+    Upload, UploadOptions, VirtualPath, Waiting, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::background::see_through;
 
@@ -159,8 +159,36 @@ impl Backend for Audit {
         self.backend.executor().map(|_| self as _)
     }
 
+    fn nodes(&self) -> Option<&dyn Nodes> {
+        Some(self)
+    }
+
     fn mover(&self) -> Option<&dyn Mover> {
         Some(self)
+    }
+}
+
+#[async_trait]
+impl Nodes for Audit {
+    /// A program looks at names by the thousand, so a look is recorded only if it is refused.
+    async fn perform(
+        &self,
+        path: &VirtualPath,
+        action: Action,
+        context: CallContext,
+    ) -> Result<Option<Outcome>> {
+        let mut entries = self.begin(action.name(), [Some(path)], &context);
+        let is_look = !action.reads() && !action.writes();
+        let answer = self.backend.perform_on_nodes(path, action, context).await;
+        let is_recorded = match &answer {
+            Ok(outcome) => outcome.is_some() && !is_look,
+            Err(error) => !is_look || error.kind() != ErrorKind::NotFound,
+        };
+        if !is_recorded {
+            entries.records.clear();
+            return answer;
+        }
+        entries.end(answer, |_| None).await
     }
 }
 

@@ -1,3 +1,4 @@
+mod nodes;
 mod transfer;
 
 use std::sync::Arc;
@@ -5,7 +6,7 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, ErrorKind, Executor, Gaps, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, Mover, PathFilter, ReadOptions, ReadResult,
+    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, PathFilter, ReadOptions, ReadResult,
     Result, Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
     async_trait,
 };
@@ -299,6 +300,10 @@ impl Backend for Permissions {
 
     fn executor(&self) -> Option<&dyn Executor> {
         self.backend.executor().filter(|_| self.keep_execute)
+    }
+
+    fn nodes(&self) -> Option<&dyn Nodes> {
+        Some(self)
     }
 
     fn mover(&self) -> Option<&dyn Mover> {

@@ -3,6 +3,7 @@
 //! An edit or an append is worked out here, and then stored on the condition that the file is
 //! still at the version it was worked out from. So what is judged is what is stored.
 
+mod nodes;
 mod transfer;
 
 use std::{fmt::Debug, sync::Arc, time::Instant};
@@ -10,9 +11,9 @@ use std::{fmt::Debug, sync::Arc, time::Instant};
 use agentfs_core::{
     Backend, BackendExt, Bytes, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, PathFilter, Precondition,
-    ReadOptions, ReadResult, Result, StatOptions, TextForm, TransferOptions, Upload, UploadOptions,
-    VirtualPath, WriteOptions, Written, async_trait,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, PathFilter,
+    Precondition, ReadOptions, ReadResult, Result, StatOptions, TextForm, TransferOptions, Upload,
+    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::{Settings, Traffic, append_in_form, text_form, unblock};
 use futures::future::BoxFuture;
@@ -309,6 +310,10 @@ impl Backend for Vetted {
 
     fn executor(&self) -> Option<&dyn Executor> {
         self.backend.executor().filter(|_| self.keep_execute)
+    }
+
+    fn nodes(&self) -> Option<&dyn Nodes> {
+        Some(self)
     }
 
     fn mover(&self) -> Option<&dyn Mover> {

@@ -1,0 +1,181 @@
+//! What a real directory has beyond files and their bytes: modes, links, empty directories and open
+//! files. A mount needs these, and the tools do not.
+
+use std::{fmt, fs::File, path::PathBuf, time::SystemTime};
+
+use async_trait::async_trait;
+
+use crate::{CallContext, Result, VirtualPath};
+
+/// Acts on the real files of a backend, as system calls do (rules F1 to F3).
+///
+/// It is one method, so that a wrapper can hold every action to its policy by asking only whether
+/// it [reads](Action::reads) or [writes](Action::writes). No action follows a path's last link.
+#[async_trait]
+pub trait Nodes: fmt::Debug + Send + Sync {
+    /// Gives `None`, and changes nothing, where the action is allowed but there are no real files
+    /// to take it on. The caller then makes do with the backend's other methods.
+    async fn perform(
+        &self,
+        path: &VirtualPath,
+        action: Action,
+        context: CallContext,
+    ) -> Result<Option<Outcome>>;
+}
+
+/// What to do at a path.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Action {
+    /// Gives [`Outcome::Node`].
+    Describe,
+    /// Gives [`Outcome::Children`].
+    List,
+    /// Gives [`Outcome::Target`].
+    ReadLink,
+    /// Gives [`Outcome::Opened`].
+    Open(Opening),
+    /// Makes a directory with this mode, and gives [`Outcome::Node`].
+    MakeDir(u32),
+    /// Makes a symbolic link to this target, and gives [`Outcome::Node`].
+    MakeLink(PathBuf),
+    /// Makes a pipe or a socket with this mode, and gives [`Outcome::Node`].
+    MakeSpecial(NodeKind, u32),
+    /// Makes a hard link to this file, and gives [`Outcome::Node`].
+    HardLink(VirtualPath),
+    /// Sets what is given, and gives [`Outcome::Node`].
+    Change(NodeChange),
+    /// Removes anything but a directory.
+    Remove,
+    /// Removes a directory that is empty.
+    RemoveDir,
+}
+
+impl Action {
+    /// Whether it gives a file's content. Names are not content.
+    pub fn reads(&self) -> bool {
+        matches!(self, Self::Open(Opening { read: true, .. }))
+    }
+
+    /// Whether it changes anything, or opens the way to.
+    pub fn writes(&self) -> bool {
+        match self {
+            Self::Describe | Self::List | Self::ReadLink => false,
+            Self::Open(opening) => opening.write || opening.create.is_some(),
+            _ => true,
+        }
+    }
+
+    /// A word for it, for logs.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Describe | Self::ReadLink => "stat",
+            Self::List => "ls",
+            Self::Open(_) if self.writes() => "write",
+            Self::Open(_) => "read",
+            Self::MakeDir(_) => "make_dir",
+            Self::MakeLink(_) | Self::HardLink(_) => "link",
+            Self::MakeSpecial(..) => "make_special",
+            Self::Change(_) => "change",
+            Self::Remove | Self::RemoveDir => "delete",
+        }
+    }
+}
+
+/// How a file is opened.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct Opening {
+    /// For reading.
+    pub read: bool,
+    /// For writing.
+    pub write: bool,
+    /// It is made, with this mode, and must not be there yet.
+    pub create: Option<u32>,
+}
+
+setters!(Opening { read: (bool), write: (bool), create: Some(u32) });
+
+/// The attributes to set.
+#[derive(Debug, Clone, Copy, Default)]
+#[non_exhaustive]
+pub struct NodeChange {
+    /// The permission bits.
+    pub mode: Option<u32>,
+    /// When it was last read.
+    pub accessed: Option<SystemTime>,
+    /// When it last changed.
+    pub modified: Option<SystemTime>,
+}
+
+/// What an [`Action`] gives.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Outcome {
+    /// Nothing more than that it is done.
+    Done,
+    /// What is at the path now.
+    Node(Node),
+    /// A directory's children by name, in no order. One with no node must be asked about by itself.
+    Children(Vec<(String, Option<Node>)>),
+    /// Where a link leads.
+    Target(PathBuf),
+    /// An open file.
+    Opened(File, Node),
+}
+
+/// Anything that a directory can hold.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Node {
+    /// What it is.
+    pub kind: NodeKind,
+    /// Its permission bits.
+    pub mode: u32,
+    /// Its size in bytes.
+    pub size: u64,
+    /// How many names it has.
+    pub links: u64,
+    /// Its device and inode, if it is real.
+    pub host_id: Option<(u64, u64)>,
+    /// When it was last read.
+    pub accessed: SystemTime,
+    /// When its content last changed.
+    pub modified: SystemTime,
+    /// When anything about it last changed.
+    pub changed: SystemTime,
+}
+
+impl Node {
+    /// An empty one, with one name, that is not real.
+    pub fn new(kind: NodeKind, mode: u32, time: SystemTime) -> Self {
+        Self {
+            kind,
+            mode,
+            size: 0,
+            links: 1,
+            host_id: None,
+            accessed: time,
+            modified: time,
+            changed: time,
+        }
+    }
+}
+
+/// The kinds of [`Node`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NodeKind {
+    /// A regular file.
+    File,
+    /// A directory.
+    Dir,
+    /// A symbolic link.
+    Link,
+    /// A named pipe.
+    Pipe,
+    /// A socket.
+    Socket,
+    /// A device.
+    Device,
+}
