@@ -61,6 +61,11 @@ pub(crate) enum Command {
     Transfer(TransferCommand),
     #[command(flatten)]
     Harness(HarnessCommand),
+    /// Show the tree as a real directory, under its rules, until Ctrl-C
+    Mount {
+        /// An empty directory
+        dir: PathBuf,
+    },
     /// Delete the thread that --thread names
     Forget,
     /// Print a shell's completion script

@@ -7,6 +7,7 @@ mod args;
 mod files;
 mod harness;
 mod mcp;
+mod mount;
 mod terminal;
 mod transfer;
 
@@ -101,6 +102,7 @@ async fn run(cli: Cli, terminal: Terminal) -> anyhow::Result<u8> {
     };
     match cli.command {
         Command::Mcp => until_signal(async { mcp::serve(opened, roots).await.map(|()| 0) }).await,
+        Command::Mount { dir } => mount::run(&dir, &opened, terminal).await,
         Command::File(command) => files::run(command, &opened, terminal).await,
         Command::Transfer(command) => transfer::run(command, &opened, terminal).await,
         Command::Harness(command) => harness::run(command, &opened, terminal).await,

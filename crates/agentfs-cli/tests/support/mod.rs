@@ -38,6 +38,8 @@ pub(crate) type Opening = BoxFuture<'static, Result<Arc<dyn Backend>>>;
 pub(crate) enum Need {
     Nothing,
     Program(&'static str),
+    /// The right to mount by FUSE.
+    Fuse,
     /// The server that all tests share.
     Shared(Service),
     /// The program, to start a server of its own.
@@ -60,6 +62,11 @@ impl Need {
             Self::Program(program) => xtask::programs::find(program)
                 .map(|_| String::new())
                 .ok_or(format!("{program} is not installed")),
+            Self::Fuse => std::fs::File::options()
+                .write(true)
+                .open("/dev/fuse")
+                .map(|_| String::new())
+                .map_err(|error| format!("/dev/fuse cannot be opened: {error}")),
             Self::Private(service) => Self::Program(service.program().0).meet(),
             Self::Shared(service) => env::var(service.variable())
                 .map_err(|_| format!("{} is not set: run `cargo xtask test`", service.variable())),

@@ -19,6 +19,7 @@ mod lifetimes;
 mod lost_replies;
 mod mcp;
 mod migrations;
+mod mounts;
 mod outages;
 mod processes;
 mod relay;
@@ -92,6 +93,7 @@ fn main() -> std::process::ExitCode {
         hosted_buckets::register,
         transfers::register,
         told::register,
+        mounts::register,
     ] {
         register(&mut tests);
     }

@@ -1,0 +1,306 @@
+//! Open files: real ones where the backend gives them, and else buffers.
+
+use std::{
+    ffi::OsStr,
+    fs::File,
+    os::unix::fs::FileExt,
+    sync::{Arc, Mutex, atomic::Ordering},
+    time::Instant,
+};
+
+use agentfs_core::{Error, Node, NodeKind, Opening, VirtualPath};
+use fuser::Errno;
+
+use super::{Files, spelled};
+use crate::{
+    buffer::{Buffer, State},
+    failure::Answer,
+    inodes::{Ino, Shared, lock},
+};
+
+pub(crate) enum Handle {
+    Real(Arc<File>),
+    Held { ino: Ino, buffer: Shared, writes: bool },
+    Dir(Mutex<Listed>),
+}
+
+/// A directory's children, as they were when its listing began.
+#[derive(Default)]
+pub(crate) struct Listed {
+    pub(crate) children: Vec<(String, Option<Node>)>,
+    /// When that was, and how many changes the mount had been asked for.
+    pub(crate) at: Option<(Instant, u64)>,
+}
+
+pub(crate) struct Opened {
+    pub(crate) handle: u64,
+    /// What the kernel has of the content is still good.
+    pub(crate) keeps_cache: bool,
+    /// Closing it may have something to save.
+    pub(crate) needs_flush: bool,
+}
+
+impl Files {
+    pub(crate) fn register(&self, handle: Handle) -> u64 {
+        let number = self.next_handle.fetch_add(1, Ordering::Relaxed);
+        lock(&self.handles).insert(number, Arc::new(handle));
+        number
+    }
+
+    pub(crate) fn handle(&self, number: u64) -> Answer<Arc<Handle>> {
+        lock(&self.handles).get(&number).cloned().ok_or(Errno::EBADF)
+    }
+
+    pub(crate) fn create(
+        &self,
+        parent: Ino,
+        name: &OsStr,
+        opening: Opening,
+    ) -> Answer<(Ino, Node, Opened)> {
+        let _paths = self.hold_paths();
+        let path = self.path_in(parent, name)?;
+        if let Some((file, node)) = self.tree.open(&path, opening)? {
+            let (ino, node) = self.enter(parent, spelled(name)?, node);
+            return Ok((ino, node.clone(), self.opened_real(ino, file, &node)));
+        }
+        let mode = opening.create.unwrap_or_default();
+        let node = self.tree.stored.make(&path, NodeKind::File, mode, None);
+        self.inodes().unname(parent, spelled(name)?);
+        let (ino, node) = self.enter(parent, spelled(name)?, node);
+        let buffer = self.share(ino, Buffer::empty(None));
+        Ok((ino, node, self.opened_held(ino, buffer, true)))
+    }
+
+    pub(crate) fn open(&self, ino: Ino, opening: Opening, truncates: bool) -> Answer<Opened> {
+        let _paths = self.hold_paths();
+        let (path, held) = (self.path(ino)?, self.buffer(ino));
+        // This also asks the rules, for a file that is held already.
+        let real = match self.tree.open(&path, opening) {
+            Err(Errno::ENOENT) if held.is_some() => None,
+            Err(Errno::ENOENT) => return Err(Errno::ESTALE),
+            real => real?,
+        };
+        if let Some((file, node)) = real.filter(|_| held.is_none()) {
+            if !self.inodes().get(ino).is_some_and(|inode| inode.is(&node)) {
+                return Err(Errno::ESTALE);
+            }
+            if truncates {
+                file.set_len(0)?;
+            }
+            return Ok(self.opened_real(ino, file, &node));
+        }
+        let buffer = match held {
+            Some(buffer) => buffer,
+            None if truncates => {
+                let base = self.tree.stored.stat(&path)?.and_then(|file| file.version);
+                self.share(ino, Buffer::empty(base))
+            }
+            None => self.share(ino, self.load(ino, &path)?),
+        };
+        if truncates {
+            lock(&buffer).resize(0)?;
+        }
+        Ok(self.opened_held(ino, buffer, opening.write))
+    }
+
+    fn load(&self, ino: Ino, path: &VirtualPath) -> Answer<Buffer> {
+        let modified = self.inodes().get(ino).ok_or(Errno::ESTALE)?.node.modified;
+        Buffer::load(&self.tree, path, modified)
+            .map_err(|errno| if errno == Errno::ENOENT { Errno::ESTALE } else { errno })
+    }
+
+    /// Gives the inode's one buffer, which is another if a second open got there first.
+    fn share(&self, ino: Ino, buffer: Buffer) -> Shared {
+        let (mut inodes, fresh) = (self.inodes(), Arc::new(Mutex::new(buffer)));
+        let Some(inode) = inodes.get(ino) else { return fresh };
+        inode.buffer.upgrade().unwrap_or_else(|| {
+            inode.buffer = Arc::downgrade(&fresh);
+            fresh
+        })
+    }
+
+    fn opened_real(&self, ino: Ino, file: File, node: &Node) -> Opened {
+        let (file, now) = (Arc::new(file), (node.size, node.modified, node.changed));
+        let mut keeps_cache = false;
+        if let Some(inode) = self.inodes().get(ino) {
+            keeps_cache = inode.cached.replace(now) == Some(now);
+            inode.files.retain(|file| file.strong_count() > 0);
+            inode.files.push(Arc::downgrade(&file));
+        }
+        Opened { handle: self.register(Handle::Real(file)), keeps_cache, needs_flush: false }
+    }
+
+    fn opened_held(&self, ino: Ino, buffer: Shared, writes: bool) -> Opened {
+        let handle = self.register(Handle::Held { ino, buffer, writes });
+        Opened { handle, keeps_cache: false, needs_flush: writes }
+    }
+
+    pub(crate) fn read(&self, handle: u64, offset: u64, size: u32) -> Answer<Vec<u8>> {
+        match &*self.handle(handle)? {
+            Handle::Real(file) => {
+                let (mut bytes, mut filled) = (vec![0; size as usize], 0);
+                // The kernel takes a short answer for the end of the file.
+                while let count @ 1.. =
+                    file.read_at(&mut bytes[filled..], offset + filled as u64)?
+                {
+                    filled += count;
+                }
+                bytes.truncate(filled);
+                Ok(bytes)
+            }
+            Handle::Held { buffer, .. } => Ok(lock(buffer).read(offset, size.into())?),
+            Handle::Dir(_) => Err(Errno::EISDIR),
+        }
+    }
+
+    pub(crate) fn write(
+        &self,
+        handle: u64,
+        offset: u64,
+        bytes: &[u8],
+        appends: bool,
+    ) -> Answer<()> {
+        match &*self.handle(handle)? {
+            // The kernel's idea of the end may be a moment behind a writer outside the mount.
+            Handle::Real(file) if appends => {
+                let flags = rustix::io::ReadWriteFlags::APPEND;
+                let mut rest = bytes;
+                while !rest.is_empty() {
+                    let written =
+                        rustix::io::pwritev2(file, &[std::io::IoSlice::new(rest)], 0, flags);
+                    rest = &rest[written.map_err(std::io::Error::from)?..];
+                }
+                Ok(())
+            }
+            Handle::Real(file) => Ok(file.write_all_at(bytes, offset)?),
+            Handle::Held { ino, buffer, .. } => {
+                let mut buffer = lock(buffer);
+                let start = if appends { buffer.size } else { offset };
+                self.check_size(*ino, start.saturating_add(bytes.len() as u64))?;
+                Ok(buffer.write((!appends).then_some(offset), bytes)?)
+            }
+            Handle::Dir(_) => Err(Errno::EISDIR),
+        }
+    }
+
+    fn check_size(&self, ino: Ino, size: u64) -> Answer<()> {
+        if size <= self.max_file_bytes {
+            return Ok(());
+        }
+        let message = format!("would pass the limit of {} bytes for one file", self.max_file_bytes);
+        let path = self.path(ino).unwrap_or_else(|_| VirtualPath::root());
+        Err(self.tree.line.refuse(Error::new(agentfs_core::ErrorKind::TooLarge, message).at(&path)))
+    }
+
+    pub(crate) fn resize(&self, ino: Ino, handle: Option<u64>, size: u64) -> Answer<()> {
+        let Some(handle) = handle else {
+            let handle = self.open(ino, Opening::default().write(true), size == 0)?.handle;
+            let resized =
+                self.resize(ino, Some(handle), size).and_then(|()| self.sync(handle, false));
+            self.release(handle);
+            return resized;
+        };
+        match &*self.handle(handle)? {
+            Handle::Real(file) => Ok(file.set_len(size)?),
+            Handle::Held { buffer, .. } => {
+                self.check_size(ino, size)?;
+                Ok(lock(buffer).resize(size)?)
+            }
+            Handle::Dir(_) => Err(Errno::EISDIR),
+        }
+    }
+
+    /// One copy of a handle is being closed.
+    pub(crate) fn flush(&self, handle: u64) -> Answer<()> {
+        match &*self.handle(handle)? {
+            Handle::Held { buffer, writes: true, .. } if lock(buffer).state == State::Written => {}
+            _ => return Ok(()),
+        }
+        self.sync(handle, false)
+    }
+
+    /// With `to_device`, a real file is synced too.
+    pub(crate) fn sync(&self, handle: u64, to_device: bool) -> Answer<()> {
+        match &*self.handle(handle)? {
+            Handle::Real(file) if to_device => Ok(file.sync_all()?),
+            Handle::Held { ino, buffer, .. } => {
+                let _paths = self.hold_paths();
+                self.save(*ino, buffer)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// No program hears of a failure here, so it is only kept among the refusals.
+    pub(crate) fn release(&self, number: u64) {
+        let Ok(handle) = self.handle(number) else { return };
+        if let Handle::Held { ino, buffer, writes: true } = &*handle {
+            let _paths = self.hold_paths();
+            if self.save(*ino, buffer).is_err() && Arc::strong_count(buffer) == 1 {
+                self.path(*ino).iter().for_each(|path| self.tree.stored.forget_unsaved(path));
+            }
+        }
+        lock(&self.handles).remove(&number);
+    }
+
+    pub(super) fn save(&self, ino: Ino, buffer: &Shared) -> Answer<()> {
+        let mut buffer = lock(buffer);
+        match self.path(ino) {
+            Ok(path) if buffer.state != State::Saved => buffer.save(&self.tree, &path),
+            _ => Ok(()),
+        }
+    }
+
+    /// Saves every open file that has changed.
+    pub(crate) fn save_all(&self) {
+        let _paths = self.hold_paths();
+        for (ino, buffer) in self.held_under(&VirtualPath::root()) {
+            // Its failure is kept among the refusals.
+            let _ = self.save(ino, &buffer);
+        }
+    }
+
+    pub(super) fn held_under(&self, top: &VirtualPath) -> Vec<(Ino, Shared)> {
+        let mut held = Vec::new();
+        for handle in lock(&self.handles).values() {
+            if let Handle::Held { ino, buffer, .. } = &**handle {
+                held.push((*ino, buffer.clone()));
+            }
+        }
+        held.retain(|(ino, _)| self.path(*ino).is_ok_and(|path| path.starts_with(top)));
+        held
+    }
+
+    /// Loads a held file again if it has no changes of its own, and `node` shows that the store's
+    /// has moved on, as a log's does under `tail -f`.
+    pub(super) fn follow_the_store(&self, ino: Ino, node: &Node) {
+        let Some(buffer) = self.buffer(ino) else { return };
+        let mut buffer = lock(&buffer);
+        let may_differ = buffer.size != node.size || buffer.modified != node.modified;
+        if buffer.state == State::Saved
+            && may_differ
+            && let Ok(newer) =
+                self.path(ino).and_then(|path| Buffer::load(&self.tree, &path, node.modified))
+        {
+            *buffer = newer;
+        }
+    }
+
+    /// Runs a change of attributes. On a disk it makes a new version, which is no other writer's.
+    pub(super) fn keeping_base(
+        &self,
+        ino: Ino,
+        path: &VirtualPath,
+        change: impl FnOnce() -> Answer<()>,
+    ) -> Answer<()> {
+        let Some(buffer) = self.buffer(ino) else { return change() };
+        let mut buffer = lock(&buffer);
+        let version = || Ok::<_, Errno>(self.tree.stored.stat(path)?.and_then(|file| file.version));
+        let is_current = buffer.base.is_some() && buffer.base == version()?;
+        change()?;
+        if is_current {
+            buffer.base = version()?;
+        }
+        Ok(())
+    }
+}
