@@ -253,13 +253,11 @@ impl Stored {
         Ok(node)
     }
 
-    /// A directory must outlast the last thing in it.
-    fn keep_parent(&self, path: &VirtualPath) {
-        let Some(dir) = path.parent().filter(|dir| !self.line.capabilities.holds_mount(dir)) else {
-            return;
-        };
-        let node = self.plain(&Entry::dir(dir.clone()));
-        lock(&self.extras).entry(dir).or_insert(Extra { node, what: What::Made });
+    /// Notes a change to what a directory holds. It then outlasts the last thing in it, too.
+    pub(crate) fn touch_dir(&self, dir: &VirtualPath) {
+        let known = self.extra(dir).filter(|extra| extra.node.kind == NodeKind::Dir);
+        let mode = known.map_or(0o755, |extra| extra.node.mode);
+        self.note(dir, &Node::new(NodeKind::Dir, mode, SystemTime::now()), What::Made);
     }
 
     pub(crate) fn remove(&self, path: &VirtualPath) -> Answer<()> {
@@ -271,7 +269,6 @@ impl Stored {
                 DeleteOptions::new().precondition(agentfs_core::Precondition::Matches(version));
             self.line.wait(self.line.backend.delete(path, delete.context(self.line.context())))?;
         }
-        self.keep_parent(path);
         self.forget(path);
         Ok(())
     }
@@ -284,7 +281,6 @@ impl Stored {
             let context = self.line.context();
             self.line.wait(agentfs_kit::delete_empty_dirs(&*self.line.backend, path, context))?;
         }
-        self.keep_parent(path);
         self.forget(path);
         Ok(())
     }
@@ -304,7 +300,6 @@ impl Stored {
         }
         let mut moved = self.beneath(from);
         moved.extend(self.extra(from).map(|extra| (from.clone(), extra)));
-        self.keep_parent(from);
         self.forget(to);
         for (path, mut extra) in moved {
             self.forget(&path);

@@ -137,6 +137,8 @@ fn the_shells_habits_work(user: &User) -> Result<()> {
         ("echo a > f; echo b >> f; sed -i s/a/c/ f; cat f", "c\nb\n"),
         ("mkdir -p d/e; ls d; echo x > d/e/g; rm d/e/g; ls d; rmdir d/e; ls d", "e\ne\n"),
         ("echo x > d/x; rmdir d 2>/dev/null || echo kept; mv d d2; cat d2/x", "kept\nx\n"),
+        ("a=$(stat -c %y .); sleep .02; : > new; test \"$a\" != \"$(stat -c %y .)\"", ""),
+        ("for n in $(seq 30); do echo text > t; : > t; stat -c %s t; done | uniq; rm t", "0\n"),
         ("mkdir full; : > full/y; mv -T d2 full 2>/dev/null || ls full", "y\n"),
         (
             "printf '#!/bin/sh\\necho ran' > run; chmod +x run; ./run; ln -s run l; ./l",

@@ -3,7 +3,7 @@
 mod open;
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     ffi::OsStr,
     os::unix::fs::MetadataExt,
     path::PathBuf,
@@ -79,12 +79,25 @@ impl Files {
     fn as_held(&self, ino: Ino, mut node: Node) -> Node {
         if let Some(buffer) = self.buffer(ino) {
             let buffer = lock(&buffer);
+            node.size = buffer.size;
             if buffer.state != State::Saved {
-                (node.size, node.modified, node.changed) =
-                    (buffer.size, buffer.modified, buffer.modified);
+                (node.modified, node.changed) = (buffer.modified, buffer.modified);
             }
         }
         node
+    }
+
+    fn buffer_in(&self, parent: Ino, name: &str) -> Option<Shared> {
+        let ino = self.inodes().child(parent, name)?;
+        self.buffer(ino)
+    }
+
+    /// A directory in a store has no time of its own, and Python's imports go by it.
+    fn touch(&self, dir: Ino) {
+        let is_real = self.inodes().get(dir).is_some_and(|it| it.node.host_id.is_some());
+        if let (false, Ok(path)) = (is_real, self.path(dir)) {
+            self.tree.stored.touch_dir(&path);
+        }
     }
 
     fn enter(&self, parent: Ino, name: &str, node: Node) -> (Ino, Node) {
@@ -94,6 +107,9 @@ impl Files {
 
     pub(crate) fn lookup(&self, parent: Ino, name: &OsStr) -> Answer<(Ino, Node)> {
         let _paths = self.hold_paths();
+        // A file is saved some time after its last close. Holding its buffer keeps an answer from
+        // before the save from being the last word.
+        let _held = self.buffer_in(parent, spelled(name)?);
         let node = self.tree.describe(&self.path_in(parent, name)?)?;
         Ok(self.enter(parent, spelled(name)?, node))
     }
@@ -113,11 +129,20 @@ impl Files {
 
     pub(crate) fn list(&self, dir: Ino) -> Answer<Vec<(String, Option<Node>)>> {
         let _paths = self.hold_paths();
-        self.tree.list(&self.inodes().path(dir).ok_or(Errno::ENOENT)?)
+        let path = self.inodes().path(dir).ok_or(Errno::ENOENT)?;
+        // What the store says of a file that is open may be about to change.
+        let held = self.held_under(&path).into_iter().filter_map(|(ino, _)| self.path(ino).ok());
+        let held: HashSet<_> = held.map(|file| file.name().to_owned()).collect();
+        let mut children = self.tree.list(&path)?;
+        for (_, node) in children.iter_mut().filter(|(name, _)| held.contains(name)) {
+            *node = None;
+        }
+        Ok(children)
     }
 
     pub(crate) fn describe(&self, ino: Ino) -> Answer<Node> {
         let _paths = self.hold_paths();
+        let _held = self.buffer(ino);
         let node = match self.path(ino).and_then(|path| self.tree.describe(&path)) {
             Ok(node) if ino == ROOT || self.inodes().get(ino).is_some_and(|it| it.is(&node)) => {
                 node
@@ -172,6 +197,7 @@ impl Files {
     pub(crate) fn make(&self, parent: Ino, name: &OsStr, action: Action) -> Answer<(Ino, Node)> {
         let _paths = self.hold_paths();
         let node = self.tree.make(&self.path_in(parent, name)?, action)?;
+        self.touch(parent);
         Ok(self.enter(parent, spelled(name)?, node))
     }
 
@@ -186,11 +212,11 @@ impl Files {
         let _paths = self.hold_paths();
         let path = self.path_in(parent, name)?;
         // A save that is under way must end first, and one that is waiting must find no name.
-        let ino = self.inodes().child(parent, spelled(name)?);
-        let buffer = ino.and_then(|ino| self.buffer(ino));
+        let buffer = self.buffer_in(parent, spelled(name)?);
         let _no_saves = buffer.as_ref().map(|buffer| lock(buffer));
         if is_dir { self.tree.remove_dir(&path) } else { self.tree.remove(&path) }?;
         self.inodes().unname(parent, spelled(name)?);
+        self.touch(parent);
         Ok(())
     }
 
@@ -209,6 +235,7 @@ impl Files {
         self.tree.rename(&source, &destination, may_replace)?;
         self.tree.stored.forget_unsaved(&destination);
         self.inodes().rename((from.0, spelled(from.1)?), (to.0, spelled(to.1)?));
+        [from.0, to.0].into_iter().for_each(|dir| self.touch(dir));
         // A move gives a file a new version.
         for (ino, buffer) in held {
             lock(&buffer).base =

@@ -66,6 +66,7 @@ impl Files {
         let mode = opening.create.unwrap_or_default();
         let node = self.tree.stored.make(&path, NodeKind::File, mode, None);
         self.inodes().unname(parent, spelled(name)?);
+        self.touch(parent);
         let (ino, node) = self.enter(parent, spelled(name)?, node);
         let buffer = self.share(ino, Buffer::empty(None));
         Ok((ino, node, self.opened_held(ino, buffer, true)))
@@ -236,7 +237,10 @@ impl Files {
         let Ok(handle) = self.handle(number) else { return };
         if let Handle::Held { ino, buffer, writes: true } = &*handle {
             let _paths = self.hold_paths();
-            if self.save(*ino, buffer).is_err() && Arc::strong_count(buffer) == 1 {
+            let is_last = || {
+                self.held_under(&VirtualPath::root()).iter().filter(|it| it.0 == *ino).count() == 1
+            };
+            if self.save(*ino, buffer).is_err() && is_last() {
                 self.path(*ino).iter().for_each(|path| self.tree.stored.forget_unsaved(path));
             }
         }
