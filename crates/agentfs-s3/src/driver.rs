@@ -24,6 +24,9 @@ const DELETE_BATCH: usize = 1000;
 /// What is escaped in the name of a copy's source.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_');
 
+/// Format 1, with a history that matches no write.
+const CLAIM_STAMP: &str = "1:claim";
+
 pub(crate) struct S3 {
     pub(crate) client: Client,
     pub(crate) bucket: String,
@@ -56,6 +59,35 @@ fn object(
 }
 
 impl S3 {
+    /// `replaced` is the ETag that the object at `to` should have.
+    async fn copy_over(&self, from: &Object, to: &str, replaced: Option<&str>) -> Result<Copied> {
+        let source = format!("{}/{}", self.bucket, utf8_percent_encode(&from.key, ESCAPED));
+        let mut request = self.client.copy_object().bucket(&self.bucket).key(to);
+        request = request
+            .copy_source(source)
+            .copy_source_if_match(&from.etag)
+            .set_if_match(replaced.map(str::to_owned));
+        // A copy keeps every other attribute by itself.
+        if let Some(head) =
+            from.attributes.as_ref().and_then(|it| it.downcast_ref::<HeadObjectOutput>())
+        {
+            request = request
+                .set_storage_class(head.storage_class.clone())
+                .set_website_redirect_location(head.website_redirect_location.clone())
+                .set_server_side_encryption(head.server_side_encryption.clone())
+                .set_ssekms_key_id(head.ssekms_key_id.clone())
+                .set_bucket_key_enabled(head.bucket_key_enabled);
+        }
+        match request.send().await {
+            Ok(_) => Ok(Copied::Done),
+            Err(error) if status(&error) == Some(412) || error.code() == Some("NoSuchKey") => {
+                Ok(Copied::Refused)
+            }
+            Err(error) if status(&error) == Some(501) => Ok(Copied::Unsupported),
+            Err(error) => Err(convert(error)),
+        }
+    }
+
     /// If tags exist and cannot be read, the write fails rather than strip them.
     async fn tags(&self, key: &str, head: &HeadObjectOutput) -> Result<Vec<Tag>> {
         if head.tag_count.unwrap_or_default() == 0 {
@@ -143,31 +175,22 @@ impl Driver for S3 {
     }
 
     async fn copy(&self, from: &Object, to: &str, overwrite: bool) -> Result<Copied> {
-        let source = format!("{}/{}", self.bucket, utf8_percent_encode(&from.key, ESCAPED));
-        let mut request = self.client.copy_object().bucket(&self.bucket).key(to);
-        request = request
-            .copy_source(source)
-            .copy_source_if_match(&from.etag)
-            .set_if_none_match((!overwrite).then(|| "*".to_owned()));
-        // A copy keeps every other attribute by itself.
-        if let Some(head) =
-            from.attributes.as_ref().and_then(|it| it.downcast_ref::<HeadObjectOutput>())
-        {
-            request = request
-                .set_storage_class(head.storage_class.clone())
-                .set_website_redirect_location(head.website_redirect_location.clone())
-                .set_server_side_encryption(head.server_side_encryption.clone())
-                .set_ssekms_key_id(head.ssekms_key_id.clone())
-                .set_bucket_key_enabled(head.bucket_key_enabled);
+        if overwrite {
+            return self.copy_over(from, to, None).await;
         }
-        match request.send().await {
-            Ok(_) => Ok(Copied::Done),
-            Err(error) if status(&error) == Some(412) || error.code() == Some("NoSuchKey") => {
-                Ok(Copied::Refused)
-            }
-            Err(error) if status(&error) == Some(501) => Ok(Copied::Unsupported),
-            Err(error) => Err(convert(error)),
+        // MinIO takes no notice of a condition on a copy's destination, and two moves to one key
+        // would then both delete their sources. So an empty object claims the key first.
+        let claim = self.put(to, Bytes::new(), Condition::Absent, None, CLAIM_STAMP).await?;
+        let Some(claim) = claim else { return Ok(Copied::Refused) };
+        let copied = self.copy_over(from, to, Some(&claim)).await;
+        let is_surely_not_made = match &copied {
+            Ok(copied) => !matches!(copied, Copied::Done),
+            Err(error) => error.kind() != ErrorKind::OutcomeUnknown,
+        };
+        if is_surely_not_made && self.head(to).await?.is_some_and(|now| now.etag == claim) {
+            self.delete(vec![to.to_owned()]).await?;
         }
+        copied
     }
 
     async fn delete(&self, keys: Vec<String>) -> Result<Vec<String>> {

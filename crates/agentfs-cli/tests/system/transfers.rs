@@ -261,7 +261,7 @@ fn copies_on_the_server(service: Service, url: &str) -> Result<()> {
         let is_copy = head.contains("-copy-source:");
         match head.split(' ').next() {
             Some("get") if !is_listing => refusal,
-            Some("put") if !is_copy => refusal,
+            Some("put") if !is_copy && !head.contains("content-length: 0\r") => refusal,
             _ => Verdict::Pass,
         }
     });
