@@ -176,6 +176,13 @@ impl Stored {
         Ok(children)
     }
 
+    /// What only the mount knows of at or beneath `top`, each with whether it is a directory.
+    pub(crate) fn unstored_at(&self, top: &VirtualPath) -> Vec<(VirtualPath, bool)> {
+        let all = self.beneath(top).into_iter().chain(self.extra(top).map(|it| (top.clone(), it)));
+        let unstored = all.filter(|(_, extra)| !extra.is_stored());
+        unstored.map(|(path, extra)| (path, extra.node.kind == NodeKind::Dir)).collect()
+    }
+
     /// The names in `dir` that the store may not have.
     pub(crate) fn unstored_names(&self, dir: &VirtualPath) -> BTreeSet<String> {
         let unstored = self.beneath(dir).into_iter().filter(|(_, extra)| !extra.is_stored());

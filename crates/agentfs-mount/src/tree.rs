@@ -196,6 +196,21 @@ impl Tree {
         }
     }
 
+    /// No move of the backend's holds to the rules what only the mount knows of. So each such thing
+    /// is put to them as a removal and as a creation, which without real files change nothing.
+    fn check_unstored_may_go(&self, from: &VirtualPath, to: &VirtualPath) -> Answer<()> {
+        for (path, is_dir) in self.stored.unstored_at(from) {
+            let new_path = path.rebase(from, to).map_err(|_| Errno::ENAMETOOLONG)?;
+            let (remove, make) = match is_dir {
+                true => (Action::RemoveDir, Action::MakeDir(0o755)),
+                false => (Action::Remove, Action::MakeLink(PathBuf::new())),
+            };
+            self.perform(&path, remove)?;
+            self.perform(&new_path, make)?;
+        }
+        Ok(())
+    }
+
     /// As `rename` does. The kernel has checked that the kinds of the two go together.
     pub(crate) fn rename(
         &self,
@@ -224,7 +239,10 @@ impl Tree {
         };
         match source.host_id {
             Some(_) => transfer(),
-            None => self.stored.rename(from, to, transfer),
+            None => {
+                self.check_unstored_may_go(from, to)?;
+                self.stored.rename(from, to, transfer)
+            }
         }
     }
 }

@@ -43,6 +43,7 @@ pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Fuse =>
         f2_f4_a_quota_and_a_read_only_mount_refuse_and_say_why,
         f3_a_write_that_lost_a_race_is_kept_beside_the_winner,
+        f3_an_open_file_never_hides_or_overwrites_another_writers,
         f5_a_kill_leaves_no_mount_and_each_file_whole,
         f5_a_mount_that_would_hide_or_hold_itself_is_refused,
     );
@@ -137,7 +138,7 @@ fn the_shells_habits_work(user: &User) -> Result<()> {
         ("echo a > f; echo b >> f; sed -i s/a/c/ f; cat f", "c\nb\n"),
         ("mkdir -p d/e; ls d; echo x > d/e/g; rm d/e/g; ls d; rmdir d/e; ls d", "e\ne\n"),
         ("echo x > d/x; rmdir d 2>/dev/null || echo kept; mv d d2; cat d2/x", "kept\nx\n"),
-        ("a=$(stat -c %y .); sleep .02; : > new; test \"$a\" != \"$(stat -c %y .)\"", ""),
+        ("a=$(stat -c %y .); sleep .02; echo > new; test \"$a\" != \"$(stat -c %y .)\"", ""),
         ("for n in $(seq 30); do echo text > t; : > t; stat -c %s t; done | uniq; rm t", "0\n"),
         ("mkdir full; : > full/y; mv -T d2 full 2>/dev/null || ls full", "y\n"),
         (
@@ -200,6 +201,7 @@ fn no_program_gets_round_a_rule(url: &str) -> Result<()> {
         "mkdir docs/more",
         "rm -f docs/rules",
         "mv docs gone",
+        "mkdir made; ln -s x made/.env; mv made app/made",
     ] {
         let (is_ok, output) = mount.try_run(script);
         assert!(!is_ok && !output.contains("SECRET"), "{script}: {output}");
@@ -258,6 +260,25 @@ else: raise SystemExit("it was not told")'"#
         "0\n12theirs"
     );
     assert!(user.ok(&["grep", "ours"]).starts_with("/f.conflict-"));
+    Ok(())
+}
+
+async fn f3_an_open_file_never_hides_or_overwrites_another_writers(_: String) -> Result<()> {
+    let user = User::new().with(&["--backend", "sqlite:f.db"]);
+    let mount = Mount::start(&user);
+    let other =
+        format!("{} --backend sqlite:{}/f.db", crate::binary::BINARY, user.project.display());
+    let script = format!(
+        r#"echo 1 > log; echo old > f; python3 -c '
+import os
+log, f = os.open("log", os.O_WRONLY | os.O_APPEND), os.open("f", os.O_RDONLY)
+os.system("{other} write /log theirs --append; {other} write /f new")
+os.rename("log", "moved"), os.write(log, b" ours"), os.close(log)
+print(open("f").read(3))'"#
+    );
+    assert_eq!(mount.run(&script), "new\n");
+    mount.stop();
+    assert_eq!(user.ok(&["download", "/moved", "-"]), "1\ntheirs ours");
     Ok(())
 }
 

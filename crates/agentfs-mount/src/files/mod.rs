@@ -228,9 +228,13 @@ impl Files {
     ) -> Answer<()> {
         let _paths = self.paths.write().unwrap_or_else(PoisonError::into_inner);
         let (source, destination) = (self.path_in(from.0, from.1)?, self.path_in(to.0, to.1)?);
-        let held = self.held_under(&source);
-        for (ino, buffer) in &held {
-            self.save(*ino, buffer)?;
+        let mut held = Vec::new();
+        for (ino, buffer) in self.held_under(&source) {
+            self.save(ino, &buffer)?;
+            // One that another writer has got ahead of must stay behind.
+            if self.is_current(&self.path(ino)?, &buffer)? {
+                held.push((ino, buffer));
+            }
         }
         self.tree.rename(&source, &destination, may_replace)?;
         self.tree.stored.forget_unsaved(&destination);

@@ -4,7 +4,7 @@ use std::{
     ffi::OsStr,
     fs::File,
     os::unix::fs::FileExt,
-    sync::{Arc, Mutex, atomic::Ordering},
+    sync::{Arc, Mutex, Weak, atomic::Ordering},
     time::Instant,
 };
 
@@ -63,6 +63,10 @@ impl Files {
             let (ino, node) = self.enter(parent, spelled(name)?, node);
             return Ok((ino, node.clone(), self.opened_real(ino, file, &node)));
         }
+        // The kernel may remember that there was no such name.
+        if self.tree.stored.stat(&path)?.is_some() {
+            return Err(Errno::EEXIST);
+        }
         let mode = opening.create.unwrap_or_default();
         let node = self.tree.stored.make(&path, NodeKind::File, mode, None);
         self.inodes().unname(parent, spelled(name)?);
@@ -74,7 +78,14 @@ impl Files {
 
     pub(crate) fn open(&self, ino: Ino, opening: Opening, truncates: bool) -> Answer<Opened> {
         let _paths = self.hold_paths();
-        let (path, held) = (self.path(ino)?, self.buffer(ino));
+        let (path, mut held) = (self.path(ino)?, self.buffer(ino));
+        if let Some(buffer) = &held
+            && !self.is_current(&path, buffer)?
+        {
+            // Whoever has it open keeps what they have, and this one starts from the store.
+            held = None;
+            self.inodes().get(ino).ok_or(Errno::ESTALE)?.buffer = Weak::new();
+        }
         // This also asks the rules, for a file that is held already.
         let real = match self.tree.open(&path, opening) {
             Err(Errno::ENOENT) if held.is_some() => None,
@@ -102,6 +113,15 @@ impl Files {
             lock(&buffer).resize(0)?;
         }
         Ok(self.opened_held(ino, buffer, opening.write))
+    }
+
+    /// Whether a buffer has changes of its own, or else is what the store has.
+    pub(super) fn is_current(&self, path: &VirtualPath, buffer: &Shared) -> Answer<bool> {
+        let buffer = lock(buffer);
+        if buffer.state != State::Saved {
+            return Ok(true);
+        }
+        Ok(buffer.base == self.tree.stored.stat(path)?.and_then(|file| file.version))
     }
 
     fn load(&self, ino: Ino, path: &VirtualPath) -> Answer<Buffer> {
@@ -250,17 +270,27 @@ impl Files {
     pub(super) fn save(&self, ino: Ino, buffer: &Shared) -> Answer<()> {
         let mut buffer = lock(buffer);
         match self.path(ino) {
-            Ok(path) if buffer.state != State::Saved => buffer.save(&self.tree, &path),
+            Ok(path) if buffer.state != State::Saved => {
+                buffer.save(&self.tree, &path)?;
+                // On a disk that has made a new file, which to the kernel is still this one.
+                if let Ok(node) = self.tree.describe(&path) {
+                    self.inodes().update(ino, node);
+                }
+                Ok(())
+            }
             _ => Ok(()),
         }
     }
 
-    /// Saves every open file that has changed.
+    /// Saves every open file that has been written to. One that was only emptied stays as it was.
     pub(crate) fn save_all(&self) {
         let _paths = self.hold_paths();
         for (ino, buffer) in self.held_under(&VirtualPath::root()) {
-            // Its failure is kept among the refusals.
-            let _ = self.save(ino, &buffer);
+            let is_written = lock(&buffer).state == State::Written;
+            if is_written {
+                // Its failure is kept among the refusals.
+                let _ = self.save(ino, &buffer);
+            }
         }
     }
 
@@ -276,15 +306,16 @@ impl Files {
     }
 
     /// Loads a held file again if it has no changes of its own, and `node` shows that the store's
-    /// has moved on, as a log's does under `tail -f`.
+    /// has grown, as a log's does under `tail -f`. Any other change would mix two files for a reader.
     pub(super) fn follow_the_store(&self, ino: Ino, node: &Node) {
         let Some(buffer) = self.buffer(ino) else { return };
         let mut buffer = lock(&buffer);
         let may_differ = buffer.size != node.size || buffer.modified != node.modified;
         if buffer.state == State::Saved
             && may_differ
-            && let Ok(newer) =
+            && let Ok(mut newer) =
                 self.path(ino).and_then(|path| Buffer::load(&self.tree, &path, node.modified))
+            && newer.read(0, buffer.size).ok() == buffer.read(0, u64::MAX).ok()
         {
             *buffer = newer;
         }
