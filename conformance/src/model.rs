@@ -13,6 +13,7 @@ use crate::fixture::{Fixture, lines, p};
 const NAMES: [&str; 5] = ["a", "a.txt", "a0", ".b", "é"];
 const WORDS: [&str; 6] = ["ant", "bee", "ant bee", "蜂", "\n", "\n"];
 
+/// What an operation gave, as text, so that one comparison serves all operations.
 type Answer = Result<Vec<String>, ErrorKind>;
 
 struct Model {
@@ -125,7 +126,8 @@ const PATTERNS: [Pattern; 4] = [
 
 pub(crate) async fn check(fs: &Fixture, seed: u64, steps: usize) -> Result<()> {
     let mounts = fs.capabilities().mounts().iter().map(|mount| mount.path.to_string()).collect();
-    let (mut model, mut random) = (Model { files: BTreeMap::new(), mounts }, Rng::with_seed(seed));
+    let mut model = Model { files: BTreeMap::new(), mounts };
+    let mut random = Rng::with_seed(seed);
     let nothing = |_| Vec::new();
     for step in 0..steps {
         let mut path = p(random.choice(&model.mounts).unwrap());
@@ -140,7 +142,8 @@ pub(crate) async fn check(fs: &Fixture, seed: u64, steps: usize) -> Result<()> {
         {
             path = random.choice([p(file), p(file).parent().unwrap()]).unwrap();
         }
-        let (at, word) = (path.as_str(), random.choice(&WORDS[..4]).unwrap());
+        let at = path.as_str();
+        let word = random.choice(&WORDS[..4]).unwrap();
         let text: String = (0..random.usize(..6)).map(|_| random.choice(WORDS).unwrap()).collect();
 
         let (actual, expected) = match operation {
@@ -184,11 +187,10 @@ pub(crate) async fn check(fs: &Fixture, seed: u64, steps: usize) -> Result<()> {
         // The model has no empty directories, so those that a delete left on a disk must go.
         if operation == 6 && fs.capabilities().has(Capability::EmptyDirectories) {
             for dir in path.ancestors().filter(|dir| model.file(dir.as_str()) == Err(NotFound)) {
-                assert!(
-                    fs.remove(dir.as_str())
-                        .await
-                        .map_or_else(|e| e.kind() == NotFound, |gone| gone.files == 0)
-                );
+                match fs.remove(dir.as_str()).await {
+                    Ok(gone) => assert_eq!(gone.files, 0),
+                    Err(error) => assert_eq!(error.kind(), NotFound),
+                }
             }
         }
     }

@@ -36,7 +36,7 @@ impl<B: Backend + 'static, E: fmt::Debug> IntoBackend<(E,)> for Result<B, E> {
 #[derive(Clone)]
 pub struct Suite {
     name: String,
-    /// Or why the backend cannot be had.
+    /// Makes an empty backend for each case. An error says why there can be none.
     fresh: Result<Arc<dyn Fn() -> Opening + Send + Sync>, String>,
     scoped: Option<Scoped>,
 }
@@ -90,17 +90,18 @@ impl Suite {
             Err(reason) if std::env::var_os("CI").is_some() => return Err(reason.clone()),
             Err(reason) => return Ok(Some(reason.clone())),
         };
-        let lacks = |need: &Need| match need {
-            Need::Has(it) => {
-                (!backend.capabilities().has(*it)).then(|| format!("it does not declare {it:?}"))
+        let why_unmet = |need: Need| match need {
+            Need::Has(it) if !backend.capabilities().has(it) => {
+                Some(format!("it does not declare {it:?}"))
             }
-            Need::Lacks(it) => {
-                backend.capabilities().has(*it).then(|| format!("it declares {it:?}"))
+            Need::Lacks(it) if backend.capabilities().has(it) => {
+                Some(format!("it declares {it:?}"))
             }
-            Need::Executor => backend.executor().is_none().then(|| "it cannot execute".to_owned()),
-            Need::Namespaces => self.scoped.is_none().then(|| "it has no namespaces".to_owned()),
+            Need::Executor if backend.executor().is_none() => Some("it cannot execute".to_owned()),
+            Need::Namespaces if self.scoped.is_none() => Some("it has no namespaces".to_owned()),
+            _ => None,
         };
-        if let Some(reason) = case.needs().find_map(|need| lacks(&need)) {
+        if let Some(reason) = case.needs().find_map(why_unmet) {
             return Ok(Some(reason));
         }
         let task = tokio::spawn((case.run)(Fixture::new(backend, self.scoped.clone())));
@@ -132,7 +133,8 @@ pub fn run(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
     let mut trials = Vec::new();
     for suite in suites {
         for case in cases::all() {
-            let (suite, runtime) = (suite.clone(), runtime.clone());
+            let suite = suite.clone();
+            let runtime = runtime.clone();
             trials.push(Trial::ignorable_test(
                 format!("{}::{}", suite.name, case.title()),
                 move || {
@@ -142,5 +144,9 @@ pub fn run(suites: impl IntoIterator<Item = Suite>) -> ExitCode {
             ));
         }
     }
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    let mut arguments = Arguments::from_args();
+    // Many cases wait for a server or a timeout, so one for each core would leave cores idle.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    arguments.test_threads.get_or_insert(cores + 1);
+    libtest_mimic::run(&arguments, trials).exit_code()
 }

@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 
 use crate::{
-    Service, Setup,
+    Service, Setup, machines,
     programs::{self, root, run},
     server::Node,
 };
@@ -37,7 +37,8 @@ pub(crate) fn plan(
     if setup.tls {
         make_certificates(dir)?;
     }
-    let (mut nodes, mut addresses) = (Vec::new(), Vec::new());
+    let mut nodes = Vec::new();
+    let mut addresses = Vec::new();
     for _ in 0..if service == Service::RedisCluster { 3 } else { 1 } {
         let port = free_port()?;
         let public = setup.proxy.as_ref().map_or(Ok(port), |proxy| proxy.forward(port))?;
@@ -48,7 +49,8 @@ pub(crate) fn plan(
                 (command, crash) = (postgres(program, dir, port, setup.tls)?, Signal::QUIT);
             }
             Service::Pgbouncer => {
-                let ((initdb, package), behind) = (Service::Postgres.program(), free_port()?);
+                let (initdb, package) = Service::Postgres.program();
+                let behind = free_port()?;
                 let server = postgres(&programs::install(initdb, package)?, dir, behind, false)?;
                 nodes.push(Node { command: server, port: behind, crash: Signal::QUIT });
                 pgbouncer(&mut command, dir, port, behind)?;
@@ -125,6 +127,15 @@ pub(crate) fn plan(
                     .arg(root().join("crates/agentfs-langsmith/tests/mock.py"))
                     .args([&port.to_string(), PASSWORD]);
             }
+            Service::VendorMocks | Service::ModalMock => {
+                let script =
+                    if service == Service::ModalMock { "mock_modal.py" } else { "serve.py" };
+                command.arg(root().join("crates/agentfs-sandboxes/tests/mocks").join(script));
+                command.args([&port.to_string(), PASSWORD]).args(&setup.real_image);
+            }
+            // Killed, it would leave its containers running.
+            Service::Docker => (command, crash) = (machines::dockerd(program, dir)?, Signal::TERM),
+            Service::Ssh => command = machines::sshd(program, dir, port)?,
         }
         command.current_dir(dir);
         nodes.push(Node { command, port, crash });
@@ -139,7 +150,13 @@ pub(crate) fn plan(
             format!("redis{}://:{PASSWORD}@{address}", if setup.tls { "s" } else { "" })
         }
         Service::RedisCluster => format!("redis+cluster://:{PASSWORD}@{address}"),
-        Service::Minio | Service::Azurite | Service::LangsmithMock => {
+        Service::Docker => machines::docker_host(dir),
+        Service::Ssh => dir.join("ssh_config").display().to_string(),
+        Service::Minio
+        | Service::Azurite
+        | Service::LangsmithMock
+        | Service::VendorMocks
+        | Service::ModalMock => {
             format!("http://agentfs:{PASSWORD}@{address}/agentfs")
         }
     };
@@ -250,12 +267,14 @@ pub(crate) fn initialise(service: Service, nodes: &[Node], dir: &Path) -> Result
             &nodes[0].port.to_string(),
             PASSWORD,
         ])),
+        Service::Docker => machines::import_images(dir),
         _ => Ok(()),
     }
 }
 
 fn converse(port: u16, request: &str) -> io::Result<String> {
-    let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port))?, String::new());
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    let mut reply = String::new();
     stream.set_read_timeout(Some(Duration::from_secs(5)))?;
     stream.write_all(request.as_bytes())?;
     stream.read_to_string(&mut reply).map(|_| reply)
@@ -268,6 +287,9 @@ fn redis(port: u16, commands: &str) -> io::Result<String> {
 /// Whether a node listens, or with `fully`, serves.
 pub(crate) fn is_up(service: Service, port: u16, dir: &Path, fully: bool) -> bool {
     let has = |reply: io::Result<String>, text| reply.is_ok_and(|reply| reply.contains(text));
+    if service == Service::Docker {
+        return machines::docker_is_up(dir);
+    }
     TcpStream::connect(("127.0.0.1", port)).is_ok()
         && match service {
             Service::Postgres | Service::Postgres18 | Service::Pgbouncer => {

@@ -1,6 +1,7 @@
 //! Throwaway servers on loopback, and a proxy that breaks connections to them.
 
 mod launch;
+pub mod machines;
 pub mod programs;
 mod proxy;
 mod server;

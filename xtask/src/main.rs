@@ -1,19 +1,24 @@
 //! `cargo xtask`.
 
+mod cargo;
+mod clients;
+mod dist;
 mod matrix;
 mod python;
 mod semver;
+mod services;
+mod venv;
 
-use std::{
-    env,
-    process::{Command, ExitCode},
-};
+use std::{env, process::ExitCode, thread};
 
 use anyhow::{Context, Result, bail};
 use xtask::{
     Server, Service, Setup,
-    programs::{self, root, run},
+    programs::{self, run},
 };
+
+use cargo::{WORKSPACE, command};
+use services::Services;
 
 const USAGE: &str = "\
 cargo xtask COMMAND
@@ -22,15 +27,17 @@ cargo xtask COMMAND
   lint                        rustfmt, clippy, rustdoc, ruff, mypy, actionlint and `semver`
   semver                      check that the public API of the last release still holds
   features                    check that each feature builds alone
+  dist                        build the archive and the wheel in target/packages, and try each
   services [COMMAND...]       start the services, and run COMMAND or wait for Enter
   matrix [FILTER]             print each rule by backend, from a run of the conformance suite
+  real VENDOR [IMAGE]         run the conformance suite on e2b, daytona, agentcore, langsmith or modal
+                              itself, with your key, in one sandbox that you pay for
   bench [ARGS]                measure the wheel beside deepagents and ripgrep
 
 AGENTFS_TEST_SERVICES=postgres,redis starts only those. A service whose AGENTFS_TEST_* variable is
 set is used as it is.";
 
-/// One set of packages and features for every command, so that nothing is built twice.
-const WORKSPACE: [&str; 2] = ["--workspace", "--locked"];
+const WORKFLOWS: [&str; 2] = [".github/workflows/ci.yml", ".github/workflows/release.yml"];
 
 fn main() -> ExitCode {
     let arguments: Vec<_> = env::args().skip(1).collect();
@@ -41,11 +48,13 @@ fn main() -> ExitCode {
         ["test", "python", rest @ ..] => {
             Services::start(&Service::ALL).and_then(|it| python::test(&it, rest))
         }
-        ["test"] => Services::start(&Service::ALL)
-            .and_then(|it| test_rust(&it, &[]).and(python::test(&it, &[]))),
+        ["test"] => test_all(),
+        ["real", vendor] => real(vendor, ""),
+        ["real", vendor, image] => real(vendor, image),
         ["lint"] => lint(),
         ["semver"] => semver::check(),
         ["features"] => features(),
+        ["dist"] => dist::build(),
         ["services", command @ ..] => services(command),
         ["matrix", filter @ ..] => {
             Services::start(&Service::ALL).and_then(|it| matrix::print(&it, filter))
@@ -65,61 +74,35 @@ fn main() -> ExitCode {
     )
 }
 
-/// A command at the top of the checkout.
-fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
-    let mut command = Command::new(program);
-    // Cargo gave us these, and some build scripts would take them as a reason to build again.
-    for (name, _) in env::vars_os().filter(|(name, _)| {
-        name.to_str().is_some_and(|name| {
-            name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-        })
-    }) {
-        command.env_remove(name);
-    }
-    command.current_dir(root());
-    command
+fn test_all() -> Result<()> {
+    let services = thread::scope(|threads| {
+        // Installing mostly waits for the network, so the build goes on beside it. Whatever fails in
+        // these two is tried again where it is needed.
+        threads.spawn(|| run(command("cargo").arg("test").args(WORKSPACE).arg("--no-run")).is_ok());
+        threads.spawn(|| clients::install().is_ok());
+        Services::start(&Service::ALL)
+    })?;
+    test_rust(&services, &[]).and(python::test(&services, &[]))
 }
 
-fn target_dir() -> std::path::PathBuf {
-    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
-}
-
-/// The servers of one run.
-struct Services(Vec<(Service, Server)>);
-
-impl Services {
-    fn start(wanted: &[Service]) -> Result<Self> {
-        let only = env::var("AGENTFS_TEST_SERVICES").ok();
-        let is_chosen = |service: &&Service| {
-            only.as_ref().is_none_or(|only| only.split(',').any(|name| name == service.name()))
-        };
-        let mut servers = Vec::new();
-        for service in wanted
-            .iter()
-            .filter(is_chosen)
-            .filter(|service| env::var_os(service.variable()).is_none())
-        {
-            let (program, package) = service.program();
-            match programs::install(program, package)
-                .and_then(|_| Server::start(*service, Setup::default()))
-            {
-                Ok(server) => servers.push((*service, server)),
-                Err(error) if env::var_os("CI").is_some() => bail!("{}: {error:#}", service.name()),
-                Err(error) => {
-                    eprintln!("The tests on {} will be skipped: {error:#}", service.name())
-                }
-            }
+/// The matrix takes `real:IMAGE` in place of a mock's URL to mean the service in the environment.
+fn real(vendor: &str, image: &str) -> Result<()> {
+    let mut cargo = command("cargo");
+    cargo.arg("test").args(WORKSPACE).args(["--test", "matrix", "--"]);
+    let mut _relay = None;
+    let (service, url) = match vendor {
+        "e2b" | "daytona" | "agentcore" => (Service::VendorMocks, format!("real:{image}")),
+        "langsmith" => (Service::LangsmithMock, format!("real:{image}")),
+        "modal" => {
+            venv::for_tests()?;
+            let image = if image.is_empty() { "debian:stable-slim" } else { image };
+            let setup = Setup { real_image: Some(image.to_owned()), ..Setup::default() };
+            let relay = _relay.insert(Server::start(Service::ModalMock, setup)?);
+            (Service::ModalMock, relay.url().to_owned())
         }
-        Ok(Self(servers))
-    }
-
-    /// A command that can find the servers, and never asks a cloud for credentials.
-    fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = command(program);
-        command.envs(self.0.iter().map(|(service, server)| (service.variable(), server.url())));
-        command.env("AWS_EC2_METADATA_DISABLED", "true");
-        command
-    }
+        _ => bail!("the vendor is one of e2b, daytona, agentcore, langsmith and modal"),
+    };
+    run(cargo.arg(format!("{vendor}::")).env(service.variable(), url))
 }
 
 fn test_rust(services: &Services, arguments: &[&str]) -> Result<()> {
@@ -140,15 +123,42 @@ fn lint() -> Result<()> {
         .arg("--no-deps")
         .env("RUSTDOCFLAGS", "-D warnings"))?;
     python::lint()?;
-    run(command(programs::install("actionlint", "actionlint")?).arg(".github/workflows/ci.yml"))?;
+    run(command(programs::install("actionlint", "actionlint")?).args(WORKFLOWS))?;
     semver::check()
 }
 
 fn features() -> Result<()> {
-    let config =
-        ["", "disk", "sqlite", "postgres", "redis", "s3", "gcs", "azure", "exec", "langsmith"]
-            .map(|it| ("agentfs-config", it));
-    for (package, feature) in config.into_iter().chain([("agentfs-store", ""), ("agentfs-cli", "")])
+    let config = [
+        "",
+        "disk",
+        "sqlite",
+        "postgres",
+        "redis",
+        "s3",
+        "gcs",
+        "azure",
+        "exec",
+        "langsmith",
+        "docker",
+        "e2b",
+        "daytona",
+        "agentcore",
+        "documents",
+    ]
+    .map(|it| ("agentfs-config", it));
+    for (package, feature) in config
+        .into_iter()
+        .chain(
+            [
+                "agentfs-store",
+                "agentfs-remote",
+                "agentfs-sandboxes",
+                "agentfs-server",
+                "agentfs-cli",
+            ]
+            .map(|it| (it, "")),
+        )
+        .chain([("agentfs-cli", "local")])
     {
         let flags = [
             "clippy",

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-use crate::{Services, WORKSPACE};
+use crate::{cargo::WORKSPACE, services::Services};
 
 #[derive(Default)]
 struct Cell {
@@ -27,7 +27,8 @@ pub(crate) fn print(services: &Services, filter: &[&str]) -> Result<()> {
         .output()?;
     let text = String::from_utf8_lossy(&output.stdout);
 
-    let (mut backends, mut reasons) = (Vec::new(), BTreeSet::new());
+    let mut backends = Vec::new();
+    let mut reasons = BTreeSet::new();
     let mut rules = BTreeMap::<&str, BTreeMap<&str, Cell>>::new();
     for (name, outcome) in
         text.lines().filter_map(|line| line.strip_prefix("test ")?.split_once(" ... "))

@@ -56,10 +56,14 @@ pub fn install(program: &str, package: &str) -> Result<PathBuf> {
             .args(["install", "--global", "--silent", package, "--prefix"])
             .arg(prefix))?;
     } else if let Some(package) = package.strip_prefix("cargo:") {
-        // Optimising it would take longer than it will ever run.
-        let flags =
-            ["install", "--locked", "--quiet", "--debug", "--config", "profile.dev.debug=false"];
-        run(Command::new("cargo").args(flags).arg(package).arg("--root").arg(prefix))?;
+        // Optimising it would take longer than it will ever run. A package may ask for optimised
+        // dependencies even in a debug build.
+        let settings = ["profile.dev.debug=false", "profile.dev.package.\"*\".opt-level=0"];
+        run(Command::new("cargo")
+            .args(["install", "--locked", "--quiet", "--debug", package])
+            .args(settings.into_iter().flat_map(|setting| ["--config", setting]))
+            .arg("--root")
+            .arg(prefix))?;
     } else {
         let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(find);
         let conda = conda

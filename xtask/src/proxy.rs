@@ -37,7 +37,8 @@ impl Proxy {
     /// Forwards a new port to `target`, and gives that port.
     pub fn forward(&self, target: u16) -> io::Result<u16> {
         let listener = TcpListener::bind("127.0.0.1:0")?;
-        let (port, proxy) = (listener.local_addr()?.port(), self.clone());
+        let port = listener.local_addr()?.port();
+        let proxy = self.clone();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 // If the server is down, dropping the client tells it so.

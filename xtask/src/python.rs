@@ -1,4 +1,4 @@
-//! The wheel: its environment under `target/`, its tests, its linters and the benchmark.
+//! The wheel: its tests, its linters and the benchmark.
 
 use std::{env, fs, path::PathBuf};
 
@@ -8,28 +8,14 @@ use xtask::{
     programs::{self, root, run},
 };
 
-use crate::{Services, WORKSPACE, command, target_dir};
+use crate::{
+    cargo::{WORKSPACE, command, target_dir},
+    clients,
+    services::Services,
+    venv,
+};
 
 const PACKAGE: &str = "crates/agentfs-python";
-const REQUIREMENTS: &str = "crates/agentfs-python/requirements-dev.txt";
-
-/// The `bin` of an environment with the development requirements.
-fn environment() -> Result<PathBuf> {
-    let dir = root().join("target/venv");
-    let (wanted, stamp) = (fs::read(root().join(REQUIREMENTS))?, dir.join("requirements.txt"));
-    if fs::read(&stamp).ok().as_ref() != Some(&wanted) {
-        run(command(programs::install("python3", "python")?).args(["-m", "venv"]).arg(&dir))?;
-        run(command(dir.join("bin/pip")).args([
-            "install",
-            "--quiet",
-            "--disable-pip-version-check",
-            "-r",
-            REQUIREMENTS,
-        ]))?;
-        fs::write(stamp, wanted)?;
-    }
-    Ok(dir.join("bin"))
-}
 
 /// Builds the workspace, and puts the extension module beside the Python source.
 ///
@@ -45,7 +31,7 @@ fn build(profile: &str, dir: &str) -> Result<PathBuf> {
 }
 
 fn python(services: &Services, built: PathBuf) -> Result<std::process::Command> {
-    let mut python = services.command(environment()?.join("python"));
+    let mut python = services.command(venv::for_tests()?.join("python"));
     python
         .env("PYTHONPATH", root().join(PACKAGE).join("python"))
         .env("AGENTFS_BINARY", built.join("agentfs"));
@@ -54,11 +40,18 @@ fn python(services: &Services, built: PathBuf) -> Result<std::process::Command> 
 
 pub(crate) fn test(services: &Services, arguments: &[&str]) -> Result<()> {
     let mut python = python(services, build("dev", "debug")?)?;
+    // Without them, their tests show as skipped, or fail in CI.
+    match clients::install() {
+        Ok((node, dir)) => {
+            python.env("AGENTFS_TEST_NODE", node).env("AGENTFS_TEST_MCP_CLIENTS", dir);
+        }
+        Err(error) => eprintln!("MCP's TypeScript packages cannot be installed: {error:#}"),
+    }
     run(python.current_dir(root().join(PACKAGE)).args(["-m", "pytest", "-q"]).args(arguments))
 }
 
 pub(crate) fn lint() -> Result<()> {
-    let bin = environment()?;
+    let bin = venv::for_tests()?;
     run(command(bin.join("ruff")).args(["check", "--quiet"]))?;
     run(command(bin.join("ruff")).args(["format", "--check", "--quiet"]))?;
     run(command(bin.join("mypy")).args([
@@ -69,7 +62,8 @@ pub(crate) fn lint() -> Result<()> {
 }
 
 pub(crate) fn bench(arguments: &[&str]) -> Result<()> {
-    let (built, ripgrep) = (build("release", "release")?, programs::install("rg", "ripgrep")?);
+    let built = build("release", "release")?;
+    let ripgrep = programs::install("rg", "ripgrep")?;
     let services = Services::start(&[Service::Postgres, Service::Redis, Service::Minio])?;
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(env::split_paths(&path).chain(ripgrep.parent().map(PathBuf::from)))?;

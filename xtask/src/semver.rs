@@ -9,23 +9,30 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
 use xtask::programs::{self, root, run};
 
-use crate::{command, target_dir};
+use crate::cargo::{command, target_dir};
 
 const RELEASE: &str = "c7b403c";
 const CHECKER: &str = "cargo:cargo-semver-checks@0.51.0";
 /// Nothing can depend on these.
-const PRIVATE: [&str; 4] = ["agentfs-bench", "agentfs-cli", "agentfs-python", "xtask"];
+const PRIVATE: [&str; 5] =
+    ["agentfs-bench", "agentfs-cli", "agentfs-manual", "agentfs-python", "xtask"];
+/// What `agentfs-exec` released, and now takes from `agentfs-remote`.
+const MOVED: [&str; 6] =
+    ["CommandPrefix", "CommandSettings", "Remote", "RemoteBuilder", "Transport", "TransportOutput"];
 
 pub(crate) fn check() -> Result<()> {
     let checker = programs::install("cargo-semver-checks", CHECKER)?;
     let dir = target_dir().join("semver");
-    let (released, current) = (dir.join(RELEASE), dir.join("current"));
+    let released = dir.join(RELEASE);
+    let current = dir.join("current");
     if !released.exists() {
         describe(&unpack_release(&dir)?, &released)?;
     }
+    split_off_moved(&released)?;
     describe(root(), &current)?;
     for file in fs::read_dir(&released)? {
         let name = file?.file_name();
@@ -35,6 +42,36 @@ pub(crate) fn check() -> Result<()> {
             .arg("--current-rustdoc")
             .arg(current.join(&name)))
         .with_context(|| format!("{} against release {RELEASE}", name.display()))?;
+    }
+    Ok(())
+}
+
+/// The checker follows no re-export from another crate. So the moved items are held to the release in
+/// their new crate, and a test in the old one sees that it still has their names.
+fn split_off_moved(released: &Path) -> Result<()> {
+    let old = released.join("agentfs-exec.json");
+    let new = released.join("agentfs-remote.json");
+    if new.exists() {
+        return Ok(());
+    }
+    let whole = fs::read_to_string(&old)?;
+    for (file, text, keeps_moved) in
+        [(new, whole.replace("agentfs_exec", "agentfs_remote"), true), (old, whole, false)]
+    {
+        let mut api: Value = serde_json::from_str(&text)?;
+        let root = api["root"].to_string();
+        let index = api["index"].clone();
+        let is_moved = |id: &Value| {
+            MOVED.iter().any(|name| index[id.to_string()]["inner"]["use"]["name"] == *name)
+        };
+        let items = api["index"][root]["inner"]["module"]["items"].as_array_mut();
+        let items = items.context("rustdoc's JSON has changed its form")?;
+        items.retain(|id| is_moved(id) == keeps_moved);
+        ensure!(
+            !keeps_moved || items.len() == MOVED.len(),
+            "the release lacks some of the moved items"
+        );
+        fs::write(file, api.to_string())?;
     }
     Ok(())
 }
@@ -49,9 +86,12 @@ fn unpack_release(dir: &Path) -> Result<PathBuf> {
     // With the same names, versions and relative paths, Cargo would take its crates for ours.
     let manifest = source.join("Cargo.toml");
     let text = fs::read_to_string(&manifest)?;
-    let renumber = |line: &str| match line.starts_with("version") || line.starts_with("agentfs-") {
-        true => line.replace("0.1.0", "0.0.1") + "\n",
-        false => line.to_owned() + "\n",
+    let renumber = |line: &str| {
+        if line.starts_with("version") || line.starts_with("agentfs-") {
+            line.replace("0.1.0", "0.0.1") + "\n"
+        } else {
+            line.to_owned() + "\n"
+        }
     };
     fs::write(manifest, text.lines().map(renumber).collect::<String>())?;
     // Our lock file, so that the dependencies are those that are already built.

@@ -26,11 +26,17 @@ pub enum Service {
     Minio,
     Azurite,
     LangsmithMock,
+    /// An engine of its own, with no networking, and the images `busybox` and `gnu`.
+    Docker,
+    Ssh,
+    /// E2B, Daytona and AgentCore.
+    VendorMocks,
+    ModalMock,
 }
 
 impl Service {
     /// Every service.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 13] = [
         Self::Postgres,
         Self::Postgres18,
         Self::Pgbouncer,
@@ -40,6 +46,10 @@ impl Service {
         Self::Minio,
         Self::Azurite,
         Self::LangsmithMock,
+        Self::Docker,
+        Self::Ssh,
+        Self::VendorMocks,
+        Self::ModalMock,
     ];
 
     /// Its name on the command line.
@@ -54,6 +64,10 @@ impl Service {
             Self::Minio => "minio",
             Self::Azurite => "azurite",
             Self::LangsmithMock => "langsmith-mock",
+            Self::Docker => "docker",
+            Self::Ssh => "ssh",
+            Self::VendorMocks => "vendor-mocks",
+            Self::ModalMock => "modal-mock",
         }
     }
 
@@ -72,7 +86,10 @@ impl Service {
             Self::Valkey => ("valkey-server", "valkey-server"),
             Self::Minio => ("minio", "minio-server"),
             Self::Azurite => ("azurite-blob", "npm:azurite@3"),
-            Self::LangsmithMock => ("python3", "python"),
+            Self::LangsmithMock | Self::VendorMocks => ("python3", "python"),
+            Self::Docker => ("dockerd", "system:docker.io"),
+            Self::Ssh => ("sshd", "system:openssh-server"),
+            Self::ModalMock => ("venv/bin/python", "system:python3-venv"),
         }
     }
 }
@@ -86,6 +103,8 @@ pub struct Setup {
     pub tls: bool,
     /// Redis syncs every write.
     pub durable: bool,
+    /// Modal's relay leads to the real service, and a sandbox of this image there.
+    pub real_image: Option<String>,
 }
 
 /// One process of a server.
@@ -114,7 +133,14 @@ impl Server {
         let (program, package) = service.program();
         let program = programs::find(program)
             .with_context(|| format!("{program} is missing: install {package}"))?;
-        let dir = tempfile::Builder::new().prefix("agentfs-test-").tempdir()?;
+        // That may be a place from which no program can be run.
+        let is_store = !matches!(
+            service,
+            Service::Docker | Service::LangsmithMock | Service::VendorMocks | Service::ModalMock
+        );
+        let parent = std::env::var_os("AGENTFS_TEST_DATA").filter(|_| is_store);
+        let parent = parent.map_or_else(std::env::temp_dir, Into::into);
+        let dir = tempfile::Builder::new().prefix("agentfs-test-").tempdir_in(parent)?;
         let (nodes, url) = launch::plan(service, &program, dir.path(), &setup)?;
         let mut server = Self { service, url, nodes, children: Vec::new(), setup, dir };
         server.spawn()?;
@@ -123,7 +149,8 @@ impl Server {
         Ok(server)
     }
 
-    /// How to reach it. An object store's is `http://key:secret@host:port/bucket`.
+    /// How to reach it. An object store's is `http://key:secret@host:port/bucket`, and ssh's is the path
+    /// of a config file that has the host `box`.
     pub fn url(&self) -> &str {
         &self.url
     }

@@ -11,7 +11,8 @@ async fn run(fs: &Fixture, command: &str, options: ExecuteOptions) -> Result<Exe
 
 /// The virtual path of a file in the directory where commands start.
 fn in_working_dir(fs: &Fixture, name: &str) -> String {
-    let (executor, capabilities) = (fs.executor().unwrap(), fs.capabilities());
+    let executor = fs.executor().unwrap();
+    let capabilities = fs.capabilities();
     let is_start =
         |mount: &&agentfs_core::Mount| executor.locate(mount) == Some(executor.working_dir());
     capabilities.mounts().iter().find(is_start).unwrap().path.dir_prefix() + name
@@ -65,9 +66,12 @@ cases!(
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
-        let command = run(&fs, ": > started; sleep 3; : > late", ExecuteOptions::new());
+        // Where commands work on a copy, their files do not show until they have ended.
+        let has_started = tokio::time::timeout(Duration::from_secs(10), has_started);
+        let script = ": > started; until [ -e go ]; do sleep 1; done; : > late";
+        let command = run(&fs, script, ExecuteOptions::new());
         drop(futures::future::select(Box::pin(command), Box::pin(has_started)).await);
-        tokio::time::sleep(Duration::from_secs(4)).await;
+        run(&fs, "sleep 2; : > go; sleep 2", ExecuteOptions::new()).await?;
         assert!(fs.exists(&in_working_dir(&fs, "started")).await?);
         assert!(!fs.exists(&in_working_dir(&fs, "late")).await?);
     }

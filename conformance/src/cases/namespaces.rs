@@ -8,7 +8,8 @@ cases!(
     #[needs(Need::Namespaces, DELETE)]
     async fn namespaces_share_nothing(fs: Fixture) {
         // `a` is new each run, so that nothing in the store is ever wiped.
-        let (a, long) = (format!("a{:032x}", fastrand::u128(..)), "n".repeat(1000));
+        let a = format!("a{:032x}", fastrand::u128(..));
+        let long = "n".repeat(1000);
         let namespaces: [&[&str]; 16] = [
             &["A"],
             &["A", "b"],

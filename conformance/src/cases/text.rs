@@ -111,7 +111,8 @@ cases!(
     async fn small_windows_add_up_to_the_file(fs: Fixture) {
         let text = format!("short\n{}\n\nend", "长line".repeat(9));
         fs.write_text("/a", &text).await?;
-        let (mut whole, mut options) = (String::new(), ReadOptions::new().max_text_bytes(16));
+        let mut whole = String::new();
+        let mut options = ReadOptions::new().max_text_bytes(16);
         loop {
             let window = fs.window("/a", options.clone()).await?;
             assert!((1..=17).contains(&window.text.len()));

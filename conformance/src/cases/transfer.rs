@@ -188,7 +188,8 @@ cases!(
             assert_eq!(fs.names("/").await?, ["d/"]);
         }
         let mut options = moving();
-        (options.source_filter, options.destination_filter) = (hide("/e"), hide("/d"));
+        options.source_filter = hide("/e");
+        options.destination_filter = hide("/d");
         assert_eq!(fs.carry("/d", "/e", options).await?, 2);
     }
 );

@@ -124,8 +124,8 @@ cases!(
     #[needs(Need::Has(Capability::ModifiedTime))]
     async fn the_modification_time_is_now(fs: Fixture) {
         fs.touch(&["/d/a"]).await?;
-        let (modified, slack) =
-            (fs.list("/d").await?[0].modified.unwrap(), Duration::from_secs(600));
+        let modified = fs.list("/d").await?[0].modified.unwrap();
+        let slack = Duration::from_secs(600);
         assert!((SystemTime::now() - slack..SystemTime::now() + slack).contains(&modified));
     }
 
@@ -133,7 +133,8 @@ cases!(
     async fn ls_pages_cover_a_directory_once(fs: Fixture) {
         fs.touch(&["/d/a", "/d/b/1", "/d/b/2", "/d/b!", "/d/b0", "/d/c/d/e", "/d/f"]).await?;
         for limit in 1..=7 {
-            let (mut names, mut options) = (Vec::new(), LsOptions::new().limit(limit));
+            let mut names = Vec::new();
+            let mut options = LsOptions::new().limit(limit);
             loop {
                 let page = fs.ls(&p("/d"), options.clone()).await?;
                 assert!((1..=limit).contains(&page.entries.len()));

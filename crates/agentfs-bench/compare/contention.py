@@ -35,7 +35,7 @@ def append_in_turn(server: Server, path: str, line: str, count: int) -> float:
 
 def appends(url: str) -> dict[str, float]:
     """Over MCP, where it is the order of calls that keeps them apart."""
-    with serve(url) as server:
+    with serve("--backend", url) as server:
         return {
             "appends in turn": append_in_turn(server, "/turn", "a line\n", WRITERS),
             "appends at once": milliseconds(
@@ -82,7 +82,7 @@ def delete(url: str, rule: str | None, config: Path) -> float:
 def large_log(url: str) -> dict[str, float]:
     """The mean, so that the appends which a disk cannot make in place count too."""
     line, count = "2026-01-01 00:00:00 INFO the request was answered in good time\n", 100
-    with serve(url) as server:
+    with serve("--backend", url) as server:
         server.call(("write_file", {"file_path": "/log", "content": line * 800_000}))
         first = append_in_turn(server, "/log", line, 1)
         if first > 500:

@@ -13,8 +13,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import commands
 import contention
 import corpus
+import documents
+import fleet
+import history
+import linux
 import moves
 import stress
 from agentfs_deepagents import open_backend
@@ -22,7 +27,7 @@ from deepagents.backends import FilesystemBackend, StoreBackend
 from deepagents.backends.protocol import BackendProtocol
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
-from operations import check_equal, load, measure, median_ms
+from operations import check_equal, either_and_rare, load, measure, median_ms
 
 # Each of our backends, and the one of deepagents' that it is held against.
 RIVALS = {"state": "memory", "disk": "disk"} | dict.fromkeys(
@@ -77,8 +82,9 @@ def compare(scratch: Path, chosen: list[str], scale: bool) -> None:
     files, where = corpus.build(), urls(scratch)
     size = sum(len(content) for _, content in files)
     print(f"{len(files):,} files, {size / 1e6:.0f} MB", flush=True)
-    backends: dict[str, BackendProtocol] = {name: open_backend(where[name]) for name in chosen}
-    ours, answers = {}, {}
+    backends = {name: open_backend(where[name]) for name in chosen}
+    ours, answers, either = {}, {}, {}
+    backend: BackendProtocol
     for name, backend in backends.items():
         print(f"Loading {name}: {load(backend, files):.1f} s", flush=True)
         os.sync()
@@ -86,7 +92,10 @@ def compare(scratch: Path, chosen: list[str], scale: bool) -> None:
             start = time.perf_counter()
             cut = " (cut at its deadline)" if backend.grep(corpus.RARE).truncated else ""
             print(f"Rare grep on S3, cold cache: {time.perf_counter() - start:.1f} s{cut}")
+        if name == "disk":
+            linux.until_indexed(backends[name])
         ours[name], answers[name] = measure(backend)
+        either[name] = either_and_rare(backends[name])
     if "SQLite" in chosen:
         with contextlib.closing(sqlite3.connect(scratch / "files.db")) as database:
             (signatures,) = database.execute("SELECT sum(length(signature)) FROM files").fetchone()
@@ -114,6 +123,7 @@ def compare(scratch: Path, chosen: list[str], scale: bool) -> None:
         name: {it: theirs[RIVALS[name]][it] / row[it] for it in row} for name, row in ours.items()
     }
     table("Times faster", faster)
+    table("Milliseconds, through the tool", either)
     if scale:
         grown = {
             name: stress.grow(backends[name], files, ours[name]) for name in chosen if name != "S3"
@@ -132,6 +142,11 @@ def main() -> None:
     parser.add_argument("--soak", action="store_true", help="instead, 64 agents for a minute")
     parser.add_argument("--contention", action="store_true", help="instead, writers and rules")
     parser.add_argument("--moves", action="store_true", help="instead, a tree of 10,000 files")
+    parser.add_argument("--commands", action="store_true", help="instead, confined commands")
+    parser.add_argument("--history", action="store_true", help="instead, history and drafts")
+    parser.add_argument("--linux", action="store_true", help="instead, searches of 1.3 GB")
+    parser.add_argument("--fleet", action="store_true", help="instead, HTTP and 10,000 tenants")
+    parser.add_argument("--documents", action="store_true", help="instead, PDFs")
     arguments = parser.parse_args()
     if arguments.soak:
         print(asyncio.run(stress.soak(os.environ["AGENTFS_TEST_POSTGRES"], 60)))
@@ -141,6 +156,30 @@ def main() -> None:
             where = urls(Path(scratch))
             rows = {it: contention.measure(where[it], Path(scratch)) for it in arguments.only}
             table("Milliseconds", rows)
+        elif arguments.commands:
+            table("Milliseconds", commands.job(Path(scratch), list(commands.LAYOUTS)))
+            table("Milliseconds to run `true`", commands.start(Path(scratch)))
+        elif arguments.history:
+            table("Microseconds for an edit", history.edits(Path(scratch)))
+            table("Milliseconds", history.steps(Path(scratch)))
+        elif arguments.linux:
+            where = urls(Path(scratch))
+            rows = linux.compare(Path(scratch), {it: where[it] for it in arguments.only})
+            table("Milliseconds", rows)
+            rg = rows.pop("ripgrep")
+            faster = {name: {it: rg[it] / row[it] for it in row} for name, row in rows.items()}
+            table("Times faster than ripgrep", faster)
+        elif arguments.fleet:
+            postgres = os.environ["AGENTFS_TEST_POSTGRES"]
+            table("Milliseconds for a call", fleet.calls(Path(scratch), postgres))
+            table("Megabytes", fleet.tenants(Path(scratch), postgres))
+            table("The store commands", fleet.store_commands(Path(scratch), postgres))
+        elif arguments.documents:
+            by_producer, lines = documents.extraction(Path(scratch), documents.fetch(Path(scratch)))
+            table("Beside pdftotext", by_producer)
+            one, other = (urls(Path(tempfile.mkdtemp(dir=scratch))) for _ in range(2))
+            pairs = {it: (one[it], other[it]) for it in arguments.only}
+            table("Milliseconds", documents.searches(Path(scratch), lines, pairs))
         elif arguments.moves:
             where = urls(Path(scratch))
             table("Milliseconds", {it: moves.measure(where[it]) for it in arguments.only})

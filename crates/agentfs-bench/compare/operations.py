@@ -3,8 +3,11 @@
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from agentfs_deepagents import Tools
+from agentfs_deepagents._backend import Backend
 from corpus import CHINESE, RARE, Files
 from deepagents.backends.protocol import BackendProtocol
 
@@ -48,6 +51,15 @@ def measure(backend: BackendProtocol) -> tuple[dict[str, float], dict[str, Any]]
         answers[name] = _comparable(operation(backend))
         times[name] = median_ms(lambda: operation(backend)) / (2 if name == EDIT else 1)  # noqa: B023
     return times, answers
+
+
+def either_and_rare(backend: Backend) -> dict[str, float]:
+    """Only the tool takes a regex, so a rare word is timed through it too."""
+    tools, patterns = Tools(backend), {"grep rare": RARE, "grep a or b": f"{RARE}|wombat_audit_v2"}
+    return {
+        name: median_ms(partial(tools.call, "grep", {"pattern": pattern, "regex": True}))
+        for name, pattern in patterns.items()
+    }
 
 
 def _comparable(result: Any) -> Any:

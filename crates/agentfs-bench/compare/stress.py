@@ -14,7 +14,7 @@ from server import megabytes, serve
 
 def search_memory(url: str) -> int:
     """The peak of a server that runs a rare search, and one that no index can narrow."""
-    with serve(url) as server:
+    with serve("--backend", url) as server:
         for pattern in [RARE, "`~"]:
             server.call(("grep", {"pattern": pattern}))
         return server.peak_megabytes()

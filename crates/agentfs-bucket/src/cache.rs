@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use agentfs_core::Bytes;
 use quick_cache::Weighter;
 
-use crate::driver::Object;
+use crate::interface::Object;
 
 type Objects = quick_cache::sync::Cache<String, (Object, Bytes), BySize>;
 

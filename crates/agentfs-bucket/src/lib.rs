@@ -11,13 +11,22 @@
 //! ```
 //!
 //! One file is one object and there is no index, so a bucket works as it is and other tools can
-//! share it. The price is that a `grep` must fetch each file that it has not cached.
+//! share it. The price is that a `grep` must list the files, and fetch each that it has not seen.
 
 mod cache;
 #[doc(hidden)]
-pub mod driver;
+mod interface;
+mod landmarks;
+mod saved;
+mod signatures;
 mod stamp;
 mod storage;
 mod store;
 
 pub use store::BucketStore;
+
+/// What `agentfs-s3` and `agentfs-object-store` build on. It may change in any release.
+#[doc(hidden)]
+pub mod driver {
+    pub use crate::{interface::*, store::store};
+}

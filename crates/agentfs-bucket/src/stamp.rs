@@ -6,12 +6,13 @@
 use agentfs_core::{Error, ErrorKind, Precondition, Result, Version};
 use agentfs_kit::{Fate, Put};
 
-use crate::driver::{Condition, Object, STAMP};
+use crate::interface::{Condition, Object, STAMP};
 
 const FORMAT: &str = "1";
 /// They take under half of the 2 KB that S3 allows for metadata.
 const WRITES_KEPT: usize = 32;
 const MAX_METADATA_BYTES: usize = 2000;
+/// How many characters of a hash or a version go into a write's name.
 const DIGITS: usize = 12;
 
 /// Some services quote an ETag in one answer and not in another.
@@ -29,7 +30,7 @@ pub(crate) fn check_format(object: &Object) -> Result<()> {
     }
 }
 
-/// What a write replaces, and a hyphen.
+/// The start of a write's name: what it replaces, and a hyphen. Rival writes have the same one.
 fn base(put: &Put) -> String {
     match &put.precondition {
         Precondition::Matches(old) => {
@@ -40,11 +41,12 @@ fn base(put: &Put) -> String {
     }
 }
 
+/// How a write is listed in a stamp.
 fn name(put: &Put) -> String {
     format!("{}{:.DIGITS$}", base(put), put.version)
 }
 
-/// Newest first.
+/// The names of the writes in an object's stamp, newest first.
 fn writes(object: &Object) -> impl Iterator<Item = &str> {
     let list = object.stamp.as_deref().and_then(|stamp| stamp.split_once(':'));
     list.into_iter().flat_map(|(_, list)| list.split(','))
@@ -66,8 +68,10 @@ pub(crate) fn make(put: &Put, condition: Condition<'_>) -> String {
     stamp
 }
 
+/// Whether `put` was applied, as far as the stamp of the object that is there now can tell.
 pub(crate) fn fate(put: &Put, current: &Object) -> Fate {
-    let (name, base) = (name(put), base(put));
+    let name = name(put);
+    let base = base(put);
     match writes(current).position(|write| write == name) {
         Some(0) => Fate::Applied(version(&current.etag)),
         // Its ETag is not known, but is outdated, and any version that matches nothing will do.

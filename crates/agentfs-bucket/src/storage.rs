@@ -4,12 +4,16 @@ use agentfs_core::{
     Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result, Skipped,
     Version, VirtualPath, async_trait,
 };
-use agentfs_kit::{Fate, Features, Get, Page, Put, Scan, Storage, Swept, Traffic, micros};
-use futures::TryFutureExt;
+use agentfs_kit::{
+    Fate, Features, Get, Page, Probe, Put, Scan, Storage, Swept, Traffic, micros, unblock,
+};
+use futures::{StreamExt, TryFutureExt, stream};
 
 use crate::{
     cache::Cache,
-    driver::{self, Condition, Copied, Driver, Fetched, Keys, List, Object},
+    interface::{self, Condition, Copied, Driver, Fetched, Keys, List, Object, nothing_sent},
+    landmarks::Landmarks,
+    signatures::Signatures,
     stamp::{self, check_format, version},
 };
 
@@ -17,6 +21,7 @@ use crate::{
 const FULL_PAGE: usize = 1000;
 /// Each file is a request of its own, and a batch of them must fit in one timeout.
 const BATCH_FILES: usize = 128;
+const GETS_AT_ONCE: usize = 16;
 
 #[derive(Debug, Clone)]
 pub(crate) struct BucketStorage {
@@ -24,6 +29,8 @@ pub(crate) struct BucketStorage {
     /// Empty, or ends in `/`.
     pub(crate) prefix: String,
     pub(crate) cache: Cache,
+    pub(crate) signatures: Arc<Signatures>,
+    pub(crate) landmarks: Arc<Landmarks>,
     pub(crate) traffic: Traffic,
 }
 
@@ -33,15 +40,8 @@ fn entry(path: VirtualPath, object: &Object) -> Entry {
     Entry::file(path, object.size, version(&object.etag)).modified(micros::to_time(modified))
 }
 
-/// A lost reply to the look before a change leaves no doubt about the change.
-fn nothing_sent(error: Error) -> Error {
-    match error.kind() {
-        ErrorKind::OutcomeUnknown => driver::unreachable().with_source(error),
-        _ => error,
-    }
-}
-
-/// Taken for a lost race, this would be tried again until the timeout.
+/// The error for a write that is refused though its condition holds. If that were taken for a lost
+/// race, the write would be tried again until the timeout.
 fn locked() -> Error {
     let message = "was refused by the object store, though nobody has changed it. It may be locked";
     Error::new(ErrorKind::Unavailable, message)
@@ -58,7 +58,9 @@ impl BucketStorage {
 
     async fn object(&self, path: &VirtualPath) -> Result<Option<Object>> {
         let object = self.driver.head(&self.key(path.as_str())).await?;
-        object.iter().try_for_each(check_format)?;
+        if let Some(object) = &object {
+            check_format(object)?;
+        }
         Ok(object)
     }
 
@@ -81,14 +83,15 @@ impl BucketStorage {
 
     /// A key that ends in `/` is another program's marker for a directory. It is left out unless
     /// the scan wants everything.
-    async fn page(&self, scan: &Scan, list: &List) -> Result<Page> {
-        let (keys, dir) = (self.driver.list(list).await?, &scan.dir);
+    fn page(&self, scan: &Scan, keys: Keys) -> Page {
+        let dir = &scan.dir;
+        let prefix = self.key(&scan.dir.dir_prefix());
         let (markers, objects): (Vec<_>, Vec<_>) =
             keys.objects.iter().partition(|object| object.key.ends_with('/'));
         let files =
             objects.iter().map(|object| self.path(&object.key).map(|path| entry(path, object)));
         let markers = markers.iter().map(|marker| &marker.key);
-        let markers = markers.filter(|key| scan.everything && **key != list.prefix);
+        let markers = markers.filter(|key| scan.everything && **key != prefix);
         let dirs = keys.prefixes.iter().chain(markers).map(|key| {
             self.path(key.strip_suffix('/')?).filter(|path| path != dir).map(Entry::dir)
         });
@@ -100,14 +103,38 @@ impl BucketStorage {
             }
         }
         page.next = keys.next;
-        Ok(page)
+        page
+    }
+
+    /// Keeps the signatures of the files that a search has fetched.
+    async fn sign(&self, gets: &[Get], answers: &[Result<Option<Download>>]) -> Result<()> {
+        let mut new = Vec::new();
+        for (get, answer) in gets.iter().zip(answers).filter(|(get, _)| get.listed.is_some()) {
+            let key = self.key(get.path.as_str());
+            if let Ok(Some(Download { entry, bytes, .. })) = answer
+                && entry.size == bytes.len() as u64
+                && let Some(version) = &entry.version
+                && !self.signatures.has(&key, Some(version))
+            {
+                new.push((key, version.clone(), bytes.clone()));
+            }
+        }
+        if new.is_empty() {
+            return Ok(());
+        }
+        let signatures = self.signatures.clone();
+        unblock(move || {
+            signatures.add(new);
+            Ok(())
+        })
+        .await
     }
 
     /// Says why a conditional write was refused, unless it was in fact made.
     async fn refused_put(&self, put: &Put) -> Result<Version> {
         // The probe gets two tries, since MinIO drops the connection on which it has refused a write.
         let now = self.object(&put.path).or_else(|_| self.object(&put.path)).await;
-        let now = now.map_err(|error| driver::lost().with_source(error))?;
+        let now = now.map_err(|error| interface::lost().with_source(error))?;
         // A client that retries by itself can be refused by its own first attempt.
         if let Some(Fate::Applied(version)) = now.as_ref().map(|now| stamp::fate(put, now)) {
             return Ok(version);
@@ -118,7 +145,10 @@ impl BucketStorage {
 
     async fn delete_keys(&self, keys: Vec<String>) -> Result<()> {
         let total = keys.len();
-        keys.iter().for_each(|key| self.cache.remove(key));
+        for key in &keys {
+            self.cache.remove(key);
+            self.signatures.remove(key);
+        }
         let failed = self.driver.delete(keys).await?;
         let Some(first) = failed.first() else { return Ok(()) };
         let message = format!(
@@ -126,7 +156,10 @@ impl BucketStorage {
             failed.len()
         );
         let error = Error::new(ErrorKind::PermissionDenied, message);
-        Err(self.path(first).iter().fold(error, Error::at))
+        match self.path(first) {
+            Some(path) => Err(error.at(&path)),
+            None => Err(error),
+        }
     }
 }
 
@@ -168,6 +201,14 @@ impl Storage for BucketStorage {
         Ok(found.map(|(object, bytes)| Download::new(entry(get.path.clone(), &object), bytes)))
     }
 
+    /// The kit's default, and then signing. An override has no way to call the default.
+    async fn get_many(&self, gets: &[Get]) -> Result<Vec<Result<Option<Download>>>> {
+        let requests: Vec<_> = gets.iter().map(|get| self.get(get)).collect();
+        let answers: Vec<_> = stream::iter(requests).buffered(GETS_AT_ONCE).collect().await;
+        self.sign(gets, &answers).await?;
+        Ok(answers)
+    }
+
     async fn put(&self, put: &Put) -> Result<Version> {
         // Looking first keeps a newer format safe, and MinIO from creating what `If-Match` names.
         let old = self.object(&put.path).await.map_err(nothing_sent)?;
@@ -203,10 +244,14 @@ impl Storage for BucketStorage {
         let overwrite = *precondition == Precondition::Any;
         match self.driver.copy(&source, &self.key(to.as_str()), overwrite).await? {
             Copied::Unsupported => Ok(None),
-            Copied::Refused => look().await.and_then(|_| Err(locked())),
+            Copied::Refused => {
+                // A second look finds the reason, if either object has changed.
+                look().await?;
+                Err(locked())
+            }
             Copied::Done => {
                 let copy =
-                    self.head(to).await.map_err(|error| driver::lost().with_source(error))?;
+                    self.head(to).await.map_err(|error| interface::lost().with_source(error))?;
                 copy.map(Some).ok_or_else(|| Error::not_found(to))
             }
         }
@@ -243,8 +288,31 @@ impl Storage for BucketStorage {
     }
 
     async fn list(&self, scan: &Scan) -> Result<Page> {
-        self.page(scan, &List { token: scan.after.clone(), ..self.list_of(&scan.dir, scan.limit) })
-            .await
+        let list = List { token: scan.after.clone(), ..self.list_of(&scan.dir, scan.limit) };
+        let request = |list: List| async move { self.driver.list(&list).await };
+        let keys = if self.driver.is_sorted() {
+            self.landmarks.list(&request, list).await?
+        } else {
+            request(list).await?
+        };
+        Ok(self.page(scan, keys))
+    }
+
+    async fn candidates(&self, scan: &Scan, probe: &Probe) -> Result<Page> {
+        if self.signatures.is_saved() {
+            let signatures = self.signatures.clone();
+            let landmarks = self.landmarks.clone();
+            let load = move || {
+                landmarks.guess_from(signatures.load());
+                Ok(())
+            };
+            unblock(load).await?;
+        }
+        let mut page = self.list(scan).await?;
+        page.entries.retain(|file| {
+            self.signatures.admits(&self.key(file.path.as_str()), file.version.as_ref(), probe)
+        });
+        Ok(page)
     }
 
     async fn children(&self, scan: &Scan) -> Result<Page> {
@@ -257,14 +325,15 @@ impl Storage for BucketStorage {
 
         let mut first = Page::default();
         loop {
-            let page = self.page(scan, &list).await?;
+            let page = self.page(scan, self.driver.list(&list).await?);
             let is_wanted = |child: &Entry| Some(child.listed_name()) > scan.after;
             first.entries.extend(page.entries.into_iter().filter(is_wanted));
             first.skipped.extend(page.skipped);
             list.token = page.next;
-            if list.token.is_none() || is_sorted && first.entries.len() > scan.limit {
+            if list.token.is_none() || (is_sorted && first.entries.len() > scan.limit) {
                 return Ok(first);
             }
+            // An unsorted store is listed to its end, so only the first names are kept on the way.
             if first.entries.len() / 2 > scan.limit {
                 first.entries.sort_by_cached_key(Entry::listed_name);
                 first.entries.dedup();

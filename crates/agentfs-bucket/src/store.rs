@@ -1,9 +1,14 @@
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
-use agentfs_core::{Backend, Error, ErrorKind, IntoNamespace, Result, StatOptions, VirtualPath};
-use agentfs_kit::{Settings, StorageBackend, Traffic, namespace_key};
+use agentfs_core::{
+    Backend, Error, ErrorKind, Filter, IntoNamespace, Result, StatOptions, VirtualPath, async_trait,
+};
+use agentfs_kit::{
+    Settings, StorageBackend, Traffic,
+    catalog::{self, Catalog},
+};
 
-use crate::{cache::Cache, driver::Driver, storage::BucketStorage};
+use crate::{cache::Cache, interface::Driver, signatures::Signatures, storage::BucketStorage};
 
 /// With a namespace and the longest path, a key then fits the 1,024 bytes that S3 allows.
 const MAX_PREFIX_BYTES: usize = 94;
@@ -22,8 +27,13 @@ pub struct BucketStore {
 
 agentfs_core::forward_backend!(BucketStore, |this| this.whole);
 
+/// The objects under `prefix`, for the crates that implement a driver.
+pub fn store(driver: impl Driver + 'static, prefix: &str) -> Result<BucketStore> {
+    BucketStore::new(Arc::new(driver), prefix)
+}
+
 impl BucketStore {
-    pub(crate) fn new(driver: Arc<dyn Driver>, prefix: &str) -> Result<Self> {
+    fn new(driver: Arc<dyn Driver>, prefix: &str) -> Result<Self> {
         let invalid = |why: &str| {
             Error::new(ErrorKind::InvalidConfig, format!("the key prefix is not valid: {why}"))
         };
@@ -34,7 +44,10 @@ impl BucketStore {
             return Err(invalid(&format!("it is longer than {MAX_PREFIX_BYTES} bytes")));
         }
         let cache = Cache::new(DEFAULT_CACHE_BYTES);
-        let storage = BucketStorage { driver, prefix, cache, traffic: Traffic::new() };
+        let signatures = Signatures::new(None);
+        let landmarks = Arc::default();
+        let traffic = Traffic::new();
+        let storage = BucketStorage { driver, prefix, cache, signatures, landmarks, traffic };
         Ok(Self::assemble(storage, Settings::new()))
     }
 
@@ -57,6 +70,14 @@ impl BucketStore {
         Self::assemble(BucketStorage { cache: Cache::new(bytes), ..self.storage }, self.settings)
     }
 
+    /// Saves the signatures of the files that searches fetch, so that a later process need not fetch
+    /// them again. Give each bucket a directory of its own. It may be deleted at any time.
+    #[must_use]
+    pub fn with_cache_dir(self, dir: impl Into<PathBuf>) -> Self {
+        let signatures = Signatures::new(Some(dir.into()));
+        Self::assemble(BucketStorage { signatures, ..self.storage }, self.settings)
+    }
+
     /// Reaches the bucket, and checks that it can be listed.
     pub async fn check(&self) -> Result<()> {
         let probe = VirtualPath::parse("/.agentfs-check")?;
@@ -70,9 +91,33 @@ impl BucketStore {
 
     /// The files of one namespace.
     pub fn scope(&self, namespace: impl IntoNamespace) -> Result<StorageBackend> {
-        let prefix =
-            format!("{}{}/", self.storage.prefix, namespace_key(&namespace.into_namespace()?));
+        Ok(StorageBackend::of_namespace(namespace.into_namespace()?, |key| self.by_key(key)))
+    }
+
+    fn by_key(&self, key: &str) -> StorageBackend {
+        let prefix = format!("{}{key}/", self.storage.prefix);
         let storage = BucketStorage { prefix, ..self.storage.clone() };
-        Ok(StorageBackend::new(storage).with_settings(self.settings))
+        StorageBackend::new(storage).with_settings(self.settings)
+    }
+}
+
+#[doc(hidden)]
+#[async_trait]
+impl Catalog for BucketStore {
+    async fn keys(&self) -> Result<Vec<String>> {
+        catalog::directory_keys(&self.whole).await
+    }
+
+    fn files(&self, key: &str) -> Result<Arc<dyn Backend>> {
+        let is_whole = key == catalog::NO_NAMESPACE;
+        Ok(Arc::new(if is_whole { self.whole.clone() } else { self.by_key(key) }))
+    }
+
+    fn own_paths(&self) -> Filter {
+        catalog::outside_directories()
+    }
+
+    fn keeps_times(&self) -> bool {
+        false
     }
 }

@@ -1,11 +1,13 @@
 //! The command line. The doc comments here are the text of `--help`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, str::FromStr, time::Duration};
 
 use agentfs_core::VirtualPath;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 const AFTER_HELP: &str = "\
+For a coding agent, give --project DIR. A config file and --mount add to that layout.
+
 With no flags, /workspace/ is the current directory, /memories/ is a SQLite file in your data
 directory, and the rest is memory. --backend or --config replaces that whole layout.
 
@@ -13,12 +15,17 @@ URLs:
   state:   disk:///dir   sqlite:///dir/file.db   shell:///dir   sandbox:///dir
   postgres://host/db?namespace=NAME   redis://host?namespace=NAME
   s3://bucket/prefix   gs://bucket/prefix   az://container/prefix
-  remote:///dir?via=COMMAND   hub://owner/repo   langsmith://name
+  remote:///dir?via=COMMAND   hub://owner/repo
+  docker:?image=NAME   docker://container   e2b:   daytona:   agentcore:   langsmith:
 
 Examples:
-  agentfs mcp
+  agentfs --project . doctor
+  agentfs --project . mcp
+  agentfs --project . diff
   agentfs grep TODO /workspace --glob '*.rs'
   agentfs --backend sqlite:notes.db upload ./docs /docs
+  agentfs --config fleet.toml serve --listen 0.0.0.0:8080
+  agentfs store copy sqlite:notes.db postgres://localhost/agents
 
 Exit status: 0 done, 1 the operation failed, 2 bad usage or configuration.";
 
@@ -26,6 +33,24 @@ Exit status: 0 done, 1 the operation failed, 2 bad usage or configuration.";
 #[derive(Debug, Parser)]
 #[command(name = "agentfs", version, after_help = AFTER_HELP)]
 pub(crate) struct Cli {
+    /// Work on this project, with its own memories, and commands confined in a sandbox
+    #[arg(
+        long,
+        value_name = "DIR",
+        global = true,
+        conflicts_with = "backend",
+        help_heading = "Layout"
+    )]
+    pub(crate) project: Option<PathBuf>,
+    /// Give the project's commands the network
+    #[arg(long, global = true, help_heading = "Layout")]
+    pub(crate) network: bool,
+    /// Run the project's commands in a Docker container of this image, and not under bubblewrap
+    #[arg(long, value_name = "NAME", global = true, help_heading = "Layout")]
+    pub(crate) image: Option<String>,
+    /// Work in this draft, and leave the real files as they are
+    #[arg(long, value_name = "NAME", global = true, help_heading = "Layout")]
+    pub(crate) draft: Option<String>,
     /// Read the layout and its policies from a TOML file
     #[arg(long, value_name = "FILE", global = true, help_heading = "Layout")]
     pub(crate) config: Option<PathBuf>,
@@ -55,8 +80,19 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Serve the tools to an MCP client, over stdio
     Mcp,
+    /// Serve the tools and the files over HTTP, to each tenant that the config's [server] admits
+    Serve {
+        /// With no authentication, only a loopback address will do. Port 0 takes a free one
+        #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:8080")]
+        listen: String,
+    },
+    /// List, copy, back up or erase the namespaces of a whole store
+    #[command(subcommand)]
+    Store(StoreCommand),
     #[command(flatten)]
     File(FileCommand),
+    #[command(flatten)]
+    History(HistoryCommand),
     #[command(flatten)]
     Transfer(TransferCommand),
     #[command(flatten)]
@@ -66,6 +102,8 @@ pub(crate) enum Command {
         /// An empty directory
         dir: PathBuf,
     },
+    /// Check the layout and this machine, and say how to mend what is wrong
+    Doctor,
     /// Delete the thread that --thread names
     Forget,
     /// Print a shell's completion script
@@ -76,22 +114,25 @@ pub(crate) enum Command {
 pub(crate) enum FileCommand {
     /// List a directory
     Ls {
-        #[arg(default_value = "/")]
-        path: VirtualPath,
+        #[arg(default_value = ".")]
+        path: TypedPath,
     },
     /// Print a text file, decoded
     Read {
-        path: VirtualPath,
+        path: TypedPath,
         /// Skip this many lines
         #[arg(long, default_value_t = 0)]
         offset: u64,
         /// Print at most this many lines
         #[arg(long)]
         limit: Option<u64>,
+        /// Print a notebook's JSON, where documents are shown as their text
+        #[arg(long)]
+        raw: bool,
     },
     /// Create or replace a text file
     Write {
-        path: VirtualPath,
+        path: TypedPath,
         /// The text; without it, stdin
         text: Option<String>,
         /// Add to the end of the file
@@ -103,7 +144,7 @@ pub(crate) enum FileCommand {
     },
     /// Replace an exact string in a file
     Edit {
-        path: VirtualPath,
+        path: TypedPath,
         #[arg(allow_hyphen_values = true)]
         old: String,
         #[arg(allow_hyphen_values = true)]
@@ -114,7 +155,7 @@ pub(crate) enum FileCommand {
     },
     /// Delete a file, or a directory with all that it holds
     Delete {
-        path: VirtualPath,
+        path: TypedPath,
         /// Allow / or a mount, which empties it. This is how to remove a namespace
         #[arg(long)]
         all: bool,
@@ -127,8 +168,8 @@ pub(crate) enum FileCommand {
     Glob {
         /// Such as '*.rs' or 'src/**/test_*.{py,pyi}'
         pattern: String,
-        #[arg(default_value = "/")]
-        path: VirtualPath,
+        #[arg(default_value = ".")]
+        path: TypedPath,
         #[command(flatten)]
         search: Search,
     },
@@ -144,7 +185,7 @@ pub(crate) enum FileCommand {
     },
     /// Delete the files that have not changed for some time
     Prune {
-        path: VirtualPath,
+        path: TypedPath,
         /// Such as 90m, 12h or 30d
         #[arg(long, value_name = "AGE", value_parser = age)]
         older_than: Duration,
@@ -156,7 +197,7 @@ pub(crate) enum FileCommand {
 
 #[derive(Debug, Args)]
 pub(crate) struct Ends {
-    pub(crate) source: VirtualPath,
+    pub(crate) source: TypedPath,
     /// Its new path. A file goes inside one that ends in /
     pub(crate) destination: String,
     /// Replace a file that is there, or merge into a directory that is
@@ -177,8 +218,8 @@ pub(crate) struct Search {
 #[derive(Debug, Args)]
 pub(crate) struct Grep {
     pub(crate) pattern: String,
-    #[arg(default_value = "/")]
-    pub(crate) path: VirtualPath,
+    #[arg(default_value = ".")]
+    pub(crate) path: TypedPath,
     /// Search only the files that match this pattern
     #[arg(long, short)]
     pub(crate) glob: Option<String>,
@@ -202,6 +243,66 @@ pub(crate) struct Grep {
 }
 
 #[derive(Debug, Subcommand)]
+pub(crate) enum HistoryCommand {
+    /// List the steps of the history, newest first
+    Log {
+        /// Show at most this many
+        #[arg(long, short = 'n', default_value_t = 50, value_name = "STEPS")]
+        max_count: usize,
+        /// Show every file of a step, and not only the first ten
+        #[arg(long)]
+        all_files: bool,
+        /// Delete the whole history instead, with all the old content that it keeps
+        #[arg(long, conflicts_with_all = ["max_count", "all_files"])]
+        erase: bool,
+    },
+    /// Name this point, for diff --since and undo --since
+    Mark { name: String },
+    /// Show what has changed since the latest mark, or in the draft, as a patch
+    Diff {
+        #[command(flatten)]
+        steps: ChosenSteps,
+        /// Show only each file's count of lines
+        #[arg(long)]
+        stat: bool,
+        /// Only these. With one directory, names start from there
+        paths: Vec<TypedPath>,
+    },
+    /// Take back the last step, which may be an undo, or the steps that are named
+    Undo {
+        #[command(flatten)]
+        steps: ChosenSteps,
+        /// Replace what someone else has changed since, too
+        #[arg(long)]
+        force: bool,
+        /// Only these
+        paths: Vec<TypedPath>,
+    },
+    /// Make the changes of --draft in the real files, unless any conflicts
+    Apply {
+        /// Discard what the draft has at this path, such as a file that conflicts
+        #[arg(long, value_name = "PATH")]
+        without: Vec<TypedPath>,
+    },
+    /// Drop the changes of --draft
+    Discard,
+}
+
+#[derive(Debug, Args)]
+#[group(multiple = false)]
+pub(crate) struct ChosenSteps {
+    /// Every step after this one. 0 means all
+    #[arg(long, value_name = "STEP|MARK")]
+    pub(crate) since: Option<String>,
+    /// Only this step
+    #[arg(long)]
+    pub(crate) step: Option<u64>,
+    /// The step of the tool call with this id. It may be repeated
+    #[arg(long, value_name = "ID")]
+    pub(crate) call: Vec<String>,
+}
+
+#[derive(Debug, Subcommand)]
 pub(crate) enum TransferCommand {
     /// Copy a file or a whole tree in, byte for byte
     Upload {
@@ -209,13 +310,77 @@ pub(crate) enum TransferCommand {
         local: PathBuf,
         /// Where it goes. A file goes inside a directory that exists, or that ends in /
         path: String,
+        /// Make it the same as the directory: delete what is gone, and skip what is unchanged
+        #[arg(long)]
+        mirror: bool,
     },
     /// Copy a file or a whole tree out, byte for byte
     Download {
-        path: VirtualPath,
+        path: TypedPath,
         /// Where it goes, or - for stdout
         local: PathBuf,
     },
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum StoreCommand {
+    /// List the namespaces, with their files and bytes
+    List {
+        /// A store's URL, with no namespace
+        url: String,
+        #[command(flatten)]
+        choice: Choice,
+    },
+    /// Copy namespaces with their files' times, and check each file. Run it again to resume
+    Copy {
+        source: String,
+        /// It is created if need be, and nothing in it is deleted
+        target: String,
+        #[command(flatten)]
+        choice: Choice,
+        /// Replace the target's files that have other content
+        #[arg(long)]
+        overwrite: bool,
+        /// Read even the files whose size and time are the same in both
+        #[arg(long)]
+        compare_bytes: bool,
+    },
+    /// Write namespaces to a tar file
+    Export {
+        url: String,
+        /// The file, or - for stdout
+        file: PathBuf,
+        #[command(flatten)]
+        choice: Choice,
+    },
+    /// Read namespaces from a file that export wrote
+    Import {
+        /// It is created if need be, and nothing in it is deleted
+        url: String,
+        /// The file, or - for stdin
+        file: PathBuf,
+        #[command(flatten)]
+        choice: Choice,
+        /// Replace the store's files that have other content
+        #[arg(long)]
+        overwrite: bool,
+    },
+    /// Delete namespaces. Without --yes, only show which
+    Erase {
+        url: String,
+        #[command(flatten)]
+        choice: Choice,
+        /// Really delete them
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Choice {
+    /// Only the namespaces that start with this component. Repeat it for the next component
+    #[arg(long, value_name = "COMPONENT")]
+    pub(crate) under: Vec<String>,
 }
 
 #[derive(Debug, Subcommand)]
@@ -226,13 +391,16 @@ pub(crate) enum HarnessCommand {
         /// A JSON object, or - for stdin
         #[arg(value_name = "JSON", default_value = "{}")]
         arguments: String,
+        /// The call's id, for the audit and the history
+        #[arg(long)]
+        id: Option<String>,
     },
     /// Print the schemas of the tools
     Tools {
         #[arg(long, value_enum, default_value_t = Format::Mcp)]
         format: Format,
     },
-    /// Print stdin, or its ticket if it is too large for a model
+    /// Print stdin. If it is too large for a model, save it and print its path and a preview
     Offload {
         call_id: String,
         /// It is a user's message, and not a tool's result
@@ -248,6 +416,18 @@ pub(crate) enum Format {
     OpenaiResponses,
     Anthropic,
     Gemini,
+}
+
+/// A path as it was typed. Where a relative one starts is known only once the layout is open.
+#[derive(Debug, Clone)]
+pub(crate) struct TypedPath(pub(crate) String);
+
+impl FromStr for TypedPath {
+    type Err = agentfs_core::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        VirtualPath::parse(text).map(|_| Self(text.to_owned()))
+    }
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

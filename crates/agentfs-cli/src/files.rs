@@ -14,14 +14,16 @@ use serde_json::{Value, json};
 
 use crate::{
     FAILED,
-    args::{Ends, FileCommand, Grep},
+    args::{Ends, FileCommand, Grep, TypedPath},
     terminal::{self, Terminal, entries_json, skipped_json},
 };
 
 pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Terminal) -> Result<u8> {
     let fs = &*opened.backend;
+    let resolve = |path: TypedPath| opened.tools.path(&path.0);
     match command {
         FileCommand::Ls { path } => {
+            let path = resolve(path)?;
             let listing = fs.ls(&path, LsOptions::new()).await?;
             let json = || {
                 json!({
@@ -32,12 +34,16 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             terminal.show(json, listing.entries.iter().map(listed))?;
             terminal.skipped(&listing.skipped);
         }
-        FileCommand::Read { path, offset, limit } => {
-            read(fs, &path, offset, limit, terminal).await?
+        FileCommand::Read { path, offset, limit, raw } => {
+            read(fs, &resolve(path)?, offset, limit, raw, terminal).await?
         }
         FileCommand::Write { path, text, append, create_only } => {
+            let path = resolve(path)?;
             let precondition = if create_only { Precondition::Absent } else { Precondition::Any };
-            let text = text.map_or_else(|| terminal::stdin_text(opened.max_file_bytes), Ok)?;
+            let text = match text {
+                Some(text) => text,
+                None => terminal::stdin_text(opened.max_file_bytes)?,
+            };
             let written = fs
                 .write(&path, &text, WriteOptions::new().append(append).precondition(precondition))
                 .await?;
@@ -48,6 +54,7 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             terminal.warn_if_ephemeral(opened, &path);
         }
         FileCommand::Edit { path, old, new, all } => {
+            let path = resolve(path)?;
             let edited = fs
                 .edit(&path, EditOptions::new([Replacement::new(old, new).replace_all(all)]))
                 .await?;
@@ -61,6 +68,7 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             terminal.show(json, [format!("{path}: {} replaced", edited.replacements)])?;
         }
         FileCommand::Delete { path, all } => {
+            let path = resolve(path)?;
             if !all && fs.capabilities().holds_mount(&path) {
                 bail!("{path} is a root. To delete everything in it, add --all");
             }
@@ -69,6 +77,9 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
                 || json!({"path": path, "files": files}),
                 [format!("{path}: {files} deleted")],
             )?;
+            if all && opened.history.is_some() {
+                terminal.note("the history still has their content. `log --erase` deletes that");
+            }
             for mount in opened.namespaced.iter().filter(|mount| mount.starts_with(&path)) {
                 terminal.note(format_args!(
                     "{mount} is one namespace. Those that add components to it are separate, and \
@@ -76,15 +87,18 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
                 ));
             }
         }
-        FileCommand::Move(ends) => carry(opened, ends, TransferOptions::moving(), terminal).await?,
+        FileCommand::Move(ends) => {
+            move_or_copy(opened, ends, TransferOptions::moving(), terminal).await?
+        }
         FileCommand::Copy(ends) => {
-            carry(opened, ends, TransferOptions::copying(), terminal).await?
+            move_or_copy(opened, ends, TransferOptions::copying(), terminal).await?
         }
         FileCommand::Glob { pattern, path, search } => {
             let mut options = GlobOptions::new(pattern).include_ignored(search.include_ignored);
             options.limit = search.max_count;
-            let found = fs.glob(&path, options).await?;
-            let (capped, skipped) = (found.gaps.capped, skipped_json(&found.gaps.skipped));
+            let found = fs.glob(&resolve(path)?, options).await?;
+            let capped = found.gaps.capped;
+            let skipped = skipped_json(&found.gaps.skipped);
             let json = || {
                 json!({
                     "files": entries_json(&found.files),
@@ -95,14 +109,16 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             terminal.show(json, found.files.iter().map(ToString::to_string))?;
             terminal.gaps(&found.gaps);
         }
-        FileCommand::Grep(arguments) => grep(fs, arguments, terminal).await?,
+        FileCommand::Grep(arguments) => {
+            grep(fs, &resolve(arguments.path.clone())?, arguments, terminal).await?
+        }
         FileCommand::Exec { command, timeout } => {
-            return crate::until_signal(exec(fs, &command, timeout, terminal)).await;
+            return crate::signals::until_signal(exec(fs, &command, timeout, terminal)).await;
         }
         FileCommand::Prune { path, older_than, dry_run } => {
             let pruned = agentfs_policy::prune(
                 fs,
-                &path,
+                &resolve(path)?,
                 PruneOptions::older_than(older_than).dry_run(dry_run),
             )
             .await?;
@@ -126,33 +142,30 @@ fn listed(entry: &Entry) -> String {
     format!("{size:>10}  {time:20}  {entry}")
 }
 
-async fn carry(
+async fn move_or_copy(
     opened: &Opened,
     ends: Ends,
     options: TransferOptions,
     terminal: Terminal,
 ) -> Result<()> {
-    let (fs, source, is_move) = (&*opened.backend, ends.source, options.is_move);
-    let mut destination = VirtualPath::parse(&ends.destination)?;
+    let fs = &*opened.backend;
+    let source = opened.tools.path(&ends.source.0)?;
+    let is_move = options.is_move;
+    let mut destination = opened.tools.path(&ends.destination)?;
     if ends.destination.ends_with('/') && !fs.stat(&source, StatOptions::new()).await?.is_dir {
         destination = destination.join(source.name())?;
     }
     if is_move {
         agentfs_kit::check_lasts(fs, &source, &destination)?;
     }
-    let files =
-        match agentfs_kit::transfer(fs, &source, &destination, options.overwrite(ends.overwrite))
-            .await
-        {
-            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                return Err(agentfs_kit::with_note(
-                    error,
-                    "To replace it or merge into it, add --overwrite",
-                )
-                .into());
-            }
-            carried => carried?.files,
-        };
+    let options = options.overwrite(ends.overwrite);
+    let files = match agentfs_kit::transfer(fs, &source, &destination, options).await {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            let note = "To replace it or merge into it, add --overwrite";
+            return Err(agentfs_kit::with_note(error, note).into());
+        }
+        carried => carried?.files,
+    };
     terminal.show(
         || json!({"source": source, "destination": destination, "files": files}),
         [format!("{destination}: {files} {}", if is_move { "moved" } else { "copied" })],
@@ -166,10 +179,11 @@ async fn read(
     path: &VirtualPath,
     offset: u64,
     limit: Option<u64>,
+    raw: bool,
     terminal: Terminal,
 ) -> Result<()> {
-    let file =
-        fs.read(path, ReadOptions::new().offset(offset).limit(limit.unwrap_or(u64::MAX))).await?;
+    let options = ReadOptions::new().offset(offset).limit(limit.unwrap_or(u64::MAX)).raw(raw);
+    let file = fs.read(path, options).await?;
     let Some(window) = file.text() else {
         bail!(
             Error::new(ErrorKind::NotText, "is a binary file. `download` gives its bytes").at(path)
@@ -192,11 +206,18 @@ async fn read(
     Ok(())
 }
 
-async fn grep(fs: &dyn Backend, arguments: Grep, terminal: Terminal) -> Result<()> {
-    let mode = match (arguments.files_with_matches, arguments.count) {
-        (true, _) => GrepMode::Files,
-        (_, true) => GrepMode::Count,
-        _ => GrepMode::Lines,
+async fn grep(
+    fs: &dyn Backend,
+    root: &VirtualPath,
+    arguments: Grep,
+    terminal: Terminal,
+) -> Result<()> {
+    let mode = if arguments.files_with_matches {
+        GrepMode::Files
+    } else if arguments.count {
+        GrepMode::Count
+    } else {
+        GrepMode::Lines
     };
     let mut options = GrepOptions::new(arguments.pattern)
         .mode(mode)
@@ -204,8 +225,9 @@ async fn grep(fs: &dyn Backend, arguments: Grep, terminal: Terminal) -> Result<(
         .ignore_case(arguments.ignore_case)
         .context_lines(arguments.context)
         .include_ignored(arguments.search.include_ignored);
-    (options.glob, options.limit) = (arguments.glob, arguments.search.max_count);
-    let found = fs.grep(&arguments.path, options).await?;
+    options.glob = arguments.glob;
+    options.limit = arguments.search.max_count;
+    let found = fs.grep(root, options).await?;
 
     let lines = |file: &FileMatches| match mode {
         GrepMode::Files => vec![file.path.to_string()],
@@ -242,8 +264,9 @@ async fn exec(
     terminal: Terminal,
 ) -> Result<u8> {
     let Some(executor) = fs.executor() else {
-        let message = "this layout cannot run commands. That takes a backend such as sandbox:. \
-                       that is not read-only, and keep_execute if there are rules or quotas";
+        let message = "this layout cannot run commands. That takes --project with bubblewrap or \
+                       --image, or a backend such as sandbox:. or docker:. With rules, quotas, \
+                       a draft or read_only, it takes confine_commands too";
         bail!(Error::new(ErrorKind::InvalidConfig, message));
     };
     let mut options = ExecuteOptions::new();
@@ -255,10 +278,14 @@ async fn exec(
             "exit_code": ran.exit_code,
             "truncated": ran.truncated,
             "timed_out": ran.timed_out,
+            "notes": ran.notes,
         });
         terminal.show(|| json, [])?;
     } else {
         terminal.bytes(ran.output.as_bytes())?;
+        for note in &ran.notes {
+            terminal.note(note);
+        }
     }
     Ok(ran.exit_code.try_into().unwrap_or(FAILED))
 }

@@ -1,8 +1,9 @@
-//! The commands with which a harness in any language can use the tools.
+//! The commands with which a harness, the program that runs a model's loop, can use the tools from
+//! any language.
 
 use agentfs_config::Opened;
 use agentfs_core::VirtualPath;
-use agentfs_tools::{Definition, Reply};
+use agentfs_tools::{Definition, Reply, Tools};
 use serde_json::{Value, json};
 
 use crate::{
@@ -11,9 +12,13 @@ use crate::{
     terminal::{self, Terminal},
 };
 
-/// The path that a ticket gives.
-fn saved_as(ticket: &str) -> Option<VirtualPath> {
-    ticket.lines().next()?.split_once(", so it was saved as ")?.1.parse().ok()
+/// The file that a call of `write_file` names.
+fn written_path(tools: &Tools, tool: &str, arguments: &str) -> Option<VirtualPath> {
+    if tool != "write_file" {
+        return None;
+    }
+    let arguments: Value = serde_json::from_str(arguments).ok()?;
+    tools.paths_of(tool, &arguments).pop()
 }
 
 pub(crate) async fn run(
@@ -23,24 +28,27 @@ pub(crate) async fn run(
 ) -> anyhow::Result<u8> {
     let tools = &opened.tools;
     match command {
-        HarnessCommand::Call { tool, arguments } => {
+        HarnessCommand::Call { tool, arguments, id } => {
+            let tools = match id {
+                Some(id) => tools.with_call_id(&id),
+                None => tools.clone(),
+            };
             let arguments = if arguments == "-" {
-                terminal::stdin_text(terminal::max_json_bytes(opened))?
+                terminal::stdin_text(opened.max_call_bytes())?
             } else {
                 arguments
             };
-            let written =
-                serde_json::from_str::<Value>(&arguments).ok().filter(|_| tool == "write_file");
-            crate::until_signal(async {
+            let written = written_path(&tools, &tool, &arguments);
+            crate::signals::until_signal(async {
                 let reply = tools.call(&tool, arguments.into()).await;
                 terminal.show(|| json!(reply), [reply.to_text()])?;
-                if let Some(path) = written.and_then(|it| it["file_path"].as_str()?.parse().ok())
+                if let Some(path) = &written
                     && !reply.is_error
                 {
-                    terminal.warn_if_ephemeral(opened, &path);
+                    terminal.warn_if_ephemeral(opened, path);
                 }
-                if let Some(path) = saved_as(&reply.to_text()).filter(|_| tool == "execute") {
-                    terminal.warn_if_ephemeral(opened, &path);
+                if let Some(path) = reply.saved_as() {
+                    terminal.warn_if_ephemeral(opened, path);
                 }
                 Ok(if reply.is_error { FAILED } else { 0 })
             })
@@ -60,10 +68,12 @@ pub(crate) async fn run(
         HarnessCommand::Offload { call_id, message } => {
             let text =
                 String::from_utf8_lossy(&terminal::stdin(opened.max_file_bytes)?).into_owned();
-            let shown = match message {
-                true => tools.offload_message(&call_id, &text).await,
-                false => tools.offload_result("", &call_id, Reply::text(&text)).await.to_text(),
+            let reply = if message {
+                tools.offload_message_as_reply(&call_id, text.clone()).await
+            } else {
+                tools.offload_result("", &call_id, Reply::text(&text)).await
             };
+            let shown = reply.to_text();
             let offloaded = shown != text;
             if terminal.json {
                 terminal.show(|| json!({"text": shown, "offloaded": offloaded}), [])?;
@@ -71,8 +81,8 @@ pub(crate) async fn run(
                 terminal
                     .bytes([&shown[..], if offloaded { "\n" } else { "" }].concat().as_bytes())?;
             }
-            let saved = saved_as(&shown).filter(|_| offloaded);
-            if let Some(path) = &saved {
+            let saved = reply.saved_as();
+            if let Some(path) = saved {
                 terminal.warn_if_ephemeral(opened, path);
             }
             Ok(if offloaded && saved.is_none() { FAILED } else { 0 })

@@ -1,22 +1,30 @@
 //! The `agentfs` binary.
 //!
-//! Apart from the MCP server, commands run on the main thread, which may block: the backends do
+//! Apart from the servers, commands run on the main thread, which may block: the backends do
 //! their work on the runtime's own threads.
 
 mod args;
+mod batches;
+mod doctor;
+mod features;
 mod files;
 mod harness;
-mod mcp;
+mod history;
 mod mount;
+mod pager;
+mod progress;
+mod serve;
+mod signals;
+mod store;
 mod terminal;
 mod transfer;
 
-use std::{io, process::ExitCode, sync::Arc, time::Duration};
+use std::{io, process::ExitCode, time::Duration};
 
-use agentfs_config::{Config, Opener};
+use agentfs_config::{Config, Opened, Opener};
 use agentfs_core::ErrorKind;
 use clap::{CommandFactory, Parser};
-use tokio::signal::unix::{SignalKind, signal};
+
 use tracing::Level;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -31,37 +39,47 @@ const LAST_WORK_TIME: Duration = Duration::from_secs(30);
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let level = if cli.verbose { Level::DEBUG } else { Level::WARN };
-    let targets =
-        Targets::new().with_target("agentfs", level).with_target("agentfs::audit", Level::INFO);
+    let targets = Targets::new()
+        .with_target("agentfs", level)
+        .with_target("agentfs::audit", Level::INFO)
+        .with_target("agentfs::request", Level::INFO);
+
     tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_writer(io::stderr))
+        .with(tracing_subscriber::fmt::layer().with_ansi(false).with_writer(io::stderr))
         .with(targets)
         .init();
 
     let terminal = Terminal { json: cli.json, verbose: cli.verbose };
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(async {
-            let outcome = run(cli, terminal).await;
-            let _ = tokio::time::timeout(LAST_WORK_TIME, agentfs_kit::background::finished()).await;
-            outcome
-        });
-        // Blocking work that nobody waits for must not hold up the exit.
-        runtime.shutdown_timeout(Duration::from_millis(250));
+    match run_in_runtime(cli, terminal) {
+        Ok(status) => ExitCode::from(status),
+        Err(error) => ExitCode::from(report_failure(&error, terminal)),
+    }
+}
+
+fn run_in_runtime(cli: Cli, terminal: Terminal) -> anyhow::Result<u8> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        let outcome = run(cli, terminal).await;
+        agentfs_config::finish(LAST_WORK_TIME).await;
         outcome
     });
-    ExitCode::from(outcome.unwrap_or_else(|error| {
-        if error
-            .downcast_ref::<io::Error>()
-            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
-        {
-            return 0;
-        }
-        terminal.error(&error);
-        let is_config = error
-            .downcast_ref::<agentfs_core::Error>()
-            .is_some_and(|e| e.kind() == ErrorKind::InvalidConfig);
-        if is_config { MISUSED } else { FAILED }
-    }))
+    // Blocking work that nobody waits for must not hold up the exit.
+    runtime.shutdown_timeout(Duration::from_millis(250));
+    outcome
+}
+
+/// Prints the error, and gives the exit status. A reader that has closed its pipe is no failure.
+fn report_failure(error: &anyhow::Error, terminal: Terminal) -> u8 {
+    if let Some(cause) = error.downcast_ref::<io::Error>()
+        && cause.kind() == io::ErrorKind::BrokenPipe
+    {
+        return 0;
+    }
+    terminal.error(error);
+    let is_config = error
+        .downcast_ref::<agentfs_core::Error>()
+        .is_some_and(|e| e.kind() == ErrorKind::InvalidConfig);
+    if is_config { MISUSED } else { FAILED }
 }
 
 /// Gives the exit status.
@@ -71,63 +89,86 @@ async fn run(cli: Cli, terminal: Terminal) -> anyhow::Result<u8> {
         clap_complete::generate(shell, &mut Cli::command(), "agentfs", &mut script);
         return terminal.bytes(&script).map(|()| 0);
     }
-    let config = match (&cli.config, &cli.backend) {
-        (Some(file), backend) => backend.iter().fold(Config::from_file(file)?, Config::backend),
+    if let Command::Store(command) = cli.command {
+        return store::run(command, terminal).await;
+    }
+    let opener = opener(&cli);
+    let config = config(&cli);
+    if let Command::Doctor = cli.command {
+        return doctor::run(&opener, config, cli.project.is_some(), terminal).await;
+    }
+    let config = config?;
+    match cli.command {
+        Command::Mcp => serve::over_stdio(opener, config, terminal).await,
+        Command::Serve { listen } => serve::over_http(opener, config, &listen, terminal).await,
+        Command::Forget => {
+            let existed = opener.remove_thread(&config).await?;
+            anyhow::ensure!(existed, "there is no such thread");
+            Ok(0)
+        }
+        command => match opener.open(&config).await {
+            Ok(opened) => run_on(&opened, command, terminal).await,
+            Err(error) => Ok(terminal.cannot_start(&error)),
+        },
+    }
+}
+
+async fn run_on(opened: &Opened, command: Command, terminal: Terminal) -> anyhow::Result<u8> {
+    match command {
+        Command::Mount { dir } => mount::run(&dir, opened, terminal).await,
+        Command::File(command) => files::run(command, opened, terminal).await,
+        Command::History(command) => history::run(command, opened, terminal).await,
+        Command::Transfer(command) => transfer::run(command, opened, terminal).await,
+        Command::Harness(command) => harness::run(command, opened, terminal).await,
+        // These open what they need themselves.
+        Command::Mcp
+        | Command::Serve { .. }
+        | Command::Store(_)
+        | Command::Doctor
+        | Command::Forget
+        | Command::Completions { .. } => Ok(0),
+    }
+}
+
+fn config(cli: &Cli) -> anyhow::Result<Config> {
+    let mut config = match (&cli.config, &cli.backend) {
+        (Some(file), Some(backend)) => Config::from_file(file)?.backend(backend),
+        (Some(file), None) => Config::from_file(file)?,
         (None, Some(backend)) => Config::new(backend),
+        (None, None) if cli.project.is_some() => Config::default(),
         (None, None) => Config::default_layout()?,
     };
-    let mut config =
-        cli.mount.into_iter().fold(config, |config, (prefix, url)| config.mount(prefix, url));
-    let opener =
-        cli.var.into_iter().fold(Opener::new(), |opener, (name, value)| opener.var(name, value));
-    let opener =
-        cli.thread.into_iter().fold(opener, Opener::thread).approver(Arc::new(mcp::Elicitation));
-    let mut roots = None;
-    if let Command::Mcp = cli.command {
-        config = config.tool_defaults(mcp::tool_defaults());
-        roots = mcp::Roots::instead_of_current_dir(&opener, &mut config);
+    if let Some(dir) = &cli.project {
+        config = config.project(dir);
     }
-    if let Command::Forget = cli.command {
-        let existed = opener.remove_thread(&config).await?;
-        anyhow::ensure!(existed, "there is no such thread");
-        return Ok(0);
+    if cli.network {
+        let message = "--network is for --project. A sandbox: URL takes ?network=true";
+        let misused = agentfs_core::Error::new(ErrorKind::InvalidConfig, message);
+        anyhow::ensure!(cli.project.is_some(), misused);
+        config = config.project_network(true);
     }
-    let opened = match opener.open(&config).await {
-        Ok(opened) => opened,
-        Err(error) => {
-            // Whoever is starting it needs the causes, and no model is listening yet.
-            Terminal { verbose: true, ..terminal }.error(&root_cause(error));
-            return Ok(MISUSED);
-        }
-    };
-    match cli.command {
-        Command::Mcp => until_signal(async { mcp::serve(opened, roots).await.map(|()| 0) }).await,
-        Command::Mount { dir } => mount::run(&dir, &opened, terminal).await,
-        Command::File(command) => files::run(command, &opened, terminal).await,
-        Command::Transfer(command) => transfer::run(command, &opened, terminal).await,
-        Command::Harness(command) => harness::run(command, &opened, terminal).await,
-        Command::Completions { .. } | Command::Forget => Ok(0),
+    if let Some(image) = &cli.image {
+        let message = "--image is for --project. Otherwise give --backend 'docker:?image=NAME'";
+        let misused = agentfs_core::Error::new(ErrorKind::InvalidConfig, message);
+        anyhow::ensure!(cli.project.is_some(), misused);
+        config = config.project_image(image);
     }
+    for (prefix, url) in &cli.mount {
+        config = config.mount(prefix, url);
+    }
+    Ok(config)
 }
 
-/// The error, with only the last of its causes, since each of the others repeats the next.
-fn root_cause(error: agentfs_core::Error) -> anyhow::Error {
-    let causes = std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
-    let last =
-        causes.last().map(ToString::to_string).filter(|cause| !error.to_string().contains(cause));
-    let bare = agentfs_core::Error::new(error.kind(), error.to_string());
-    last.into_iter().fold(bare, agentfs_core::Error::with_source).into()
-}
-
-/// Drops `work` on a signal to stop, which kills the commands that it is running.
-async fn until_signal(work: impl Future<Output = anyhow::Result<u8>>) -> anyhow::Result<u8> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let mut hang_up = signal(SignalKind::hangup())?;
-    tokio::select! {
-        status = work => status,
-        _ = hang_up.recv() => Ok(129),
-        _ = interrupt.recv() => Ok(130),
-        _ = terminate.recv() => Ok(143),
+fn opener(cli: &Cli) -> Opener {
+    let mut opener = Opener::new();
+    for (name, value) in &cli.var {
+        opener = opener.var(name, value);
     }
+    if let Some(thread) = &cli.thread {
+        opener = opener.thread(thread);
+    }
+    if let Some(draft) = &cli.draft {
+        opener = opener.draft(draft);
+    }
+    opener
 }

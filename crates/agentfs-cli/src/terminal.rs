@@ -7,10 +7,7 @@ use agentfs_core::{Entry, Gaps, Skipped, VirtualPath};
 use agentfs_kit::micros;
 use serde_json::{Value, json};
 
-/// The most bytes in one tool call: the largest file, with room for JSON's escapes.
-pub(crate) fn max_json_bytes(opened: &Opened) -> u64 {
-    opened.max_file_bytes.saturating_mul(2).saturating_add(1 << 20)
-}
+use crate::features;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Terminal {
@@ -29,7 +26,9 @@ impl Terminal {
         if self.json {
             writeln!(stdout, "{}", json())?;
         } else {
-            lines.into_iter().try_for_each(|line| writeln!(stdout, "{line}"))?;
+            for line in lines {
+                writeln!(stdout, "{line}")?;
+            }
         }
         Ok(stdout.flush()?)
     }
@@ -46,13 +45,17 @@ impl Terminal {
     }
 
     pub(crate) fn error(self, error: &anyhow::Error) {
-        let text = if self.verbose { format!("{error:#}") } else { error.to_string() };
+        let text = match features::advice_for(error.as_ref()) {
+            Some(advice) => format!("{error}. {advice}"),
+            None if self.verbose => format!("{error:#}"),
+            None => error.to_string(),
+        };
         if !self.json {
             return self.note(text);
         }
         let ours = error.downcast_ref::<agentfs_core::Error>();
-        let (kind, path) =
-            (ours.map_or("other", |it| it.kind().as_str()), ours.and_then(|it| it.path()));
+        let kind = ours.map_or("other", |it| it.kind().as_str());
+        let path = ours.and_then(|it| it.path());
         let retryable = ours.is_some_and(|it| it.is_retryable());
         let _ = writeln!(
             io::stderr(),
@@ -61,11 +64,24 @@ impl Terminal {
         );
     }
 
+    /// For an error at the start. Whoever is starting it needs the cause, and no model is listening
+    /// yet.
+    pub(crate) fn cannot_start(self, error: &agentfs_core::Error) -> u8 {
+        let mut message = with_last_cause(error);
+        if let Some(advice) = features::advice_for(error) {
+            message = format!("{message}. {advice}");
+        }
+        self.error(&agentfs_core::Error::new(error.kind(), message).into());
+        crate::MISUSED
+    }
+
     pub(crate) fn skipped(self, skipped: &[Skipped]) {
-        skipped
-            .iter()
-            .filter(|_| !self.json)
-            .for_each(|it| self.note(format_args!("skipped {it}")));
+        if self.json {
+            return;
+        }
+        for file in skipped {
+            self.note(format_args!("skipped {file}"));
+        }
     }
 
     pub(crate) fn gaps(self, gaps: &Gaps) {
@@ -83,6 +99,16 @@ impl Terminal {
                                     --thread ID keeps the files of state:"
             ));
         }
+    }
+}
+
+/// An error's message, and its last cause. Each of the other causes only repeats the next.
+pub(crate) fn with_last_cause(error: &dyn std::error::Error) -> String {
+    let message = error.to_string();
+    let causes = std::iter::successors(error.source(), |cause| cause.source());
+    match causes.last().map(ToString::to_string) {
+        Some(cause) if !message.contains(&cause) => format!("{message}: {cause}"),
+        _ => message,
     }
 }
 
@@ -127,4 +153,9 @@ pub(crate) fn entries_json(entries: &[Entry]) -> Value {
 
 pub(crate) fn skipped_json(skipped: &[Skipped]) -> Value {
     skipped.iter().map(|it| json!({"path": it.path, "reason": it.reason})).collect()
+}
+
+/// Such as "1 file" or "2 files".
+pub(crate) fn count_of(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

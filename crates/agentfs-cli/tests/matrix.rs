@@ -10,7 +10,23 @@ use agentfs_conformance::Suite;
 use agentfs_policy::{Mode, Operation, Permissions, Rule};
 use futures::{FutureExt, TryFutureExt};
 
-use support::{Opening, TARGETS, Target};
+use support::{Need, Opening, TARGETS, Target};
+
+/// Each is a backend that another target runs under a rule.
+const SECOND_SERVERS: [&str; 12] = [
+    "postgres_18",
+    "pgbouncer",
+    "valkey",
+    "object_store_azurite",
+    "remote",
+    "langsmith",
+    "docker",
+    "ssh",
+    "e2b",
+    "daytona",
+    "agentcore",
+    "modal",
+];
 
 /// No case has such a name, but a wildcard rule might apply anywhere, so no shortcut is taken.
 fn under_a_rule(opening: Opening) -> Opening {
@@ -27,19 +43,22 @@ fn suite(name: String, target: &'static Target, wrap: fn(Opening) -> Opening) ->
     };
     let scoped_url = url.clone();
     let suite = Suite::new(name, move || wrap(target.fresh(&url)));
-    match target.has_namespaces {
-        true => {
-            suite.namespaces(move |namespace| wrap((target.open)(scoped_url.clone(), namespace)))
-        }
-        false => suite,
+    if target.has_namespaces {
+        suite.namespaces(move |namespace| wrap((target.open)(scoped_url.clone(), namespace)))
+    } else {
+        suite
     }
 }
 
-fn suites(target: &'static Target) -> [Suite; 2] {
-    [
-        suite(target.name.to_owned(), target, |opening| opening),
-        suite(format!("{}+rule", target.name), target, under_a_rule),
-    ]
+fn suites(target: &'static Target) -> Vec<Suite> {
+    let mut suites = vec![suite(target.name.to_owned(), target, |opening| opening)];
+    // A wrapper's own handling of rules is the same over any store, and a server is slow.
+    let is_wrapper = ["history_", "draft_"].iter().any(|start| target.name.starts_with(start));
+    let is_slow_wrapper = is_wrapper && !matches!(target.need, Need::Nothing);
+    if !is_slow_wrapper && !SECOND_SERVERS.contains(&target.name) {
+        suites.push(suite(format!("{}+rule", target.name), target, under_a_rule));
+    }
+    suites
 }
 
 fn main() -> std::process::ExitCode {

@@ -3,14 +3,17 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, Capabilities, Capability, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, ErrorKind, Executor, Filter, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, PathFilter, ReadOptions, ReadResult,
-    Result, StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath,
-    WriteOptions, Written, async_trait,
+    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result,
+    StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, WriteOptions,
+    Written, async_trait,
 };
 use agentfs_kit::{paginate, transfer_by_copying, visible};
 use futures::future::join_all;
 
-use crate::shifted::Shifted;
+use crate::{
+    junction::{Unshadowed, or_empty},
+    shifted::Shifted,
+};
 
 /// A default backend with others mounted in it. It is cheap to clone.
 #[derive(Debug, Clone)]
@@ -61,30 +64,12 @@ impl CompositeBuilder {
             let beneath =
                 prefixes.iter().filter(|it| **it != route.outer && it.starts_with(&route.outer));
             let beneath: Arc<[_]> = beneath.cloned().collect();
-            let has_links =
-                route.backend.capabilities().mounts().iter().any(|it| it.host_dir.is_some());
-            route.guard = (has_links && !beneath.is_empty()).then_some(Unshadowed(beneath));
+            let has_links = route.backend.capabilities().has_real_files();
+            if has_links && !beneath.is_empty() {
+                route.guard = Some(Unshadowed(beneath));
+            }
         }
         Ok(Composite { routes: routes.into() })
-    }
-}
-
-/// Keeps out of one backend's answers whatever it holds in the way of other mounts.
-#[derive(Debug, Clone)]
-pub(crate) struct Unshadowed(Arc<[VirtualPath]>);
-
-#[deny(clippy::missing_trait_methods)]
-impl PathFilter for Unshadowed {
-    fn admits(&self, path: &VirtualPath) -> bool {
-        !self.0.iter().any(|mount| path.starts_with(mount) || mount.starts_with(path))
-    }
-
-    fn enters(&self, dir: &VirtualPath) -> bool {
-        !self.0.iter().any(|mount| dir.starts_with(mount))
-    }
-
-    fn admits_all_under(&self, dir: &VirtualPath) -> bool {
-        self.admits(dir)
     }
 }
 
@@ -94,6 +79,7 @@ impl Composite {
         CompositeBuilder { default: Arc::new(default), mounts: Vec::new() }
     }
 
+    /// The index of the innermost mount that holds `path`.
     fn route_index(&self, path: &VirtualPath) -> usize {
         self.routes.iter().rposition(|route| path.starts_with(&route.outer)).unwrap_or_default()
     }
@@ -108,7 +94,10 @@ impl Composite {
     }
 
     /// For each mount beneath `dir`, the child of `dir` that is that mount or holds it.
-    pub(crate) fn ways_down(&self, dir: &VirtualPath) -> impl Iterator<Item = VirtualPath> {
+    pub(crate) fn children_towards_mounts(
+        &self,
+        dir: &VirtualPath,
+    ) -> impl Iterator<Item = VirtualPath> {
         self.beneath(dir).map(move |route| {
             let above = route.outer.ancestors().take_while(|above| above != dir).last();
             above.unwrap_or_else(|| route.outer.clone())
@@ -126,9 +115,24 @@ impl Composite {
         if mounts.is_empty() { filter.clone() } else { filter.clone().and(Unshadowed(mounts)) }
     }
 
+    /// Whether `path` is a mount's root or a junction. Either is always a directory.
+    fn is_root_or_junction(&self, path: &VirtualPath) -> bool {
+        self.is_junction(path) || self.route(path).outer == *path
+    }
+
+    /// A backend never hides its own root, so a filter that hides a mount is applied here.
+    pub(crate) fn check_root(&self, path: &VirtualPath, filter: &Filter) -> Result<()> {
+        if self.is_root_or_junction(path) {
+            visible(filter, path, Some(Entry::dir(path.clone())))?;
+        }
+        Ok(())
+    }
+
+    /// The index of the route for a call that needs a file, which a junction cannot be.
     fn route_file(&self, path: &VirtualPath, filter: &Filter) -> Result<usize> {
         if self.is_junction(path) {
-            return filter.check(path).and(Err(Error::is_a_directory(path)));
+            filter.check(path)?;
+            return Err(Error::is_a_directory(path));
         }
         Ok(self.route_index(path))
     }
@@ -149,26 +153,22 @@ impl Composite {
         }
         let sent = self.routes.iter().zip(shares).map(|(route, share)| {
             let sent = (!share.is_empty()).then(|| send(route, share));
-            async {
-                futures::future::OptionFuture::from(sent).await.unwrap_or_default().into_iter()
+            async move {
+                match sent {
+                    Some(sent) => sent.await.into_iter(),
+                    None => Vec::new().into_iter(),
+                }
             }
         });
-        let mut answers = join_all(sent.collect::<Vec<_>>()).await;
-        let answer =
-            |index: Result<usize>| index.map_or_else(|e| Some(Err(e)), |at| answers[at].next());
-        indexes.into_iter().filter_map(answer).collect()
-    }
-}
-
-/// What the backend that owns a junction says about it: there may be no directory there, or only
-/// something that the mounts hide. A refusal by the storage itself stays an error (rule C3).
-pub(crate) fn or_empty<T: Default>(answer: Result<T>) -> Result<T> {
-    use ErrorKind::{NotADirectory, NotFound};
-    match answer {
-        Err(e) if matches!(e.kind(), NotFound | NotADirectory) || e.is_filtered() => {
-            Ok(T::default())
+        let mut answers_by_route = join_all(sent.collect::<Vec<_>>()).await;
+        let mut answers = Vec::with_capacity(indexes.len());
+        for index in indexes {
+            match index {
+                Ok(index) => answers.extend(answers_by_route[index].next()),
+                Err(refusal) => answers.push(Err(refusal)),
+            }
         }
-        answer => answer,
+        answers
     }
 }
 
@@ -188,11 +188,13 @@ impl Backend for Composite {
             shown.map(|it| it.clone().is_read_only(it.is_read_only || !one.has(Write)))
         });
         let held = Capability::ALL.iter().copied().filter(holds);
-        held.fold(Capabilities::none(), Capabilities::with).with_mounts(mounts)
+        held.fold(Capabilities::none(), Capabilities::with)
+            .with_mounts(mounts)
+            .with_documents(each.iter().any(Capabilities::shows_documents))
     }
 
     async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {
-        if self.is_junction(path) || self.route(path).outer == *path {
+        if self.is_root_or_junction(path) {
             return visible(&options.context.filter, path, Some(Entry::dir(path.clone())));
         }
         self.route(path).stat(path, options).await
@@ -207,7 +209,7 @@ impl Backend for Composite {
         own.context.filter = self.unshadowed(path, &options.context.filter);
         let Listing { mut entries, skipped, next, occupied, .. } =
             or_empty(self.route(path).ls(path, own).await)?;
-        entries.extend(self.ways_down(path).map(Entry::dir));
+        entries.extend(self.children_towards_mounts(path).map(Entry::dir));
         let mut listing = paginate(entries, skipped, &options);
         listing.next = listing.next.or(next);
         listing.occupied = occupied;
@@ -235,25 +237,28 @@ impl Backend for Composite {
 
     async fn delete(&self, path: &VirtualPath, options: DeleteOptions) -> Result<Deleted> {
         self.check_root(path, &options.context.filter)?;
-        match self.is_junction(path) {
-            true => self.delete_across(path, options).await,
-            false => self.route(path).delete(path, options).await,
+        if self.is_junction(path) {
+            self.delete_across(path, options).await
+        } else {
+            self.route(path).delete(path, options).await
         }
     }
 
     async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult> {
         self.check_root(path, &options.context.filter)?;
-        match self.is_junction(path) {
-            true => self.glob_across(path, options).await,
-            false => self.route(path).glob(path, options).await,
+        if self.is_junction(path) {
+            self.glob_across(path, options).await
+        } else {
+            self.route(path).glob(path, options).await
         }
     }
 
     async fn grep(&self, path: &VirtualPath, options: GrepOptions) -> Result<GrepResult> {
         self.check_root(path, &options.context.filter)?;
-        match self.is_junction(path) {
-            true => self.grep_across(path, options).await,
-            false => self.route(path).grep(path, options).await,
+        if self.is_junction(path) {
+            self.grep_across(path, options).await
+        } else {
+            self.route(path).grep(path, options).await
         }
     }
 
@@ -277,6 +282,10 @@ impl Backend for Composite {
 
     fn executor(&self) -> Option<&dyn Executor> {
         self.routes[0].backend.executor()
+    }
+
+    fn may_bypass(&self, dir: &VirtualPath) -> bool {
+        self.route(dir).may_bypass(dir)
     }
 
     fn nodes(&self) -> Option<&dyn Nodes> {
@@ -303,15 +312,5 @@ impl Mover for Composite {
             return self.route(source).transfer(source, destination, options).await;
         }
         Box::pin(transfer_by_copying(self, source, destination, options)).await
-    }
-}
-
-impl Composite {
-    /// A backend never hides its own root, so a filter that hides a mount is applied here.
-    pub(crate) fn check_root(&self, path: &VirtualPath, filter: &Filter) -> Result<()> {
-        if self.is_junction(path) || self.route(path).outer == *path {
-            visible(filter, path, Some(Entry::dir(path.clone())))?;
-        }
-        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use agentfs_core::{
     StatOptions, VirtualPath,
 };
 
-use crate::{Composite, composite::or_empty, shifted::Shifted};
+use crate::{Composite, junction::or_empty, shifted::Shifted};
 
 impl Composite {
     /// Deletes nothing unless every backend agrees. What a mount hides is spared, since whoever
@@ -37,11 +37,16 @@ impl Composite {
                 targets.push(path);
                 continue;
             }
+            // The guard would hide whatever is on the way to a mount, which has to be looked at
+            // here.
             let owner = Shifted { guard: None, ..self.route(&path).clone() };
             let context = |filter| options.context.clone().filter(filter);
             // A link in the way of a mount is hidden by it, and its target is not ours to empty.
-            let unmoved = StatOptions::new().context(context(agentfs_kit::without_links(&path)));
-            if !or_empty(owner.stat(&path, unmoved).await.map(|entry| entry.is_dir))? {
+            let without_links =
+                StatOptions::new().context(context(agentfs_kit::without_links(&path)));
+            let is_dir =
+                or_empty(owner.stat(&path, without_links).await.map(|entry| entry.is_dir))?;
+            if !is_dir {
                 continue;
             }
             let listing = or_empty(

@@ -19,10 +19,13 @@
 
 mod composite;
 mod delete;
+mod junction;
 mod nodes;
 mod search;
 mod shifted;
 mod subtree;
 
 pub use composite::{Composite, CompositeBuilder};
+#[doc(hidden)]
+pub use subtree::RealFiles;
 pub use subtree::Subtree;

@@ -7,7 +7,7 @@ use agentfs_core::{
 use agentfs_kit::{Glob, GlobCollector, GrepCollector, skip};
 use futures::future::join_all;
 
-use crate::{Composite, composite::or_empty, shifted::Shifted};
+use crate::{Composite, junction::or_empty, shifted::Shifted};
 
 /// One backend's share of a search.
 struct Leg<'a> {
@@ -31,10 +31,14 @@ impl Composite {
             leg.route.glob(leg.start, options)
         }));
         let answers = answers.await;
-        answers.iter().flatten().for_each(|part| found.count(part.unlisted));
+        for part in answers.iter().flatten() {
+            found.count(part.unlisted);
+        }
         let parts = answers.into_iter().map(|part| part.map(|it| (it.files, it.gaps)));
         let files = gather(root, &legs, parts, |file| &file.path, found.gaps())?;
-        files.into_iter().for_each(|file| found.push(file));
+        for file in files {
+            found.push(file);
+        }
         Ok(found.finish())
     }
 
@@ -52,7 +56,9 @@ impl Composite {
         }));
         let parts = answers.await.into_iter().map(|part| part.map(|it| (it.files, it.gaps)));
         let files = gather(root, &legs, parts, |file| &file.path, found.gaps())?;
-        files.into_iter().for_each(|file| found.push(file));
+        for file in files {
+            found.push(file);
+        }
         Ok(found.finish())
     }
 
@@ -67,16 +73,19 @@ impl Composite {
         let mounts = self.beneath(root).map(|route| (route, &route.outer)).filter(|(_, start)| {
             context.filter.enters(start) && start.ancestors().all(|dir| context.filter.enters(&dir))
         });
-        let legs =
-            [(self.route(root), root)].into_iter().chain(mounts).filter_map(|(route, start)| {
-                let glob = match &glob {
-                    Some(glob) => Some(glob.below(start.relative_to(root)?)?),
-                    None => None,
-                };
-                let context = context.clone().filter(self.unshadowed(start, &context.filter));
-                Some(Leg { route, start, glob, context })
-            });
-        Ok(legs.collect())
+        let mut legs = Vec::new();
+        for (route, start) in std::iter::once((self.route(root), root)).chain(mounts) {
+            let mut own_glob = None;
+            if let Some(glob) = &glob {
+                own_glob = start.relative_to(root).and_then(|dir| glob.below(dir));
+                if own_glob.is_none() {
+                    continue;
+                }
+            }
+            let context = context.clone().filter(self.unshadowed(start, &context.filter));
+            legs.push(Leg { route, start, glob: own_glob, context });
+        }
+        Ok(legs)
     }
 }
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use agentfs_core::{
-    Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
-    EditOptions, Edited, Entry, Error, Executor, Filter, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, Mount, Mover, Nodes, PathFilter, ReadOptions, ReadResult,
-    Result, Skipped, StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath,
-    WriteOptions, Written, async_trait,
+    Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
+    DownloadOptions, EditOptions, Edited, Entry, Error, Executor, Filter, GlobOptions, GlobResult,
+    GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, Nodes, Outcome, PathFilter,
+    ReadOptions, ReadResult, Result, Skipped, StatOptions, TransferOptions, Transferred, Upload,
+    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 
-use crate::composite::Unshadowed;
+use crate::junction::Unshadowed;
 
 /// Shows the directory `inner` of a backend at `outer`. Every path in a call, a filter, a result or
 /// an error is translated.
@@ -44,26 +44,27 @@ impl PathFilter for ShiftedFilter {
     fn enters(&self, dir: &VirtualPath) -> bool {
         match dir.rebase(&self.inner, &self.outer) {
             Ok(dir) => self.filter.enters(&dir),
+            // Outside `inner`, only the directories on the way down to it are entered.
             Err(_) => self.inner.starts_with(dir),
         }
     }
 }
 
 impl Shifted {
-    pub(crate) fn inward(
-        &self,
-        path: &VirtualPath,
-        context: &mut CallContext,
-    ) -> Result<VirtualPath> {
+    /// Translates a call's context in place, and gives its inner path.
+    fn inward(&self, path: &VirtualPath, context: &mut CallContext) -> Result<VirtualPath> {
         self.shift_context(context);
         self.shift_path(path)
     }
 
-    pub(crate) fn shift_path(&self, path: &VirtualPath) -> Result<VirtualPath> {
+    fn shift_path(&self, path: &VirtualPath) -> Result<VirtualPath> {
         path.rebase(&self.outer, &self.inner).map_err(|error| {
-            Error::new(error.kind(), "is too long for the backend that holds it")
-                .at(path)
-                .with_source(error)
+            Error::new(
+                error.kind(),
+                "is too long for the backend that holds it, or is ~ at its top",
+            )
+            .at(path)
+            .with_source(error)
         })
     }
 
@@ -72,26 +73,33 @@ impl Shifted {
         if filter.is_open() && self.inner.is_root() {
             return filter;
         }
-        let (outer, inner) = (self.outer.clone(), self.inner.clone());
+        let outer = self.outer.clone();
+        let inner = self.inner.clone();
         Filter::default().and(ShiftedFilter { filter, outer, inner })
     }
 
     fn shift_context(&self, context: &mut CallContext) {
-        let filter = std::mem::take(&mut context.filter);
-        context.filter =
-            self.shift_filter(self.guard.clone().into_iter().fold(filter, Filter::and));
-        context.exempt = context.exempt.take().and_then(|dir| match self.outer.starts_with(&dir) {
-            true => Some(self.inner.clone()),
-            false => self.shift_path(&dir).ok(),
-        });
+        let mut filter = std::mem::take(&mut context.filter);
+        if let Some(guard) = &self.guard {
+            filter = filter.and(guard.clone());
+        }
+        context.filter = self.shift_filter(filter);
+        context.exempt = match context.exempt.take() {
+            Some(dir) if self.outer.starts_with(&dir) => Some(self.inner.clone()),
+            Some(dir) => self.shift_path(&dir).ok(),
+            None => None,
+        };
     }
 
-    /// Translates a path, and says whether the result is one that can be spelled.
+    /// Translates an inner path in place. Gives `false`, and leaves it, if it has no outer form.
     fn outward(&self, path: &mut VirtualPath) -> bool {
-        path.rebase(&self.inner, &self.outer).map(|outer| *path = outer).is_ok()
+        let Ok(outer) = path.rebase(&self.inner, &self.outer) else { return false };
+        *path = outer;
+        true
     }
 
-    pub(crate) fn error(&self, error: Error) -> Error {
+    /// Translates the path in an error. One that has no outer form becomes `outer` itself.
+    fn outward_error(&self, error: Error) -> Error {
         let path = error.path().map(|path| path.rebase(&self.inner, &self.outer));
         match path {
             Some(Ok(path)) => error.at(&path),
@@ -123,17 +131,24 @@ impl Shifted {
         path_of: impl Fn(&mut I) -> &mut VirtualPath,
         send: impl FnOnce(Vec<I>) -> F,
     ) -> Vec<Result<T>> {
-        let mut refusals = Vec::with_capacity(items.len());
+        let mut checks = Vec::with_capacity(items.len());
         items.retain_mut(|item| {
             let path = path_of(item);
-            refusals.push_mut(self.shift_path(path).map(|inner| *path = inner).err()).is_none()
+            match self.shift_path(path) {
+                Ok(inner) => {
+                    *path = inner;
+                    checks.push(Ok(()));
+                    true
+                }
+                Err(refusal) => {
+                    checks.push(Err(refusal));
+                    false
+                }
+            }
         });
-        let mut answers =
-            send(items).await.into_iter().map(|answer| answer.map_err(|e| self.error(e)));
-        refusals
-            .into_iter()
-            .filter_map(|refusal| refusal.map(Err).or_else(|| answers.next()))
-            .collect()
+        let answers = send(items).await;
+        let answers = answers.into_iter().map(|answer| answer.map_err(|e| self.outward_error(e)));
+        agentfs_kit::merge_refusals(checks, answers)
     }
 }
 
@@ -146,8 +161,9 @@ impl Backend for Shifted {
         mounts.retain_mut(|mount| self.outward(&mut mount.path));
         if !mounts.iter().any(|mount| mount.path == self.outer) {
             let holder = capabilities.mount_of(&self.inner);
-            let mut root =
-                Mount::new(self.outer.clone()).is_scratch(holder.is_some_and(|it| it.is_scratch));
+            let mut root = Mount::new(self.outer.clone())
+                .is_scratch(holder.is_some_and(|it| it.is_scratch))
+                .ignores_files(holder.is_some_and(|it| it.ignores_files));
             root.host_dir = holder.and_then(|holder| {
                 Some(holder.host_dir.as_ref()?.join(self.inner.relative_to(&holder.path)?))
             });
@@ -158,21 +174,24 @@ impl Backend for Shifted {
 
     async fn stat(&self, path: &VirtualPath, mut options: StatOptions) -> Result<Entry> {
         let inner = self.inward(path, &mut options.context)?;
-        let mut entry = self.backend.stat(&inner, options).await.map_err(|e| self.error(e))?;
+        let mut entry =
+            self.backend.stat(&inner, options).await.map_err(|e| self.outward_error(e))?;
         entry.path = path.clone();
         Ok(entry)
     }
 
     async fn ls(&self, path: &VirtualPath, mut options: LsOptions) -> Result<Listing> {
         let inner = self.inward(path, &mut options.context)?;
-        let mut listing = self.backend.ls(&inner, options).await.map_err(|e| self.error(e))?;
+        let mut listing =
+            self.backend.ls(&inner, options).await.map_err(|e| self.outward_error(e))?;
         self.outward_all(path, &mut listing.entries, |entry| &mut entry.path, &mut listing.skipped);
         Ok(listing)
     }
 
     async fn read(&self, path: &VirtualPath, mut options: ReadOptions) -> Result<ReadResult> {
         let inner = self.inward(path, &mut options.context)?;
-        let mut read = self.backend.read(&inner, options).await.map_err(|e| self.error(e))?;
+        let mut read =
+            self.backend.read(&inner, options).await.map_err(|e| self.outward_error(e))?;
         read.entry.path = path.clone();
         Ok(read)
     }
@@ -184,29 +203,31 @@ impl Backend for Shifted {
         mut options: WriteOptions,
     ) -> Result<Written> {
         let inner = self.inward(path, &mut options.context)?;
-        self.backend.write(&inner, text, options).await.map_err(|e| self.error(e))
+        self.backend.write(&inner, text, options).await.map_err(|e| self.outward_error(e))
     }
 
     async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {
         let inner = self.inward(path, &mut options.context)?;
-        self.backend.edit(&inner, options).await.map_err(|e| self.error(e))
+        self.backend.edit(&inner, options).await.map_err(|e| self.outward_error(e))
     }
 
     async fn delete(&self, path: &VirtualPath, mut options: DeleteOptions) -> Result<Deleted> {
         let inner = self.inward(path, &mut options.context)?;
-        self.backend.delete(&inner, options).await.map_err(|e| self.error(e))
+        self.backend.delete(&inner, options).await.map_err(|e| self.outward_error(e))
     }
 
     async fn glob(&self, path: &VirtualPath, mut options: GlobOptions) -> Result<GlobResult> {
         let inner = self.inward(path, &mut options.context)?;
-        let mut found = self.backend.glob(&inner, options).await.map_err(|e| self.error(e))?;
+        let mut found =
+            self.backend.glob(&inner, options).await.map_err(|e| self.outward_error(e))?;
         self.outward_all(path, &mut found.files, |file| &mut file.path, &mut found.gaps.skipped);
         Ok(found)
     }
 
     async fn grep(&self, path: &VirtualPath, mut options: GrepOptions) -> Result<GrepResult> {
         let inner = self.inward(path, &mut options.context)?;
-        let mut found = self.backend.grep(&inner, options).await.map_err(|e| self.error(e))?;
+        let mut found =
+            self.backend.grep(&inner, options).await.map_err(|e| self.outward_error(e))?;
         self.outward_all(path, &mut found.files, |file| &mut file.path, &mut found.gaps.skipped);
         Ok(found)
     }
@@ -237,6 +258,10 @@ impl Backend for Shifted {
         None
     }
 
+    fn may_bypass(&self, dir: &VirtualPath) -> bool {
+        self.shift_path(dir).is_ok_and(|dir| self.backend.may_bypass(&dir))
+    }
+
     fn nodes(&self) -> Option<&dyn Nodes> {
         Some(self)
     }
@@ -254,11 +279,34 @@ impl Mover for Shifted {
         destination: &VirtualPath,
         mut options: TransferOptions,
     ) -> Result<Transferred> {
-        let (source, destination) = (self.shift_path(source)?, self.shift_path(destination)?);
+        let source = self.shift_path(source)?;
+        let destination = self.shift_path(destination)?;
         self.shift_context(&mut options.context);
         options.source_filter = self.shift_filter(options.source_filter);
         options.destination_filter = self.shift_filter(options.destination_filter);
         let transfer = agentfs_kit::transfer(&*self.backend, &source, &destination, options);
-        transfer.await.map_err(|e| self.error(e))
+        transfer.await.map_err(|e| self.outward_error(e))
+    }
+}
+
+#[async_trait]
+impl Nodes for Shifted {
+    async fn perform(
+        &self,
+        path: &VirtualPath,
+        mut action: Action,
+        mut context: CallContext,
+    ) -> Result<Option<Outcome>> {
+        let inner = self.inward(path, &mut context)?;
+        if let Action::HardLink(original) = &mut action {
+            *original = self.shift_path(original)?;
+        }
+        let outcome = self.backend.perform_on_nodes(&inner, action, context).await;
+        match outcome.map_err(|e| self.outward_error(e))? {
+            Some(Outcome::Path(real)) => {
+                Ok(Some(Outcome::Path(real.rebase(&self.inner, &self.outer)?)))
+            }
+            outcome => Ok(outcome),
+        }
     }
 }

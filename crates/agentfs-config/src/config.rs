@@ -9,13 +9,16 @@ use std::{
 use agentfs_core::{Result, VirtualPath};
 use agentfs_policy::{Limits, Mode, Operation, Rule};
 use agentfs_tools::ToolOptions;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
 
 use crate::{
+    documents::DocumentsEntry,
+    environment,
+    history::{DraftsEntry, HistoryEntry},
     invalid,
     lenient::{Plain, Word},
-    url::refuse_variable,
+    threads::ThreadsEntry,
+    url::{encode, refuse_variable},
     within,
 };
 
@@ -30,17 +33,36 @@ pub struct Config {
     pub(crate) mounts: Vec<(String, String)>,
     pub(crate) read_only: bool,
     pub(crate) keep_execute: bool,
+    pub(crate) confine_commands: bool,
+    /// The directory that [`Config::project`] named.
+    pub(crate) project_dir: Option<PathBuf>,
+    /// The `[project]` table: options for that layout's sandbox.
+    pub(crate) project_options: toml::Table,
+    /// Where that project's own data is kept, once it has been laid out.
+    pub(crate) project_data: Option<PathBuf>,
+    /// How many of the rules, from the first, are the project's own.
+    pub(crate) project_rules: usize,
+    /// Files to put in the default backend as it opens.
+    pub(crate) first_files: Vec<(VirtualPath, String)>,
     pub(crate) rules: Vec<Rule>,
-    pub(crate) quotas: Vec<Limits>,
+    /// With each is whether it is exact, if the file says.
+    pub(crate) quotas: Vec<(Limits, Option<bool>)>,
+    pub(crate) threads: ThreadsEntry,
+    /// The `[server]` table, which is the server's to read.
+    server: toml::Table,
     pub(crate) audit: Option<AuditEntry>,
-    tools: ToolsEntry,
+    pub(crate) history: Option<HistoryEntry>,
+    pub(crate) drafts: DraftsEntry,
+    pub(crate) documents: Option<DocumentsEntry>,
+    pub(crate) tools: ToolsEntry,
     /// What the tools' options are where the file does not set them.
-    tool_defaults: ToolOptions,
-    /// The file that it was read from.
-    pub(crate) file: Option<PathBuf>,
+    pub(crate) tool_defaults: ToolOptions,
+    /// The file that it was read from, and others that decide what an agent may do.
+    pub(crate) own_files: Vec<PathBuf>,
     /// The file names no backend, and none has been given since.
     pub(crate) backend_is_implied: bool,
-    /// The mounts of the default layout, which a mount at the same prefix replaces.
+    /// How many of the mounts, from the first, are the default layout's. A mount at the same prefix
+    /// replaces such a one.
     defaults: usize,
 }
 
@@ -55,12 +77,24 @@ struct File {
     #[serde(default)]
     keep_execute: Plain<bool>,
     #[serde(default)]
+    confine_commands: Plain<bool>,
+    #[serde(default)]
+    project: toml::Table,
+    #[serde(default)]
     permissions: Vec<RuleEntry>,
     #[serde(default)]
     quotas: Vec<QuotaEntry>,
     audit: Option<AuditEntry>,
     #[serde(default)]
+    drafts: DraftsEntry,
+    history: Option<HistoryEntry>,
+    documents: Option<DocumentsEntry>,
+    #[serde(default)]
     tools: ToolsEntry,
+    #[serde(default)]
+    threads: ThreadsEntry,
+    #[serde(default)]
+    server: toml::Table,
 }
 
 #[derive(Deserialize)]
@@ -78,6 +112,7 @@ struct QuotaEntry {
     max_file_bytes: Option<Plain<u64>>,
     max_total_bytes: Option<Plain<u64>>,
     max_files: Option<Plain<u64>>,
+    exact: Option<Plain<bool>>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -85,12 +120,14 @@ struct QuotaEntry {
 pub(crate) struct AuditEntry {
     pub(crate) file: Option<PathBuf>,
     pub(crate) who: Option<String>,
+    #[serde(default)]
+    pub(crate) command_text: Plain<bool>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct ToolsEntry {
-    allow: Option<Vec<String>>,
+pub(crate) struct ToolsEntry {
+    pub(crate) allow: Option<Vec<String>>,
     #[serde(default)]
     add: Vec<String>,
     refuse_stale_writes: Option<Plain<bool>>,
@@ -112,6 +149,7 @@ struct ToolsEntry {
 }
 
 /// Applies the keys of a `[tools]` table, from any format, to `options`.
+#[doc(hidden)]
 pub fn tool_options<'de>(
     table: impl Deserializer<'de>,
     options: ToolOptions,
@@ -119,13 +157,18 @@ pub fn tool_options<'de>(
     ToolsEntry::deserialize(table).map_err(|error| invalid(error.to_string()))?.apply(options)
 }
 
-/// The URL of a database in the user's data directory.
-pub(crate) fn data_file(name: &str) -> Result<String> {
+/// Our part of the user's data directory.
+pub(crate) fn data_dir() -> Result<PathBuf> {
     let dir = dirs::data_dir()
         .ok_or_else(|| invalid("there is no data directory. Set HOME or XDG_DATA_HOME"))?;
-    let path = dir.join("agentfs").join(name);
+    Ok(dir.join("agentfs"))
+}
+
+/// The URL of a database there.
+pub(crate) fn data_file(name: &str) -> Result<String> {
+    let path = data_dir()?.join(name);
     let path = path.to_str().ok_or_else(|| invalid("the data directory's path is not UTF-8"))?;
-    Ok(format!("sqlite:{}", utf8_percent_encode(path, NON_ALPHANUMERIC)))
+    Ok(format!("sqlite:{}", encode(path)))
 }
 
 impl Config {
@@ -157,34 +200,26 @@ impl Config {
             return Err(invalid("the config file is larger than 1 MiB"));
         }
         match encoding_rs::UTF_8.decode(&bytes) {
-            (text, _, false) => {
-                Ok(Self { file: Some(path.as_ref().to_owned()), ..Self::from_toml(&text)? })
-            }
+            (text, _, false) => Ok(Self::from_toml(&text)?.own_file(path.as_ref())),
             // A guess could turn a path in a rule into one that matches nothing.
             _ => Err(invalid("the config file is not UTF-8. Save it as UTF-8")),
         }
     }
 
-    /// Parses TOML, and checks every rule and quota.
+    /// Parses TOML, and checks every rule and quota. `${NAME}` in a value comes from the environment.
     pub fn from_toml(text: &str) -> Result<Self> {
-        // The parser's own message quotes the line, which may hold a password.
-        let file: File = toml::from_str(text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            invalid(format!("line {}: {}", before.matches('\n').count() + 1, error.message()))
+        let file = File::parse(text).map_err(|(span, why)| {
+            let before = text.get(..span.start).unwrap_or_default();
+            invalid(format!("line {}: {why}", before.matches('\n').count() + 1))
         })?;
         let rules = file.permissions.into_iter().zip(1..).map(|(rule, number)| {
-            rule.paths
-                .iter()
-                .try_for_each(|path| refuse_variable(path))
-                .and(Rule::new(
-                    rule.operations.into_iter().map(|word| word.0),
-                    &rule.paths,
-                    rule.mode.0,
-                ))
-                .map_err(|e| within(&format!("permissions entry {number}"), e))
+            rule.into_rule().map_err(|e| within(&format!("permissions entry {number}"), e))
         });
         let quotas = file.quotas.into_iter().zip(1..).map(|(quota, number)| {
-            quota.limits().map_err(|error| within(&format!("quotas entry {number}"), error))
+            let is_exact = quota.exact.map(|it| it.0);
+            let limits =
+                quota.limits().map_err(|e| within(&format!("quotas entry {number}"), e))?;
+            Ok((limits, is_exact))
         });
         let config = Self {
             backend_is_implied: file.backend.is_none(),
@@ -192,13 +227,45 @@ impl Config {
             mounts: file.mounts.into_iter().collect(),
             read_only: file.read_only.0,
             keep_execute: file.keep_execute.0,
+            confine_commands: file.confine_commands.0,
+            project_options: file.project,
             rules: rules.collect::<Result<_>>()?,
             quotas: quotas.collect::<Result<_>>()?,
             audit: file.audit,
+            history: file.history,
+            drafts: file.drafts,
+            documents: file.documents,
             tools: file.tools,
+            threads: file.threads,
+            server: file.server,
             ..Self::default()
         };
-        config.tool_options().map(|_| config)
+        // This checks the `[tools]` table.
+        let _ = config.tool_options()?;
+        Ok(config)
+    }
+
+    /// Makes this the layout for a coding agent: `dir` as `/workspace/`, memories and a history, and
+    /// confined commands in a lasting sandbox. The mounts and policies that it has are added to
+    /// that. It must name no backend, so start from [`Config::default`] or from a file.
+    #[must_use]
+    pub fn project(self, dir: impl Into<PathBuf>) -> Self {
+        Self { project_dir: Some(dir.into()), ..self }
+    }
+
+    /// Whether a [project](Self::project)'s commands have the host's network. The default is no.
+    #[must_use]
+    pub fn project_network(mut self, network: bool) -> Self {
+        self.project_options.insert("network".into(), network.into());
+        self
+    }
+
+    /// Runs a [project](Self::project)'s commands in a container of this image, and not under
+    /// bubblewrap.
+    #[must_use]
+    pub fn project_image(mut self, image: impl Into<String>) -> Self {
+        self.project_options.insert("image".into(), image.into().into());
+        self
     }
 
     /// Replaces the default backend.
@@ -209,8 +276,26 @@ impl Config {
 
     /// Sets what the tools' options are where the configuration does not set them.
     #[must_use]
+    #[doc(hidden)]
     pub fn tool_defaults(self, tool_defaults: ToolOptions) -> Self {
         Self { tool_defaults, ..self }
+    }
+
+    /// Keeps a file on this host out of the agent's reach, as the config file itself is.
+    #[doc(hidden)]
+    pub fn own_file(mut self, file: &Path) -> Self {
+        self.own_files.push(file.to_owned());
+        self
+    }
+
+    /// Reads the `[server]` table.
+    #[doc(hidden)]
+    pub fn server<T: DeserializeOwned>(&self) -> Result<T> {
+        let read = self.server.clone().try_into();
+        read.map_err(|error| {
+            let message = error.to_string().trim().replace('\n', " ");
+            invalid(format!("server: {}", without_value(&message)))
+        })
     }
 
     pub(crate) fn tool_options(&self) -> Result<ToolOptions> {
@@ -218,6 +303,7 @@ impl Config {
     }
 
     /// Removes the default layout's mount of the current directory, and says whether it was there.
+    #[doc(hidden)]
     pub fn remove_default_workspace(&mut self) -> bool {
         self.remove_default(WORKSPACE)
     }
@@ -241,6 +327,36 @@ impl Config {
     }
 }
 
+impl File {
+    fn parse(text: &str) -> Result<Self, environment::Fault> {
+        // The parser's own message quotes the line, which may hold a password.
+        let fault =
+            |it: toml::de::Error| (it.span().unwrap_or_default(), without_value(it.message()));
+        let mut table = toml::de::DeTable::parse(text).map_err(fault)?;
+        environment::expand_table(table.get_mut())?;
+        Self::deserialize(toml::de::Deserializer::from(table)).map_err(fault)
+    }
+}
+
+/// serde quotes a value that is in the wrong place, and that may be a token or a URL with a password.
+fn without_value(message: &str) -> String {
+    match message.rsplit_once(", expected ") {
+        Some((found, expected)) if found.starts_with("invalid type: string") => {
+            format!("invalid type: string, expected {expected}")
+        }
+        _ => message.to_owned(),
+    }
+}
+
+impl RuleEntry {
+    fn into_rule(self) -> Result<Rule> {
+        for path in &self.paths {
+            refuse_variable(path)?;
+        }
+        Rule::new(self.operations.into_iter().map(|word| word.0), &self.paths, self.mode.0)
+    }
+}
+
 impl QuotaEntry {
     fn limits(self) -> Result<Limits> {
         if self.max_file_bytes.or(self.max_total_bytes).or(self.max_files).is_none() {
@@ -249,9 +365,9 @@ impl QuotaEntry {
         if self.path.as_ref().is_some_and(|path| path.as_str().contains('*')) {
             return Err(invalid("its path is a directory, and not a pattern"));
         }
-        self.path.iter().try_for_each(|path| refuse_variable(path.as_str()))?;
         let mut limits = Limits::new();
         if let Some(dir) = self.path {
+            refuse_variable(dir.as_str())?;
             limits = limits.under(dir);
         }
         if let Some(Plain(bytes)) = self.max_file_bytes {

@@ -9,7 +9,7 @@ use serde::{
 
 /// A whole number or a flag, in quotes or not.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Plain<T>(pub(crate) T);
+pub struct Plain<T>(pub T);
 
 /// One of an enum's words, in any case.
 pub(crate) struct Word<T>(pub(crate) T);

@@ -20,22 +20,56 @@
 //! # Ok(()) }
 //! ```
 //!
+//! To serve many users from one process, [connect](Opener::connect) once, and bind the [`Layout`] for
+//! each.
+//!
 //! A key or an option that is not known is an error that names it. No error repeats a URL, since a
 //! URL may hold a password.
 
+mod commands;
 mod config;
+mod connections;
+mod documents;
+mod environment;
+mod feature;
+mod history;
+mod layout;
 mod lenient;
+mod mounts;
 mod opener;
+mod policies;
+mod project;
 mod schemes;
 mod shield;
+mod side_stores;
 mod source;
+mod store;
+mod threads;
 mod url;
 
 use agentfs_core::{Error, ErrorKind};
 
 pub use config::{Config, tool_options};
+#[doc(hidden)]
+pub use feature::MissingFeature;
+pub use layout::{Identity, Layout};
+#[doc(hidden)]
+pub use lenient::Plain;
 pub use opener::{Opened, Opener};
 pub use source::Source;
+#[doc(hidden)]
+pub use store::Store;
+#[doc(hidden)]
+pub use {project::is_too_wide, url::expand_home};
+
+/// Does what must be done before a program exits. It waits up to `patience` for what dropped calls
+/// have left to do, such as killing a remote command. Then it removes the sandboxes that were made
+/// elsewhere and that no thread keeps, which is the end of their backends.
+pub async fn finish(patience: std::time::Duration) {
+    let _ = tokio::time::timeout(patience, agentfs_kit::background::finished()).await;
+    #[cfg(feature = "exec")]
+    let _ = tokio::time::timeout(patience, agentfs_remote::close_all()).await;
+}
 
 fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidConfig, message.into())

@@ -64,7 +64,9 @@ fn follow(mut at: PathBuf, path: &Path, links: &mut Vec<PathBuf>) -> PathBuf {
             continue;
         }
         at.push(step);
-        if let Some(target) = at.read_link().ok().filter(|_| links.len() < MAX_LINKS) {
+        if links.len() < MAX_LINKS
+            && let Ok(target) = at.read_link()
+        {
             links.push(at.clone());
             at.pop();
             at = follow(at, &target, links);
@@ -95,7 +97,7 @@ fn where_shown(capabilities: &Capabilities, host_path: &Path) -> Vec<VirtualPath
 }
 
 /// The glob that matches just this path.
-fn escape(path: &str) -> String {
+pub(crate) fn escape(path: &str) -> String {
     let mut glob = String::new();
     for c in path.chars() {
         if "*?[]{},".contains(c) {

@@ -1,9 +1,11 @@
 use std::{fmt, path::PathBuf, sync::Arc};
 
 use agentfs_core::{Backend, Namespace, Result};
+use agentfs_kit::catalog::Catalog;
 use agentfs_policy::ReadOnly;
+use agentfs_state::State;
 
-use crate::invalid;
+use crate::{commands::Machine, invalid};
 
 pub(crate) type Scope = Arc<dyn Fn(&Namespace) -> Result<Arc<dyn Backend>> + Send + Sync>;
 
@@ -18,6 +20,19 @@ pub struct Source {
     pub(crate) read_only: bool,
     /// The host paths in which it keeps its data, other than a directory that it shows as it is.
     pub(crate) own_files: Vec<PathBuf>,
+    /// Where it runs commands, if they can be shown other mounts there.
+    pub(crate) machine: Option<Box<Machine>>,
+    /// Every namespace at once, if it is a store.
+    pub(crate) catalog: Option<Arc<dyn Catalog>>,
+    /// The same connections, on which a search writes no index.
+    pub(crate) for_readers: Option<Arc<Self>>,
+    /// Its files, if they are only in memory.
+    pub(crate) scratch: Option<State>,
+    /// Whether `whole` is a directory that was opened for the URL's namespace.
+    pub(crate) is_in_namespace: bool,
+    /// The sandbox elsewhere that it is in.
+    #[cfg(feature = "exec")]
+    pub(crate) hosted: Option<agentfs_remote::Hosted>,
 }
 
 impl Source {
@@ -30,6 +45,11 @@ impl Source {
         scope: impl Fn(&Namespace) -> Result<B> + Send + Sync + 'static,
     ) -> Self {
         Self { scope: Some(Arc::new(move |namespace| Ok(Arc::new(scope(namespace)?)))), ..self }
+    }
+
+    #[allow(dead_code, reason = "with no feature on, there is no store")]
+    pub(crate) fn listed_by(self, catalog: impl Catalog + 'static) -> Self {
+        Self { catalog: Some(Arc::new(catalog)), ..self }
     }
 
     /// Whether the storage can keep namespaces apart.

@@ -10,17 +10,29 @@ use std::{
 
 use agentfs_core::Result;
 use agentfs_kit::Settings;
-use percent_encoding::percent_decode_str;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use crate::invalid;
 
 /// Options are taken one by one, and any that is left over is an error.
+#[derive(Clone)]
 pub(crate) struct Url {
     pub(crate) scheme: String,
     /// What is between the scheme's colon and the `?`, still encoded.
     pub(crate) target: String,
     options: Vec<(String, String)>,
+    /// The options that have been asked for, which the error for an unknown one lists.
     known: Vec<&'static str>,
+    place: String,
+    /// Whether it is opened for a process that stays, in which a disk's index is worth building.
+    pub(crate) is_lasting: bool,
+    /// Whether a database that is not there is an error, and is not made.
+    pub(crate) must_exist: bool,
+}
+
+/// Makes any text fit to be a URL's path, or an option's name or value.
+pub(crate) fn encode(text: &str) -> String {
+    utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()
 }
 
 /// A `+` is itself, as in an e-mail address.
@@ -29,6 +41,23 @@ fn decode(text: &str) -> Result<String> {
         .decode_utf8()
         .map(Cow::into_owned)
         .map_err(|_| invalid("the URL has a % escape that is not UTF-8"))
+}
+
+/// Works out [`Url::place`]: the URL without its password, and with only the options that decide
+/// which store it leads to.
+fn place_of(scheme: &str, target: &str, options: &[(String, String)]) -> String {
+    const LOCATING: [&str; 9] =
+        ["endpoint", "via", "checkpoints", "host", "port", "dbname", "schema", "user", "options"];
+    let authority = target.strip_prefix("//").and_then(|rest| rest.split('/').next());
+    let login = authority.and_then(|it| it.rsplit_once('@')).map_or("", |(login, _)| login);
+    let user = login.split(':').next().unwrap_or_default();
+    let mut place = format!("{scheme}:{}", target.replacen(login, user, 1));
+    for name in LOCATING {
+        for (_, value) in options.iter().filter(|(own, _)| own == name) {
+            place += &format!("?{name}={value}");
+        }
+    }
+    place
 }
 
 impl Url {
@@ -51,14 +80,24 @@ impl Url {
                 Err(invalid("each option after ? must be name=value. Write a ? elsewhere as %3F"))
             }
         };
-        let options =
+        let options: Vec<_> =
             query.split('&').filter(|pair| !pair.is_empty()).map(option).collect::<Result<_>>()?;
         let mut scheme = scheme.to_ascii_lowercase();
         // SQLAlchemy's URLs name a driver too, as in `postgresql+psycopg:`.
         if scheme.starts_with("postgresql+") || scheme.starts_with("postgres+") {
             scheme = "postgres".to_owned();
         }
-        Ok(Self { scheme, target: target.to_owned(), options, known: Vec::new() })
+        let place = place_of(&scheme, target, &options);
+        let target = target.to_owned();
+        Ok(Self {
+            scheme,
+            target,
+            options,
+            known: Vec::new(),
+            place,
+            is_lasting: false,
+            must_exist: false,
+        })
     }
 
     /// Every value of an option that may be repeated.
@@ -113,7 +152,53 @@ impl Url {
         let mut settings = Settings::new();
         settings.max_file_bytes = self.number("max_file_bytes")?.unwrap_or(settings.max_file_bytes);
         settings.timeout = self.seconds("request_timeout")?.unwrap_or(settings.timeout);
-        self.text("encoding")?.map_or(Ok(settings), |label| settings.legacy_encoding(&label))
+        match self.text("encoding")? {
+            Some(label) => settings.legacy_encoding(&label),
+            None => Ok(settings),
+        }
+    }
+
+    /// What it leads to, without the password and the options that only say how to go there.
+    pub(crate) fn place(&self) -> &str {
+        &self.place
+    }
+
+    /// The same for two URLs just when they have the same target, and the same options left.
+    pub(crate) fn spelling(&self) -> String {
+        let mut options: Vec<_> = self.options.iter().collect();
+        options.sort();
+        format!("{}:{} {options:?}", self.scheme, self.target)
+    }
+
+    /// Whether it is `scheme://name`, and not a path or nothing.
+    pub(crate) fn has_name(&self) -> bool {
+        self.target
+            .strip_prefix("//")
+            .is_some_and(|rest| !rest.is_empty() && !rest.starts_with('/'))
+    }
+
+    /// Whether it has anything but slashes between the scheme and the options.
+    pub(crate) fn has_target(&self) -> bool {
+        !self.target.trim_matches('/').is_empty()
+    }
+
+    /// The values that an option has, without taking it.
+    pub(crate) fn peek(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.options.iter().filter(move |(own, _)| own == name).map(|(_, value)| &value[..])
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.options.iter().any(|(own, _)| own == name)
+    }
+
+    pub(crate) fn add(&mut self, name: &str, value: String) {
+        self.options.push((name.to_owned(), value));
+    }
+
+    /// Makes it name this directory instead.
+    pub(crate) fn set_path(&mut self, dir: &Path) -> Result<()> {
+        self.target = encode(dir.to_str().ok_or_else(|| invalid("the path is not UTF-8"))?);
+        Ok(())
     }
 
     /// Fails if an option has not been taken. Call it before anything is created.
@@ -139,7 +224,7 @@ impl Url {
     }
 
     /// The two parts of `scheme://first/rest`.
-    #[cfg(any(feature = "s3", feature = "gcs", feature = "azure", feature = "langsmith"))]
+    #[cfg(any(feature = "s3", feature = "gcs", feature = "azure", feature = "exec"))]
     pub(crate) fn name_and_rest(&self) -> Result<(String, String)> {
         let target = self.target.strip_prefix("//").unwrap_or_default();
         let (name, rest) = target.split_once('/').unwrap_or((target, ""));
@@ -155,7 +240,7 @@ impl Url {
 
 /// Reads a leading `~` as the home directory. No shell does so after a scheme or in a config file,
 /// and nobody wants a folder of that name.
-pub(crate) fn expand_home(path: &Path) -> Result<PathBuf> {
+pub fn expand_home(path: &Path) -> Result<PathBuf> {
     let Ok(rest) = path.strip_prefix("~") else { return Ok(path.to_owned()) };
     let home =
         dirs::home_dir().ok_or_else(|| invalid("~ cannot be expanded, since HOME is not set"))?;
@@ -180,7 +265,8 @@ pub(crate) fn refuse_variable(text: &str) -> Result<()> {
 
 /// Fills each `{name}` from `vars`. What is put in is not looked at again, so it is only ever data.
 pub(crate) fn fill(template: &str, vars: &BTreeMap<String, String>) -> Result<String> {
-    let (mut filled, mut rest) = (String::new(), template);
+    let mut filled = String::new();
+    let mut rest = template;
     while let Some((before, after)) = rest.split_once('{') {
         let (name, after) = after.split_once('}').ok_or_else(|| invalid("a { is never closed"))?;
         let value = vars.get(name).ok_or_else(|| {

@@ -73,6 +73,16 @@ pub trait Backend: fmt::Debug + Send + Sync {
     fn nodes(&self) -> Option<&dyn Nodes> {
         None
     }
+
+    /// Whether a program may work directly on the files beneath `dir`, since nothing here needs to
+    /// judge or record what it does. It is not about the mounts beneath `dir`, nor about whether
+    /// the files are read-only, which the [capabilities](Self::capabilities) tell.
+    ///
+    /// With the default, a command's every read and write comes through this backend.
+    fn may_bypass(&self, dir: &VirtualPath) -> bool {
+        let _ = dir;
+        false
+    }
 }
 
 /// Implements [`Backend`] for a type by passing every call to a backend that it holds.
@@ -213,6 +223,11 @@ macro_rules! forward_backend {
             fn nodes(&self) -> Option<&dyn $crate::Nodes> {
                 let $this = self;
                 $crate::Backend::nodes(&$inner)
+            }
+
+            fn may_bypass(&self, dir: &$crate::VirtualPath) -> bool {
+                let $this = self;
+                $crate::Backend::may_bypass(&$inner, dir)
             }
         }
     };

@@ -54,28 +54,41 @@ pub struct Mount {
     pub is_scratch: bool,
     /// Its files cannot be changed, though those of another mount may be.
     pub is_read_only: bool,
+    /// Its searches pass over ignored files. A mount with a `host_dir` may do so without saying it
+    /// here.
+    pub ignores_files: bool,
 }
 
 impl Mount {
     /// A backend at `path` that is not a host directory.
     pub fn new(path: VirtualPath) -> Self {
-        Self { path, host_dir: None, is_scratch: false, is_read_only: false }
+        Self { path, host_dir: None, is_scratch: false, is_read_only: false, ignores_files: false }
+    }
+
+    fn has_real_files(&self) -> bool {
+        self.host_dir.is_some()
     }
 }
 
-setters!(Mount { host_dir: Some(impl Into<PathBuf>), is_scratch: (bool), is_read_only: (bool) });
+setters!(Mount {
+    host_dir: Some(impl Into<PathBuf>),
+    is_scratch: (bool),
+    is_read_only: (bool),
+    ignores_files: (bool),
+});
 
 /// What a backend declares about itself.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Capabilities {
     bits: u32,
+    shows_documents: bool,
     mounts: Vec<Mount>,
 }
 
 impl Capabilities {
     /// No capability: a backend that can only be read.
     pub fn none() -> Self {
-        Self { bits: 0, mounts: vec![Mount::new(VirtualPath::root())] }
+        Self { bits: 0, shows_documents: false, mounts: vec![Mount::new(VirtualPath::root())] }
     }
 
     /// What most backends have: [`Write`](Capability::Write), [`Delete`](Capability::Delete),
@@ -109,6 +122,17 @@ impl Capabilities {
         self
     }
 
+    /// Sets [`shows_documents`](Self::shows_documents).
+    #[must_use]
+    pub fn with_documents(self, shows_documents: bool) -> Self {
+        Self { shows_documents, ..self }
+    }
+
+    /// Whether reads and searches take documents, such as PDFs, as their text (rule I1).
+    pub fn shows_documents(&self) -> bool {
+        self.shows_documents
+    }
+
     /// Whether the backend has a capability.
     pub fn has(&self, capability: Capability) -> bool {
         self.bits & capability.bit() != 0
@@ -125,6 +149,26 @@ impl Capabilities {
             .iter()
             .filter(|mount| path.starts_with(&mount.path))
             .max_by_key(|mount| &mount.path)
+    }
+
+    /// Whether any mount has real files, with links and modes, so that two paths may lead to one
+    /// file.
+    #[doc(hidden)]
+    pub fn has_real_files(&self) -> bool {
+        self.mounts.iter().any(Mount::has_real_files)
+    }
+
+    /// Whether the mount that holds `path` has [real files](Self::has_real_files).
+    #[doc(hidden)]
+    pub fn has_real_files_at(&self, path: &VirtualPath) -> bool {
+        self.mount_of(path).is_some_and(Mount::has_real_files)
+    }
+
+    /// Whether anything at or beneath `other` is also beneath `dir`, and in the same mount as it.
+    #[doc(hidden)]
+    pub fn overlap_in_mount(&self, dir: &VirtualPath, other: &VirtualPath) -> bool {
+        dir.starts_with(other)
+            || (other.starts_with(dir) && self.mount_of(other) == self.mount_of(dir))
     }
 
     /// Whether `path` is `/`, a mount or a directory above one, so that deleting it empties a

@@ -86,6 +86,7 @@ pub struct Waiting(Arc<Waits>);
 
 #[derive(Debug, Default)]
 struct Waits {
+    /// How many waits are going on now, those of nested states included.
     count: AtomicUsize,
     outer: Option<Waiting>,
 }
@@ -99,17 +100,18 @@ impl Waiting {
 
     /// Awaits `wait`, which the call must do before it changes anything.
     pub async fn during<T>(&self, wait: impl Future<Output = T>) -> T {
-        struct Leave<'a>(&'a AtomicUsize);
+        /// Ends one wait when it is dropped, even if the future is dropped half way.
+        struct WaitGuard<'a>(&'a AtomicUsize);
 
-        impl Drop for Leave<'_> {
+        impl Drop for WaitGuard<'_> {
             fn drop(&mut self) {
                 self.0.fetch_sub(1, Ordering::SeqCst);
             }
         }
-        let mut leaves = Vec::new();
+        let mut guards = Vec::new();
         for waiting in iter::successors(Some(self), |waiting| waiting.0.outer.as_ref()) {
             waiting.0.count.fetch_add(1, Ordering::SeqCst);
-            leaves.push(Leave(&waiting.0.count));
+            guards.push(WaitGuard(&waiting.0.count));
         }
         wait.await
     }
@@ -120,6 +122,7 @@ impl Waiting {
     }
 
     /// Runs a change that is no longer wanted, until it ends or can safely be dropped (`None`).
+    #[doc(hidden)]
     pub async fn wind_down<F>(&self, mut change: Pin<&mut F>) -> Option<F::Output>
     where
         F: Future + ?Sized,
@@ -136,14 +139,36 @@ impl Waiting {
     }
 }
 
+/// One call of a tool, which may make several calls on a backend. Only its clones are equal to it.
+#[derive(Debug, Clone)]
+pub struct ToolCall(Arc<str>);
+
+impl ToolCall {
+    /// A new call of the tool with this name.
+    pub fn new(name: &str) -> Self {
+        Self(name.into())
+    }
+
+    /// The tool's name.
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+impl PartialEq for ToolCall {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
 /// What travels with every call, from the caller through each wrapper to the backend.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct CallContext {
     /// The paths that the call may touch.
     pub filter: Filter,
-    /// A directory that the harness keeps for itself, such as the one for offloaded results.
-    /// Permission rules do not apply inside it, for this call (rule O3).
+    /// A directory that the program running the agent keeps for itself, such as the one for
+    /// offloaded results. Permission rules do not apply inside it, for this call (rule O3).
     pub exempt: Option<VirtualPath>,
     /// Ties the call to a trace or a tool call in audit records.
     pub trace_id: Option<Arc<str>>,
@@ -154,6 +179,10 @@ pub struct CallContext {
     /// The call is awaited on a thread of its own, so a backend may block there rather than hand
     /// its work to another.
     pub may_block: bool,
+    /// The tool call that this is part of. A history makes one step of all its parts.
+    pub tool_call: Option<ToolCall>,
+    /// The call is made for a program that works in a mount, or on a copy.
+    pub from_program: bool,
 }
 
 new_is_default!(CallContext);
@@ -163,4 +192,6 @@ setters!(CallContext {
     trace_id: Some(impl Into<Arc<str>>),
     never_ask: (bool),
     may_block: (bool),
+    tool_call: Some(ToolCall),
+    from_program: (bool),
 });

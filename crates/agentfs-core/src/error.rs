@@ -99,7 +99,15 @@ pub struct Error {
 enum Detail {
     None,
     Filtered,
-    Busy { seconds: u32 },
+    PathIsAFile,
+    Busy {
+        seconds: u32,
+    },
+    PastTheEnd {
+        lines: u64,
+    },
+    /// The message ends in these words.
+    SuggestsOption(&'static str),
 }
 
 impl Error {
@@ -145,6 +153,13 @@ impl Error {
         self.kind == ErrorKind::Unavailable
     }
 
+    /// Whether a conditional change failed because the file was not as its condition said, as when
+    /// another writer came first.
+    #[doc(hidden)]
+    pub fn is_conflict(&self) -> bool {
+        matches!(self.kind, ErrorKind::PreconditionFailed | ErrorKind::AlreadyExists)
+    }
+
     /// Whether the call's [`Filter`](crate::Filter) refused, as opposed to the storage.
     ///
     /// Only then may a wider listing or search go on as if nothing were there.
@@ -180,7 +195,48 @@ impl Error {
 
     /// `path` is a file where a directory is needed.
     pub fn not_a_directory(path: &VirtualPath) -> Self {
-        Self::new(ErrorKind::NotADirectory, "is a file (not_a_directory)").at(path)
+        let error = Self::new(ErrorKind::NotADirectory, "is a file (not_a_directory)").at(path);
+        Self { detail: Detail::PathIsAFile, ..error }
+    }
+
+    /// Whether it is [`not_a_directory`](Self::not_a_directory), where the path itself is the file,
+    /// and not one of its parents.
+    #[doc(hidden)]
+    pub fn path_is_a_file(&self) -> bool {
+        self.detail == Detail::PathIsAFile
+    }
+
+    /// A read starts at `offset`, and the file has only `lines` lines.
+    #[doc(hidden)]
+    pub fn past_the_end(offset: u64, lines: u64) -> Self {
+        let message = format!("offset {offset} is past the end: it has {lines} lines");
+        Self { detail: Detail::PastTheEnd { lines }, ..Self::new(ErrorKind::InvalidInput, message) }
+    }
+
+    /// For a read that is [past the end](Self::past_the_end), how many lines the file has.
+    #[doc(hidden)]
+    pub fn lines_in_file(&self) -> Option<u64> {
+        match self.detail {
+            Detail::PastTheEnd { lines } => Some(lines),
+            _ => None,
+        }
+    }
+
+    /// Ends the message with words that suggest an option, which not every caller can set.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn suggesting_option(self, words: &'static str) -> Self {
+        let message = format!("{}{words}", self.message).into();
+        Self { message, detail: Detail::SuggestsOption(words), ..self }
+    }
+
+    /// Takes back what [`suggesting_option`](Self::suggesting_option) added, if anything.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn without_suggested_option(self) -> Self {
+        let Detail::SuggestsOption(words) = self.detail else { return self };
+        let message = self.message.trim_end_matches(words).to_owned().into();
+        Self { message, detail: Detail::None, ..self }
     }
 
     /// `path` cannot be created, because one of its parents is a file.

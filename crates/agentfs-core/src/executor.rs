@@ -61,12 +61,16 @@ pub struct Execution {
     pub truncated: bool,
     /// Whether the command was killed for taking too long.
     pub timed_out: bool,
+    /// What the output may not tell, a sentence each: a write that a rule or a quota refused, or a
+    /// limit that was reached. Show them beside the output, since programs often ignore such errors.
+    pub notes: Vec<String>,
 }
 
 impl Execution {
     /// A command that ran to its end, with all of its output.
     pub fn new(output: impl Into<String>, exit_code: i32) -> Self {
-        Self { output: output.into(), exit_code, truncated: false, timed_out: false }
+        let output = output.into();
+        Self { output, exit_code, truncated: false, timed_out: false, notes: Vec::new() }
     }
 }
 

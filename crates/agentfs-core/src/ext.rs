@@ -30,7 +30,7 @@ pub trait BackendExt: Backend {
     fn read_text(&self, path: &str) -> impl Future<Output = Result<String>> + Send {
         async move {
             let path = path.parse()?;
-            match self.read(&path, ReadOptions::new().limit(u64::MAX)).await?.content {
+            match self.read(&path, ReadOptions::new().limit(u64::MAX).raw(true)).await?.content {
                 Content::Text(window) if window.next_offset.is_none() => Ok(window.text),
                 Content::Text(_) => Err(Error::new(ErrorKind::TooLarge, "too large to read whole")),
                 Content::Binary(_) => Err(Error::new(ErrorKind::NotText, "is a binary file")),
@@ -109,7 +109,7 @@ pub trait BackendExt: Backend {
         file: Upload,
         options: UploadOptions,
     ) -> impl Future<Output = Result<Written>> + Send {
-        async move { only(self.upload(vec![file], options).await) }
+        async move { only_answer(self.upload(vec![file], options).await) }
     }
 
     /// A download of one file.
@@ -118,12 +118,12 @@ pub trait BackendExt: Backend {
         path: &VirtualPath,
         options: DownloadOptions,
     ) -> impl Future<Output = Result<Download>> + Send {
-        async move { only(self.download(std::slice::from_ref(path), options).await) }
+        async move { only_answer(self.download(std::slice::from_ref(path), options).await) }
     }
 }
 
 impl<T: Backend + ?Sized> BackendExt for T {}
 
-fn only<T>(mut answers: Vec<Result<T>>) -> Result<T> {
+fn only_answer<T>(mut answers: Vec<Result<T>>) -> Result<T> {
     answers.pop().unwrap_or_else(|| Err(Error::new(ErrorKind::Other, "the backend gave no answer")))
 }

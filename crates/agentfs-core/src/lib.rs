@@ -38,6 +38,7 @@ mod nodes;
 mod path;
 mod read;
 mod search;
+mod skipped;
 mod transfer;
 
 pub use async_trait::async_trait;
@@ -45,7 +46,7 @@ pub use bytes::Bytes;
 
 pub use backend::Backend;
 pub use capabilities::{Capabilities, Capability, Mount};
-pub use context::{CallContext, Filter, PathFilter, Waiting};
+pub use context::{CallContext, Filter, PathFilter, ToolCall, Waiting};
 pub use entry::{Entry, Listing, LsOptions, StatOptions, Version};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{ExecuteOptions, Execution, Executor};
@@ -59,7 +60,7 @@ pub use nodes::{Action, Node, NodeChange, NodeKind, Nodes, Opening, Outcome};
 pub use path::VirtualPath;
 pub use read::{Binary, Content, Download, DownloadOptions, ReadOptions, ReadResult, TextWindow};
 pub use search::{
-    FileMatches, Gaps, GlobOptions, GlobResult, GrepMode, GrepOptions, GrepResult, Line, Skipped,
-    Tally,
+    FileMatches, Gaps, GlobOptions, GlobResult, GrepMode, GrepOptions, GrepResult, Line, Tally,
 };
+pub use skipped::Skipped;
 pub use transfer::{Mover, TransferOptions, Transferred};

@@ -1,3 +1,5 @@
+use std::time::SystemTime;
+
 use bytes::Bytes;
 
 use crate::{CallContext, Error, ErrorKind, Result, Version, VirtualPath};
@@ -207,16 +209,18 @@ pub struct Upload {
     pub bytes: Bytes,
     /// What must be true of the file first.
     pub precondition: Precondition,
+    /// The time to give it instead of now. An object store cannot, and another backend may not.
+    pub modified: Option<SystemTime>,
 }
 
 impl Upload {
     /// Stores `bytes` at `path`, over any file that is there.
     pub fn new(path: VirtualPath, bytes: impl Into<Bytes>) -> Self {
-        Self { path, bytes: bytes.into(), precondition: Precondition::Any }
+        Self { path, bytes: bytes.into(), precondition: Precondition::Any, modified: None }
     }
 }
 
-setters!(Upload { precondition: (Precondition) });
+setters!(Upload { precondition: (Precondition), modified: Some(SystemTime) });
 
 /// Options of [`Backend::upload`](crate::Backend::upload).
 #[derive(Debug, Clone, Default)]

@@ -10,7 +10,8 @@ use crate::{CallContext, Result, VirtualPath};
 /// Acts on the real files of a backend, as system calls do (rules F1 to F3).
 ///
 /// It is one method, so that a wrapper can hold every action to its policy by asking only whether
-/// it [reads](Action::reads) or [writes](Action::writes). No action follows a path's last link.
+/// it [reads](Action::reads) or [writes](Action::writes). No action follows a path's last link,
+/// unless it says so.
 #[async_trait]
 pub trait Nodes: fmt::Debug + Send + Sync {
     /// Gives `None`, and changes nothing, where the action is allowed but there are no real files
@@ -33,6 +34,13 @@ pub enum Action {
     List,
     /// Gives [`Outcome::Target`].
     ReadLink,
+    /// Follows the links on the way, and gives [`Outcome::Path`]. Nothing need be there.
+    Resolve {
+        /// Whether a link at the path itself is followed too.
+        follow_last: bool,
+    },
+    /// Comes before each write to a file that is open, which no wrapper would otherwise see.
+    WillWrite,
     /// Gives [`Outcome::Opened`].
     Open(Opening),
     /// Makes a directory with this mode, and gives [`Outcome::Node`].
@@ -60,7 +68,7 @@ impl Action {
     /// Whether it changes anything, or opens the way to.
     pub fn writes(&self) -> bool {
         match self {
-            Self::Describe | Self::List | Self::ReadLink => false,
+            Self::Describe | Self::List | Self::ReadLink | Self::Resolve { .. } => false,
             Self::Open(opening) => opening.write || opening.create.is_some(),
             _ => true,
         }
@@ -69,7 +77,8 @@ impl Action {
     /// A word for it, for logs.
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Describe | Self::ReadLink => "stat",
+            Self::Describe | Self::ReadLink | Self::Resolve { .. } => "stat",
+            Self::WillWrite => "write",
             Self::List => "ls",
             Self::Open(_) if self.writes() => "write",
             Self::Open(_) => "read",
@@ -90,11 +99,13 @@ pub struct Opening {
     pub read: bool,
     /// For writing.
     pub write: bool,
+    /// Each write goes to the end.
+    pub append: bool,
     /// It is made, with this mode, and must not be there yet.
     pub create: Option<u32>,
 }
 
-setters!(Opening { read: (bool), write: (bool), create: Some(u32) });
+setters!(Opening { read: (bool), write: (bool), append: (bool), create: Some(u32) });
 
 /// The attributes to set.
 #[derive(Debug, Clone, Copy, Default)]
@@ -116,10 +127,17 @@ pub enum Outcome {
     Done,
     /// What is at the path now.
     Node(Node),
-    /// A directory's children by name, in no order. One with no node must be asked about by itself.
-    Children(Vec<(String, Option<Node>)>),
+    /// What a directory holds.
+    Children {
+        /// By name, in no order. One with no node must be asked about by itself.
+        children: Vec<(String, Option<Node>)>,
+        /// How many were left out, since no path can spell their names.
+        unnameable: usize,
+    },
     /// Where a link leads.
     Target(PathBuf),
+    /// The path with no links in it.
+    Path(VirtualPath),
     /// An open file.
     Opened(File, Node),
 }

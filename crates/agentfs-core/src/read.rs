@@ -20,6 +20,8 @@ pub struct ReadOptions {
     pub clip_lines_over: Option<usize>,
     /// Refuse a binary file of more bytes than this, with an error that gives its type and size.
     pub max_binary_bytes: Option<u64>,
+    /// Give the file as it is stored, where a backend would show a document as text, or fit an image.
+    pub raw: bool,
     /// What travels with the call.
     pub context: CallContext,
 }
@@ -33,6 +35,7 @@ impl Default for ReadOptions {
             max_text_bytes: None,
             clip_lines_over: None,
             max_binary_bytes: None,
+            raw: false,
             context: CallContext::default(),
         }
     }
@@ -45,6 +48,7 @@ setters!(ReadOptions {
     max_text_bytes: Some(usize),
     clip_lines_over: Some(usize),
     max_binary_bytes: Some(u64),
+    raw: (bool),
     context: (CallContext),
 });
 
@@ -109,6 +113,8 @@ pub struct TextWindow {
     pub has_crlf: bool,
     /// The 1-based numbers of the lines of which `text` has only the start.
     pub clipped: Vec<u64>,
+    /// If the lines are a document's text, where in it the first one is, such as `Page 3 of 9`.
+    pub place: Option<String>,
 }
 
 /// A whole binary file.
@@ -119,12 +125,14 @@ pub struct Binary {
     pub bytes: Bytes,
     /// The type that the bytes show, or `application/octet-stream`.
     pub mime_type: String,
+    /// What a reader should be told, such as that the bytes are a smaller copy of an image.
+    pub note: Option<String>,
 }
 
 impl Binary {
     /// Pairs bytes with their type.
     pub fn new(bytes: Bytes, mime_type: impl Into<String>) -> Self {
-        Self { bytes, mime_type: mime_type.into() }
+        Self { bytes, mime_type: mime_type.into(), note: None }
     }
 }
 

@@ -1,6 +1,6 @@
-use std::{fmt, time::Instant};
+use std::time::Instant;
 
-use crate::{CallContext, Entry, Error, VirtualPath};
+use crate::{CallContext, Entry, Skipped, VirtualPath};
 
 /// Options of [`Backend::glob`](crate::Backend::glob).
 #[derive(Debug, Clone)]
@@ -17,6 +17,9 @@ pub struct GlobOptions {
     /// Only the totals are wanted, so the backend may count files in [`GlobResult::unlisted`] and
     /// leave them out of the list.
     pub only_totals: bool,
+    /// Only the files with one of these extensions, in any case, are wanted, so the backend may
+    /// leave the others out. Empty means all.
+    pub extensions: &'static [&'static str],
     /// What travels with the call.
     pub context: CallContext,
 }
@@ -35,6 +38,7 @@ impl GlobOptions {
             deadline: None,
             include_ignored: true,
             only_totals: false,
+            extensions: &[],
             context: CallContext::default(),
         }
     }
@@ -42,6 +46,7 @@ impl GlobOptions {
 
 setters!(GlobOptions {
     only_totals: (bool),
+    extensions: (&'static [&'static str]),
     limit: Some(usize),
     deadline: Some(Instant),
     include_ignored: (bool),
@@ -217,12 +222,14 @@ pub struct Line {
     /// If `text` is only part of the line, how many characters come before it. See
     /// [`max_line_bytes`](field@GrepOptions::max_line_bytes).
     pub excerpt_at: Option<u64>,
+    /// If the line is of a document's text, where in it that is, such as `Page 3 of 9`.
+    pub place: Option<String>,
 }
 
 impl Line {
     /// A line of context. Set `match_start` to make it a match.
     pub fn new(number: u64, text: impl Into<String>) -> Self {
-        Self { number, text: text.into(), match_start: None, excerpt_at: None }
+        Self { number, text: text.into(), match_start: None, excerpt_at: None, place: None }
     }
 
     /// Whether the line matches, rather than being context.
@@ -249,43 +256,6 @@ impl Gaps {
     /// Whether anything may be missing.
     pub fn is_partial(&self) -> bool {
         self.capped || self.timed_out || !self.skipped.is_empty()
-    }
-}
-
-/// Something that a listing or a search could not look at.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Skipped {
-    /// The file or directory. For a name that is not a valid path, the directory above it.
-    pub path: VirtualPath,
-    /// Why, in words fit for a model.
-    pub reason: String,
-}
-
-impl Skipped {
-    /// `path` was skipped for `reason`.
-    pub fn new(path: VirtualPath, reason: impl Into<String>) -> Self {
-        Self { path, reason: reason.into() }
-    }
-
-    /// `path` was skipped because of `error`.
-    pub fn because(path: &VirtualPath, error: &Error) -> Self {
-        Self::new(path.clone(), error.message())
-    }
-
-    /// Something under `dir` has a name that no [`VirtualPath`] can spell.
-    ///
-    /// The name is left out: a filter cannot be asked about it, so it may be one to keep hidden.
-    pub fn unnameable(dir: &VirtualPath) -> Self {
-        let reason = "holds a name that is not a valid path (not UTF-8, too long, or with a \
-                      backslash or control character)";
-        Self::new(dir.clone(), reason)
-    }
-}
-
-impl fmt::Display for Skipped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.path, self.reason)
     }
 }
 

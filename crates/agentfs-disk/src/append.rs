@@ -50,7 +50,7 @@ impl Disk {
         let added = text.len() as u64;
         let fits_page = size % PAGE_BYTES + added <= PAGE_BYTES;
         if !fits_page
-            || mind_form && form.is_none()
+            || (mind_form && form.is_none())
             || !appends_as_utf8(&file, &self.settings).at(path)?
         {
             return Ok(None);
@@ -68,7 +68,8 @@ impl Disk {
 }
 
 fn form_of(file: &File, size: u64) -> Option<TextForm> {
-    let (mut first, mut last) = ([0; Ends::BYTES], [0; Ends::BYTES]);
+    let mut first = [0; Ends::BYTES];
+    let mut last = [0; Ends::BYTES];
     file.read_exact_at(&mut first, 0).ok()?;
     file.read_exact_at(&mut last, size - Ends::BYTES as u64).ok()?;
     text_form_from_ends(&first, &last)

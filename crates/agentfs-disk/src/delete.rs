@@ -20,8 +20,7 @@ impl Disk {
     /// Returns how many files went.
     pub(crate) fn delete_path(&self, path: &VirtualPath, options: &DeleteOptions) -> Result<u64> {
         let filter = &options.context.filter;
-        let place =
-            self.locate(path, LastLink::Keep).or_else(|e| filter.check(path).and(Err(e)))?;
+        let place = self.locate_discreetly(path, LastLink::Keep, filter)?;
         place.check(path, filter)?;
         let entry = place.stat.as_ref().map(|stat| dir::entry(path, stat));
         match agentfs_kit::visible(filter, path, entry)? {
@@ -59,7 +58,7 @@ impl Disk {
         let names = Names::of(path, place);
         let filter = &names.filter_beneath(&options.context.filter);
         let run = |dry_run| {
-            Sweep { disk: self, top: path, filter, dry_run }.clear(
+            TreeDeletion { disk: self, top: path, filter, dry_run }.clear(
                 place.dir(),
                 &place.name,
                 &names,
@@ -69,6 +68,7 @@ impl Disk {
         if options.dry_run {
             return run(true);
         }
+        // A dry run goes first, so that a protected file stops the delete before anything has gone.
         if !filter.is_open() {
             run(true)?;
         }
@@ -82,14 +82,14 @@ impl Disk {
     }
 }
 
-struct Sweep<'a> {
+struct TreeDeletion<'a> {
     disk: &'a Disk,
     top: &'a VirtualPath,
     filter: &'a Filter,
     dry_run: bool,
 }
 
-impl Sweep<'_> {
+impl TreeDeletion<'_> {
     /// Deletes the directory `name`, or only empties it if that is `.`.
     fn clear(&self, parent: &OwnedFd, name: &OsStr, names: &Names, depth: usize) -> Result<u64> {
         dir::check_depth(depth, self.top)?;
@@ -116,7 +116,10 @@ impl Sweep<'_> {
     }
 
     fn unlink(&self, dir: &OwnedFd, name: &OsStr, flags: AtFlags) -> Result<()> {
-        match if self.dry_run { Ok(()) } else { unlinkat(dir, name, flags) } {
+        if self.dry_run {
+            return Ok(());
+        }
+        match unlinkat(dir, name, flags) {
             // Another process has deleted it, or has put something new in it.
             Err(Errno::NOENT | Errno::NOTEMPTY) => Ok(()),
             done => done.at(self.top),

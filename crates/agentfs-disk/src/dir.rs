@@ -40,6 +40,13 @@ pub(crate) fn enter(dir: impl AsFd, name: &OsStr) -> Result<OwnedFd> {
     fs::openat(dir, name, PASS_THROUGH, Mode::empty())
 }
 
+/// As [`enter`], for a directory at any depth. It fails if there is a link on the way.
+#[cfg(target_os = "linux")]
+pub(crate) fn enter_beneath(dir: impl AsFd, path: &str) -> Result<OwnedFd> {
+    let resolve = fs::ResolveFlags::BENEATH | fs::ResolveFlags::NO_SYMLINKS;
+    fs::openat2(dir, path, PASS_THROUGH, Mode::empty(), resolve)
+}
+
 /// Opens a subdirectory to list, lock or sync it.
 pub(crate) fn open_dir(dir: impl AsFd, name: impl AsRef<OsStr>) -> Result<OwnedFd> {
     fs::openat(dir, name.as_ref(), DIRECTORY, Mode::empty())
@@ -101,11 +108,21 @@ pub(crate) fn each_child(dir: &OwnedFd, mut visit: impl FnMut(&OsStr, FileType))
     Ok(())
 }
 
+/// `name` in another case, if it has one and that can be opened in `dir`.
+pub(crate) fn in_other_case(dir: &OwnedFd, name: &OsStr) -> Result<Option<OsString>> {
+    let lower = name.to_ascii_lowercase();
+    let upper = name.to_ascii_uppercase();
+    if lower == upper {
+        return Ok(None);
+    }
+    let other = if name == lower { upper } else { lower };
+    Ok(stat(dir, &other)?.map(|_| other))
+}
+
 /// Whether a name that can be opened in `dir` is there in this very case.
 pub(crate) fn has_exactly(dir: &OwnedFd, name: &OsStr) -> Result<bool> {
-    let (lower, upper) = (name.to_ascii_lowercase(), name.to_ascii_uppercase());
     // On a disk that minds case, which is the usual one, this saves reading the directory.
-    if lower == upper || stat(dir, if name == lower { upper } else { lower })?.is_none() {
+    if in_other_case(dir, name)?.is_none() {
         return Ok(true);
     }
     let mut found = false;
@@ -116,7 +133,8 @@ pub(crate) fn has_exactly(dir: &OwnedFd, name: &OsStr) -> Result<bool> {
 /// Opens a subdirectory and takes the lock that agentfs holds, in any process, to change what is
 /// in it. Locking the directory needs no lock file. Closing the handle releases it.
 pub(crate) fn lock(dir: impl AsFd, name: impl AsRef<OsStr>, timeout: Duration) -> Result<OwnedFd> {
-    let (handle, started) = (open_dir(dir, name)?, Instant::now());
+    let handle = open_dir(dir, name)?;
+    let started = Instant::now();
     loop {
         match fs::flock(&handle, FlockOperation::NonBlockingLockExclusive) {
             Err(Errno::WOULDBLOCK) if started.elapsed() < timeout => {

@@ -13,7 +13,12 @@ use agentfs_core::{
 };
 use agentfs_kit::{Cancel, Reservation, Settings, Traffic, background, unblock};
 
-use crate::{dir, read::WHOLE_FILE_BYTES, repository::GitDir};
+use crate::{
+    dir,
+    index::{IndexLimits, LiveIndex},
+    read::WHOLE_FILE_BYTES,
+    repository::GitDir,
+};
 
 /// A backend on one host directory. It is cheap to clone.
 #[derive(Debug, Clone)]
@@ -24,10 +29,11 @@ pub struct Disk {
     pub(crate) link_prefix: Arc<Path>,
     pub(crate) gitignore: bool,
     pub(crate) sync: bool,
-    pub(crate) exact_top_names: bool,
+    pub(crate) holds_namespaces: bool,
     pub(crate) settings: Settings,
     /// The repository that the root is in, as it was when the disk was opened.
     pub(crate) git_dir: Option<GitDir>,
+    pub(crate) index: Option<Arc<LiveIndex>>,
     traffic: Traffic,
 }
 
@@ -45,7 +51,8 @@ impl Disk {
             root: Arc::new(root),
             link_prefix: host_dir.clone(),
             git_dir: GitDir::around(&host_dir),
-            exact_top_names: false,
+            holds_namespaces: false,
+            index: None,
             traffic: Traffic::new(),
             host_dir,
             gitignore: false,
@@ -68,11 +75,23 @@ impl Disk {
         Self { sync, ..self }
     }
 
-    /// Refuses a path whose first name is on the disk in another case, as it can be on a disk that
-    /// ignores case. Set it where each top directory is another tenant's (rule N2).
+    /// Keeps an index in memory, for a program that will search many times (rule S5). The default is
+    /// none. Clones that are made after this share it.
+    ///
+    /// It is built in the background from the first large search on, and takes a thread and an
+    /// inotify watch for each directory. Where changes cannot be watched, searches scan as before.
     #[must_use]
-    pub fn exact_top_names(self, exact_top_names: bool) -> Self {
-        Self { exact_top_names, ..self }
+    pub fn live_index(self, limits: IndexLimits) -> Self {
+        Self { index: Some(Arc::new(LiveIndex::new(self.root.clone(), limits))), ..self }
+    }
+
+    /// Says that each top directory is another tenant's (rule N2). No link then leaves the one that
+    /// it is in. A path is also refused if its first name is on the disk in another case, as it can
+    /// be on a disk that ignores case.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn holds_namespaces(self, holds_namespaces: bool) -> Self {
+        Self { holds_namespaces, ..self }
     }
 
     /// Reads absolute links as a process would that sees the root at `path`, as in a container.
@@ -92,12 +111,28 @@ impl Disk {
         &self.host_dir
     }
 
+    /// As [`run`](Self::run), but on the call's own thread if it has one. A trip to another would
+    /// cost more than most work does.
+    pub(crate) async fn run_for<T: Send + 'static>(
+        &self,
+        path: &VirtualPath,
+        may_block: bool,
+        work: impl FnOnce(&Self, &VirtualPath) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if may_block {
+            return self.check_root().and_then(|()| work(self, path));
+        }
+        self.run(path, work).await
+    }
+
+    /// Runs `work` on a thread that may block.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         path: &VirtualPath,
         work: impl FnOnce(&Self, &VirtualPath) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (disk, path) = (self.clone(), path.clone());
+        let disk = self.clone();
+        let path = path.clone();
         unblock(move || disk.check_root().and_then(|()| work(&disk, &path))).await
     }
 
@@ -123,17 +158,23 @@ impl Disk {
         holds_file: bool,
         work: impl FnOnce(&Self, &VirtualPath) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (disk, path, waiting) = (self.clone(), path.clone(), context.waiting.nested());
+        let disk = self.clone();
+        let path = path.clone();
+        let waiting = context.waiting.nested();
+        let may_block = context.may_block;
         // A thread cannot be stopped, so a dropped call must keep its turn until the work has ended.
         background::see_through(waiting.clone(), async move {
             let change = async {
                 let reserved = if holds_file {
-                    disk.reserve(&path, u64::MAX).await?
+                    disk.reserve(&path, u64::MAX, may_block).await?
                 } else {
                     Reservation::default()
                 };
-                disk.run(&path, move |disk, path| work(disk, path).inspect(|_| drop(reserved)))
-                    .await
+                disk.run_for(&path, may_block, move |disk, path| {
+                    let _reserved = reserved;
+                    work(disk, path)
+                })
+                .await
             };
             let dir = path.parent().unwrap_or_else(VirtualPath::root);
             let answer = disk.traffic.in_turn(&dir, disk.settings.timeout, &waiting, change).await;
@@ -144,8 +185,9 @@ impl Disk {
     }
 
     /// Makes room in the budget for a file, or for its first `most` bytes (rule U1).
-    async fn reserve(&self, path: &VirtualPath, most: u64) -> Result<Reservation> {
-        let found = self.run(path, |disk, path| disk.find(path, &Default::default())).await;
+    async fn reserve(&self, path: &VirtualPath, most: u64, may_block: bool) -> Result<Reservation> {
+        let found =
+            self.run_for(path, may_block, |disk, path| disk.find(path, &Default::default())).await;
         let size = found.map_or(0, |(_, file)| file.size).min(self.settings.max_file_bytes);
         self.traffic.reserve(path, size.min(most), self.settings.timeout).await
     }
@@ -154,14 +196,15 @@ impl Disk {
     async fn run_each<I: Send + 'static, T: Clone + Send + 'static>(
         &self,
         items: Vec<I>,
+        may_block: bool,
         work: impl Fn(&Self, I) -> Result<T> + Send + 'static,
     ) -> Vec<Result<T>> {
-        let (disk, count, (cancel, _on_drop)) = (self.clone(), items.len(), Cancel::pair());
+        let count = items.len();
+        let (cancel, _on_drop) = Cancel::pair();
         let wanted = items.into_iter().take_while(move |_| !cancel.is_set());
-        let all = unblock(move || {
-            disk.check_root().map(|()| wanted.map(|item| work(&disk, item)).collect())
-        });
-        all.await.unwrap_or_else(|error| vec![Err(error); count])
+        let all = move |disk: &Self, _: &_| Ok(wanted.map(|item| work(disk, item)).collect());
+        let answers = self.run_for(&VirtualPath::root(), may_block, all).await;
+        answers.unwrap_or_else(|error| vec![Err(error); count])
     }
 }
 
@@ -175,7 +218,9 @@ impl Backend for Disk {
     }
 
     async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {
-        self.run(path, move |disk, path| Ok(disk.find(path, &options.context.filter)?.1)).await
+        let may_block = options.context.may_block;
+        let stat = move |disk: &Self, path: &_| Ok(disk.find(path, &options.context.filter)?.1);
+        self.run_for(path, may_block, stat).await
     }
 
     async fn ls(&self, path: &VirtualPath, options: LsOptions) -> Result<Listing> {
@@ -194,7 +239,7 @@ impl Backend for Disk {
         // A larger file is streamed, and then only what is returned is held.
         let returned = options.max_binary_bytes.zip(options.max_text_bytes);
         let returned = returned.map_or(u64::MAX, |(binary, text)| binary.max(text as u64));
-        let reserved = self.reserve(path, returned.max(WHOLE_FILE_BYTES as u64)).await?;
+        let reserved = self.reserve(path, returned.max(WHOLE_FILE_BYTES as u64), false).await?;
         let read = move |disk: &Self, path: &_| {
             let _reserved = reserved;
             disk.read_file(path, &options, &cancel)
@@ -209,7 +254,9 @@ impl Backend for Disk {
         options: WriteOptions,
     ) -> Result<Written> {
         self.settings.check_size(path, text.len() as u64)?;
-        let (text, context, is_append) = (text.to_owned(), options.context.clone(), options.append);
+        let text = text.to_owned();
+        let context = options.context.clone();
+        let is_append = options.append;
         self.change(path, &context, is_append, move |disk, path| {
             disk.write_file(path, &text, &options)
         })
@@ -236,8 +283,10 @@ impl Backend for Disk {
     }
 
     async fn upload(&self, files: Vec<Upload>, options: UploadOptions) -> Vec<Result<Written>> {
-        self.run_each(files, move |disk, file| disk.upload_file(&file, &options.context.filter))
-            .await
+        self.run_each(files, options.context.may_block, move |disk, file| {
+            disk.upload_file(&file, &options.context.filter)
+        })
+        .await
     }
 
     async fn download(
@@ -245,12 +294,17 @@ impl Backend for Disk {
         paths: &[VirtualPath],
         options: DownloadOptions,
     ) -> Vec<Result<Download>> {
+        let may_block = options.context.may_block;
         let download = move |disk: &Self, path| disk.download_file(&path, &options.context.filter);
-        self.run_each(paths.to_vec(), download).await
+        self.run_each(paths.to_vec(), may_block, download).await
     }
 
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn may_bypass(&self, _: &VirtualPath) -> bool {
+        true
     }
 
     fn nodes(&self) -> Option<&dyn Nodes> {

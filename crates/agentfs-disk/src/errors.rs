@@ -20,6 +20,7 @@ pub(crate) fn convert(error: io::Error, path: &VirtualPath) -> Error {
     let new = |kind, message: &str| Error::new(kind, message.to_owned()).at(path);
     match Errno::from_io_error(&error) {
         Some(Errno::NOENT) => Error::not_found(path),
+        Some(Errno::EXIST) => new(ErrorKind::AlreadyExists, "already exists"),
         Some(Errno::ISDIR) => Error::is_a_directory(path),
         Some(Errno::NOTDIR) => Error::parent_is_a_file(path),
         Some(Errno::ACCESS | Errno::PERM) => Error::permission_denied(path),

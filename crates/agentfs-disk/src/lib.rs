@@ -27,10 +27,11 @@ mod delete;
 mod dir;
 mod disk;
 mod errors;
-mod git_index;
 mod ignores;
+mod index;
 mod list;
 mod nodes;
+mod parsed;
 mod place;
 mod read;
 mod repository;
@@ -40,3 +41,4 @@ mod walk;
 mod write;
 
 pub use disk::Disk;
+pub use index::IndexLimits;

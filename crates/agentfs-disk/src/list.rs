@@ -29,18 +29,25 @@ impl Disk {
         let after = options.after.as_deref().unwrap_or_default();
 
         // The first children so far, by listed name.
-        let (mut first, mut skipped) = (BTreeMap::<String, Child>::new(), Vec::new());
+        let mut first = BTreeMap::<String, Child>::new();
+        let mut skipped = Vec::new();
         let mut has_unnameable = false;
         let visit = |name: &std::ffi::OsStr, kind| {
-            let Some(name) = name.to_str() else { return has_unnameable = true };
-            let last = first.last_key_value().filter(|_| first.len() >= wanted);
+            let Some(name) = name.to_str() else {
+                has_unnameable = true;
+                return;
+            };
+            let last = if first.len() >= wanted { first.last_key_value() } else { None };
             // A directory's listed name has a `/` after it, and so may come after `after` even if
             // its name does not.
             let is_before = name <= after && !after.starts_with(name);
             if is_before || last.is_some_and(|(last, _)| name > last.as_str()) {
                 return;
             }
-            let Ok(child) = path.join(name) else { return has_unnameable = true };
+            let Ok(child) = path.join(name) else {
+                has_unnameable = true;
+                return;
+            };
             let (listed, child) = match kind {
                 FileType::RegularFile if is_direct && !filter.admits(&child) => return,
                 FileType::Directory if is_direct && !filter.enters(&child) => return,
@@ -50,7 +57,10 @@ impl Disk {
                     Ok((_, entry)) => (entry.listed_name(), Child::Followed(entry)),
                     // It is hidden, or is a link to something that is.
                     Err(error) if error.is_filtered() => return,
-                    Err(error) => return skipped.push(Skipped::because(&child, &error)),
+                    Err(error) => {
+                        skipped.push(Skipped::because(&child, &error));
+                        return;
+                    }
                 },
             };
             if listed.as_str() > after {
@@ -69,7 +79,9 @@ impl Disk {
             next = first.last_key_value().map(|(last, _)| last.clone());
             skipped.retain(|it| Some(it.path.name()) <= next.as_deref());
         }
-        skipped.extend(has_unnameable.then(|| Skipped::unnameable(path)));
+        if has_unnameable {
+            skipped.push(Skipped::unnameable(path));
+        }
         let mut entries = Vec::with_capacity(first.len());
         for child in first.into_values() {
             match child {

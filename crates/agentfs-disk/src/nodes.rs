@@ -8,8 +8,8 @@ use std::{
 };
 
 use agentfs_core::{
-    Action, CallContext, Error, Filter, Node, NodeChange, NodeKind, Nodes, Opening, Outcome,
-    Result, VirtualPath, async_trait,
+    Action, CallContext, Error, ErrorKind, Filter, Node, NodeChange, NodeKind, Nodes, Opening,
+    Outcome, Result, VirtualPath, async_trait,
 };
 use rustix::{
     fs::{self, AtFlags, FileType, Mode, OFlags, RawMode, Stat, Timespec, Timestamps},
@@ -30,11 +30,13 @@ impl Nodes for Disk {
         action: Action,
         context: CallContext,
     ) -> Result<Option<Outcome>> {
-        // A trip to another thread would cost more than most of these calls do.
-        if context.may_block {
-            return self.perform_now(path, action, &context.filter);
+        if matches!(action, Action::WillWrite) {
+            return Ok(Some(Outcome::Done));
         }
-        self.run(path, move |disk, path| disk.perform_now(path, action, &context.filter)).await
+        self.run_for(path, context.may_block, move |disk, path| {
+            disk.perform_now(path, action, &context.filter)
+        })
+        .await
     }
 }
 
@@ -45,8 +47,12 @@ impl Disk {
         action: Action,
         filter: &Filter,
     ) -> Result<Option<Outcome>> {
+        if let Action::Resolve { follow_last } = action {
+            return self.resolve(path, follow_last, filter).map(|real| Some(Outcome::Path(real)));
+        }
         let place = self.locate_allowed(path, matches!(action, Action::MakeDir(_)), filter)?;
-        let (dir, name) = (place.dir(), &*place.name);
+        let dir = place.dir();
+        let name = &*place.name;
         let done = match action {
             Action::Describe => {
                 let stat = place.stat.ok_or_else(|| Error::not_found(path))?;
@@ -77,6 +83,20 @@ impl Disk {
         Ok(Some(Outcome::Node(node(&stat.ok_or_else(|| Error::not_found(path))?))))
     }
 
+    fn resolve(
+        &self,
+        path: &VirtualPath,
+        follow_last: bool,
+        filter: &Filter,
+    ) -> Result<VirtualPath> {
+        let last_link = if follow_last { LastLink::Follow } else { LastLink::Keep };
+        let place = self.locate_discreetly(path, last_link, filter)?;
+        place.check(path, filter)?;
+        place.real_path().ok_or_else(|| {
+            Error::new(ErrorKind::InvalidPath, "leads to a name that is not a valid path").at(path)
+        })
+    }
+
     /// The place of a path whose parent exists, if `filter` allows it under both of its names.
     fn locate_allowed(
         &self,
@@ -84,17 +104,21 @@ impl Disk {
         is_new_dir: bool,
         filter: &Filter,
     ) -> Result<Place> {
-        let place =
-            self.locate(path, LastLink::Keep).or_else(|e| filter.check(path).and(Err(e)))?;
+        let place = match self.locate_quickly(path) {
+            Some(place) => place,
+            None => self.locate_discreetly(path, LastLink::Keep, filter)?,
+        };
         let if_missing = if is_new_dir { FileType::Directory } else { FileType::RegularFile };
         let kind = place.kind().unwrap_or(if_missing);
         if !path.is_root() && !filter.is_open() && !Names::of(path, &place).pass(filter, kind) {
             return Err(Error::filtered(path));
         }
-        match (place.missing.is_empty(), place.blocked) {
-            (true, _) => Ok(place),
-            (false, true) => Err(Error::parent_is_a_file(path)),
-            (false, false) => Err(Error::not_found(path)),
+        if place.missing.is_empty() {
+            Ok(place)
+        } else if place.blocked {
+            Err(Error::parent_is_a_file(path))
+        } else {
+            Err(Error::not_found(path))
         }
     }
 }
@@ -105,15 +129,20 @@ fn children(path: &VirtualPath, place: &Place, filter: &Filter) -> Result<Outcom
     let filter = names.filter_beneath(filter);
     let handle = dir::open_dir(place.dir(), &place.name).at(path)?;
     let mut children = Vec::new();
+    let mut unnameable = 0;
     let visit = |name: &OsStr, kind| {
         let names = names.child(name);
-        if let Some(child) = names.asked().filter(|_| names.pass(&filter, kind)) {
+        let Some(child) = names.asked() else {
+            unnameable += 1;
+            return;
+        };
+        if names.pass(&filter, kind) {
             let stat = dir::stat(&handle, name).ok().flatten();
             children.push((child.name().to_owned(), stat.as_ref().map(node)));
         }
     };
     dir::each_child(&handle, visit).at(path)?;
-    Ok(Outcome::Children(children))
+    Ok(Outcome::Children { children, unnameable })
 }
 
 fn open(place: &Place, opening: Opening) -> Result<Outcome, Errno> {
@@ -123,6 +152,9 @@ fn open(place: &Place, opening: Opening) -> Result<Outcome, Errno> {
         (false, true) => OFlags::WRONLY,
         (_, false) => OFlags::RDONLY,
     };
+    if opening.append {
+        flags |= OFlags::APPEND;
+    }
     if opening.create.is_some() {
         flags |= OFlags::CREATE | OFlags::EXCL;
     } else if place.kind().is_some_and(|kind| kind != FileType::RegularFile) {
@@ -212,7 +244,8 @@ fn node(stat: &Stat) -> Node {
     };
     let modified = time(stat.st_mtime as i64, stat.st_mtime_nsec as u64);
     let mut node = Node::new(kind, stat.st_mode as u32 & 0o7777, modified);
-    (node.size, node.links) = (stat.st_size as u64, stat.st_nlink as u64);
+    node.size = stat.st_size as u64;
+    node.links = stat.st_nlink as u64;
     node.host_id = Some((stat.st_dev as u64, stat.st_ino as u64));
     node.accessed = time(stat.st_atime as i64, stat.st_atime_nsec as u64);
     node.changed = time(stat.st_ctime as i64, stat.st_ctime_nsec as u64);

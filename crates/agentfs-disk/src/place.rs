@@ -25,7 +25,8 @@ const MAX_LINKS: usize = 40;
 /// Where a path leads.
 pub(crate) struct Place {
     root: Arc<OwnedFd>,
-    /// The directories on the way that exist, each with its name.
+    /// The directories on the way that exist, each with its name. A place that was found
+    /// [quickly](Disk::locate_quickly) has only the last, with its whole path.
     pub(crate) dirs: Vec<(OsString, Arc<OwnedFd>)>,
     /// The directories after those, which do not.
     pub(crate) missing: Vec<OsString>,
@@ -72,25 +73,36 @@ impl Place {
     }
 }
 
-/// A path as it was asked for, and with no links in it. `None` is one that cannot be spelled.
-pub(crate) struct Names([Option<VirtualPath>; 2]);
+/// The two paths under which a filter must allow one thing.
+pub(crate) struct Names {
+    /// The path as it was asked for, or `None` if it is not a valid path.
+    asked: Option<VirtualPath>,
+    /// The path with no links in it, if that is another. `Some(None)` is one that is not valid.
+    real: Option<Option<VirtualPath>>,
+}
 
 impl Names {
     pub(crate) fn of(path: &VirtualPath, place: &Place) -> Self {
-        Self([Some(path.clone()), place.real_path()])
+        let real = Some(place.real_path()).filter(|real| real.as_ref() != Some(path));
+        Self { asked: Some(path.clone()), real }
     }
 
     pub(crate) fn asked(&self) -> Option<&VirtualPath> {
-        self.0[0].as_ref()
+        self.asked.as_ref()
     }
 
     pub(crate) fn child(&self, name: &OsStr) -> Self {
-        Self(self.0.each_ref().map(|dir| dir.as_ref()?.join(name.to_str()?).ok()))
+        let child = |dir: &Option<VirtualPath>| dir.as_ref()?.join(name.to_str()?).ok();
+        Self { asked: child(&self.asked), real: self.real.as_ref().map(child) }
+    }
+
+    fn both(&self) -> impl Iterator<Item = &Option<VirtualPath>> {
+        [&self.asked].into_iter().chain(&self.real)
     }
 
     /// Whether `filter` allows a thing of this kind under both names.
     pub(crate) fn pass(&self, filter: &Filter, kind: FileType) -> bool {
-        self.0.iter().all(|path| match (path, kind) {
+        self.both().all(|path| match (path, kind) {
             (Some(path), FileType::Directory) => filter.enters(path),
             (Some(path), _) => filter.admits(path),
             (None, _) => filter.is_open(),
@@ -101,7 +113,7 @@ impl Names {
     pub(crate) fn filter_beneath(&self, filter: &Filter) -> Filter {
         let is_elsewhere =
             |dir: &Option<_>| dir.as_ref().is_some_and(|dir| filter.admits_all_under(dir));
-        if self.0.iter().all(is_elsewhere) { Filter::default() } else { filter.clone() }
+        if self.both().all(is_elsewhere) { Filter::default() } else { filter.clone() }
     }
 }
 
@@ -133,13 +145,18 @@ impl Disk {
                     return Err(Error::not_found(path));
                 }
                 place.dirs.pop().ok_or_else(outside)?;
+                // Even a link that came back would tell which directories other tenants have.
+                if self.holds_namespaces && place.dirs.is_empty() {
+                    return Err(outside());
+                }
                 continue;
             }
-            let stat = match place.missing.is_empty() {
-                true => dir::stat(place.dir(), &name).at(path)?,
-                false => None,
+            let stat = if place.missing.is_empty() {
+                dir::stat(place.dir(), &name).at(path)?
+            } else {
+                None
             };
-            if self.exact_top_names
+            if self.holds_namespaces
                 && place.dirs.is_empty()
                 && stat.is_some()
                 && !dir::has_exactly(&self.root, &name).at(path)?
@@ -168,6 +185,10 @@ impl Disk {
                     let mut target = Path::new(OsStr::from_bytes(target.as_bytes()));
                     if target.is_absolute() {
                         target = target.strip_prefix(&self.link_prefix).map_err(|_| outside())?;
+                        let own = place.dirs.first().map(|(name, _)| name);
+                        if self.holds_namespaces && !own.is_some_and(|it| target.starts_with(it)) {
+                            return Err(outside());
+                        }
                         place.dirs.clear();
                     }
                     for part in target.components().rev().filter(|it| *it != Component::CurDir) {
@@ -175,7 +196,8 @@ impl Disk {
                     }
                 }
                 _ if names.is_empty() => {
-                    (place.name, place.stat) = (name, stat);
+                    place.name = name;
+                    place.stat = stat;
                     return Ok(place);
                 }
                 Some(FileType::Directory) => {
@@ -192,6 +214,48 @@ impl Disk {
         Ok(place)
     }
 
+    /// As [`locate`](Self::locate), but if it fails for a path that `filter` hides, the error is the
+    /// filter's. Any other could tell what is there.
+    pub(crate) fn locate_discreetly(
+        &self,
+        path: &VirtualPath,
+        last_link: LastLink,
+        filter: &Filter,
+    ) -> Result<Place> {
+        let located = self.locate(path, last_link);
+        if located.is_err() {
+            filter.check(path)?;
+        }
+        located
+    }
+
+    /// As [`locate`](Self::locate) with the last link kept, in two system calls however deep the
+    /// path is. It gives `None` unless every name on the way is a plain directory.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn locate_quickly(&self, path: &VirtualPath) -> Option<Place> {
+        let (parent, name) = path.as_str().rsplit_once('/')?;
+        let parent = parent.strip_prefix('/')?;
+        if self.holds_namespaces || path.as_str().contains(dir::TEMP_NAME) {
+            return None;
+        }
+        let handle = dir::enter_beneath(&self.root, parent).ok()?;
+        let stat = dir::stat(&handle, name).ok()?;
+        let dirs = vec![(parent.into(), Arc::new(handle))];
+        Some(Place {
+            root: self.root.clone(),
+            dirs,
+            missing: Vec::new(),
+            blocked: false,
+            name: name.into(),
+            stat,
+        })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    pub(crate) fn locate_quickly(&self, _: &VirtualPath) -> Option<Place> {
+        None
+    }
+
     /// Where a path that is meant to be a file leads, if `filter` allows both ends.
     pub(crate) fn locate_file(&self, path: &VirtualPath, filter: &Filter) -> Result<Place> {
         filter.check(path)?;
@@ -206,8 +270,7 @@ impl Disk {
 
     /// The file or directory that a path leads to, if `filter` allows both ends.
     pub(crate) fn find(&self, path: &VirtualPath, filter: &Filter) -> Result<(Place, Entry)> {
-        let place =
-            self.locate(path, LastLink::Follow).or_else(|e| filter.check(path).and(Err(e)))?;
+        let place = self.locate_discreetly(path, LastLink::Follow, filter)?;
         place.check(path, filter)?;
         let entry = place.stat.as_ref().map(|stat| dir::entry(path, stat));
         let entry = agentfs_kit::visible(filter, path, entry)?;

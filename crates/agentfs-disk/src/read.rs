@@ -21,8 +21,10 @@ impl Disk {
         options: &ReadOptions,
     ) -> Result<Option<ReadResult>> {
         let (file, entry) = open(&self.locate_file(path, &options.context.filter)?, path)?;
-        let is_small = entry.size <= Traffic::FREE_BYTES;
-        is_small.then(|| self.read_open(file, entry, options, &Cancel::default())).transpose()
+        if entry.size > Traffic::FREE_BYTES {
+            return Ok(None);
+        }
+        self.read_open(file, entry, options, &Cancel::default()).map(Some)
     }
 
     pub(crate) fn read_file(

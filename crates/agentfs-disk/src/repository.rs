@@ -7,17 +7,16 @@
 use std::{
     fs::File,
     io::Read,
-    os::fd::OwnedFd,
+    os::{fd::OwnedFd, unix::fs::FileExt},
     path::{Component, Path},
     sync::{Arc, OnceLock},
 };
 
 use agentfs_core::{Filter, VirtualPath};
+use agentfs_kit::ignores::{GitIndex, MAX_INDEX_BYTES, Tracker};
 
-use crate::{Disk, dir, git_index::GitIndex};
+use crate::{Disk, dir, index::LiveIndex};
 
-/// Enough for a million files.
-const MAX_INDEX_BYTES: u64 = 128 << 20;
 const MAX_POINTER_BYTES: u64 = 4096;
 
 /// The directory in which a repository keeps its index.
@@ -35,7 +34,8 @@ pub(crate) struct Repository {
     top: VirtualPath,
     git_dir: Option<GitDir>,
     /// It is read when a rule first matches something.
-    index: OnceLock<GitIndex>,
+    index: OnceLock<Arc<GitIndex>>,
+    live_index: Option<Arc<LiveIndex>>,
 }
 
 /// The start of a regular file, or nothing. Rules that cannot be read hide nothing, which is the
@@ -97,28 +97,50 @@ fn resolve(disk: &Disk, dir: &VirtualPath, target: &Path) -> Option<VirtualPath>
     Some(path)
 }
 
+/// Its version and the checksum at its end, which git can be told to leave out. It also gives its size.
+fn key_of_index(file: &File) -> Option<(Vec<u8>, usize)> {
+    let stat = rustix::fs::fstat(file).ok()?;
+    let mut checksum = [0; 20];
+    let size = usize::try_from(stat.st_size).ok()?;
+    file.read_exact_at(&mut checksum, size.checked_sub(20)? as u64).ok()?;
+    Some(([dir::version(&stat).as_str().as_bytes(), &checksum].concat(), size))
+}
+
 impl Repository {
     /// The one that the root is in, if any.
     pub(crate) fn around(disk: &Disk) -> Option<Self> {
         let git_dir = Some(disk.git_dir.clone()?);
-        Some(Self { top: VirtualPath::root(), git_dir, index: OnceLock::new() })
+        Some(Self::new(disk, VirtualPath::root(), git_dir))
     }
 
     /// The one whose `.git` is in `dir`.
     pub(crate) fn at(disk: &Disk, handle: &OwnedFd, dir: &VirtualPath) -> Self {
         let of_root = || disk.git_dir.clone().filter(|it| dir.is_root() && it.prefix.is_empty());
         let git_dir = GitDir::inside(disk, handle, dir).or_else(of_root);
-        Self { top: dir.clone(), git_dir, index: OnceLock::new() }
+        Self::new(disk, dir.clone(), git_dir)
     }
 
-    pub(crate) fn tracks(&self, path: &VirtualPath, is_dir: bool) -> bool {
+    fn new(disk: &Disk, top: VirtualPath, git_dir: Option<GitDir>) -> Self {
+        Self { top, git_dir, index: OnceLock::new(), live_index: disk.index.clone() }
+    }
+
+    fn read_index(&self, git_dir: &GitDir) -> Arc<GitIndex> {
+        let file = dir::open_file(&git_dir.handle, "index");
+        let key = file.as_ref().ok().and_then(key_of_index);
+        let parse = || GitIndex::parse(&read_start(file, MAX_INDEX_BYTES)).unwrap_or_default();
+        match self.live_index.as_ref().zip(key) {
+            Some((live, (key, size))) => live.git_indexes.get_or_parse(&key, size, parse),
+            None => Arc::new(parse()),
+        }
+    }
+}
+
+impl Tracker for Repository {
+    fn tracks(&self, path: &VirtualPath, is_dir: bool) -> bool {
         let (Some(git_dir), Some(relative)) = (&self.git_dir, path.relative_to(&self.top)) else {
             return false;
         };
-        let index = self.index.get_or_init(|| {
-            let bytes = read_start(dir::open_file(&git_dir.handle, "index"), MAX_INDEX_BYTES);
-            GitIndex::parse(&bytes).unwrap_or_default()
-        });
+        let index = self.index.get_or_init(|| self.read_index(git_dir));
         index.tracks(&[&git_dir.prefix, relative].concat(), is_dir)
     }
 }

@@ -14,11 +14,14 @@ use std::{
 use agentfs_core::{
     Error, GlobOptions, GlobResult, GrepOptions, GrepResult, Result, Skipped, VirtualPath,
 };
-use agentfs_kit::{Cancel, GlobCollector, GrepCollector, LineSearch, Scope};
+use agentfs_kit::{
+    Cancel, GlobCollector, GrepCollector, LineSearch, Probe, Scope, documents::is_wanted,
+};
 
 use crate::{
     Disk, dir,
     errors::{At, convert},
+    index::Wanted,
     read::{self, WHOLE_FILE_BYTES},
     walk::Walk,
 };
@@ -44,13 +47,20 @@ impl Disk {
         if !entry.is_dir {
             return Err(Error::not_a_directory(root));
         }
-        let mut walk = Walk::new(self, &place, root, &scope, filter, options.include_ignored)?;
+        let wanted = match options.extensions {
+            [] => scope.required_text().map(|text| Wanted::Name(text.to_owned())),
+            extensions => Some(Wanted::Extension(extensions)),
+        };
+
+        let mut walk =
+            Walk::new(self, &place, root, &scope, filter, options.include_ignored, wanted)?;
         let mut found = GlobCollector::new(options);
         while found.wants_more()
             && !cancel.is_set()
             && let Some(step) = walk.next()
         {
             match step {
+                Ok(Some(file)) if !is_wanted(file.path.name(), options) => {}
                 Ok(Some(file)) => match dir::stat(&file.dir, file.path.name()).at(&file.path) {
                     Ok(Some(stat)) => found.push(dir::entry(&file.path, &stat)),
                     Ok(None) => {}
@@ -69,6 +79,19 @@ impl Disk {
         options: &GrepOptions,
         cancel: &Cancel,
     ) -> Result<GrepResult> {
+        let grep = || self.find_lines_once(root, options, cancel);
+        match &self.index {
+            Some(index) => index.search(grep),
+            None => grep(),
+        }
+    }
+
+    fn find_lines_once(
+        &self,
+        root: &VirtualPath,
+        options: &GrepOptions,
+        cancel: &Cancel,
+    ) -> Result<GrepResult> {
         let filter = &options.context.filter;
         let scope = Scope::new(root, options.glob.as_deref(), filter)?;
         let search = LineSearch::new(options, &self.settings)?.cancelled_by(cancel);
@@ -80,7 +103,9 @@ impl Disk {
             }
             return Ok(found.finish());
         }
-        let walk = Walk::new(self, &place, root, &scope, filter, options.include_ignored)?;
+        let wanted =
+            if self.index.is_some() { Wanted::content(&Probe::new(options)) } else { None };
+        let walk = Walk::new(self, &place, root, &scope, filter, options.include_ignored, wanted)?;
         let shared = Shared {
             walk: Mutex::new((walk, 0)),
             merge: Mutex::new(Merge {
@@ -142,8 +167,10 @@ impl Shared<'_> {
             }
             let mut part = GrepCollector::new(options);
             for step in steps {
+                if !part.wants_more() {
+                    break;
+                }
                 match step {
-                    _ if !part.wants_more() => break,
                     Ok(Some(file)) => {
                         let opened = dir::open_file(&file.dir, file.path.name());
                         reader.search(&file.path, opened.map_err(Into::into), &mut part);

@@ -43,6 +43,8 @@ enum IfMissing {
 enum Content<'a> {
     /// These bytes replace it.
     New(Cow<'a, [u8]>),
+    /// These do, as if they had been written at this time.
+    Dated(&'a [u8], SystemTime),
     /// It has already been changed where it lies.
     Written(Written),
 }
@@ -50,7 +52,10 @@ enum Content<'a> {
 impl Disk {
     pub(crate) fn upload_file(&self, file: &Upload, filter: &Filter) -> Result<Written> {
         self.settings.check_size(&file.path, file.bytes.len() as u64)?;
-        let content = |_: &OwnedFd, _: &Place| Ok(Content::New(file.bytes[..].into()));
+        let content = |_: &OwnedFd, _: &Place| match file.modified {
+            Some(time) => Ok(Content::Dated(&file.bytes, time)),
+            None => Ok(Content::New(file.bytes[..].into())),
+        };
         self.replace(&file.path, filter, &file.precondition, IfMissing::Create, content)
     }
 
@@ -66,7 +71,7 @@ impl Disk {
             let Some(old) = &place.stat else { return Ok(Content::New(text.as_bytes().into())) };
             if !append {
                 let looks = *mind_form && dir::entry(path, old).size <= Traffic::FREE_BYTES;
-                let old = looks.then(|| self.old(place, path).ok()).flatten();
+                let old = if looks { self.read_old(place, path).ok() } else { None };
                 old_form = old.and_then(|old| text_form(&old, &self.settings));
                 return Ok(Content::New(text.as_bytes().into()));
             }
@@ -74,7 +79,7 @@ impl Disk {
                 old_form.clone_from(&written.old_form);
                 return Ok(Content::Written(written));
             }
-            let old = self.old(place, path)?;
+            let old = self.read_old(place, path)?;
             let (joined, form) = append_in_form(path, &old, text, *mind_form, &self.settings)?;
             old_form = form;
             Ok(Content::New(joined.into()))
@@ -87,14 +92,11 @@ impl Disk {
     pub(crate) fn edit_file(&self, path: &VirtualPath, options: &EditOptions) -> Result<Edited> {
         let mut count = 0;
         let content = |_: &OwnedFd, place: &Place| {
-            let edited = agentfs_kit::edit(
-                path,
-                &self.old(place, path)?,
-                &options.replacements,
-                &self.settings,
-            )?;
-            count = edited.1;
-            Ok(Content::New(edited.0.into()))
+            let old = self.read_old(place, path)?;
+            let (bytes, replaced) =
+                agentfs_kit::edit(path, &old, &options.replacements, &self.settings)?;
+            count = replaced;
+            Ok(Content::New(bytes.into()))
         };
         let written = self.replace(
             path,
@@ -106,11 +108,13 @@ impl Disk {
         Ok(Edited::new(written, count))
     }
 
-    fn old(&self, place: &Place, path: &VirtualPath) -> Result<Vec<u8>> {
+    fn read_old(&self, place: &Place, path: &VirtualPath) -> Result<Vec<u8>> {
         let (file, entry) = read::open(place, path)?;
         self.read_whole(file, &entry)
     }
 
+    /// Locks the file's directory, checks the precondition, and puts in place what `content` gives.
+    /// `content` is called again if the directory is deleted meanwhile.
     fn replace<'a>(
         &self,
         path: &VirtualPath,
@@ -145,11 +149,12 @@ impl Disk {
             if let Some(stat) = &place.stat {
                 check_writable(&locked, &place.name, stat, path)?;
             }
-            let bytes = match content(&locked, &place)? {
-                Content::New(bytes) => bytes,
+            let (bytes, time) = match content(&locked, &place)? {
+                Content::New(bytes) => (bytes, None),
+                Content::Dated(bytes, time) => (bytes.into(), Some(time)),
                 Content::Written(written) => return Ok(written),
             };
-            match self.install(&locked, &place.name, place.stat.as_ref(), &bytes) {
+            match self.install(&locked, &place.name, place.stat.as_ref(), &bytes, time) {
                 // The directory was deleted. Linux says "not permitted" to an unnamed file there.
                 Err(_) if fs::fstat(&locked).is_ok_and(|dir| dir.st_nlink == 0) => {}
                 stat => return Ok(Written::new(dir::version(&stat.at(path)?), bytes.len() as u64)),
@@ -162,7 +167,7 @@ impl Disk {
         for name in std::mem::take(&mut place.missing) {
             match fs::mkdirat(place.dir(), &name, Mode::from_raw_mode(0o777)) {
                 // Whoever was first may have spelled it in another case, so it is looked up again.
-                Err(Errno::EXIST) if self.exact_top_names && place.dirs.is_empty() => {
+                Err(Errno::EXIST) if self.holds_namespaces && place.dirs.is_empty() => {
                     return Err(Errno::EXIST);
                 }
                 Ok(()) | Err(Errno::EXIST) => {}
@@ -184,6 +189,7 @@ impl Disk {
         name: &OsStr,
         old: Option<&Stat>,
         bytes: &[u8],
+        time: Option<SystemTime>,
     ) -> io::Result<Stat> {
         let clear = || fs::unlinkat(dir, TEMP_NAME, AtFlags::empty());
         // The lock is ours, so a file of this name is what a killed process left.
@@ -196,7 +202,7 @@ impl Disk {
             }
             file.write_all(bytes)?;
             // The kernel's own clock ticks too slowly to tell two quick writes apart.
-            file.set_modified(SystemTime::now())?;
+            file.set_modified(time.unwrap_or_else(SystemTime::now))?;
             if self.sync {
                 file.sync_all()?;
             }
@@ -251,7 +257,8 @@ pub(crate) fn create_temp(
 }
 
 fn keep_owner_and_mode(file: &File, old: &Stat) -> io::Result<()> {
-    let (owner, group) = (Uid::from_raw(old.st_uid), Gid::from_raw(old.st_gid));
+    let owner = Uid::from_raw(old.st_uid);
+    let group = Gid::from_raw(old.st_gid);
     let mut mode = Mode::from_raw_mode(old.st_mode);
     // Only root may give a file away. Anyone else who may write to it becomes its owner.
     if fs::fchown(file, Some(owner), Some(group)).is_err() {

@@ -1,10 +1,13 @@
-//! Backends that can run commands (rules X1 to X4), on Unix.
+//! Backends that can run commands (rules X1 to X9), on Unix.
 //!
 //! | | Commands run | Isolation |
 //! |---|---|---|
 //! | [`Shell`] | on the host, as you | **none** |
 //! | [`Sandbox`] | on the host, under bubblewrap | no network, no host files but the workspace and the system's |
-//! | [`Remote`] | wherever a [`Transport`] reaches | that of the far side |
+//! | [`Remote`] | wherever a [`Transport`] reaches | that of the other machine |
+//!
+//! By themselves, commands see only their own backend's files, and no policy binds them. [`OneTree`]
+//! shows them every mount, under every rule.
 //!
 //! ```
 //! use agentfs_core::{BackendExt, ExecuteOptions, Executor};
@@ -18,17 +21,23 @@
 //! assert_eq!(fs.execute("sh hello.sh", ExecuteOptions::new()).await?.output, "hello\n");
 //! # Ok(()) }
 //! ```
+//!
+//! What reaches another machine is also in `agentfs-remote`, which needs neither a disk nor Unix:
+//!
+//! ```
+//! use agentfs_exec::{CommandPrefix, CommandSettings, Remote, RemoteBuilder, Transport, TransportOutput};
+//! ```
 
 #![cfg(unix)]
 
-mod output;
+mod one_tree;
 mod process;
-mod remote;
 mod sandbox;
-mod settings;
 mod shell;
 
-pub use remote::{CommandPrefix, Remote, RemoteBuilder, Transport, TransportOutput};
+pub use agentfs_remote::{
+    CommandPrefix, CommandSettings, Remote, RemoteBuilder, Transport, TransportOutput,
+};
+pub use one_tree::{HostCopy, OneTree, OneTreeBuilder, Way};
 pub use sandbox::{Sandbox, SandboxBuilder};
-pub use settings::CommandSettings;
 pub use shell::Shell;

@@ -2,53 +2,25 @@
 
 use std::{
     io::{self, PipeWriter, Write},
-    os::unix::process::ExitStatusExt,
     path::Path,
-    process::{ExitStatus, Stdio},
+    process::Stdio,
     sync::LazyLock,
+    time::Duration,
 };
 
 use agentfs_core::{Error, ErrorKind, Execution, Result};
-use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{
-    io::AsyncReadExt,
-    net::unix::pipe::Receiver,
-    process::{Child, Command},
-};
-
-use crate::{output::Output, settings::Limits};
+use agentfs_remote::internal::{Group, Limits, Output, exit_code};
+use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver, process::Command};
 
 /// Models write for bash, so it is used where there is one.
 pub(crate) static SHELL: LazyLock<&str> =
     LazyLock::new(|| if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" });
 
+/// The exit code of a process that was sent SIGKILL.
+pub(crate) const KILLED: i32 = 137;
 const CHUNK_BYTES: usize = 64 << 10;
 /// A pipe holds at most 1 MiB, so what comes after that many chunks is a background child's.
 const CHUNKS_IN_A_PIPE: usize = 16;
-
-/// Kills a process group when dropped, unless it is spared first.
-pub(crate) struct Group(Option<Pid>);
-
-impl Group {
-    /// Starts `command` as the leader of a new group. It takes the command, so that our copies of
-    /// the child's pipes are closed.
-    pub(crate) fn spawn(mut command: Command) -> io::Result<(Child, Self)> {
-        let child = command.process_group(0).spawn()?;
-        let leader = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        Ok((child, Self(leader)))
-    }
-
-    pub(crate) fn spare(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        // It fails only if the whole group has already gone.
-        let _ = self.0.map(|leader| kill_process_group(leader, Signal::KILL));
-    }
-}
 
 /// Kills a process group if this process dies first, even by a signal that it cannot catch.
 ///
@@ -58,11 +30,11 @@ struct Lifeline(PipeWriter);
 
 impl Lifeline {
     fn tie(group: &Group) -> io::Result<Option<Self>> {
-        let Some(leader) = group.0 else { return Ok(None) };
+        let Some(leader) = group.leader() else { return Ok(None) };
         let (reader, writer) = io::pipe()?;
         Command::new("/bin/sh")
             .args(["-c", "read -r _ || kill -s KILL -- \"-$1\"", "sh"])
-            .arg(leader.as_raw_nonzero().to_string())
+            .arg(leader.to_string())
             .env_clear()
             .current_dir("/")
             .stdin(reader)
@@ -82,50 +54,101 @@ impl Drop for Lifeline {
     }
 }
 
-pub(crate) fn exit_code(status: ExitStatus) -> i32 {
-    status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default())
+pub(crate) fn could_not_run(error: io::Error) -> Error {
+    Error::new(ErrorKind::Other, format!("the command could not be run: {}", error.kind()))
+        .with_source(error)
 }
 
 pub(crate) async fn run(command: Command, limits: Limits) -> Result<Execution> {
-    supervise(command, limits).await.map_err(|error| {
-        Error::new(ErrorKind::Other, format!("the command could not be run: {}", error.kind()))
-            .with_source(error)
-    })
+    run_watched(command, limits, |_| std::future::pending()).await
 }
 
-async fn supervise(mut command: Command, limits: Limits) -> io::Result<Execution> {
+/// As [`run`], with a future that `watch` makes from the id of the process. If that future ends
+/// first, the process is killed, and the reason that it gives becomes a note.
+pub(crate) async fn run_watched<F: Future<Output = String>>(
+    command: Command,
+    limits: Limits,
+    watch: impl FnOnce(u32) -> F,
+) -> Result<Execution> {
+    supervise(command, limits, watch).await.map_err(could_not_run)
+}
+
+async fn supervise<F: Future<Output = String>>(
+    mut command: Command,
+    limits: Limits,
+    watch: impl FnOnce(u32) -> F,
+) -> io::Result<Execution> {
     // One pipe for both streams keeps them in the order that they were written.
     let (reader, writer) = io::pipe()?;
     command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-    let mut pipe = Receiver::from_owned_fd(reader.into())?;
+    let mut capture = Capture::new(Receiver::from_owned_fd(reader.into())?, limits);
     let (mut child, group) = Group::spawn(command)?;
     let _lifeline = Lifeline::tie(&group)?;
 
-    let (mut output, mut chunk, mut is_open) =
-        (Output::new(limits.max_output_bytes), vec![0; CHUNK_BYTES], true);
-    let mut timeout = std::pin::pin!(tokio::time::sleep(limits.timeout));
-    let status = loop {
+    let watch = watch(child.id().unwrap_or_default());
+    let end = async {
         tokio::select! {
-            status = child.wait() => break Some(status?),
-            () = &mut timeout => break None,
-            count = pipe.read(&mut chunk), if is_open => match count? {
-                0 => is_open = false,
-                count => output.push(&chunk[..count]),
-            },
+            status = child.wait() => Ok(status),
+            why = watch => Err(why),
         }
     };
-    if status.is_some() {
-        group.spare();
-    } else {
-        drop(group);
-        child.wait().await?;
+    let stopped_for = match capture.until(end, limits.timeout).await? {
+        Some(Ok(status)) => {
+            group.spare();
+            return Ok(capture.finish(Some(exit_code(status?))));
+        }
+        Some(Err(why)) => Some(why),
+        None => None,
+    };
+    drop(group);
+    child.wait().await?;
+    let mut ran = capture.finish(stopped_for.as_ref().map(|_| KILLED));
+    ran.notes.extend(stopped_for);
+    Ok(ran)
+}
+
+/// A command's output, as it comes through a pipe.
+pub(crate) struct Capture {
+    pipe: Receiver,
+    output: Output,
+    chunk: Vec<u8>,
+    is_open: bool,
+}
+
+impl Capture {
+    pub(crate) fn new(pipe: Receiver, limits: Limits) -> Self {
+        let output = Output::new(limits.max_output_bytes);
+        Self { pipe, output, chunk: vec![0; CHUNK_BYTES], is_open: true }
     }
-    // Straight from the pipe, since the runtime may not have heard yet that it is readable.
-    for _ in 0..CHUNKS_IN_A_PIPE {
-        let Ok(count @ 1..) = rustix::io::read(&pipe, &mut chunk) else { break };
-        output.push(&chunk[..count]);
+
+    /// Reads until `end` does. It gives `None` if the time is up first.
+    pub(crate) async fn until<T>(
+        &mut self,
+        end: impl Future<Output = T>,
+        timeout: Duration,
+    ) -> io::Result<Option<T>> {
+        let mut end = std::pin::pin!(tokio::time::timeout(timeout, end));
+        loop {
+            tokio::select! {
+                ended = &mut end => return Ok(ended.ok()),
+                count = self.pipe.read(&mut self.chunk), if self.is_open => match count? {
+                    0 => self.is_open = false,
+                    count => self.output.push(&self.chunk[..count]),
+                },
+            }
+        }
     }
-    // A background child that still writes would be killed by a closed pipe.
-    tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
-    Ok(output.finish(status.map(exit_code)))
+
+    /// `exit_code` is `None` after a timeout.
+    pub(crate) fn finish(self, exit_code: Option<i32>) -> Execution {
+        let Self { mut pipe, mut output, mut chunk, .. } = self;
+        // Straight from the pipe, since the runtime may not have heard yet that it is readable.
+        for _ in 0..CHUNKS_IN_A_PIPE {
+            let Ok(count @ 1..) = rustix::io::read(&pipe, &mut chunk) else { break };
+            output.push(&chunk[..count]);
+        }
+        // A background child that still writes would be killed by a closed pipe.
+        tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
+        output.finish(exit_code)
+    }
 }

@@ -48,6 +48,7 @@ pub async fn finished() {
 
 /// Awaits `change`. If this is dropped while `change` is not just waiting, `change` goes on in the
 /// background, and keeps whatever it holds until it has really ended.
+#[doc(hidden)]
 pub async fn see_through<T: Send + 'static>(
     waiting: Waiting,
     change: impl Future<Output = T> + Send + 'static,
@@ -58,6 +59,7 @@ pub async fn see_through<T: Send + 'static>(
     answer
 }
 
+/// Holds a change while it runs, and hands it to the background if it is dropped half way.
 struct Unfinished<T: Send + 'static> {
     change: Option<BoxFuture<'static, T>>,
     waiting: Waiting,
@@ -67,7 +69,9 @@ impl<T: Send + 'static> Drop for Unfinished<T> {
     fn drop(&mut self) {
         // A future that has panicked must not be polled again.
         let has_begun = !self.waiting.is_waiting() && !std::thread::panicking();
-        if let Some(mut change) = self.change.take().filter(|_| has_begun) {
+        if let Some(mut change) = self.change.take()
+            && has_begun
+        {
             let waiting = self.waiting.clone();
             spawn(async move { drop(waiting.wind_down(change.as_mut()).await) });
         }

@@ -144,7 +144,9 @@ fn evidence(bytes: &[u8]) -> &[u8] {
 
 /// Counts the valid multi-byte UTF-8 sequences in the evidence, and the invalid ones.
 fn count_sequences(evidence: &[u8]) -> (usize, usize) {
-    let (mut valid, mut invalid, mut seen) = (0, 0, 0);
+    let mut valid = 0;
+    let mut invalid = 0;
+    let mut seen = 0;
     for chunk in evidence.utf8_chunks() {
         seen += chunk.valid().len() + chunk.invalid().len();
         valid += chunk.valid().chars().filter(|c| !c.is_ascii()).count();

@@ -63,7 +63,9 @@ impl GlobCollector {
             files.sort_by(|a, b| a.path.cmp(&b.path));
             files.dedup_by(|a, b| a.path == b.path);
         }
-        files.into_iter().for_each(|file| self.push(file));
+        for file in files {
+            self.push(file);
+        }
     }
 
     /// Where to note what was skipped.
@@ -73,7 +75,7 @@ impl GlobCollector {
 
     /// The result.
     pub fn finish(mut self) -> GlobResult {
-        tidy(&mut self.result.gaps);
+        sort_skipped(&mut self.result.gaps);
         self.result
     }
 }
@@ -83,6 +85,7 @@ impl GlobCollector {
 pub struct GrepCollector {
     result: GrepResult,
     limit: u64,
+    /// How much of `limit` is left: matching lines if `counts_lines`, and otherwise files.
     room: u64,
     /// The memory that the lines take.
     bytes: usize,
@@ -124,7 +127,8 @@ impl GrepCollector {
         self.room = self.room.saturating_sub(cost);
         self.bytes += file.lines.iter().map(weight).sum::<usize>();
         if self.bytes > MAX_RESULT_BYTES {
-            (self.result.gaps.capped, self.room) = (true, 0);
+            self.result.gaps.capped = true;
+            self.room = 0;
         }
         self.result.files.push(file);
     }
@@ -138,6 +142,7 @@ impl GrepCollector {
     }
 
     /// About how much memory the lines so far take.
+    #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         self.bytes
     }
@@ -159,7 +164,8 @@ impl GrepCollector {
             part.files.append(&mut self.result.files);
             part.files.sort_by(|a, b| a.path.cmp(&b.path));
             part.files.dedup_by(|a, b| a.path == b.path);
-            (self.room, self.bytes) = (self.limit, 0);
+            self.room = self.limit;
+            self.bytes = 0;
         }
         self.merge(part);
     }
@@ -170,22 +176,27 @@ impl GrepCollector {
 
     /// Keeps the matches that fit, and the context after them up to the first that does not.
     fn keep_first_matches(&self, file: &mut FileMatches) {
-        let (mut kept, mut last) = (0, 0);
-        let lines = file.lines.iter().take_while(|line| {
-            if kept == self.room {
-                return !line.is_match() && line.number - last <= self.context_lines;
+        let mut kept = 0;
+        let mut last_number = 0;
+        let mut length = 0;
+        for line in &file.lines {
+            if kept < self.room {
+                kept += u64::from(line.is_match());
+                last_number = line.number;
+            } else if line.is_match() || line.number - last_number > self.context_lines {
+                break;
             }
-            (kept, last) = (kept + u64::from(line.is_match()), line.number);
-            true
-        });
-        let length = lines.count();
+            length += 1;
+        }
         file.lines.truncate(length);
         file.count = self.room;
     }
 
     /// Adds the result of searching the next files with the same options.
     pub fn merge(&mut self, part: GrepResult) {
-        part.files.into_iter().for_each(|file| self.push(file));
+        for file in part.files {
+            self.push(file);
+        }
         let gaps = &mut self.result.gaps;
         gaps.capped |= part.gaps.capped;
         gaps.timed_out |= part.gaps.timed_out;
@@ -199,17 +210,19 @@ impl GrepCollector {
 
     /// The result.
     pub fn finish(mut self) -> GrepResult {
-        tidy(&mut self.result.gaps);
+        sort_skipped(&mut self.result.gaps);
         self.result
     }
 }
 
 fn goes_on(gaps: &mut Gaps, deadline: Option<Instant>) -> bool {
-    gaps.timed_out |= !gaps.capped && deadline.is_some_and(|deadline| Instant::now() >= deadline);
+    if !gaps.capped && deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        gaps.timed_out = true;
+    }
     !gaps.capped && !gaps.timed_out
 }
 
-fn tidy(gaps: &mut Gaps) {
+fn sort_skipped(gaps: &mut Gaps) {
     gaps.skipped.sort_by(|a, b| (&a.path, &a.reason).cmp(&(&b.path, &b.reason)));
     gaps.skipped.dedup();
 }

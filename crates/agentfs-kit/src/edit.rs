@@ -29,27 +29,28 @@ pub fn edit(
         return Err(Error::new(ErrorKind::InvalidInput, message).at(path));
     }
     let file = TextFile::detect(path, bytes, settings)?;
-    let (mut bytes, mut total) = (Cow::Borrowed(bytes), 0);
+    let mut bytes = Cow::Borrowed(bytes);
+    let mut total = 0;
     for (replacement, number) in replacements.iter().zip(1..) {
-        let (changed, count) = file.replace(&bytes, replacement).map_err(|error| {
-            match replacements.len() {
-                1 => error,
-                all => {
-                    let why = error.message();
-                    let on =
-                        if number > 1 { ", on the text as the earlier ones left it" } else { "" };
-                    let message = format!(
-                        "replacement {number} of {all} failed{on}, so none was made. {why}"
-                    );
-                    Error::new(error.kind(), message)
-                }
-            }
-            .at(path)
-        })?;
-        (bytes, total) = (Cow::Owned(changed), total + count);
+        let (changed, count) = file
+            .replace(&bytes, replacement)
+            .map_err(|error| name_replacement(error, number, replacements.len()).at(path))?;
+        bytes = Cow::Owned(changed);
+        total += count;
     }
-    file.check_still_itself(&bytes)?;
+    file.check_encoding_still_detected(&bytes)?;
     Ok((bytes.into_owned(), total))
+}
+
+/// Says in `error` which replacement failed, if there were several. `number` counts from 1.
+fn name_replacement(error: Error, number: usize, all: usize) -> Error {
+    if all == 1 {
+        return error;
+    }
+    let why = error.message();
+    let on = if number > 1 { ", on the text as the earlier ones left it" } else { "" };
+    let message = format!("replacement {number} of {all} failed{on}, so none was made. {why}");
+    Error::new(error.kind(), message)
 }
 
 /// A span of a file's text as `read` shows it, and what takes its place.
@@ -75,7 +76,8 @@ pub fn splice(
     }
     let splices = splices.iter().map(|(span, text)| (span.clone(), &text[..]));
     let changed = file.splice(bytes, &decoded, splices)?;
-    file.check_still_itself(&changed).map(|()| changed)
+    file.check_encoding_still_detected(&changed)?;
+    Ok(changed)
 }
 
 /// As [`append`]. With `mind_form`, the text takes the file's line ends, and the file's form is given.
@@ -86,7 +88,7 @@ pub fn append_in_form(
     mind_form: bool,
     settings: &Settings,
 ) -> Result<(Vec<u8>, Option<TextForm>)> {
-    let form = mind_form.then(|| text_form(bytes, settings)).flatten();
+    let form = if mind_form { text_form(bytes, settings) } else { None };
     Ok((append(path, bytes, &in_line_ends(text, form.as_ref()), settings)?, form))
 }
 
@@ -104,7 +106,7 @@ pub fn append(
     if file.charset.encoding != UTF_8 {
         file.verify(&joined, &(file.charset.decode(bytes).into_owned() + text))?;
     }
-    file.check_still_itself(&joined)?;
+    file.check_encoding_still_detected(&joined)?;
     Ok(joined)
 }
 
@@ -144,19 +146,23 @@ impl<'a> TextFile<'a> {
         decoded: &str,
         splices: impl Iterator<Item = (Range<usize>, &'t str)>,
     ) -> Result<Vec<u8>> {
-        // Bytes that were not UTF-8 to begin with get the result checked against this text.
+        // Unless the file is valid UTF-8, the text that it should end up with is built alongside,
+        // and the new bytes are checked against that.
         let is_plain = self.charset.encoding == UTF_8 && bytes.ends_with(decoded.as_bytes());
         let mut expected = (!is_plain).then(String::new);
         let mut line_ends = LineEnds::new(decoded);
         let mut offsets = ByteOffsets::new(self.charset, bytes, decoded);
         let mut output = Vec::with_capacity(bytes.len());
-        let (mut bytes_done, mut decoded_done) = (0, 0);
+        let mut bytes_done = 0;
+        let mut decoded_done = 0;
 
         for (span, inserted) in splices {
-            let (start, end) = (line_ends.position(span.start), line_ends.position(span.end));
-            let text = match inserted.contains('\n') {
-                true => Cow::Owned(inserted.replace('\n', line_ends.in_use_at(start))),
-                false => Cow::Borrowed(inserted),
+            let start = line_ends.position(span.start);
+            let end = line_ends.position(span.end);
+            let text = if inserted.contains('\n') {
+                Cow::Owned(inserted.replace('\n', line_ends.in_use_at(start)))
+            } else {
+                Cow::Borrowed(inserted)
             };
             output.extend_from_slice(&bytes[bytes_done..offsets.position(start)]);
             output.extend_from_slice(&self.encode(&text)?);
@@ -188,8 +194,9 @@ impl<'a> TextFile<'a> {
 
     /// A few characters of legacy text can pass for UTF-8, and the reverse. A change that tipped a
     /// file over would garble it for the next read, and the next change would mix two encodings.
-    fn check_still_itself(&self, bytes: &[u8]) -> Result<()> {
-        let (before, is_utf8) = (self.charset.encoding, |encoding| encoding == UTF_8);
+    fn check_encoding_still_detected(&self, bytes: &[u8]) -> Result<()> {
+        let before = self.charset.encoding;
+        let is_utf8 = |encoding| encoding == UTF_8;
         match Charset::detect(bytes, self.settings).map(|charset| charset.encoding) {
             Some(after) if is_utf8(after) != is_utf8(before) && !bytes.is_ascii() => {
                 let message = format!(
@@ -226,7 +233,8 @@ fn as_shown(shown: &str, replacement: &Replacement) -> Result<(String, String)> 
     if old.contains("\r\n") && shown.contains(old.as_str()) {
         return Ok((old.clone(), new.clone()));
     }
-    let (old_shown, new_shown) = (old.replace("\r\n", "\n"), new.replace("\r\n", "\n"));
+    let old_shown = old.replace("\r\n", "\n");
+    let new_shown = new.replace("\r\n", "\n");
     if old != new && old_shown == new_shown {
         return invalid("an edit keeps line ends as they are. Write the whole file to change them");
     }
@@ -235,9 +243,10 @@ fn as_shown(shown: &str, replacement: &Replacement) -> Result<(String, String)> 
 
 /// How many places will be replaced.
 fn count_matches(shown: &str, old: &str, finder: &Finder<'_>, replace_all: bool) -> Result<u64> {
-    let count = match replace_all {
-        true => finder.find_iter(shown.as_bytes()).count() as u64,
-        false => count_overlapping(shown.as_bytes(), finder),
+    let count = if replace_all {
+        finder.find_iter(shown.as_bytes()).count() as u64
+    } else {
+        count_overlapping(shown.as_bytes(), finder)
     };
     if count == 0 {
         let why = explain_miss(shown, old);
@@ -246,11 +255,11 @@ fn count_matches(shown: &str, old: &str, finder: &Finder<'_>, replace_all: bool)
     }
     if count > 1 && !replace_all {
         let message = format!(
-            "String appears {count} times, on {}. Add the lines around it to pick one, or set \
-             replace_all to change them all",
+            "String appears {count} times, on {}. Add the lines around it to pick one",
             lines_with(shown, old)
         );
-        return Err(Error::new(ErrorKind::AmbiguousMatch, message));
+        let error = Error::new(ErrorKind::AmbiguousMatch, message);
+        return Err(error.suggesting_option(", or set replace_all to change them all"));
     }
     Ok(count)
 }
@@ -258,10 +267,11 @@ fn count_matches(shown: &str, old: &str, finder: &Finder<'_>, replace_all: bool)
 /// Counts overlapping matches too, in linear time.
 fn count_overlapping(text: &[u8], finder: &Finder<'_>) -> u64 {
     let needle = finder.needle();
-    let (mut count, mut next) = (0, finder.find(text));
+    let mut count = 0;
+    let mut next = finder.find(text);
     // Once two matches overlap, their distance is a period of the needle: the match after needs
     // only that many more bytes compared.
-    let mut period = None;
+    let mut period: Option<usize> = None;
     while let Some(at) = next {
         count += 1;
         let end = at + needle.len();
@@ -272,7 +282,12 @@ fn count_overlapping(text: &[u8], finder: &Finder<'_>) -> u64 {
             _ => finder.find(&text[at + 1..]).map(|distance| at + 1 + distance),
         };
         // No period that is at most half the needle can hide a nearer match.
-        period = period.or(next.map(|next| next - at).filter(|step| step * 2 <= needle.len()));
+        if period.is_none()
+            && let Some(next) = next
+            && (next - at) * 2 <= needle.len()
+        {
+            period = Some(next - at);
+        }
     }
     count
 }

@@ -22,7 +22,8 @@ pub fn text_form_from_ends(first: &[u8], last: &[u8]) -> Option<TextForm> {
 
 fn form(charset: Charset, text: &str) -> TextForm {
     let mut form = TextForm::default();
-    (form.encoding, form.has_bom) = (charset.encoding.name(), charset.bom > 0);
+    form.encoding = charset.encoding.name();
+    form.has_bom = charset.bom > 0;
     form.line_end = match text.rfind('\n') {
         Some(lf) if text[..lf].ends_with('\r') => Some("\r\n"),
         Some(_) => Some("\n"),
@@ -44,6 +45,7 @@ impl Settings {
     /// These settings, with the encoding in which `backend` reads a file that came from it.
     ///
     /// It is for a change that is worked out above the backend, whose own settings are not known.
+    #[doc(hidden)]
     pub async fn for_file(
         self,
         backend: &dyn Backend,
@@ -53,7 +55,8 @@ impl Settings {
         if simdutf8::basic::from_utf8(&file.bytes).is_ok() {
             return self;
         }
-        let options = ReadOptions::new().limit(0).max_binary_bytes(0).context(context.clone());
+        let options =
+            ReadOptions::new().limit(0).max_binary_bytes(0).raw(true).context(context.clone());
         let read = backend.read(&file.entry.path, options).await.ok();
         let encoding = read.as_ref().and_then(ReadResult::text).map(|window| &window.encoding);
         encoding.and_then(|label| self.legacy_encoding(label).ok()).unwrap_or(self)

@@ -7,7 +7,7 @@
 //! | Part | Rules |
 //! |---|---|
 //! | [`read`], [`read_stream`] | decoding, lines and binary files: T2, T3, R1, R2 |
-//! | [`edit`], [`splice`], [`append`] | changes that keep every other byte: E1 to E3 |
+//! | [`edit`], [`append`] | changes that keep every other byte: E1 to E3 |
 //! | [`text_form`], [`append_in_form`] | writes that mind line ends: W6 |
 //! | [`transfer`], [`transfer_by_copying`] | moves and copies: V1 to V5 |
 //! | [`paginate`], [`visible`] | listings and filters: L1, A3 |
@@ -31,14 +31,23 @@
 mod adapter;
 mod append;
 pub mod background;
+mod backoff;
+mod batch;
 mod blocking;
 mod cancel;
+#[doc(hidden)]
+pub mod catalog;
 mod charset;
 mod collector;
+#[doc(hidden)]
+pub mod documents;
 mod edit;
 mod failures;
 mod form;
 mod glob;
+#[cfg(feature = "ignores")]
+#[doc(hidden)]
+pub mod ignores;
 mod line_matcher;
 mod line_search;
 mod line_window;
@@ -48,37 +57,59 @@ mod mime;
 mod namespace_key;
 mod near_miss;
 mod offsets;
+mod outside;
+mod probe;
 mod read;
+#[doc(hidden)]
+pub mod rewrite;
 mod scope;
 mod settings;
 mod signature;
+mod sketch;
 mod slow_regex;
 mod storage;
 mod text_stream;
 mod traffic;
 mod transfer;
+mod trigrams;
 
 pub use adapter::StorageBackend;
+#[doc(hidden)]
 pub use append::appends_as_utf8;
+pub use batch::merge_refusals;
 pub use blocking::unblock;
 pub use cancel::{Cancel, CancelOnDrop};
 pub use collector::{GlobCollector, GrepCollector};
-pub use edit::{Splice, append, append_in_form, edit, splice};
-pub use failures::{log_failure, skip, with_note};
-pub use form::{in_line_ends, text_form, text_form_from_ends};
+#[doc(hidden)]
+pub use edit::{Splice, splice};
+pub use edit::{append, append_in_form, edit};
+#[doc(hidden)]
+pub use failures::with_note;
+pub use failures::{log_failure, skip};
+pub use form::text_form;
+#[doc(hidden)]
+pub use form::{in_line_ends, text_form_from_ends};
 pub use glob::Glob;
 pub use line_search::LineSearch;
-pub use listing::{paginate, visible, without_links};
+#[doc(hidden)]
+pub use listing::without_links;
+pub use listing::{paginate, visible};
 pub use namespace_key::namespace_key;
+#[doc(hidden)]
 pub use near_miss::explain_miss;
+#[doc(hidden)]
+pub use outside::Outside;
+pub use probe::Probe;
 pub use read::{read, read_stream};
 pub use scope::Scope;
 pub use settings::Settings;
-pub use signature::{Probe, Signature};
+pub use signature::Signature;
+#[doc(hidden)]
+pub use sketch::Sketch;
 pub use storage::{
     Ends, Fate, Features, Get, Page, Put, Scan, Storage, Swept, Transfer, TransferredFile,
 };
 pub use traffic::{Reservation, Traffic};
-pub use transfer::{
-    check_apart, check_lasts, check_may_replace, delete_empty_dirs, transfer, transfer_by_copying,
-};
+pub use transfer::{check_apart, check_may_replace, transfer, transfer_by_copying};
+#[doc(hidden)]
+pub use transfer::{check_lasts, delete_empty_dirs};

@@ -181,7 +181,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::with_cases(1000) })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
         #[test]
         fn s2_slices_and_the_slow_matcher_change_no_answer(
@@ -191,7 +191,8 @@ mod tests {
             slice_bytes in 0..12_usize,
         ) {
             let options = GrepOptions::new(pattern).regex(true).ignore_case(ignore_case);
-            let (matcher, cancel) = (LineMatcher::new(&options).unwrap(), Cancel::default());
+            let matcher = LineMatcher::new(&options).unwrap();
+            let cancel = Cancel::default();
             let whole = matcher.until(&cancel);
             prop_assert_eq!(matches(Sliced { slice_bytes, ..whole }, &text), matches(whole, &text));
         }

@@ -49,10 +49,10 @@ impl LineSearch {
             return Err(invalid(format!("context is at most {MAX_CONTEXT_LINES} lines")));
         }
         let can_match = options.regex || !pattern.contains('\n');
-        let matcher = can_match.then(|| LineMatcher::new(options));
+        let matcher = if can_match { Some(LineMatcher::new(options)?) } else { None };
         let is_raw = !options.regex && !options.ignore_case && pattern.is_ascii();
         Ok(Self {
-            matcher: matcher.transpose()?,
+            matcher,
             raw_literal: is_raw.then(|| Finder::new(pattern).into_owned()),
             mode: options.mode,
             context_lines: if options.mode == GrepMode::Lines { options.context_lines } else { 0 },
@@ -129,7 +129,7 @@ impl LineSearch {
         }
         let Some(charset) = Charset::detect(bytes, &self.settings) else { return NOTHING };
         let text = with_lf(charset.decode(bytes));
-        let mut found = Found::new(self, matcher.until(cancel), path);
+        let mut found = MatchSink::new(self, matcher.until(cancel), path);
         let ended =
             self.searcher().build().search_slice(found.matcher, text.as_bytes(), &mut found);
         (found.into_matches(), ended)
@@ -139,10 +139,11 @@ impl LineSearch {
         let Some(matcher) = &self.matcher else { return NOTHING };
         let text = match TextStream::open(self.cancel.reader(source), &self.settings) {
             Ok(Some(text)) => text,
-            opened => return (None, opened.map(drop)),
+            Ok(None) => return NOTHING,
+            Err(error) => return (None, Err(error)),
         };
         let longest_line = usize::try_from(self.settings.max_file_bytes).unwrap_or(usize::MAX);
-        let mut found = Found::new(self, matcher.until(&self.cancel), path);
+        let mut found = MatchSink::new(self, matcher.until(&self.cancel), path);
         let mut searcher = self.searcher().heap_limit(Some(longest_line.max(1 << 20))).build();
         // The searcher gives a matcher's error and its own the same kind.
         let explain = |error: io::Error| match error.kind() {
@@ -170,7 +171,8 @@ type Scanned = (Option<FileMatches>, io::Result<()>);
 
 const NOTHING: Scanned = (None, Ok(()));
 
-struct Found<'a> {
+/// Gathers the lines that the searcher reports for one file.
+struct MatchSink<'a> {
     search: &'a LineSearch,
     matcher: Sliced<'a>,
     file: FileMatches,
@@ -178,7 +180,7 @@ struct Found<'a> {
     bytes: usize,
 }
 
-impl<'a> Found<'a> {
+impl<'a> MatchSink<'a> {
     fn new(search: &'a LineSearch, matcher: Sliced<'a>, path: &VirtualPath) -> Self {
         Self { search, matcher, file: FileMatches::new(path.clone()), bytes: 0 }
     }
@@ -210,7 +212,7 @@ fn without_line_end(line: &[u8]) -> &[u8] {
     line.strip_suffix(b"\n").unwrap_or(line)
 }
 
-impl Sink for Found<'_> {
+impl Sink for MatchSink<'_> {
     type Error = io::Error;
 
     fn matched(&mut self, _: &Searcher, found: &SinkMatch<'_>) -> io::Result<bool> {

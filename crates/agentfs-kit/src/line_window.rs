@@ -10,11 +10,13 @@ const CLIPPED_BYTES: usize = 200;
 
 pub(crate) struct LineWindow {
     offset: u64,
+    /// The 0-based number of the first line after the window.
     end: u64,
     char_offset: u64,
     max_bytes: usize,
     /// The 0-based number of the line that the next byte belongs to.
     line: u64,
+    /// Whether the text so far ends inside a line, which then counts towards the total.
     line_has_text: bool,
     chars_skipped: u64,
     text: String,
@@ -82,12 +84,15 @@ impl LineWindow {
         }
     }
 
+    /// Moves the held line into the window, clipped if it is too long.
     fn release(&mut self, ends_line: bool) {
         let held = std::mem::take(&mut self.held);
         match self.clip_over.filter(|most| held.len() > *most) {
             Some(most) => {
                 self.take(&held[..held.floor_char_boundary(CLIPPED_BYTES.min(most))], ends_line);
-                self.clipped.extend(self.cut.is_none().then_some(self.line + 1));
+                if self.cut.is_none() {
+                    self.clipped.push(self.line + 1);
+                }
             }
             None => self.take(&held, ends_line),
         }
@@ -128,30 +133,32 @@ impl LineWindow {
             self.release(false);
         }
         let total = self.line + u64::from(self.line_has_text);
-        let past_end = |message| Err(Error::new(ErrorKind::InvalidInput, message));
         if self.offset >= total.max(1) {
-            let offset = self.offset;
-            return past_end(format!("offset {offset} is past the end: it has {total} lines"));
+            return Err(Error::past_the_end(self.offset, total));
         }
         if self.chars_skipped < self.char_offset && self.offset < self.end {
-            let (asked, line, chars) = (self.char_offset, self.offset + 1, self.chars_skipped);
-            return past_end(format!(
-                "char_offset {asked} is past the end: line {line} has {chars} characters"
-            ));
+            let asked = self.char_offset;
+            let line = self.offset + 1;
+            let chars = self.chars_skipped;
+            let message =
+                format!("char_offset {asked} is past the end: line {line} has {chars} characters");
+            return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         let (next_line, next_char) = self.cut.unwrap_or((self.end.min(total), 0));
         let last_line = next_line + u64::from(next_char > 0);
 
         let mut window = TextWindow::new();
         if last_line > self.offset {
-            (window.first_line, window.last_line) = (self.offset + 1, last_line);
+            window.first_line = self.offset + 1;
+            window.last_line = last_line;
         }
         window.text = self.text;
         window.total_lines = total;
         window.next_offset = (next_line < total).then_some(next_line);
         window.next_char_offset = next_char;
         window.encoding = charset.encoding.name().to_owned();
-        (window.has_bom, window.has_crlf) = (charset.bom > 0, has_crlf);
+        window.has_bom = charset.bom > 0;
+        window.has_crlf = has_crlf;
         window.clipped = self.clipped;
         Ok(window)
     }

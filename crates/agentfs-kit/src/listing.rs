@@ -30,7 +30,10 @@ pub fn paginate(mut children: Vec<Entry>, skipped: Vec<Skipped>, options: &LsOpt
 pub fn visible(filter: &Filter, path: &VirtualPath, found: Option<Entry>) -> Result<Entry> {
     match found {
         Some(entry) if path.is_root() || shows(filter, &entry) => Ok(entry),
-        _ => filter.check(path).and(Err(Error::not_found(path))),
+        _ => {
+            filter.check(path)?;
+            Err(Error::not_found(path))
+        }
     }
 }
 

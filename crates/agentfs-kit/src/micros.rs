@@ -5,7 +5,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 /// The number to store for `time`.
 pub fn from_time(time: SystemTime) -> i64 {
     let count = |span: Duration| i64::try_from(span.as_micros()).unwrap_or(i64::MAX);
-    time.duration_since(UNIX_EPOCH).map_or_else(|before| -count(before.duration()), count)
+    match time.duration_since(UNIX_EPOCH) {
+        Ok(after) => count(after),
+        Err(before) => -count(before.duration()),
+    }
 }
 
 /// The time that a stored number stands for.

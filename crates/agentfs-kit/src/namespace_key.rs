@@ -1,5 +1,5 @@
 use agentfs_core::Namespace;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'@').remove(b'.');
 const MAX_BYTES: usize = 128;
@@ -17,8 +17,21 @@ const MAX_BYTES: usize = 128;
 /// # Ok::<(), agentfs_core::Error>(())
 /// ```
 pub fn namespace_key(namespace: &Namespace) -> String {
+    let key = spell_out(namespace);
+    if key.len() <= MAX_BYTES { key } else { blake3::hash(key.as_bytes()).to_string() }
+}
+
+/// The key before it is hashed, however long that is.
+pub(crate) fn spell_out(namespace: &Namespace) -> String {
     let escape =
         |text: &String| format!("{},", utf8_percent_encode(text, ESCAPED)).replace('%', "=");
-    let key: String = namespace.components().iter().map(escape).collect();
-    if key.len() <= MAX_BYTES { key } else { blake3::hash(key.as_bytes()).to_string() }
+    namespace.components().iter().map(escape).collect()
+}
+
+/// The namespace that [`spell_out`] spells in just this way, if there is one.
+pub(crate) fn read_back(spelling: &str) -> Option<Namespace> {
+    let escaped = spelling.strip_suffix(',')?.replace('=', "%");
+    let unescape = |component| percent_decode_str(component).decode_utf8().ok();
+    let components: Vec<_> = escaped.split(',').map(unescape).collect::<Option<_>>()?;
+    Namespace::new(components).ok().filter(|namespace| spell_out(namespace) == spelling)
 }

@@ -24,7 +24,8 @@ pub fn explain_miss(text: &str, wanted: &str) -> Option<String> {
     }
     let wanted = wanted.trim_start_matches('\n');
     let first = likely_start(&loose_text, &loose(wanted))?;
-    let (mut lines, last) = (text.split('\n').skip(first), wanted.split('\n').count() - 1);
+    let mut lines = text.split('\n').skip(first);
+    let last = wanted.split('\n').count() - 1;
     for (index, given) in wanted.split('\n').enumerate() {
         // The string may begin and end inside a line.
         let fits = |found: &str, given: &str| match (index == 0, index == last) {
@@ -37,7 +38,8 @@ pub fn explain_miss(text: &str, wanted: &str) -> Option<String> {
         match lines.next() {
             Some(found) if fits(found, given) => {}
             Some(found) if line <= text.split_terminator('\n').count() => {
-                let (cause, excerpt) = (cause(found, given, fits), excerpt(found, given));
+                let cause = cause(found, given, fits);
+                let excerpt = excerpt(found, given);
                 return Some(format!("The nearest is line {line}, which {cause}: {excerpt}"));
             }
             _ => {
@@ -69,7 +71,9 @@ fn likely_start(text: &str, wanted: &str) -> Option<usize> {
 
 /// The first few lines on which `wanted` starts.
 pub(crate) fn lines_with(text: &str, wanted: &str) -> String {
-    let (mut lines, mut line, mut rest) = (Vec::new(), 1, text.as_bytes());
+    let mut lines = Vec::new();
+    let mut line = 1;
+    let mut rest = text.as_bytes();
     while let Some(at) = memmem::find(rest, wanted.as_bytes()) {
         if lines.len() == SHOWN_LINES {
             lines.push("and more".to_owned());
@@ -78,7 +82,8 @@ pub(crate) fn lines_with(text: &str, wanted: &str) -> String {
         line += memchr_iter(b'\n', &rest[..at]).count();
         lines.push(line.to_string());
         let Some(end) = memchr::memchr(b'\n', &rest[at..]) else { break };
-        (line, rest) = (line + 1, &rest[at + end + 1..]);
+        line += 1;
+        rest = &rest[at + end + 1..];
     }
     format!("line{} {}", if lines.len() == 1 { "" } else { "s" }, lines.join(", "))
 }
@@ -86,13 +91,19 @@ pub(crate) fn lines_with(text: &str, wanted: &str) -> String {
 /// The lines before the longest start of `wanted`, and its length, if that is more than chance.
 fn longest_start(text: &str, wanted: &str) -> Option<(usize, usize)> {
     let find = |length: usize| memmem::find(text.as_bytes(), &wanted.as_bytes()[..length]);
-    let (mut found, mut missing) = (0, wanted.len() + 1);
+    // A binary search on the length: a start of `found` bytes is there, and one of `missing` is
+    // not.
+    let mut found = 0;
+    let mut missing = wanted.len() + 1;
     while missing - found > 1 {
         let middle = found.midpoint(missing);
         if find(middle).is_some() { found = middle } else { missing = middle }
     }
     let is_blank = wanted.bytes().take(found).all(|byte| byte == b'\n');
-    let at = find(found).filter(|_| !is_blank && found >= MIN_ANCHOR_BYTES.min(wanted.len()))?;
+    if is_blank || found < MIN_ANCHOR_BYTES.min(wanted.len()) {
+        return None;
+    }
+    let at = find(found)?;
     Some((memchr_iter(b'\n', &text.as_bytes()[..at]).count(), found))
 }
 
@@ -106,6 +117,7 @@ fn is_invisible(c: char) -> bool {
     matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}')
 }
 
+/// Turns a curly quote or a dash into its ASCII form.
 fn straight(c: char) -> char {
     match c {
         '\u{2018}'..='\u{201b}' => '\'',

@@ -14,6 +14,7 @@ use crate::charset::Charset;
 pub(crate) struct LineEnds<'a> {
     decoded: &'a str,
     crlfs: Peekable<FindIter<'a, 'static>>,
+    /// How many CRLFs come before the position that was last asked about.
     passed: usize,
     /// The LF that ends the line last asked about, and the line end in use there.
     known: Option<(usize, &'static str)>,
@@ -56,7 +57,9 @@ pub(crate) struct ByteOffsets<'a> {
     charset: Charset,
     bytes: &'a [u8],
     decoded: &'a str,
+    /// The cursor's position in `bytes`.
     byte: usize,
+    /// The same position in `decoded`.
     at: usize,
 }
 
@@ -83,9 +86,10 @@ impl<'a> ByteOffsets<'a> {
             return next.map_or((2, 1), |c| (2 * c.len_utf16(), c.len_utf8()));
         }
         let span = &rest[..wanted.min(rest.len())];
-        let same = match self.charset.encoding == UTF_8 {
-            true => Encoding::utf8_valid_up_to(span),
-            false => Encoding::ascii_valid_up_to(span),
+        let same = if self.charset.encoding == UTF_8 {
+            Encoding::utf8_valid_up_to(span)
+        } else {
+            Encoding::ascii_valid_up_to(span)
         };
         if same > 0 { (same, same) } else { first_unit(self.charset.encoding, rest) }
     }

@@ -93,7 +93,9 @@ fn feed(
         match text.next_chunk() {
             Ok(Some(chunk)) => {
                 window.feed(chunk);
-                counted += if is_counting { chunk.len() as u64 } else { 0 };
+                if is_counting {
+                    counted += chunk.len() as u64;
+                }
             }
             Ok(None) => return Ok(true),
             Err(error) if is_counting && error.kind() == io::ErrorKind::TimedOut => break,

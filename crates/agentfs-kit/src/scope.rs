@@ -10,6 +10,7 @@ pub struct Scope {
     root: VirtualPath,
     glob: Option<Glob>,
     filter: Filter,
+    /// The last directory found to be reachable: the filter enters it and all above it.
     last_reached: Arc<Mutex<String>>,
 }
 
@@ -17,10 +18,10 @@ impl Scope {
     /// Fails if `glob` is not a valid pattern.
     pub fn new(root: &VirtualPath, glob: Option<&str>, filter: &Filter) -> Result<Self> {
         let glob = glob.map(Glob::new).transpose()?;
-        let is_elsewhere = filter.admits_all_under(root)
+        let hides_nothing_here = filter.admits_all_under(root)
             && filter.admits(root)
             && root.ancestors().all(|dir| filter.enters(&dir));
-        let filter = if is_elsewhere { Filter::default() } else { filter.clone() };
+        let filter = if hides_nothing_here { Filter::default() } else { filter.clone() };
         Ok(Self { root: root.clone(), glob, filter, last_reached: Arc::default() })
     }
 
@@ -48,7 +49,7 @@ impl Scope {
             (Some(""), Some(glob)) => glob.matches(path.name()),
             (Some(relative), Some(glob)) => glob.matches(relative),
         };
-        matches && (self.filter.is_open() || self.filter.admits(path) && self.reaches(path))
+        matches && (self.filter.is_open() || (self.filter.admits(path) && self.reaches(path)))
     }
 
     /// Whether the filter enters every directory above `path`.
@@ -67,9 +68,9 @@ impl Scope {
 
     /// Whether a walk should enter `dir`.
     pub fn enters(&self, dir: &VirtualPath) -> bool {
-        dir.relative_to(&self.root).is_some_and(|relative| {
-            self.glob.as_ref().is_none_or(|glob| glob.may_match_under(relative))
-        }) && self.filter.enters(dir)
+        let Some(relative) = dir.relative_to(&self.root) else { return false };
+        self.glob.as_ref().is_none_or(|glob| glob.may_match_under(relative))
+            && self.filter.enters(dir)
     }
 
     /// Whether the glob asks for `name` in so many words, which overrides an ignore rule (K4).

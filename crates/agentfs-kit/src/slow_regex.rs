@@ -38,10 +38,12 @@ impl SlowRegex {
     pub(crate) fn find(&self, line: &[u8], cancel: &Cancel) -> io::Result<Option<usize>> {
         // Attempts are kept in the order of their starts. Of two that reach one state at one
         // position, the later has nothing to add, and `reached_at` drops it.
-        let (mut current, mut next) = (Vec::new(), Vec::new());
+        let mut current = Vec::new();
+        let mut next = Vec::new();
         let mut reached_at = vec![usize::MAX; self.0.states().len()];
         let mut pending = Vec::new();
-        let (mut leftmost, mut steps) = (None, 0);
+        let mut leftmost = None;
+        let mut steps = 0;
 
         for at in 0..=line.len() {
             match leftmost {
@@ -56,9 +58,10 @@ impl SlowRegex {
                 pending.push(state);
                 while let Some(id) = pending.pop() {
                     steps += 1;
-                    if std::mem::replace(&mut reached_at[id], at) == at {
+                    if reached_at[id] == at {
                         continue;
                     }
+                    reached_at[id] = at;
                     if matches!(self.0.state(id), State::Match { .. }) {
                         leftmost = Some(start);
                     }

@@ -91,7 +91,9 @@ impl<R: Read> TextStream<R> {
         } else if self.text.contains('\r') {
             self.text = self.text.replace("\r\n", "\n");
             self.held_cr = !self.ended && self.text.ends_with('\r');
-            self.text.truncate(self.text.len() - usize::from(self.held_cr));
+            if self.held_cr {
+                self.text.pop();
+            }
         }
         Ok(Some(&self.text))
     }

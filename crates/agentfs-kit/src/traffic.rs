@@ -48,7 +48,15 @@ struct Queue {
 /// Part of the budget, which goes back when this is dropped.
 #[derive(Debug, Default)]
 #[must_use]
-pub struct Reservation(Option<(OwnedSemaphorePermit, Instant, Arc<Progress>)>);
+pub struct Reservation(Option<ReservedBytes>);
+
+#[derive(Debug)]
+struct ReservedBytes {
+    _permit: OwnedSemaphorePermit,
+    /// From this instant on, giving the bytes back does not count as progress.
+    stalled_at: Instant,
+    progress: Arc<Progress>,
+}
 
 impl Default for Traffic {
     fn default() -> Self {
@@ -118,9 +126,11 @@ impl Traffic {
         let bytes = u32::try_from(bytes).unwrap_or(u32::MAX).min(BUDGET_BYTES);
         let Shared { budget, budget_progress, .. } = &*self.shared;
         match budget_progress.wait(budget.clone().acquire_many_owned(bytes), timeout).await {
-            Some(Ok(permit)) => {
-                Ok(Reservation(Some((permit, later(timeout / 2), budget_progress.clone()))))
-            }
+            Some(Ok(permit)) => Ok(Reservation(Some(ReservedBytes {
+                _permit: permit,
+                stalled_at: later(timeout / 2),
+                progress: budget_progress.clone(),
+            }))),
             _ => {
                 let message =
                     "was not handled, because other large files are in the way. Try again";
@@ -139,7 +149,7 @@ impl Drop for Reservation {
     fn drop(&mut self) {
         // One that was held for much of a timeout has most likely met a stalled store. Counting it
         // would keep a long queue waiting through one timeout after another.
-        if let Some((_, stalled_at, progress)) = &self.0
+        if let Some(ReservedBytes { stalled_at, progress, .. }) = &self.0
             && Instant::now() < *stalled_at
         {
             progress.note();
@@ -180,7 +190,8 @@ impl Progress {
             if let Ok(turn) = timeout_at(later(time_left), &mut turn).await {
                 return Some(turn);
             }
-            time_left = timeout.saturating_sub((*lock(&self.0))?.elapsed());
+            let last_moved = (*lock(&self.0))?;
+            time_left = timeout.saturating_sub(last_moved.elapsed());
         }
         None
     }

@@ -6,7 +6,7 @@
 use std::io::Cursor;
 
 use agentfs_core::{Entry, ErrorKind, GrepOptions, ReadOptions, Replacement, Version, VirtualPath};
-use agentfs_kit::{Glob, LineSearch, Probe, Settings, Signature, edit, read, read_stream};
+use agentfs_kit::{Glob, LineSearch, Probe, Settings, Signature, Sketch, edit, read, read_stream};
 use encoding_rs::{BIG5, EUC_KR, GBK, SHIFT_JIS, WINDOWS_1252};
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
@@ -68,7 +68,8 @@ proptest! {
     #[test]
     fn s2_a_signature_never_rules_out_a_match(
         bytes in file(), start: Index, chars in 1..8_usize, upper: bool, ignore_case: bool,
-        shape in prop::sample::select(&["", "X", "(X)+b?", "a*X|kkk", "(?i)X", "^.*X[ab]?", "(?:X){1,2}\\b", "(abk)?X"][..]),
+        shape in prop::sample::select(&["", "X", "(X)+b?", "a*X|kkk", "(?i)X", "^.*X[ab]?", "(?:X){1,2}\\b", "(abk)?X",
+            "zzz|X", "(X|zzz)(a|bb|)", "[abk]X[ab]?", "(zzz|X)+", "(a|X|b)?(X|k)", "[a-z]?X|[éÉ重]{2}"][..]),
     ) {
         let settings = Settings::new();
         let literal = slice(&shown(&bytes, &settings).unwrap_or_default(), start, chars).replace('\n', "");
@@ -76,7 +77,15 @@ proptest! {
         let pattern = if shape.is_empty() { literal } else { shape.replace('X', &regex_syntax::escape(&literal)) };
         let options = GrepOptions::new(pattern).regex(!shape.is_empty()).ignore_case(ignore_case);
         if LineSearch::new(&options, &settings).unwrap().search(&path(), &bytes).is_some() {
-            prop_assert!(Signature::of(&bytes).is_none_or(|it| Probe::new(&options).admits(it.as_bytes())));
+            let probe = Probe::new(&options);
+            prop_assert!(Signature::of(&bytes).is_none_or(|it| probe.admits(it.as_bytes())));
+            // These files are small enough to be one part.
+            for sketch in Sketch::of_parts(&bytes).unwrap_or_default() {
+                let mut ones = Vec::new();
+                sketch.for_each_one(|bit| ones.push(bit));
+                let has = |bit: &u32| ones.contains(&(*bit as usize % sketch.size()));
+                prop_assert!(Sketch::bits_for_text(&probe).iter().any(|bits| bits.iter().all(has)));
+            }
         }
     }
 
@@ -208,4 +217,24 @@ fn input_past_a_limit_is_refused_before_it_costs_much() {
             ErrorKind::InvalidInput
         );
     }
+}
+
+#[test]
+fn s2_alternatives_and_small_classes_narrow_a_search() {
+    let admits = |pattern: &str, text: &str| {
+        let signature = Signature::of(text.as_bytes()).unwrap();
+        Probe::new(&GrepOptions::new(pattern).regex(true)).admits(signature.as_bytes())
+    };
+    for (pattern, with, without) in [
+        ("quokka|wombat", "a wombat", "a quoll"),
+        ("(foo|bar)_baz", "bar_baz", "qux_baz"),
+        ("gr[ae]y", "grey", "groy"),
+        ("colou?r", "color", "colon"),
+        ("(?i)ПРИВЕТ", "привет", "пока"),
+        ("[a-f][a-f][a-f](quokka|wombat)", "abcwombat", "abc"),
+    ] {
+        assert!(admits(pattern, with) && !admits(pattern, without), "{pattern}");
+    }
+    let many = Vec::from_iter((0..500).map(|n| format!("{n}word"))).join("|");
+    assert!(admits("quokka|.", "x") && admits(&many, "499word"));
 }

@@ -1,51 +1,27 @@
-use std::{fmt, time::Duration};
+use std::fmt;
 
-use agentfs_core::{Error, ErrorKind, Result};
-use agentfs_kit::StorageBackend;
-use reqwest::{
-    Method, RequestBuilder, Response, Url,
-    header::{HeaderMap, HeaderValue},
-};
+use agentfs_core::Result;
+use agentfs_remote::http::{Service, invalid};
+use reqwest::{Method, RequestBuilder, header::HeaderMap};
 
-use crate::{SandboxTransport, hub::Hub};
-
+pub(crate) const NAME: &str = "LangSmith";
 const DEFAULT_ENDPOINT: &str = "https://api.smith.langchain.com";
 
 /// An account on LangSmith. It is cheap to clone.
 #[derive(Clone)]
 pub struct Client {
-    http: reqwest::Client,
+    pub(crate) service: Service,
     headers: HeaderMap,
     /// With no `/` at its end.
     pub(crate) endpoint: String,
 }
 
-pub(crate) fn invalid(message: &'static str) -> Error {
-    Error::new(ErrorKind::InvalidConfig, message)
-}
-
-/// A name goes into a URL, so it may hold nothing that means something there.
-pub(crate) fn is_plain_name(name: &str) -> bool {
-    !name.is_empty()
-        && !name.starts_with('.')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-}
-
 impl Client {
     /// Uses `api_key` at `endpoint`, such as `https://api.smith.langchain.com`.
     pub fn new(endpoint: &str, api_key: &str) -> Result<Self> {
-        let is_web = |url: Url| matches!(url.scheme(), "http" | "https");
-        if !Url::parse(endpoint).is_ok_and(is_web) {
-            return Err(invalid("the LangSmith endpoint is not an http or https URL"));
-        }
-        let http = reqwest::Client::builder()
-            .connect_timeout(Duration::from_secs(10))
-            // A redirect would carry the key to another host.
-            .redirect(reqwest::redirect::Policy::none())
-            .build()
-            .map_err(|error| invalid("the HTTP client could not be set up").with_source(error))?;
-        let endpoint = endpoint.trim_end_matches('/').to_owned();
-        Self { http, headers: HeaderMap::new(), endpoint }.header("x-api-key", api_key)
+        let service = Service::new(NAME)?.busy_on(&[425, 429, 503]);
+        let endpoint = service.endpoint(endpoint)?;
+        Self { service, headers: HeaderMap::new(), endpoint }.header("x-api-key", api_key)
     }
 
     /// Reads `LANGSMITH_API_KEY`, and `LANGSMITH_ENDPOINT` and `LANGSMITH_WORKSPACE_ID` if they are
@@ -60,7 +36,10 @@ impl Client {
         };
         let key = var("API_KEY").ok_or_else(|| invalid("LANGSMITH_API_KEY is not set"))?;
         let client = Self::new(var("ENDPOINT").as_deref().unwrap_or(DEFAULT_ENDPOINT), &key)?;
-        var("WORKSPACE_ID").into_iter().try_fold(client, |client, id| client.workspace(&id))
+        match var("WORKSPACE_ID") {
+            Some(id) => client.workspace(&id),
+            None => Ok(client),
+        }
     }
 
     /// Picks the workspace, for a key that has several.
@@ -68,29 +47,19 @@ impl Client {
         self.header("x-tenant-id", id)
     }
 
-    /// A Context Hub repository, which the first write creates. It holds only UTF-8 text.
-    ///
-    /// `identifier` is `owner/name` or `name`. With `:commit` after it, it opens that commit,
-    /// read-only. Each write is a commit, and each read asks the service, so none is stale.
-    pub fn hub(&self, identifier: &str) -> Result<StorageBackend> {
-        Hub::new(self.clone(), identifier).map(StorageBackend::new)
-    }
-
-    /// The way to a sandbox that exists, for [`Remote`](agentfs_exec::Remote).
-    pub fn sandbox(&self, name: &str) -> Result<SandboxTransport> {
-        SandboxTransport::new(self.clone(), name)
+    /// A request to the API that makes sandboxes. `route` is empty, or starts with a name.
+    pub(crate) fn boxes(&self, method: Method, route: &str) -> RequestBuilder {
+        let base = self.endpoint.trim_end_matches("/v1").trim_end_matches("/api");
+        self.request(method, format!("{base}/api/v2/sandboxes/boxes/{route}").trim_end_matches('/'))
     }
 
     fn header(mut self, name: &'static str, value: &str) -> Result<Self> {
-        let mut value = HeaderValue::from_str(value.trim())
-            .map_err(|_| invalid("the LangSmith key or workspace id has a bad character"))?;
-        value.set_sensitive(true);
-        self.headers.insert(name, value);
+        self.headers.insert(name, self.service.secret(value)?);
         Ok(self)
     }
 
     pub(crate) fn request(&self, method: Method, url: &str) -> RequestBuilder {
-        self.http.request(method, url).headers(self.headers.clone())
+        self.service.request(method, url).headers(self.headers.clone())
     }
 }
 
@@ -98,46 +67,4 @@ impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Client").finish_non_exhaustive()
     }
-}
-
-/// Sends a request. The answer is `None` if it has the status `expected`, and an error if it has
-/// any other that is no success.
-pub(crate) async fn send(
-    request: RequestBuilder,
-    expected: Option<u16>,
-) -> Result<Option<Response>> {
-    let response = request.send().await.map_err(transport_failed)?;
-    let status = response.status().as_u16();
-    let retry_after = response.headers().get("retry-after");
-    let wait = retry_after.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0);
-    let error = match status {
-        200..300 => return Ok(Some(response)),
-        _ if Some(status) == expected => return Ok(None),
-        401 | 403 => {
-            Error::new(ErrorKind::PermissionDenied, "LangSmith refused the API key, or its access")
-        }
-        413 => Error::new(ErrorKind::TooLarge, "is larger than LangSmith accepts"),
-        425 | 429 | 503 => Error::busy("LangSmith is busy. Try again", Duration::from_secs(wait)),
-        408 | 500.. => lost(),
-        _ => Error::new(
-            ErrorKind::Other,
-            format!("LangSmith refused the request with status {status}"),
-        ),
-    };
-    Err(error.with_source(response.text().await.unwrap_or_default()))
-}
-
-pub(crate) fn transport_failed(error: reqwest::Error) -> Error {
-    match error.is_connect() {
-        true => Error::new(ErrorKind::Unavailable, "LangSmith cannot be reached. Try again"),
-        false => lost(),
-    }
-    .with_source(error)
-}
-
-pub(crate) fn lost() -> Error {
-    Error::new(
-        ErrorKind::OutcomeUnknown,
-        "LangSmith did not answer, so the request may or may not have been carried out",
-    )
 }

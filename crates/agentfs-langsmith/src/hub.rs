@@ -6,17 +6,19 @@ use agentfs_core::{
     Bytes, Capabilities, Capability, Download, Entry, Error, ErrorKind, Precondition, Result,
     Skipped, Version, VirtualPath, async_trait,
 };
-use agentfs_kit::{Features, Get, Page, Put, Scan, Storage, Swept};
+use agentfs_kit::{Features, Get, Page, Put, Scan, Storage, StorageBackend, Swept};
+use agentfs_remote::http::{invalid, is_plain_name};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::Mutex;
 
-use crate::client::{Client, invalid, is_plain_name, send, transport_failed};
+use crate::Client;
 
 #[derive(Debug)]
-pub(crate) struct Hub {
+struct Hub {
     client: Client,
+    /// It is `-` for the key's own account.
     owner: String,
     name: String,
     commit: Option<String>,
@@ -87,10 +89,22 @@ impl Tree {
     }
 }
 
+impl Client {
+    /// A Context Hub repository, which the first write creates. It holds only UTF-8 text.
+    ///
+    /// `identifier` is `owner/name` or `name`. With `:commit` after it, it opens that commit,
+    /// read-only. Each write is a commit, and each read asks the service, so none is stale.
+    pub fn hub(&self, identifier: &str) -> Result<StorageBackend> {
+        Hub::new(self.clone(), identifier).map(StorageBackend::new)
+    }
+}
+
 impl Hub {
-    pub(crate) fn new(client: Client, identifier: &str) -> Result<Self> {
-        let (repository, commit) =
-            identifier.split_once(':').map_or((identifier, None), |(r, c)| (r, Some(c)));
+    fn new(client: Client, identifier: &str) -> Result<Self> {
+        let (repository, commit) = match identifier.split_once(':') {
+            Some((repository, commit)) => (repository, Some(commit)),
+            None => (identifier, None),
+        };
         let (owner, name) = repository.split_once('/').unwrap_or(("-", repository));
         if ![owner, name].into_iter().chain(commit).all(is_plain_name) {
             return Err(invalid(
@@ -114,8 +128,10 @@ impl Hub {
 
     async fn pull(&self) -> Result<Tree> {
         let query = [("repo_type", Some("agent")), ("commit", self.commit.as_deref())];
-        match send(self.client.request(Method::GET, &self.url()).query(&query), Some(404)).await? {
-            Some(response) => response.json().await.map_err(transport_failed),
+        let service = &self.client.service;
+        let request = self.client.request(Method::GET, &self.url()).query(&query);
+        match service.send_unless(request, 404).await? {
+            Some(response) => response.json().await.map_err(|error| service.failed(error)),
             None if self.commit.is_some() => Err(invalid("the Hub repository has no such commit")),
             None => Ok(Tree::default()),
         }
@@ -126,7 +142,8 @@ impl Hub {
         let _turn = self.turn.lock().await;
         // The adapter's timeout bounds this loop.
         loop {
-            let (tree, mut delta) = (self.pull().await?, Delta::new());
+            let tree = self.pull().await?;
+            let mut delta = Delta::new();
             let answer = change(&tree, &mut delta)?;
             if delta.is_empty() {
                 return Ok(answer);
@@ -137,7 +154,7 @@ impl Hub {
                 None => self.create().await?,
             }
             let request = self.client.request(Method::POST, &format!("{}/commits", self.url()));
-            if send(request.json(&body), Some(409)).await?.is_some() {
+            if self.client.service.send_unless(request.json(&body), 409).await?.is_some() {
                 return Ok(answer);
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..100))).await;
@@ -145,11 +162,11 @@ impl Hub {
     }
 
     async fn create(&self) -> Result<()> {
-        let endpoint = &self.client.endpoint;
+        let Client { endpoint, service, .. } = &self.client;
         let exists = self
             .client
             .request(Method::GET, &format!("{endpoint}/repos/{}/{}", self.owner, self.name));
-        if send(exists, Some(404)).await?.is_some() {
+        if service.send_unless(exists, 404).await?.is_some() {
             return Ok(());
         }
         let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-_".contains(c);
@@ -163,11 +180,9 @@ impl Hub {
         }
         // A new repository is always our own, whatever owner was named.
         if self.owner != "-" {
-            let settings =
-                send(self.client.request(Method::GET, &format!("{endpoint}/settings")), None)
-                    .await?;
-            let settings: Value =
-                settings.ok_or_else(crate::client::lost)?.json().await.map_err(transport_failed)?;
+            let settings = service
+                .call(self.client.request(Method::GET, &format!("{endpoint}/settings")))
+                .await?;
             if settings["tenant_handle"] != self.owner {
                 return Err(Error::new(
                     ErrorKind::PermissionDenied,
@@ -176,9 +191,8 @@ impl Hub {
             }
         }
         let body = json!({"repo_handle": self.name, "repo_type": "agent", "is_public": false});
-        send(self.client.request(Method::POST, &format!("{endpoint}/repos")).json(&body), Some(409))
-            .await
-            .map(drop)
+        let request = self.client.request(Method::POST, &format!("{endpoint}/repos"));
+        service.send_unless(request.json(&body), 409).await.map(drop)
     }
 }
 
@@ -186,12 +200,13 @@ impl Hub {
 impl Storage for Hub {
     fn features(&self) -> Features {
         use Capability::{AtomicDelete, AtomicTree, Delete, Write};
-        let writable =
-            [Write, Delete, AtomicDelete, AtomicTree].into_iter().filter(|_| self.commit.is_none());
-        Features::new()
-            .capabilities(writable.fold(Capabilities::none(), Capabilities::with))
-            .sorted(true)
-            .batch_deletes(usize::MAX)
+        let mut capabilities = Capabilities::none();
+        // A repository that is opened at one commit is read-only.
+        if self.commit.is_none() {
+            capabilities =
+                capabilities.with(Write).with(Delete).with(AtomicDelete).with(AtomicTree);
+        }
+        Features::new().capabilities(capabilities).sorted(true).batch_deletes(usize::MAX)
     }
 
     async fn get(&self, get: &Get) -> Result<Option<Download>> {
@@ -241,7 +256,8 @@ impl Storage for Hub {
     }
 
     async fn list(&self, scan: &Scan) -> Result<Page> {
-        let (tree, mut page) = (self.pull().await?, Page::default());
+        let tree = self.pull().await?;
+        let mut page = Page::default();
         for (key, item) in tree.beneath(&scan.dir) {
             let Some(content) = &item.content else { continue };
             match VirtualPath::root().join(key) {

@@ -10,7 +10,7 @@
 //! # async fn example() -> agentfs_core::Result<()> {
 //! let client = Client::from_env()?;
 //! client.hub("acme/support-agent")?.write_text("/AGENTS.md", "Be brief.\n").await?;
-//! let sandbox = agentfs_exec::Remote::builder(client.sandbox("build-box")?).build();
+//! let sandbox = agentfs_remote::Remote::builder(client.sandbox("build-box")?).build();
 //! # Ok(()) }
 //! ```
 
@@ -18,6 +18,8 @@ mod client;
 mod events;
 mod hub;
 mod sandbox;
+mod sandboxes;
 
 pub use client::Client;
 pub use sandbox::SandboxTransport;
+pub use sandboxes::Sandboxes;

@@ -1,17 +1,17 @@
 use std::time::Duration;
 
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
-use agentfs_exec::{Transport, TransportOutput};
-use base64::{Engine, engine::general_purpose::STANDARD};
-use reqwest::{
-    Method, RequestBuilder,
-    multipart::{Form, Part},
+use agentfs_remote::{
+    Transport, TransportOutput, gone,
+    http::{Service, file_form, invalid, is_plain_name},
 };
+use base64::{Engine, engine::general_purpose::STANDARD};
+use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::{
-    client::{Client, invalid, is_plain_name, lost, send, transport_failed},
+    client::{Client, NAME},
     events::{Event, Events},
 };
 
@@ -23,8 +23,9 @@ const SILENCE: Duration = Duration::from_secs(60);
 /// A LangSmith sandbox, as a [`Transport`]. A stream that breaks is resumed where it stopped.
 #[derive(Debug)]
 pub struct SandboxTransport {
-    client: Client,
-    name: String,
+    pub(crate) client: Client,
+    pub(crate) name: String,
+    /// The URL at which the sandbox itself takes commands and files. It is looked up on first use.
     data_plane: OnceCell<String>,
 }
 
@@ -35,61 +36,85 @@ struct Progress {
     output: TransportOutput,
 }
 
+/// Why a stream of events ended, if it did not break.
 enum Pause {
     Exited,
     /// The server's buffer is full, and it waits for us to resume.
     NeedsAck,
 }
 
+impl Client {
+    /// The way to a sandbox that exists, for [`Remote`](agentfs_remote::Remote).
+    pub fn sandbox(&self, name: &str) -> Result<SandboxTransport> {
+        let name = self.service.plain(name)?.to_owned();
+        Ok(SandboxTransport { client: self.clone(), name, data_plane: OnceCell::new() })
+    }
+}
+
 impl SandboxTransport {
-    pub(crate) fn new(client: Client, name: &str) -> Result<Self> {
-        if !is_plain_name(name) {
-            return Err(invalid("a sandbox's name has only letters, digits, '-', '_' and '.'"));
-        }
-        Ok(Self { client, name: name.to_owned(), data_plane: OnceCell::new() })
+    /// What is known of it, unless it is not there.
+    pub(crate) async fn look_up(&self) -> Result<Option<Value>> {
+        self.client.service.call_if_found(self.client.boxes(Method::GET, &self.name)).await
     }
 
     async fn request(&self, method: Method, route: &str) -> Result<RequestBuilder> {
-        let look_up = async || {
-            let base = self.client.endpoint.trim_end_matches("/v1").trim_end_matches("/api");
-            let request = self
-                .client
-                .request(Method::GET, &format!("{base}/api/v2/sandboxes/boxes/{}", self.name));
-            let response = send(request, Some(404))
+        let find = async || {
+            let about = self
+                .look_up()
                 .await?
                 .ok_or_else(|| invalid("there is no LangSmith sandbox of that name"))?;
-            let about: Value = response.json().await.map_err(transport_failed)?;
             let url =
                 about["dataplane_url"].as_str().map(|url| url.trim_end_matches('/').to_owned());
             url.ok_or_else(|| {
                 Error::new(ErrorKind::Unavailable, "the sandbox is not ready. Try again")
             })
         };
-        let base = self.data_plane.get_or_try_init(look_up).await?;
+        let base = self.data_plane.get_or_try_init(find).await?;
         Ok(self.client.request(method, &format!("{base}/{route}")))
+    }
+
+    /// Sends a request to the sandbox. It gives `None` if what that names is not in it.
+    async fn send(&self, request: RequestBuilder) -> Result<Option<Response>> {
+        self.send_by(&self.client.service, request).await
+    }
+
+    async fn send_by(
+        &self,
+        service: &Service,
+        request: RequestBuilder,
+    ) -> Result<Option<Response>> {
+        let response = service.send_unless(request, 404).await?;
+        if response.is_none() && matches!(self.look_up().await, Ok(None)) {
+            return Err(gone(NAME));
+        }
+        Ok(response)
     }
 
     /// Listens to one response.
     async fn listen(&self, route: &str, body: &Value, progress: &mut Progress) -> Result<Pause> {
         let request = self.request(Method::POST, route).await?.json(body);
-        let gone = || Error::new(ErrorKind::Other, "the sandbox, or the command in it, is gone");
-        let (mut response, mut events) =
-            (send(request, Some(404)).await?.ok_or_else(gone)?, Events::default());
+        // A gateway may answer 503 for a start that it has passed on. If that counted as busy, the
+        // caller would start the command again, under another id.
+        let service = &self.client.service.clone().busy_on(&[425, 429]);
+        let forgotten = || Error::new(ErrorKind::Other, "the command is gone from the sandbox");
+        let mut response = self.send_by(service, request).await?.ok_or_else(forgotten)?;
+        let mut events = Events::default();
         while let Ok(chunk) = tokio::time::timeout(SILENCE, response.chunk()).await
-            && let Some(chunk) = chunk.map_err(transport_failed)?
+            && let Some(chunk) = chunk.map_err(|error| service.failed(error))?
         {
             for event in events.feed(&chunk)? {
-                if let Some(pause) = progress.hear(&event)? {
+                if let Some(pause) = progress.hear(&event, service)? {
                     return Ok(pause);
                 }
             }
         }
-        Err(lost())
+        Err(service.lost())
     }
 }
 
 impl Progress {
-    fn hear(&mut self, event: &Event) -> Result<Option<Pause>> {
+    fn hear(&mut self, event: &Event, service: &Service) -> Result<Option<Pause>> {
+        let lost = || service.lost();
         let data: Value =
             serde_json::from_str(&event.data).map_err(|error| lost().with_source(error))?;
         match &event.name[..] {
@@ -123,8 +148,10 @@ impl Progress {
 
 /// Adds what is new in a chunk. One that would leave a gap gives `None`, and is asked for again.
 fn append(stream: &mut Vec<u8>, chunk: &Value) -> Option<()> {
-    let heard = stream.len().checked_sub(chunk["offset"].as_u64()?.try_into().ok()?)?;
-    stream.extend(STANDARD.decode(chunk["data"].as_str()?).ok()?.get(heard..).unwrap_or_default());
+    let offset = usize::try_from(chunk["offset"].as_u64()?).ok()?;
+    let already_heard = stream.len().checked_sub(offset)?;
+    let bytes = STANDARD.decode(chunk["data"].as_str()?).ok()?;
+    stream.extend_from_slice(bytes.get(already_heard..).unwrap_or_default());
     Some(())
 }
 
@@ -132,13 +159,14 @@ fn append(stream: &mut Vec<u8>, chunk: &Value) -> Option<()> {
 impl Transport for SandboxTransport {
     async fn run(&self, script: &str, timeout: Duration) -> Result<TransportOutput> {
         // The id makes a start that is sent again join the first, and not run twice.
-        let (id, seconds) =
-            (uuid::Uuid::now_v7().simple().to_string(), timeout.as_secs().saturating_add(1));
+        let id = uuid::Uuid::now_v7().simple().to_string();
+        let seconds = timeout.as_secs().saturating_add(1);
         let start = json!({
             "command": script, "command_id": id, "shell": "/bin/bash",
             "timeout_seconds": seconds, "idle_timeout_seconds": seconds.max(300), "ttl_seconds": 600,
         });
-        let (mut progress, mut breaks) = (Progress::default(), 0);
+        let mut progress = Progress::default();
+        let mut breaks = 0;
         loop {
             let before = progress.offsets();
             let resume =
@@ -160,7 +188,7 @@ impl Transport for SandboxTransport {
                 {
                     breaks = if progress.offsets() == before { breaks + 1 } else { 1 };
                     if breaks > MAX_BREAKS {
-                        return Err(lost().with_source(error));
+                        return Err(self.client.service.lost().with_source(error));
                     }
                     tokio::time::sleep(Duration::from_millis(fastrand::u64(..250 << breaks))).await;
                 }
@@ -170,18 +198,16 @@ impl Transport for SandboxTransport {
     }
 
     async fn upload(&self, path: &str, bytes: Bytes) -> Result<()> {
-        let size = bytes.len() as u64;
-        let form =
-            Form::new().part("file", Part::stream_with_length(bytes, size).file_name("file"));
         let request = self.request(Method::POST, "upload").await?;
-        send(request.query(&[("path", path)]).multipart(form), None).await.map(drop)
+        let sent = self.send(request.query(&[("path", path)]).multipart(file_form(bytes))).await?;
+        sent.map(drop).ok_or_else(|| self.client.service.garbled())
     }
 
     async fn download(&self, path: &str) -> Result<Option<Bytes>> {
         let request = self.request(Method::GET, "download").await?;
-        let Some(response) = send(request.query(&[("path", path)]), Some(404)).await? else {
+        let Some(response) = self.send(request.query(&[("path", path)])).await? else {
             return Ok(None);
         };
-        response.bytes().await.map(Some).map_err(transport_failed)
+        response.bytes().await.map(Some).map_err(|error| self.client.service.failed(error))
     }
 }

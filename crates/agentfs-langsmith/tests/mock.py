@@ -1,7 +1,8 @@
 """LangSmith's Context Hub and sandbox APIs on loopback. Usage: mock.py PORT API_KEY
 
 LangSmith's own client runs against it too, in the wheel's tests, to keep it true to the protocol.
-A "sandbox" here is only a local shell. One whose name starts with `flaky` breaks its streams.
+A sandbox that it is asked to make is a machine of the other vendors' mocks. Any other name is only
+a local shell, and one that starts with `flaky` breaks its streams.
 """
 
 import base64
@@ -18,6 +19,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
+sys.path.append(str(Path(__file__).parents[2] / "agentfs-sandboxes/tests/mocks"))
+from machine import Machine, find, machines
+
 PORT, KEY = int(sys.argv[1]), sys.argv[2]
 TENANT = "acme"
 NOW = "2026-01-01T00:00:00Z"
@@ -30,14 +34,19 @@ commands = {}  # id -> Command
 
 
 class Command:
-    def __init__(self, request):
-        self.request = request
+    def __init__(self, request, machine):
+        self.request, self.machine = request, machine
         self.ended = threading.Event()
         self.responses = 0
 
     def run(self):
         argv = [self.request["shell"], "-c", self.request["command"]]
-        self.result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
+        if self.machine:
+            process = self.machine.start(argv)
+            self.result = subprocess.CompletedProcess(argv, 0, *process.communicate())
+            self.result.returncode = process.returncode
+        else:
+            self.result = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True)
         self.ended.set()
 
 
@@ -61,6 +70,12 @@ class Handler(BaseHTTPRequestHandler):
         self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.headers.get("x-api-key") != KEY:
             return self.reply(401, {"detail": "bad key"})
+        box = re.match("/(?:data|api/v2/sandboxes/boxes)/([^/]+)", url.path)
+        self.machine = box and find(box[1])
+        if box and not self.machine and (box[1] in machines or box[1].startswith("agentfs-")):
+            return self.reply(404, {"detail": "no such sandbox"})
+        if self.machine and url.path.startswith("/data"):
+            self.machine.extend(self.machine.lifetime)
         hub = rf"/v1/platform/hub/repos/(?:-|{TENANT})/([^/]+)/directories"
         for pattern, handle in [
             (f"GET {hub}", self.pull),
@@ -69,6 +84,8 @@ class Handler(BaseHTTPRequestHandler):
             (f"GET /repos/(?:-|{TENANT})/([^/]+)", self.exists),
             ("POST /repos", self.create),
             ("GET /api/v2/sandboxes/boxes/([^/]+)", self.box),
+            ("POST /api/v2/sandboxes/boxes", self.make_box),
+            ("DELETE /api/v2/sandboxes/boxes/[^/]+", self.delete_box),
             ("POST /data/[^/]+/upload", self.upload),
             ("GET /data/[^/]+/download", self.download),
             ("POST /data/([^/]+)/execute/stream/(start|resume)", self.stream),
@@ -77,7 +94,7 @@ class Handler(BaseHTTPRequestHandler):
                 return handle(*found.groups())
         return self.reply(404, {"detail": "no such route"})
 
-    do_GET = do_POST = route
+    do_GET = do_POST = do_DELETE = route
 
     def settings(self):
         tenant = {"id": str(uuid.UUID(int=1)), "display_name": "Acme", "tenant_handle": TENANT}
@@ -120,6 +137,24 @@ class Handler(BaseHTTPRequestHandler):
         url = f"http://127.0.0.1:{PORT}/data/{name}"
         self.reply(200, {"name": name, "id": name, "status": "ready", "dataplane_url": url})
 
+    def make_box(self):
+        wanted = json.loads(self.body)
+        lifetime = wanted.get("idle_ttl_seconds", 600)
+        if lifetime % 60 or wanted.get("delete_after_stop_seconds", 0) % 60:
+            return self.reply(422, {"detail": "a time must be a multiple of 60"})
+        if wanted.get("snapshot") == "quota":
+            return self.reply(429, {"detail": {"message": "the account has its most sandboxes"}})
+        if wanted.get("snapshot") == "missing":
+            return self.reply(422, {"detail": "the snapshot 'missing' was not found"})
+        return self.box(Machine(lifetime, wanted.get("snapshot"), wanted.get("name")).id)
+
+    def delete_box(self):
+        self.machine.remove()
+        self.reply(200, {})
+
+    def file(self):
+        return (self.machine.path if self.machine else Path)(self.query["path"])
+
     def upload(self):
         head = f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode()
         form = email.parser.BytesHeaderParser(policy=email.policy.HTTP).parsebytes(head)
@@ -127,11 +162,11 @@ class Handler(BaseHTTPRequestHandler):
         headers, _, content = part.partition(b"\r\n\r\n")
         if b'name="file"; filename="file"' not in headers:
             return self.reply(422, {"detail": "no part named file"})
-        Path(self.query["path"]).write_bytes(content)
+        self.file().write_bytes(content)
         return self.reply(200, {})
 
     def download(self):
-        path = Path(self.query["path"])
+        path = self.file()
         if not path.is_file():
             return self.reply(404, {"detail": {"error": "FileNotFound", "message": "not found"}})
         return self.reply(200, path.read_bytes())
@@ -143,7 +178,7 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.body)
         with lock:
             if verb == "start" and request["command_id"] not in commands:
-                command = commands[request["command_id"]] = Command(request)
+                command = commands[request["command_id"]] = Command(request, self.machine)
                 threading.Thread(target=command.run, daemon=True).start()
             command = commands.get(request["command_id"])
         if command is None:
@@ -152,7 +187,8 @@ class Handler(BaseHTTPRequestHandler):
         flaky = box.startswith("flaky")
         self.close_connection = True
         if flaky and command.responses == 1:
-            return None  # It runs, but the client hears nothing.
+            # It runs, but the client hears nothing, or a gateway's error.
+            return self.reply(503, {"detail": "no upstream"}) if box == "flaky-gateway" else None
         self.send_response(200)
         self.send_header("Content-Type", "text/event-stream")
         self.send_header("Connection", "close")

@@ -1,31 +1,31 @@
-//! Any backend as a real directory, on Linux (rules F1 to F5).
+//! Any backend as a real directory (rules F1 to F6). There are two ways.
+//!
+//! | | What a program works on | Needs |
+//! |---|---|---|
+//! | `MountBuilder` | the backend itself, a system call at a time | FUSE, on Linux |
+//! | [`SyncBuilder`] | a copy, whose changes are sent back when it has ended | another backend, to hold the copy |
 //!
 //! ```no_run
+//! # #[cfg(target_os = "linux")]
 //! # async fn example(backend: impl agentfs_core::Backend + 'static) -> agentfs_core::Result<()> {
 //! let mounted = agentfs_mount::MountBuilder::new(backend).at("/mnt/agent").await?;
 //! // Programs now work in /mnt/agent, under whatever policies the backend has.
 //! mounted.unmount().await
 //! # }
 //! ```
-//!
-//! A request goes down through three layers:
-//!
-//! | Module | Speaks of |
-//! |---|---|
-//! | `fuse` | the kernel's requests and replies |
-//! | `files`, with `inodes` and `buffer` | inodes and open files |
-//! | `tree`, with `stored` | paths: real files where the backend has them, and else its whole files |
 
-#![cfg(target_os = "linux")]
+mod blocking;
+mod conflict;
+mod git;
+#[cfg(target_os = "linux")]
+mod live;
+mod sync;
 
-mod buffer;
-mod failure;
-mod files;
-mod fuse;
-mod inodes;
-mod mount;
-mod stored;
-mod tree;
-mod watchdog;
+#[cfg(target_os = "linux")]
+pub use live::{MountBuilder, Mounted};
+pub use sync::{ModesAndLinks, SyncBuilder, SyncReport, Synced};
 
-pub use mount::{MountBuilder, Mounted};
+/// A panic in one request must not take the whole directory away from every program.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -54,7 +54,8 @@ fn described(found: GetResult) -> Object {
         (Attribute::Metadata(name), value) if name != STAMP => name.len() + value.len() + 16,
         _ => 0,
     });
-    let (metadata_bytes, object) = (metadata.sum(), stamped(&found));
+    let metadata_bytes = metadata.sum();
+    let object = stamped(&found);
     Object { attributes: Some(Arc::new(found.attributes)), metadata_bytes, ..object }
 }
 
@@ -82,7 +83,10 @@ impl Objects {
             return Ok((found.objects, found.common_prefixes, None));
         }
         // With no tokens, the only way on from a short first page is to list everything.
-        let most = list.max_keys.filter(|_| list.token.is_none()).unwrap_or(usize::MAX);
+        let most = match list.max_keys {
+            Some(count) if list.token.is_none() => count,
+            _ => usize::MAX,
+        };
         let objects: Vec<_> = self.store.list(Some(&prefix)).take(most).try_collect().await?;
         let next = (objects.len() == most).then(|| "everything".to_owned());
         Ok((objects, Vec::new(), next))
@@ -112,11 +116,8 @@ impl Driver for Objects {
     }
 
     async fn head(&self, key: &str) -> Result<Option<Object>> {
-        match self
-            .store
-            .get_opts(&location(key)?, GetOptions { head: true, ..GetOptions::default() })
-            .await
-        {
+        let options = GetOptions { head: true, ..GetOptions::default() };
+        match self.store.get_opts(&location(key)?, options).await {
             Ok(found) => Ok(Some(described(found))),
             Err(StoreError::NotFound { .. }) => Ok(None),
             Err(error) => Err(convert(error)),
@@ -192,15 +193,20 @@ impl Driver for Objects {
     }
 
     async fn delete(&self, mut keys: Vec<String>) -> Result<Vec<String>> {
-        // `object_store` cannot name a marker.
+        // `object_store` cannot name a directory marker, which is a key that ends in `/`.
         keys.retain(|key| !key.ends_with('/'));
         let locations: Vec<_> = keys.iter().map(|key| Ok(Path::parse(key)?)).collect();
         let mut answers = self.store.delete_stream(stream::iter(locations).boxed());
-        let (mut deleted, mut failure) = (std::collections::HashSet::<String>::new(), None);
+        let mut deleted = std::collections::HashSet::<String>::new();
+        let mut failure = None;
         while let Some(answer) = answers.next().await {
             match answer {
-                Ok(location) => drop(deleted.insert(location.into())),
-                Err(StoreError::NotFound { path, .. }) => drop(deleted.insert(path)),
+                Ok(location) => {
+                    deleted.insert(location.into());
+                }
+                Err(StoreError::NotFound { path, .. }) => {
+                    deleted.insert(path);
+                }
                 Err(error) => failure = Some(convert(error)),
             }
         }

@@ -62,7 +62,8 @@ impl<'a> Names<'a> {
         // Paging happens here, or a page could end at the name of a hollow directory. It takes one
         // more than the page to tell whether another follows.
         page.limit = options.limit.map(|limit| limit.max(1).saturating_add(1));
-        let (mut entries, mut skipped) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut skipped = Vec::new();
         loop {
             let mut listing = self.backend.ls(dir, page.clone()).await?;
             skipped.append(&mut listing.skipped);
@@ -117,6 +118,7 @@ impl<'a> Names<'a> {
         })
     }
 
+    /// Whether `context` lets any file be seen beneath `dir`. Gives `None` if time ran out.
     async fn holds_anything(
         &self,
         dir: &VirtualPath,
@@ -125,10 +127,12 @@ impl<'a> Names<'a> {
         if Instant::now() >= self.deadline {
             return Ok(None);
         }
+        // With a limit of 0, the result is capped as soon as there is one file.
         let any_file = GlobOptions::all().limit(0).deadline(self.deadline).context(context);
         match self.backend.glob(dir, any_file).await {
             Ok(found) if found.gaps.capped || !found.gaps.skipped.is_empty() => Ok(Some(true)),
-            Ok(found) => Ok((!found.gaps.timed_out).then_some(false)),
+            Ok(found) if found.gaps.timed_out => Ok(None),
+            Ok(_) => Ok(Some(false)),
             Err(error) if error.is_retryable() => Err(error),
             // It cannot be looked into, so it cannot be the rules that leave it empty.
             Err(_) => Ok(Some(true)),

@@ -6,7 +6,7 @@ use agentfs_core::{
 };
 use agentfs_kit::Settings;
 
-use crate::vetted::{Arrival, Judge, Store, Vetted, store_allowed};
+use crate::judged::{Arrival, Judge, JudgedBackend, Store, store_allowed};
 
 /// Looks at each write, and may veto it. `examples/secret_scan.rs` is one.
 #[async_trait]
@@ -19,26 +19,26 @@ pub trait WriteHook: Debug + Send + Sync {
 
 /// A backend whose writes go past a [`WriteHook`].
 #[derive(Debug, Clone)]
-pub struct Hooked(Vetted);
+pub struct Hooked(JudgedBackend);
 
 agentfs_core::forward_backend!(Hooked, |this| this.0);
 
 impl Hooked {
     /// Puts `hook` in front of `backend`.
     pub fn new(backend: impl Backend + 'static, hook: impl WriteHook + 'static) -> Self {
-        Self(Vetted::new(Arc::new(backend), Veto(hook)))
+        Self(JudgedBackend::new(Arc::new(backend), Veto(hook)))
     }
 
     /// Sets the size limit and the timeout of edits, which are worked out here.
     #[must_use]
     pub fn with_settings(self, settings: Settings) -> Self {
-        Self(Vetted { settings, ..self.0 })
+        Self(JudgedBackend { settings, ..self.0 })
     }
 
     /// Keeps `execute`, although commands bypass the hook.
     #[must_use]
     pub fn keep_execute(self, keep_execute: bool) -> Self {
-        Self(Vetted { keep_execute, ..self.0 })
+        Self(JudgedBackend { keep_execute, ..self.0 })
     }
 }
 

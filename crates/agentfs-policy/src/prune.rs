@@ -51,7 +51,8 @@ pub async fn prune(
         }
         file => (vec![file], Vec::new()),
     };
-    let (now, mut pruned) = (SystemTime::now(), Pruned { files: Vec::new(), skipped });
+    let now = SystemTime::now();
+    let mut pruned = Pruned { files: Vec::new(), skipped };
     for file in files {
         let Some(modified) = file.modified else {
             pruned.skipped.push(Skipped::new(file.path, "has no modification time"));

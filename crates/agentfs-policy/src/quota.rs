@@ -3,7 +3,7 @@ use std::sync::Arc;
 use agentfs_core::{Backend, VirtualPath};
 use agentfs_kit::Settings;
 
-use crate::{meter::Meter, vetted::Vetted};
+use crate::{judged::JudgedBackend, meter::Meter};
 
 /// The limits of a [`Quota`]. The default has none.
 #[derive(Debug, Clone, Default)]
@@ -13,6 +13,7 @@ pub struct Limits {
     pub(crate) max_file_bytes: Option<u64>,
     pub(crate) max_total_bytes: Option<u64>,
     pub(crate) max_files: Option<u64>,
+    pub(crate) is_exact: bool,
 }
 
 impl Limits {
@@ -40,6 +41,15 @@ impl Limits {
     pub fn max_files(self, files: u64) -> Self {
         Self { max_files: Some(files), ..self }
     }
+
+    /// Holds the totals against the writes of other processes too, at the cost of two counts for
+    /// each write. The default is no.
+    ///
+    /// A write is made only if a fresh count leaves room for it. If a second count shows that
+    /// another has taken that room meanwhile, the write is taken back and refused.
+    pub fn exact(self, is_exact: bool) -> Self {
+        Self { is_exact, ..self }
+    }
 }
 
 /// A backend that refuses a write which would pass its [`Limits`].
@@ -48,9 +58,9 @@ impl Limits {
 /// `Quota`, whose writes take turns. What other processes write is counted within 5 seconds, so
 /// together they can overshoot by what they write in that time. Where counting is slow and less
 /// than half of the quota was in use, a write does not wait for the count, which adds the writes
-/// made during it. A write that grows nothing is always within the totals.
+/// made during it. [`Limits::exact`] closes both gaps. A write that grows nothing is always within the totals.
 #[derive(Debug, Clone)]
-pub struct Quota(Vetted);
+pub struct Quota(JudgedBackend);
 
 agentfs_core::forward_backend!(Quota, |this| this.0);
 
@@ -58,18 +68,18 @@ impl Quota {
     /// Puts `backend` under `limits`.
     pub fn new(backend: impl Backend + 'static, limits: Limits) -> Self {
         let backend: Arc<dyn Backend> = Arc::new(backend);
-        Self(Vetted::new(backend.clone(), Meter::new(backend, limits)))
+        Self(JudgedBackend::new(backend.clone(), Meter::new(backend, limits)))
     }
 
     /// Sets the size limit and the timeout of edits, which are worked out here.
     #[must_use]
     pub fn with_settings(self, settings: Settings) -> Self {
-        Self(Vetted { settings, ..self.0 })
+        Self(JudgedBackend { settings, ..self.0 })
     }
 
     /// Keeps `execute`, although commands bypass the limits.
     #[must_use]
     pub fn keep_execute(self, keep_execute: bool) -> Self {
-        Self(Vetted { keep_execute, ..self.0 })
+        Self(JudgedBackend { keep_execute, ..self.0 })
     }
 }

@@ -78,6 +78,10 @@ impl Backend for ReadOnly {
         None
     }
 
+    fn may_bypass(&self, dir: &VirtualPath) -> bool {
+        self.0.may_bypass(dir)
+    }
+
     fn nodes(&self) -> Option<&dyn Nodes> {
         Some(self)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agentfs_core::{Error, ErrorKind, PathFilter, Result, VirtualPath};
+use agentfs_core::{Capabilities, Error, ErrorKind, Filter, PathFilter, Result, VirtualPath};
 use agentfs_kit::Glob;
 use serde::Deserialize;
 
@@ -36,6 +36,8 @@ pub enum Mode {
 pub struct Rule {
     operations: Vec<Operation>,
     globs: Vec<Glob>,
+    /// For each glob, the path that it spells out before its first wildcard.
+    stems: Vec<VirtualPath>,
     mode: Mode,
 }
 
@@ -49,29 +51,64 @@ impl Rule {
         mode: Mode,
     ) -> Result<Self> {
         let invalid = |why: String| Error::new(ErrorKind::InvalidConfig, why);
-        let parse = |path: &str| match path {
-            _ if !path.starts_with('/') => {
-                Err(invalid(format!("the path {path:?} must start with /")))
+        let parse = |path: &str| {
+            if !path.starts_with('/') {
+                return Err(invalid(format!("the path {path:?} must start with /")));
             }
-            _ if path.starts_with("/~/") => Err(invalid(format!("the path {path:?} has a '~'"))),
-            _ => {
-                let all_beneath = if path.ends_with('/') { "**" } else { "" };
-                Glob::for_rule(&[path, all_beneath].concat())
-                    .map_err(|e| invalid(e.message().into()))
+            if path.starts_with("/~/") {
+                return Err(invalid(format!("the path {path:?} has a '~'")));
             }
+            let all_beneath = if path.ends_with('/') { "**" } else { "" };
+            Glob::for_rule(&[path, all_beneath].concat()).map_err(|e| invalid(e.message().into()))
         };
-        let globs: Vec<_> =
-            paths.into_iter().map(|path| parse(path.as_ref())).collect::<Result<_>>()?;
+        let mut globs = Vec::new();
+        let mut stems = Vec::new();
+        for path in paths {
+            globs.push(parse(path.as_ref())?);
+            stems.push(stem(path.as_ref()));
+        }
         let operations: Vec<_> = operations.into_iter().collect();
         if operations.is_empty() || globs.is_empty() {
             return Err(invalid("a rule needs at least one operation and one path".into()));
         }
-        Ok(Self { operations, globs, mode })
+        Ok(Self { operations, globs, stems, mode })
+    }
+
+    /// Whether it could stop a call beneath `dir`, other than in a mount further down.
+    pub(crate) fn may_stop_in_mount(&self, dir: &VirtualPath, capabilities: &Capabilities) -> bool {
+        let applies = |(glob, stem): (&Glob, &VirtualPath)| {
+            glob.may_match_under(dir.as_str().trim_start_matches('/'))
+                && capabilities.overlap_in_mount(dir, stem)
+        };
+        self.mode != Mode::Allow && self.globs.iter().zip(&self.stems).any(applies)
     }
 
     fn any(&self, test: fn(&Glob, &str) -> bool, path: &VirtualPath) -> bool {
         self.globs.iter().any(|glob| test(glob, path.as_str().trim_start_matches('/')))
     }
+}
+
+fn stem(pattern: &str) -> VirtualPath {
+    let is_plain = |name: &&str| !name.contains(['*', '?', '[', '{', '\\']);
+    let names: Vec<_> = pattern.split('/').take_while(is_plain).collect();
+    VirtualPath::parse(&names.join("/")).unwrap_or_else(|_| VirtualPath::root())
+}
+
+/// The paths that `rules` let be read with no approval. It is for whatever shows files without
+/// going through [`Permissions`](crate::Permissions), as a history's diff does.
+pub fn readable(rules: &[Rule]) -> Filter {
+    let operations = &[Operation::Read];
+    let exempt = None;
+    let approved = None;
+    Filter::default().and(Access { rules: rules.into(), operations, exempt, approved })
+}
+
+/// The paths that `rules` let be written by someone who may approve.
+pub fn writable(rules: &[Rule]) -> Filter {
+    let operations = &[Operation::Write];
+    let exempt = None;
+    let approved = Some(VirtualPath::root());
+    Filter::default().and(Access { rules: rules.into(), operations, exempt, approved })
 }
 
 /// The rules as they stand for one call.
@@ -80,6 +117,7 @@ pub(crate) struct Access {
     pub(crate) rules: Arc<[Rule]>,
     /// A path must pass for all of these.
     pub(crate) operations: &'static [Operation],
+    /// The rules do not apply at or beneath this path.
     pub(crate) exempt: Option<VirtualPath>,
     /// At and beneath this path, `interrupt` counts as `allow`.
     pub(crate) approved: Option<VirtualPath>,
@@ -126,11 +164,16 @@ impl PathFilter for Access {
         let passes =
             |mode| mode == Mode::Allow || mode == Mode::Interrupt && is_within(&self.approved);
         let is_open = |operation: &Operation| {
-            let verdict = self.rules_for(*operation).find_map(|rule| match passes(rule.mode) {
-                true => rule.any(Glob::matches_all_under, dir).then_some(true),
-                false => rule.any(Glob::may_match_under, dir).then_some(false),
-            });
-            verdict.unwrap_or(true)
+            for rule in self.rules_for(*operation) {
+                if passes(rule.mode) {
+                    if rule.any(Glob::matches_all_under, dir) {
+                        return true;
+                    }
+                } else if rule.any(Glob::may_match_under, dir) {
+                    return false;
+                }
+            }
+            true
         };
         is_within(&self.exempt) || self.operations.iter().all(is_open)
     }
@@ -143,11 +186,16 @@ impl PathFilter for Access {
 
     fn enters(&self, dir: &VirtualPath) -> bool {
         let is_open = |operation: &Operation| {
-            let verdict = self.rules_for(*operation).find_map(|rule| match rule.mode {
-                Mode::Deny => rule.any(Glob::matches_all_under, dir).then_some(false),
-                _ => rule.any(Glob::may_match_under, dir).then_some(true),
-            });
-            verdict.unwrap_or(true)
+            for rule in self.rules_for(*operation) {
+                if rule.mode == Mode::Deny {
+                    if rule.any(Glob::matches_all_under, dir) {
+                        return false;
+                    }
+                } else if rule.any(Glob::may_match_under, dir) {
+                    return true;
+                }
+            }
+            true
         };
         self.exempt.as_ref().is_some_and(|own| dir.starts_with(own) || own.starts_with(dir))
             || self.operations.iter().all(is_open)

@@ -8,7 +8,11 @@ use std::{
 };
 
 use futures::{FutureExt, channel::oneshot, future::BoxFuture};
-use pyo3::{IntoPyObjectExt, exceptions::PyRuntimeError, prelude::*};
+use pyo3::{
+    IntoPyObjectExt,
+    exceptions::{PyRuntimeError, PyValueError},
+    prelude::*,
+};
 use tokio::{runtime::Runtime, task::AbortHandle};
 
 /// How long Ctrl-C may go unnoticed.
@@ -26,17 +30,23 @@ type Outcome = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 pub(crate) fn runtime(_: Python<'_>) -> io::Result<&'static Runtime> {
     static CURRENT: Mutex<Option<(u32, &Runtime)>> = Mutex::new(None);
     let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
-    match *current {
-        Some((owner, runtime)) if owner == std::process::id() => Ok(runtime),
-        _ => Ok(current.insert((std::process::id(), Box::leak(Box::new(Runtime::new()?)))).1),
+    if let Some((owner, runtime)) = *current
+        && owner == std::process::id()
+    {
+        return Ok(runtime);
     }
+    let runtime: &'static Runtime = Box::leak(Box::new(Runtime::new()?));
+    *current = Some((std::process::id(), runtime));
+    Ok(runtime)
 }
 
-/// Waits a while for what cancelled calls have left to do, such as killing a remote command.
+/// Waits a while for what cancelled calls have left to do, such as killing a remote command, and
+/// removes the sandboxes that were made elsewhere.
 #[pyfunction]
 pub(crate) fn finish_background_work() -> Call {
     Call::new(async {
-        Ok(tokio::time::timeout(LAST_WORK_TIME, agentfs_kit::background::finished()).await.is_ok())
+        agentfs_config::finish(LAST_WORK_TIME).await;
+        Ok(())
     })
 }
 
@@ -64,6 +74,12 @@ impl Call {
     }
 }
 
+/// Logs a failure, and makes of it the exception that Python raises.
+pub(crate) fn value_error(error: agentfs_core::Error) -> PyErr {
+    agentfs_kit::log_failure(&error);
+    PyValueError::new_err(error.to_string())
+}
+
 fn out_of_turn() -> PyErr {
     PyRuntimeError::new_err("the call has no result to give")
 }
@@ -87,10 +103,12 @@ impl Call {
     /// Starts the call, and gives a descriptor that becomes readable when it ends.
     fn start(&self, py: Python<'_>) -> PyResult<RawFd> {
         let Stage::Ready(work) = self.swap(Stage::Over) else { return Err(out_of_turn()) };
-        let ((signal, mut ring), (send, outcome)) = (io::pipe()?, oneshot::channel());
+        let (signal, mut signal_writer) = io::pipe()?;
+        let (send, outcome) = oneshot::channel();
         let task = runtime(py)?.spawn(async move {
             // Both fail only if the call has been cancelled.
-            let _ = (send.send(work.await), ring.write_all(b"."));
+            let _ = send.send(work.await);
+            let _ = signal_writer.write_all(b".");
         });
         let descriptor = signal.as_raw_fd();
         self.swap(Stage::Running { task: task.abort_handle(), outcome, _signal: signal });
@@ -102,7 +120,8 @@ impl Call {
         let Stage::Running { mut outcome, .. } = self.swap(Stage::Over) else {
             return Err(out_of_turn());
         };
-        outcome.try_recv().ok().flatten().ok_or_else(out_of_turn)?(py)
+        let Ok(Some(into_python)) = outcome.try_recv() else { return Err(out_of_turn()) };
+        into_python(py)
     }
 
     fn cancel(&self) {

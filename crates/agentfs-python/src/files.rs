@@ -2,14 +2,14 @@
 //! `error`.
 
 use std::{
-    path::PathBuf,
+    collections::HashMap,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use agentfs_core::{
     Backend, BackendExt, Bytes, Capability, Content, DownloadOptions, EditOptions, Error,
-    ErrorKind, ExecuteOptions, GlobOptions, GrepOptions, ReadOptions, Replacement, Result,
+    ErrorKind, ExecuteOptions, GlobOptions, GrepOptions, Mount, ReadOptions, Replacement, Result,
     TransferOptions, Upload, UploadOptions, VirtualPath,
 };
 use agentfs_tools::ToolOptions;
@@ -17,7 +17,9 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use pyo3::{exceptions::PyValueError, prelude::*};
 
 use crate::{
+    binding::Binding,
     call::Call,
+    history::Changes,
     links,
     results::{self, FileInfo, batch_error},
 };
@@ -27,25 +29,38 @@ const GLOB_TIME: Duration = Duration::from_secs(9);
 const GREP_TIME: Duration = Duration::from_secs(30);
 /// Of a longer line, `grep` gives the part around the match (rule U1).
 const MAX_LINE_BYTES: usize = 16 << 10;
-/// Rule M5.
+/// The largest file that `read` gives as base64 (rule M5).
 const MAX_MEDIA_BYTES: u64 = 10 << 20;
 
 #[pyclass(frozen, module = "agentfs_deepagents._native")]
 pub(crate) struct Files {
+    /// If there is a binding, this only shows what kind of backend that gives.
     pub(crate) backend: Arc<dyn Backend>,
+    /// A URL has none.
+    pub(crate) binding: Option<Binding>,
     /// Those of the config file, if there is one.
     pub(crate) tool_options: ToolOptions,
+    /// What tells these files from the source's others.
     #[pyo3(get)]
     pub(crate) namespace: Vec<String>,
 }
 
 impl Files {
-    fn call<T, F>(&self, work: impl FnOnce(Arc<dyn Backend>) -> F) -> Call
+    pub(crate) fn call<T, F>(
+        &self,
+        work: impl FnOnce(Arc<dyn Backend>) -> F + Send + 'static,
+    ) -> Call
     where
         T: for<'py> IntoPyObject<'py> + Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let work = work(self.backend.clone());
+        let backend = self.backend.clone();
+        let binding = self.binding.clone();
+        let work = async {
+            let Some(binding) = binding else { return work(backend).await };
+            let opened = binding.opened().await?;
+            work(opened.backend.clone()).await
+        };
         Call::new(async {
             work.await.map_err(|error| {
                 agentfs_kit::log_failure(&error);
@@ -57,21 +72,23 @@ impl Files {
 
 /// The protocol takes only absolute paths in a batch.
 fn batch_path(path: &str) -> Result<VirtualPath> {
-    match path.starts_with('/') {
-        true => path.parse(),
-        false => Err(Error::new(ErrorKind::InvalidPath, "not absolute")),
+    if !path.starts_with('/') {
+        return Err(Error::new(ErrorKind::InvalidPath, "not absolute"));
     }
+    path.parse()
 }
 
-/// Answers for a batch that was sent without its bad paths.
+/// One answer for each path of a batch. Only the paths that parsed were sent, so the others get
+/// their own errors.
 fn merge<T>(
     parsed: Vec<Result<VirtualPath>>,
     answers: Vec<Result<T>>,
 ) -> impl Iterator<Item = Result<T>> {
     let mut answers = answers.into_iter();
-    parsed
-        .into_iter()
-        .filter_map(move |path| path.map_or_else(|error| Some(Err(error)), |_| answers.next()))
+    parsed.into_iter().filter_map(move |path| match path {
+        Ok(_) => answers.next(),
+        Err(error) => Some(Err(error)),
+    })
 }
 
 #[pymethods]
@@ -82,24 +99,28 @@ impl Files {
     }
 
     /// The mounts that are host directories, by path.
-    #[getter]
-    fn host_dirs(&self) -> std::collections::HashMap<String, PathBuf> {
-        let capabilities = self.backend.capabilities();
-        capabilities
-            .mounts()
-            .iter()
-            .filter_map(|it| Some((it.path.to_string(), it.host_dir.clone()?)))
-            .collect()
+    fn host_dirs(&self) -> Call {
+        self.call(|fs| async move {
+            let on_host = |it: &Mount| Some((it.path.to_string(), it.host_dir.clone()?));
+            Ok(fs.capabilities().mounts().iter().filter_map(on_host).collect::<HashMap<_, _>>())
+        })
+    }
+
+    fn changes(&self) -> PyResult<Changes> {
+        let message = "a history or a draft takes open_project or open_config";
+        self.binding.clone().map(Changes).ok_or_else(|| PyValueError::new_err(message))
     }
 
     fn real_path(&self, path: String) -> Call {
-        self.call(|fs| async move { Ok(links::real_path(&*fs, path.parse()?).await?.to_string()) })
+        self.call(
+            move |fs| async move { Ok(links::real_path(&*fs, path.parse()?).await?.to_string()) },
+        )
     }
 
     /// Where a directory is only the start of its files' paths, one that has none yet is empty, as
     /// in Deep Agents' own store. Its skills middleware would put an error in the system prompt.
     fn ls(&self, path: String) -> Call {
-        self.call(|fs| async move {
+        self.call(move |fs| async move {
             let capabilities = fs.capabilities();
             let is_on_disk =
                 capabilities.mount_of(&path.parse()?).is_some_and(|it| it.host_dir.is_some());
@@ -118,11 +139,13 @@ impl Files {
     /// Deep Agents makes a media block of any file with a media name, so that needs base64.
     fn read(&self, path: String, offset: i64, limit: i64, has_media_name: bool) -> Call {
         let at_least_0 = |number: i64| number.try_into().unwrap_or_default();
-        let options = match has_media_name {
-            true => ReadOptions::new().limit(0),
-            false => ReadOptions::new().offset(at_least_0(offset)).limit(at_least_0(limit)),
+        let options = if has_media_name {
+            // It takes the type from the name too, so the bytes must be the file's own.
+            ReadOptions::new().limit(0).raw(true)
+        } else {
+            ReadOptions::new().offset(at_least_0(offset)).limit(at_least_0(limit))
         };
-        self.call(|fs| async move {
+        self.call(move |fs| async move {
             let file = fs.read(&path.parse()?, options.max_binary_bytes(MAX_MEDIA_BYTES)).await?;
             let bytes = match file.content {
                 Content::Binary(binary) => binary.bytes,
@@ -141,14 +164,14 @@ impl Files {
     }
 
     fn write(&self, path: String, content: String) -> Call {
-        self.call(|fs| async move {
+        self.call(move |fs| async move {
             fs.write_text(&path, &content).await.map(|_| results::Changed { path })
         })
     }
 
     fn edit(&self, path: String, old: String, new: String, replace_all: bool) -> Call {
         let options = EditOptions::new([Replacement::new(old, new).replace_all(replace_all)]);
-        self.call(|fs| async move {
+        self.call(move |fs| async move {
             Ok(results::Edit {
                 occurrences: fs.edit(&path.parse()?, options).await?.replacements,
                 path,
@@ -158,7 +181,7 @@ impl Files {
 
     /// Here the caller is a model, as it is for our own `delete` tool, so rule M1 holds too.
     fn delete(&self, path: String) -> Call {
-        self.call(|fs| async move {
+        self.call(move |fs| async move {
             let target = VirtualPath::parse(&path)?;
             if fs.capabilities().holds_mount(&target) {
                 let message =
@@ -177,15 +200,16 @@ impl Files {
         overwrite: bool,
     ) -> Call {
         let options = if is_move { TransferOptions::moving() } else { TransferOptions::copying() };
-        self.call(|fs| async move {
-            let (from, to) = (source.parse()?, destination.parse()?);
+        self.call(move |fs| async move {
+            let from = source.parse()?;
+            let to = destination.parse()?;
             let carried = agentfs_kit::transfer(&*fs, &from, &to, options.overwrite(overwrite));
             Ok(results::Transferred { files: carried.await?.files, path: destination })
         })
     }
 
     fn glob(&self, pattern: String, path: String) -> Call {
-        self.call(|fs| async move {
+        self.call(move |fs| async move {
             let found = fs
                 .glob(
                     &path.parse()?,
@@ -211,8 +235,9 @@ impl Files {
         let mut options = GrepOptions::new(pattern)
             .deadline(Instant::now() + GREP_TIME)
             .max_line_bytes(MAX_LINE_BYTES);
-        (options.glob, options.limit) = (glob.filter(|glob| !glob.is_empty()), max_count);
-        self.call(|fs| async move {
+        options.glob = glob.filter(|glob| !glob.is_empty());
+        options.limit = max_count;
+        self.call(move |fs| async move {
             let found = fs.grep(&path.parse()?, options).await?;
             let matches = found.files.into_iter().flat_map(|file| {
                 file.lines.into_iter().map(move |it| results::Match {
@@ -231,7 +256,7 @@ impl Files {
     fn upload(&self, files: Vec<(String, pyo3::pybacked::PyBackedBytes)>) -> Call {
         let (paths, contents): (Vec<_>, Vec<_>) =
             files.into_iter().map(|(path, bytes)| (path, Bytes::copy_from_slice(&bytes))).unzip();
-        self.call(|fs| async move {
+        self.call(move |fs| async move {
             let parsed: Vec<_> = paths.iter().map(|path| batch_path(path)).collect();
             let uploads = parsed
                 .iter()
@@ -247,7 +272,7 @@ impl Files {
     }
 
     fn download(&self, paths: Vec<String>) -> Call {
-        self.call(|fs| async move {
+        self.call(move |fs| async move {
             let parsed: Vec<_> = paths.iter().map(|path| batch_path(path)).collect();
             let answers = fs
                 .download(
@@ -268,18 +293,19 @@ impl Files {
     fn execute(&self, command: String, timeout: Option<u64>) -> Call {
         let mut options = ExecuteOptions::new();
         options.timeout = timeout.map(Duration::from_secs);
-        self.call(|fs| async move {
+        self.call(move |fs| async move {
             let executor = fs
                 .executor()
                 .ok_or_else(|| Error::new(ErrorKind::Unsupported, "commands cannot be run"))?;
             let ran = executor.execute(&command, options).await?;
-            let note =
-                if ran.timed_out { "\n[The command timed out, and was killed.]" } else { "" };
-            Ok(results::Execute {
-                output: ran.output + note,
-                exit_code: ran.exit_code,
-                truncated: ran.truncated,
-            })
+            let mut output = ran.output;
+            if ran.timed_out {
+                output += "\n[The command timed out, and was killed.]";
+            }
+            for note in &ran.notes {
+                output += &format!("\n[{note}]");
+            }
+            Ok(results::Execute { output, exit_code: ran.exit_code, truncated: ran.truncated })
         })
     }
 }

@@ -3,13 +3,16 @@
 //! Each method of [`files::Files`] only describes a [`call::Call`], which Python then waits for or
 //! awaits. So one implementation serves both, and no Rust thread ever takes the GIL.
 
+mod binding;
 mod call;
 mod files;
+mod history;
 mod links;
 mod log;
 mod results;
 mod source;
 mod tools;
+mod transport;
 
 #[pyo3::pymodule]
 mod _native {
@@ -17,9 +20,11 @@ mod _native {
     use crate::{
         call::{Call, finish_background_work},
         files::Files,
+        history::Changes,
         log::take_log,
-        source::{Source, open_config, open_url},
+        source::{Source, open_config, open_project, open_url},
         tools::{Conversation, Toolbox},
+        transport::{Request, Requests},
     };
 
     #[pymodule_init]

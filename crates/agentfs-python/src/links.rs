@@ -1,37 +1,16 @@
 //! Where a path really leads, for Deep Agents' own permission rules.
 
-use std::sync::{Arc, OnceLock};
-
 use agentfs_core::{
-    Backend, CallContext, ErrorKind, Filter, PathFilter, Result, StatOptions, VirtualPath,
+    Action, Backend, BackendExt, CallContext, ErrorKind, Outcome, Result, VirtualPath,
 };
 
-/// A backend with links asks a call's filter about a link's target. This filter notes the answer.
-#[derive(Debug)]
-struct Witness {
-    asked: VirtualPath,
-    other: Arc<OnceLock<VirtualPath>>,
-}
-
-impl PathFilter for Witness {
-    fn admits(&self, path: &VirtualPath) -> bool {
-        if *path != self.asked {
-            self.other.get_or_init(|| path.clone());
-        }
-        true
-    }
-
-    fn enters(&self, dir: &VirtualPath) -> bool {
-        self.admits(dir)
-    }
-}
-
+/// The path with no links in it. Nothing need be there, since it may be about to be written.
 pub(crate) async fn real_path(backend: &dyn Backend, path: VirtualPath) -> Result<VirtualPath> {
-    let other = Arc::default();
-    let filter = Filter::default().and(Witness { asked: path.clone(), other: Arc::clone(&other) });
-    match backend.stat(&path, StatOptions::new().context(CallContext::new().filter(filter))).await {
+    let resolve = Action::Resolve { follow_last: true };
+    match backend.perform_on_nodes(&path, resolve, CallContext::new()).await {
+        Ok(Some(Outcome::Path(real))) => Ok(real),
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        // No link leads to something beneath itself, so that would be a look inside a directory.
-        _ => Ok(other.get().filter(|other| !other.starts_with(&path)).unwrap_or(&path).clone()),
+        // Either it is in a store, which has no links, or it leads nowhere, as a loop does.
+        _ => Ok(path),
     }
 }

@@ -59,11 +59,12 @@ impl Read {
     /// The paging fields must all be absent unless there are lines.
     pub(crate) fn text(window: TextWindow) -> Self {
         let has_lines = window.first_line > 0;
+        let has_more = has_lines && window.next_offset.is_some();
         Self {
             total_lines: has_lines.then_some(window.total_lines),
             start_line: has_lines.then_some(window.first_line),
             end_line: has_lines.then_some(window.last_line),
-            next_offset: window.next_offset.filter(|_| has_lines).map(|_| window.last_line),
+            next_offset: has_more.then_some(window.last_line),
             no_lines_requested: !has_lines && window.total_lines > 0,
             file_data: FileData { content: window.text, encoding: "utf-8" },
         }

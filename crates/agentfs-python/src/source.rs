@@ -1,28 +1,30 @@
-use std::{collections::HashMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use agentfs_config::{Config, Opener};
+use agentfs_config::{Config, Identity, Layout, Opener};
 use agentfs_core::{Error, Namespace};
-use agentfs_tools::{ToolOptions, Tools};
+use agentfs_tools::ToolOptions;
 use pyo3::{exceptions::PyValueError, prelude::*};
 
-use crate::{call::Call, files::Files};
+use crate::{
+    binding::Binding,
+    call::{Call, value_error},
+    files::Files,
+    transport::Requests,
+};
 
 /// What was opened: one set of connections, for any number of namespaces.
 #[pyclass(frozen, module = "agentfs_deepagents._native")]
 pub(crate) struct Source {
     /// It is `None` only while being dropped.
     opened: Option<Opened>,
+    /// The id of the process that opened it. A forked child must not use it.
     process: u32,
 }
 
 enum Opened {
-    Url(agentfs_config::Source),
-    Config(Tools),
-}
-
-pub(crate) fn value_error(error: Error) -> PyErr {
-    agentfs_kit::log_failure(&error);
-    PyValueError::new_err(error.to_string())
+    Url(Box<agentfs_config::Source>),
+    Config(Arc<agentfs_config::Opened>),
+    Layout { layout: Layout, sample: Arc<agentfs_config::Opened> },
 }
 
 fn open(opening: impl Future<Output = Result<Opened, Error>> + Send + 'static) -> Call {
@@ -34,46 +36,131 @@ fn open(opening: impl Future<Output = Result<Opened, Error>> + Send + 'static) -
     })
 }
 
-#[pyfunction]
-pub(crate) fn open_url(url: String) -> Call {
-    open(async move { Opener::new().open_url(&url).await.map(Opened::Url) })
+/// A Python process stays, so a disk's index is worth building.
+fn opener(requests: Option<&Requests>) -> Opener {
+    let opener = Opener::new().live_indexes(true);
+    match requests.and_then(Requests::take_transport) {
+        Some(transport) => opener.transport(transport),
+        None => opener,
+    }
 }
 
+#[pyfunction]
+pub(crate) fn open_url(url: String, requests: Option<&Requests>) -> Call {
+    let opener = opener(requests);
+    open(async move { Ok(Opened::Url(Box::new(opener.open_url(&url).await?))) })
+}
+
+/// With `for_many`, each call may name more variables, and a thread.
 #[pyfunction]
 pub(crate) fn open_config(
     path: PathBuf,
-    variables: HashMap<String, String>,
+    variables: BTreeMap<String, String>,
     thread: Option<String>,
+    draft: Option<String>,
+    for_many: bool,
+    requests: Option<&Requests>,
 ) -> Call {
-    let opener =
-        variables.into_iter().fold(Opener::new(), |opener, (name, value)| opener.var(name, value));
-    let opener = thread.into_iter().fold(opener, Opener::thread);
+    let mut opener = opener(requests);
+    for (name, value) in variables {
+        opener = opener.var(name, value);
+    }
+    if let Some(thread) = thread {
+        opener = opener.thread(thread);
+    }
+    if let Some(draft) = draft {
+        opener = opener.draft(draft);
+    }
     open(async move {
         let config = agentfs_kit::unblock(|| Config::from_file(path)).await?;
-        Ok(Opened::Config(opener.open(&config).await?.tools))
+        if !for_many {
+            return Ok(Opened::Config(Arc::new(opener.open(&config).await?)));
+        }
+        let layout = opener.connect(&config).await?;
+        Ok(Opened::Layout { sample: Arc::new(layout.sample().await?), layout })
     })
 }
 
-#[pymethods]
+#[pyfunction]
+pub(crate) fn open_project(
+    dir: PathBuf,
+    config: Option<PathBuf>,
+    network: bool,
+    draft: Option<String>,
+    image: Option<String>,
+) -> Call {
+    let mut opener = opener(None);
+    if let Some(draft) = draft {
+        opener = opener.draft(draft);
+    }
+    open(async move {
+        let read = move || match config {
+            Some(file) => Config::from_file(file),
+            None => Ok(Config::default()),
+        };
+        let mut config = agentfs_kit::unblock(read).await?.project(dir);
+        if network {
+            config = config.project_network(true);
+        }
+        if let Some(image) = image {
+            config = config.project_image(image);
+        }
+        Ok(Opened::Config(Arc::new(opener.open(&config).await?)))
+    })
+}
+
 impl Source {
-    /// The files of a namespace, or with `None`, those that the URL or the config names.
-    fn files(&self, namespace: Option<Vec<String>>) -> PyResult<Files> {
-        let scope = namespace.clone().map(Namespace::new).transpose().map_err(value_error)?;
-        let namespace = namespace.unwrap_or_default();
-        match self.opened.as_ref().filter(|_| self.process == std::process::id()) {
-            Some(Opened::Url(source)) => {
-                let backend = source.backend(scope.as_ref()).map_err(value_error)?;
-                Ok(Files { backend, tool_options: ToolOptions::new(), namespace })
-            }
-            Some(Opened::Config(tools)) => {
-                let (backend, tool_options) = (tools.backend().clone(), tools.options().clone());
-                Ok(Files { backend, tool_options, namespace })
-            }
-            None => Err(PyValueError::new_err(
+    fn opened(&self) -> PyResult<&Opened> {
+        match &self.opened {
+            Some(opened) if self.process == std::process::id() => Ok(opened),
+            _ => Err(PyValueError::new_err(
                 "the backend was opened before this process forked. Open it after the fork",
             )),
         }
     }
+}
+
+#[pymethods]
+impl Source {
+    /// The files of one identity of a layout.
+    fn bind(&self, variables: BTreeMap<String, String>, thread: Option<String>) -> PyResult<Files> {
+        let Opened::Layout { layout, sample } = self.opened()? else {
+            return Err(PyValueError::new_err("this was not opened for many identities"));
+        };
+        let mut identity = Identity::new();
+        let mut name = Vec::new();
+        for (variable, value) in variables {
+            identity = identity.var(&variable, &value);
+            name.extend([variable, value]);
+        }
+        if let Some(thread) = thread {
+            identity = identity.thread(&thread);
+            name.push(thread);
+        }
+        Ok(files_like(sample, Binding::Of(layout.clone(), identity), name))
+    }
+
+    /// The files of a namespace, or with `None`, those that the URL or the config names.
+    fn files(&self, namespace: Option<Vec<String>>) -> PyResult<Files> {
+        let scope = namespace.clone().map(Namespace::new).transpose().map_err(value_error)?;
+        let namespace = namespace.unwrap_or_default();
+        match self.opened()? {
+            Opened::Url(source) => {
+                let backend = source.backend(scope.as_ref()).map_err(value_error)?;
+                Ok(Files { backend, binding: None, tool_options: ToolOptions::new(), namespace })
+            }
+            Opened::Config(opened) | Opened::Layout { sample: opened, .. } => {
+                Ok(files_like(opened, Binding::Fixed(opened.clone()), namespace))
+            }
+        }
+    }
+}
+
+/// Files that are reached through `binding`, and that offer what `kind` does.
+fn files_like(kind: &agentfs_config::Opened, binding: Binding, namespace: Vec<String>) -> Files {
+    let backend = kind.backend.clone();
+    let tool_options = kind.tools.options().clone();
+    Files { backend, binding: Some(binding), tool_options, namespace }
 }
 
 impl Drop for Source {

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use agentfs_core::{Error, ErrorKind};
+use agentfs_core::{Backend, Error, ErrorKind};
 use agentfs_policy::{Mode, Operation, Permissions, Rule};
 use agentfs_tools::{Definition, ToolOptions, Tools};
 use pyo3::{exceptions::PyValueError, prelude::*};
 use serde_json::{Value, json};
 
-use crate::{call::Call, files::Files, source::value_error};
+use crate::{
+    call::{Call, value_error},
+    files::Files,
+};
 
 /// What one conversation has seen.
 #[pyclass(frozen, module = "agentfs_deepagents._native")]
@@ -24,6 +27,7 @@ impl Conversation {
 
 /// The tools' options and rules, for the files of any namespace.
 #[pyclass(frozen, module = "agentfs_deepagents._native")]
+#[derive(Clone)]
 pub(crate) struct Toolbox {
     options: ToolOptions,
     rules: Vec<Rule>,
@@ -44,7 +48,10 @@ fn rule((operations, paths, is_allowed): RuleFields) -> Result<Rule, Error> {
 
 impl Toolbox {
     fn over(&self, files: &Files) -> Tools {
-        let mut backend = files.backend.clone();
+        self.over_backend(files.backend.clone())
+    }
+
+    fn over_backend(&self, mut backend: Arc<dyn Backend>) -> Tools {
         if !self.rules.is_empty() {
             backend = Arc::new(Permissions::new(backend, self.rules.clone()));
         }
@@ -97,10 +104,14 @@ impl Toolbox {
         arguments: String,
         call_id: Option<String>,
     ) -> Call {
-        let mut tools = self.over(files).with_conversation(conversation.0.clone());
-        if let Some(call_id) = call_id {
-            tools = tools.with_call_id(&call_id);
-        }
-        Call::new(async move { Ok(json!(tools.call(&name, arguments.into()).await).to_string()) })
+        let toolbox = self.clone();
+        let conversation = conversation.0.clone();
+        files.call(|backend| async move {
+            let mut tools = toolbox.over_backend(backend).with_conversation(conversation);
+            if let Some(call_id) = call_id {
+                tools = tools.with_call_id(&call_id);
+            }
+            Ok(json!(tools.call(&name, arguments.into()).await).to_string())
+        })
     }
 }

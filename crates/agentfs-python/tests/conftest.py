@@ -16,7 +16,11 @@ def service(name):
     """The URL of a server that `cargo xtask test` has started."""
     if name not in os.environ.get("AGENTFS_TEST_SERVICES", name).split(","):
         pytest.skip(f"AGENTFS_TEST_SERVICES leaves {name} out")
-    variable = "AGENTFS_TEST_" + name.upper().replace("-", "_")
+    return provided("AGENTFS_TEST_" + name.upper().replace("-", "_"))
+
+
+def provided(variable):
+    """What `cargo xtask test` has put in the environment."""
     return os.environ.get(variable) or unavailable(f"{variable} is not set: run `cargo xtask test`")
 
 

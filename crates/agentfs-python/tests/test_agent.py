@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 import pytest
-from agentfs_deepagents import open_backend
+from agentfs_deepagents import open_backend, open_config
 from deepagents import FilesystemPermission, create_deep_agent
 from deepagents.backends import CompositeBackend, StateBackend
 from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
@@ -117,7 +117,8 @@ def test_a_link_gets_round_none_of_deep_agents_permission_rules(tmp_path, namesp
     (root / "secret").mkdir(parents=True)
     (root / "secret/key").write_text("hush\n")
     (root / "open").write_text("plain\n")
-    for link, target in [("file", "secret/key"), ("dir", "secret"), ("fine", "open")]:
+    links = {"file": "secret/key", "dir": "secret", "fine": "open", "broken": "secret/later"}
+    for link, target in links.items():
         (root / link).symlink_to(target)
     backend = open_backend(f"disk://{tmp_path}", namespace)
     if mount != "/":
@@ -129,6 +130,8 @@ def test_a_link_gets_round_none_of_deep_agents_permission_rules(tmp_path, namesp
         ("read_file", {"file_path": f"{mount}dir/key"}),
         ("grep", {"pattern": "us", "path": f"{mount}dir", "output_mode": "content"}),
         ("write_file", {"file_path": f"{mount}dir/new", "content": "x"}),
+        ("write_file", {"file_path": f"{mount}dir/a/b/new", "content": "x"}),
+        ("write_file", {"file_path": f"{mount}broken", "content": "x"}),
         ("edit_file", {"file_path": f"{mount}file", "old_string": "h\n", "new_string": "!"}),
         ("delete", {"file_path": f"{mount}dir/key"}),
     ]
@@ -136,3 +139,31 @@ def test_a_link_gets_round_none_of_deep_agents_permission_rules(tmp_path, namesp
     assert "plain" in replies[0]
     assert "hush" not in "".join(replies)
     assert [(it.name, it.read_text()) for it in (root / "secret").iterdir()] == [("key", "hush\n")]
+
+
+@pytest.mark.parametrize("draft", [None, "idea"])
+@pytest.mark.parametrize(("query", "name"), [("", ""), ("?namespace=n", "n,")])
+def test_deep_agents_rules_see_through_links_beneath_our_wrappers(tmp_path, draft, query, name):
+    root = tmp_path / "files" / name
+    (root / "secret").mkdir(parents=True)
+    (root / "secret/key").write_text("hush\n")
+    (root / "dir").symlink_to("secret")
+    (tmp_path / "drafts").mkdir()
+    (tmp_path / "agentfs.toml").write_text(f"""
+        backend = "state:"
+        mounts = {{"/w" = "disk://{tmp_path}/files{query}"}}
+        permissions = [{{operations = ["write"], paths = ["/w/kept"], mode = "deny"}}]
+        history.store = "state:"
+        drafts.store = "disk://{tmp_path}/drafts"
+    """)
+    backend = open_config(tmp_path / "agentfs.toml", draft=draft)
+    calls = [
+        ("write_file", {"file_path": "/note", "content": "in a store"}),
+        ("read_file", {"file_path": "/note"}),
+        ("read_file", {"file_path": "/w/dir/key"}),
+    ]
+    assert "hush" in run(backend, calls[2:])[0]
+    rule = FilesystemPermission(["read", "write"], ["/w/secret/**"], mode="deny")
+    replies = run(backend, calls, permissions=[rule])
+    assert "in a store" in replies[1]
+    assert "hush" not in replies[2]

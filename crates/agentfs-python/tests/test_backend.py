@@ -8,7 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from agentfs_deepagents import copy_backend, open_backend, open_config
+from agentfs_deepagents import copy_backend, open_backend, open_config, open_project
+from conftest import require
 from deepagents.backends import StoreBackend
 from deepagents.backends.protocol import SandboxBackendProtocol
 from langgraph.store.memory import InMemoryStore
@@ -158,3 +159,18 @@ async def test_w4_appends_of_many_handles_take_turns(url):
     edits = await asyncio.gather(*(backend.aedit("/log", "END", f"{n}\nEND") for n in range(100)))
     assert [it.error for it in edits] == [None] * 100
     assert backend.read("/log").total_lines == 101
+
+
+def test_a_projects_commands_see_its_memories_and_each_refusal_is_told(tmp_path, monkeypatch):
+    require("bwrap")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    (tmp_path / "project").mkdir()
+    (tmp_path / "rules.toml").write_text(
+        "permissions = [{operations = ['write'], paths = ['/workspace/kept'], mode = 'deny'}]"
+    )
+    backend = open_project(tmp_path / "project", config=tmp_path / "rules.toml")
+    backend.write("/memories/a", "remembered\n")
+    ran = backend.execute("cp /memories/a copy; { echo > kept; } 2>/dev/null; true")
+    assert ran.exit_code == 0
+    assert "[Refused: /workspace/kept: permission denied" in ran.output
+    assert [it.read_text() for it in (tmp_path / "project").iterdir()] == ["remembered\n"]

@@ -1,6 +1,7 @@
 //! One shared connection, which is replaced when it breaks or stalls.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -10,8 +11,12 @@ use agentfs_core::{Error, ErrorKind, Result};
 use agentfs_kit::Traffic;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, IntoConnectionInfo,
-    RedisError, RedisResult, ToRedisArgs, aio::MultiplexedConnection, cluster::ClusterClient,
-    cluster_async::ClusterConnection, io::tcp::TcpSettings,
+    RedisError, RedisResult, ToRedisArgs, Value,
+    aio::MultiplexedConnection,
+    cluster::ClusterClient,
+    cluster_async::ClusterConnection,
+    cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr},
+    io::tcp::TcpSettings,
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -58,12 +63,10 @@ impl Server {
 
     pub(crate) async fn check(&self, timeout: Duration) -> Result<()> {
         let script = Script::new("#!lua flags=no-writes\nreturn 1");
-        match tokio::time::timeout(
-            timeout,
-            self.run::<i64>(&script, &["agentfs".into()], Vec::<u8>::new()),
-        )
-        .await
-        {
+        let keys = ["agentfs".to_owned()];
+        let request = self.run::<i64>(&script, &keys, Vec::<u8>::new());
+        let answer = tokio::time::timeout(timeout, request).await;
+        match answer {
             Ok(Err(error)) if error.kind() == ErrorKind::OutcomeUnknown => {
                 Err(unreachable().with_source(error))
             }
@@ -88,8 +91,8 @@ impl Server {
         let attempt = async || {
             let connection =
                 self.connection().await.map_err(|error| convert(error, unreachable))?;
-            let mut watch =
-                Watch { server: self, connection: &connection, since: Some(Instant::now()) };
+            let mut guard =
+                StallGuard { server: self, connection: &connection, since: Some(Instant::now()) };
             let answer = match connection.send(&command("EVALSHA", &script.hash[..])).await {
                 // `EVAL` loads the script on the one node that needs it.
                 Err(error) if error.code() == Some("NOSCRIPT") => {
@@ -97,7 +100,7 @@ impl Server {
                 }
                 answer => answer,
             };
-            watch.since = None;
+            guard.since = None;
             // After a failover, the same name may lead to a new primary.
             if answer.as_ref().is_err_and(|error| matches!(error.code(), None | Some("READONLY"))) {
                 self.discard(&connection);
@@ -110,6 +113,31 @@ impl Server {
             }
             answer => answer,
         }
+    }
+
+    /// The names of the keys that match, on every node. `timeout` is for each request.
+    pub(crate) async fn find_keys(
+        &self,
+        pattern: &str,
+        timeout: Duration,
+    ) -> Result<BTreeSet<String>> {
+        let connection = read_within(timeout, self.connection()).await?;
+        let mut names = BTreeSet::new();
+        for slot in read_within(timeout, connection.slot_of_each_node()).await? {
+            let mut cursor = 0;
+            loop {
+                let mut scan = redis::cmd("SCAN");
+                scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000);
+                let (next, page): (u64, Vec<Vec<u8>>) =
+                    read_within(timeout, connection.send_to(slot, scan)).await?;
+                names.extend(page.into_iter().filter_map(|name| String::from_utf8(name).ok()));
+                cursor = next;
+                if cursor == 0 {
+                    break;
+                }
+            }
+        }
+        Ok(names)
     }
 
     fn current(&self) -> MutexGuard<'_, Option<Arc<Connection>>> {
@@ -134,19 +162,31 @@ impl Server {
         Ok(self.current().get_or_insert(connected).clone())
     }
 
+    /// Forgets `connection`, unless another request has already replaced it.
     fn discard(&self, connection: &Arc<Connection>) {
         self.current().take_if(|current| Arc::ptr_eq(current, connection));
     }
 }
 
+async fn read_within<T>(
+    timeout: Duration,
+    request: impl Future<Output = RedisResult<T>>,
+) -> Result<T> {
+    match tokio::time::timeout(timeout, request).await {
+        Ok(answer) => answer.map_err(|error| convert(error, unreachable)),
+        Err(elapsed) => Err(unreachable().with_source(elapsed)),
+    }
+}
+
 /// Discards a connection if a request on it is dropped after a long wait.
-struct Watch<'a> {
+struct StallGuard<'a> {
     server: &'a Server,
     connection: &'a Arc<Connection>,
+    /// When the request was sent. It is `None` once the answer has come.
     since: Option<Instant>,
 }
 
-impl Drop for Watch<'_> {
+impl Drop for StallGuard<'_> {
     fn drop(&mut self) {
         if self.since.is_some_and(|since| since.elapsed() >= STALLED) {
             self.server.discard(self.connection);
@@ -182,6 +222,34 @@ impl Connection {
             Self::Single(connection) => command.query_async(&mut connection.clone()).await,
             Self::Cluster(connection) => command.query_async(&mut connection.clone()).await,
         }
+    }
+
+    /// One hash slot of each primary, by which a command that has no key can be sent there.
+    async fn slot_of_each_node(&self) -> RedisResult<Vec<u16>> {
+        if let Self::Single(_) = self {
+            return Ok(vec![0]);
+        }
+        // Each range is its first slot, its last, its primary, and then the replicas.
+        let ranges: Vec<Vec<Value>> = self.send(redis::cmd("CLUSTER").arg("SLOTS")).await?;
+        let mut primaries = Vec::new();
+        let mut slots = Vec::new();
+        for range in &ranges {
+            if let [first, _, primary, ..] = &range[..]
+                && !primaries.contains(&primary)
+            {
+                primaries.push(primary);
+                slots.push(redis::from_redis_value_ref(first)?);
+            }
+        }
+        Ok(slots)
+    }
+
+    async fn send_to<T: FromRedisValue>(&self, slot: u16, command: Cmd) -> RedisResult<T> {
+        let Self::Cluster(connection) = self else { return self.send(&command).await };
+        let node = SingleNodeRoutingInfo::SpecificNode(Route::new(slot, SlotAddr::Master));
+        let reply =
+            connection.clone().route_command(command, RoutingInfo::SingleNode(node)).await?;
+        Ok(redis::from_redis_value(reply.extract_error()?)?)
     }
 }
 

@@ -63,11 +63,16 @@ impl RedisStorage {
 
     async fn scan(&self, scan: &Scan, probe: Option<&Probe>) -> Result<Page> {
         let range = scan.range();
+        let mut lists = Vec::new();
+        // `scan.lua` takes the alternatives as one list, with -1 at the end of each.
+        for hashes in probe.map(Probe::alternatives).unwrap_or_default() {
+            lists.extend(hashes.iter().map(|hash| i64::from(*hash)).chain([-1]));
+        }
         let arguments = (
             (range.start, range.end, scan.limit),
             scan.containing.as_deref().unwrap_or_default(),
             probe.map(|_| Signature::SCHEME.to_string()).unwrap_or_default(),
-            probe.map(Probe::hashes).unwrap_or_default(),
+            lists,
         );
         let (next, found): (Option<String>, Vec<(String, String)>) =
             self.server.run(&SCAN, &self.keys, arguments).await?;
@@ -76,10 +81,12 @@ impl RedisStorage {
     }
 }
 
+/// Reads a file's meta: its size, its version, and when it was created and modified.
 fn entry(path: &str, meta: &str) -> Result<Entry> {
     let parse = || {
         let mut fields = meta.split(' ');
-        let (size, version) = (fields.next()?.parse().ok()?, Version::new(fields.next()?));
+        let size = fields.next()?.parse().ok()?;
+        let version = Version::new(fields.next()?);
         let mut time = || fields.next()?.parse().ok().map(micros::to_time);
         let file = Entry::file(VirtualPath::parse_exact(path).ok()?, size, version);
         Some(file.created(time()?).modified(time()?))
@@ -97,6 +104,7 @@ fn joined(parts: Vec<Option<Vec<u8>>>) -> Result<Vec<u8>> {
     Ok(if parts.len() == 1 { parts.swap_remove(0) } else { parts.concat() })
 }
 
+/// A precondition as the scripts take it. No file meets `never`.
 fn expected(precondition: &Precondition) -> String {
     match precondition {
         Precondition::Any => "*".to_owned(),
@@ -106,6 +114,7 @@ fn expected(precondition: &Precondition) -> String {
     }
 }
 
+/// A change leaves a receipt under this id, so that a script that is sent twice is applied once.
 fn request_id() -> String {
     uuid::Uuid::new_v4().simple().to_string()
 }
@@ -235,7 +244,8 @@ impl Storage for RedisStorage {
     }
 
     async fn children(&self, scan: &Scan) -> Result<Page> {
-        let (mut scan, mut page) = (scan.clone(), Page::default());
+        let mut scan = scan.clone();
+        let mut page = Page::default();
         loop {
             let range = scan.children_range();
             let count = (scan.limit - page.entries.len()).min(CHILDREN_PER_SCRIPT);

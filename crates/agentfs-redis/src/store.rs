@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
-use agentfs_core::{IntoNamespace, Result};
-use agentfs_kit::{Settings, StorageBackend, namespace_key};
+use agentfs_core::{Backend, IntoNamespace, Result, async_trait};
+use agentfs_kit::{
+    Settings, StorageBackend,
+    catalog::{self, Catalog},
+};
 
 use crate::{connection::Server, storage::RedisStorage};
 
@@ -42,8 +45,28 @@ impl RedisStore {
 
     /// The files of one namespace.
     pub fn scope(&self, namespace: impl IntoNamespace) -> Result<StorageBackend> {
-        let storage =
-            RedisStorage::new(self.server.clone(), &namespace_key(&namespace.into_namespace()?));
-        Ok(StorageBackend::new(storage).with_settings(self.settings))
+        Ok(StorageBackend::of_namespace(namespace.into_namespace()?, |key| self.by_key(key)))
+    }
+
+    fn by_key(&self, key: &str) -> StorageBackend {
+        StorageBackend::new(RedisStorage::new(self.server.clone(), key))
+            .with_settings(self.settings)
+    }
+}
+
+#[doc(hidden)]
+#[async_trait]
+impl Catalog for RedisStore {
+    async fn keys(&self) -> Result<Vec<String>> {
+        let found = self.server.find_keys("agentfs:{*}:paths", self.settings.timeout).await?;
+        let key = |name: &String| {
+            Some(name.strip_prefix("agentfs:{")?.strip_suffix("}:paths")?.to_owned())
+        };
+        Ok(found.iter().filter_map(key).collect())
+    }
+
+    fn files(&self, key: &str) -> Result<Arc<dyn Backend>> {
+        catalog::require_namespace(key)?;
+        Ok(Arc::new(self.by_key(key)))
     }
 }

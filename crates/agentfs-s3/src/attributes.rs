@@ -21,6 +21,8 @@ pub(crate) fn carry_over(
         class.filter(|class| !matches!(class, StorageClass::Glacier | StorageClass::DeepArchive));
     let expires =
         old.expires_string().and_then(|it| DateTime::from_str(it, DateTimeFormat::HttpDate).ok());
+    // The encoding describes the old bytes. Plain text that was marked as gzip could not be read.
+    let encoding = if is_derived { old.content_encoding.clone() } else { None };
     let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
     let tags: Vec<_> =
         tags.iter().map(|tag| format!("{}={}", encode(tag.key()), encode(tag.value()))).collect();
@@ -30,8 +32,7 @@ pub(crate) fn carry_over(
         .set_cache_control(old.cache_control.clone())
         .set_content_disposition(old.content_disposition.clone())
         .set_content_language(old.content_language.clone())
-        // It describes the old bytes. Plain text that was marked as gzip could not be read.
-        .set_content_encoding(old.content_encoding.clone().filter(|_| is_derived))
+        .set_content_encoding(encoding)
         .set_expires(expires)
         .set_website_redirect_location(old.website_redirect_location.clone())
         .set_storage_class(class)

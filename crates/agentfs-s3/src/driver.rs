@@ -24,7 +24,8 @@ const DELETE_BATCH: usize = 1000;
 /// What is escaped in the name of a copy's source.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_');
 
-/// Format 1, with a history that matches no write.
+/// The stamp of the empty object that claims a copy's destination. It is in format 1, with a
+/// history that matches no write.
 const CLAIM_STAMP: &str = "1:claim";
 
 pub(crate) struct S3 {
@@ -97,12 +98,7 @@ impl S3 {
             Ok(found) => Ok(found.tag_set),
             // It has just been deleted, and a conditional write will find that out.
             Err(error) if status(&error) == Some(404) => Ok(Vec::new()),
-            Err(error) => Err(match convert(error) {
-                lost if lost.kind() == ErrorKind::OutcomeUnknown => {
-                    driver::unreachable().with_source(lost)
-                }
-                error => error,
-            }),
+            Err(error) => Err(driver::nothing_sent(convert(error))),
         }
     }
 }
@@ -113,7 +109,7 @@ impl Driver for S3 {
         DELETE_BATCH
     }
 
-    /// The directory buckets of S3 Express are not.
+    /// The directory buckets of S3 Express, whose names have this ending, do not list in order.
     fn is_sorted(&self) -> bool {
         !self.bucket.ends_with("--x-s3")
     }

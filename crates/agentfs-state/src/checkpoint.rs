@@ -25,12 +25,14 @@ const FORMAT: u32 = 1;
 /// At this many segments, the next one replaces them all.
 const MAX_SEGMENTS: usize = 64;
 
+/// The file `head.json`, which names the segments that make up the thread, oldest first.
 #[derive(Serialize, Deserialize)]
 struct Head {
     format: u32,
     segments: Vec<String>,
 }
 
+/// The one field of a head that is read first, since a newer format may have changed the rest.
 #[derive(Deserialize)]
 struct Format {
     format: u32,
@@ -42,7 +44,7 @@ type Segment = BTreeMap<VirtualPath, Option<Record>>;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Record {
     blob: String,
-    /// The first release did not record it.
+    /// A record that an older release wrote has none.
     size: Option<u64>,
     version: Version,
     created: Option<i64>,
@@ -99,14 +101,15 @@ impl Archive {
     /// Deletes the thread, even a damaged one, and says whether there was one.
     pub(crate) async fn remove(&self) -> Result<bool> {
         let head = self.dir.join("head.json")?;
-        if let Ok(Ok(format)) =
-            self.backend.read_bytes(head.as_str()).await.map(|bytes| parse(&bytes))
+        if let Ok(bytes) = self.backend.read_bytes(head.as_str()).await
+            && let Ok(format) = parse(&bytes)
         {
             check_format(format)?;
         }
         // The head goes first, so that nobody loads half a thread.
         let mut parts = vec![head];
-        // A claim stays. Its owner may still be running, and would write to a thread of nobody's.
+        // The file that names the thread's owner stays. That owner may still be running, and its
+        // next save would otherwise make a thread that belongs to nobody.
         let claim = self.dir.join(CLAIM)?;
         if self.backend.exists(claim.as_str()).await? {
             let entries = self.backend.list(self.dir.as_str()).await?;
@@ -129,8 +132,8 @@ impl Archive {
             Some(unread) => (known.records.clone(), unread),
             None => (OrdMap::new(), &head.segments[..]),
         };
-        let (segments, base) =
-            (self.fetch("segments", unread.iter()).await?, known.records.clone());
+        let segments = self.fetch("segments", unread.iter()).await?;
+        let base = known.records.clone();
         let (records, gone, new) = unblock(move || {
             for bytes in segments {
                 apply(&mut records, parse(&bytes)?);
@@ -145,7 +148,7 @@ impl Archive {
         let files = if self.keeps_bytes {
             self.fetch_files(new).await?
         } else {
-            self.name_files(new).await?
+            self.files_without_bytes(new).await?
         };
 
         let base = known.tree.clone();
@@ -168,8 +171,11 @@ impl Archive {
         .await
     }
 
-    /// The files without their bytes, so that opening a thread costs what its names do.
-    async fn name_files(&self, records: Vec<(VirtualPath, Record)>) -> Result<Vec<Arc<File>>> {
+    /// The files without their bytes, so that opening a thread fetches no content.
+    async fn files_without_bytes(
+        &self,
+        records: Vec<(VirtualPath, Record)>,
+    ) -> Result<Vec<Arc<File>>> {
         let mut sizes = HashMap::new();
         if records.iter().any(|(_, record)| record.size.is_none()) {
             let blobs = self.backend.list(self.dir.join("blobs")?.as_str()).await?;
@@ -202,7 +208,9 @@ impl Archive {
         if changes.is_empty() {
             return Ok(Some(base.clone()));
         }
-        let (mut segment, mut uploads, mut outdated) = (Segment::new(), Vec::new(), Vec::new());
+        let mut segment = Segment::new();
+        let mut uploads = Vec::new();
+        let mut outdated = Vec::new();
         let mut without_bytes = Changes::new();
         for (path, file) in changes {
             if let Some(old) = base.records.get(&path) {
@@ -226,25 +234,25 @@ impl Archive {
                 outdated.push(self.part("segments", &name)?);
             }
         }
-        let name = next.segments.push_mut(fresh_name());
-        uploads.push(Upload::new(self.part("segments", name)?, render(&segment)?));
+        let name = fresh_name();
+        uploads.push(Upload::new(self.part("segments", &name)?, render(&segment)?));
+        next.segments.push(name);
 
         let written: Vec<_> = uploads.iter().map(|upload| upload.path.clone()).collect();
         match self.commit(uploads, base, &next).await {
             Ok(version) => {
-                self.clear(outdated).await;
+                self.delete_parts(outdated).await;
                 Ok(Some(Checkpoint { head: Some(version), ..next }))
             }
-            Err(error) => match error.kind() {
-                ErrorKind::PreconditionFailed | ErrorKind::AlreadyExists => {
-                    self.clear(written).await;
-                    Ok(None)
-                }
-                _ => Err(about_thread(error)),
-            },
+            Err(error) if error.is_conflict() => {
+                self.delete_parts(written).await;
+                Ok(None)
+            }
+            Err(error) => Err(about_thread(error)),
         }
     }
 
+    /// Stores `parts`, and then the head of `next` if the head is still that of `base`.
     async fn commit(
         &self,
         parts: Vec<Upload>,
@@ -261,14 +269,10 @@ impl Archive {
     }
 
     /// A part that cannot be deleted only wastes space, until the thread is removed.
-    async fn clear(&self, parts: Vec<VirtualPath>) {
+    async fn delete_parts(&self, parts: Vec<VirtualPath>) {
         for path in parts {
-            if self
-                .backend
-                .delete(&path, DeleteOptions::new())
-                .await
-                .is_err_and(|e| e.is_retryable())
-            {
+            let deleted = self.backend.delete(&path, DeleteOptions::new()).await;
+            if deleted.is_err_and(|error| error.is_retryable()) {
                 break;
             }
         }

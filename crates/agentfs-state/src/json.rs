@@ -36,8 +36,11 @@ pub(crate) fn parse(files: &Value, settings: &Settings) -> Result<Changes> {
     let mut changes = Changes::new();
     for (key, data) in files {
         let path = VirtualPath::parse(key)?;
-        let file = (!data.is_null()).then(|| parse_file(&path, data, settings));
-        let file = file.transpose().map_err(|error| error.at(&path))?;
+        let file = if data.is_null() {
+            None
+        } else {
+            Some(parse_file(&path, data, settings).map_err(|error| error.at(&path))?)
+        };
         if changes.insert(path.clone(), file).is_some() {
             return Err(invalid("is given twice, in two spellings").at(&path));
         }

@@ -11,11 +11,11 @@ use tokio::sync::{Mutex, OnceCell};
 use crate::{
     checkpoint::{Archive, Checkpoint, about_thread, damaged},
     owner::{Owner, thread_dir},
-    storage::Home,
+    storage::TreeHolder,
     tree::{File, Tree},
 };
 
-/// Where a thread is, short of what only the backend can tell.
+/// Where threads are stored. A thread's own directory is found later, by asking the backend.
 #[derive(Debug, Clone)]
 pub(crate) struct Location {
     pub(crate) backend: Arc<dyn Backend>,
@@ -24,16 +24,18 @@ pub(crate) struct Location {
     pub(crate) mount: Option<Namespace>,
 }
 
-pub(crate) struct Link {
+pub(crate) struct ThreadLink {
     location: Location,
     id: Namespace,
+    /// See [`Archive::keeps_bytes`].
     keeps_bytes: bool,
     /// It is found on first use, so that a store which is down at start-up fails only its paths.
     archive: OnceCell<Archive>,
+    /// The latest checkpoint that this process has read or written.
     pub(crate) saved: Mutex<Checkpoint>,
 }
 
-impl Link {
+impl ThreadLink {
     pub(crate) fn new(location: Location, id: Namespace, keeps_bytes: bool) -> Self {
         Self { location, id, keeps_bytes, archive: OnceCell::new(), saved: Mutex::default() }
     }
@@ -64,7 +66,8 @@ impl Link {
         let mut blobs =
             self.location.backend.download(&blobs, DownloadOptions::new()).await.into_iter();
 
-        let (mut downloads, mut unsigned) = (Vec::new(), Vec::<(Arc<File>, Bytes)>::new());
+        let mut downloads = Vec::new();
+        let mut unsigned = Vec::<(Arc<File>, Bytes)>::new();
         for get in gets {
             let Some(file) = tree.get(&get.path) else {
                 downloads.push(None);
@@ -93,7 +96,7 @@ impl Link {
     }
 }
 
-impl Home for Link {
+impl TreeHolder for ThreadLink {
     fn is_scratch(&self) -> bool {
         false
     }
@@ -123,7 +126,8 @@ impl Home for Link {
         &self,
         change: impl Fn(&mut Tree) -> Result<T> + Send + Sync,
     ) -> Result<T> {
-        let (archive, mut saved) = (self.archive().await?, self.saved.lock().await);
+        let archive = self.archive().await?;
+        let mut saved = self.saved.lock().await;
         // The adapter's timeout bounds this loop.
         loop {
             *saved = archive.pull(&saved).await?;
@@ -133,13 +137,17 @@ impl Home for Link {
                 *saved = next;
                 return Ok(answer);
             }
+            // Another process saved first. A random pause keeps the two from colliding again.
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..50))).await;
         }
     }
 }
 
-impl fmt::Debug for Link {
+impl fmt::Debug for ThreadLink {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Link").field("location", &self.location).field("id", &self.id).finish()
+        f.debug_struct("ThreadLink")
+            .field("location", &self.location)
+            .field("id", &self.id)
+            .finish()
     }
 }

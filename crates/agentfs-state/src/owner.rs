@@ -15,9 +15,13 @@ use agentfs_kit::namespace_key;
 /// The name of the file that says whose a thread is.
 pub(crate) const CLAIM: &str = "owner";
 
-/// The hash of an owner's variables, or empty if there are none.
 #[derive(Debug, Clone)]
-pub(crate) struct Owner(String);
+pub(crate) struct Owner {
+    /// The hash of the owner's variables, or empty if there are none.
+    hash: String,
+    /// Whether a thread that was stored with no owner becomes this one's.
+    pub(crate) adopts: bool,
+}
 
 pub(crate) fn thread_dir(name: &Namespace) -> Result<VirtualPath> {
     VirtualPath::parse("/threads")?.join(&namespace_key(name))
@@ -26,40 +30,46 @@ pub(crate) fn thread_dir(name: &Namespace) -> Result<VirtualPath> {
 impl Owner {
     pub(crate) fn new(variables: &BTreeMap<String, String>) -> Self {
         if variables.is_empty() {
-            return Self(String::new());
+            return Self { hash: String::new(), adopts: true };
         }
         let mut hash = blake3::Hasher::new();
         for text in variables.iter().flat_map(|(name, value)| [name, value]) {
             hash.update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
         }
-        Self(hash.finalize().to_hex().to_string())
+        Self { hash: hash.finalize().to_hex().to_string(), adopts: true }
     }
 
     /// The directory of this owner's thread `id`.
     pub(crate) async fn find(&self, backend: &dyn Backend, id: &Namespace) -> Result<VirtualPath> {
         let plain = thread_dir(id)?;
-        let own =
-            thread_dir(&Namespace::new([&namespace_key(id)[..], "of", &format!("={}", self.0)])?)?;
+        let own = thread_dir(&Namespace::new([
+            &namespace_key(id)[..],
+            "of",
+            &format!("={}", self.hash),
+        ])?)?;
         if backend.exists(own.as_str()).await? {
             return Ok(own);
         }
         let claim = plain.join(CLAIM)?;
         loop {
             match backend.read_bytes(claim.as_str()).await {
-                Ok(owner) => return Ok(if owner == self.0 { plain } else { own }),
+                Ok(owner) => return Ok(if owner == self.hash { plain } else { own }),
                 Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
                 Err(_) => {}
             }
             let is_stored = backend.exists(plain.as_str()).await?;
-            if !self.0.is_empty() && !is_stored {
+            let may_adopt = is_stored && self.adopts;
+            if !self.hash.is_empty() && !may_adopt {
                 return Ok(own);
             }
             let mine =
-                Upload::new(claim.clone(), self.0.clone()).precondition(Precondition::Absent);
+                Upload::new(claim.clone(), self.hash.clone()).precondition(Precondition::Absent);
             match backend.upload_one(mine, UploadOptions::new()).await {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
                 // A store that can only be read still shows a thread to those with no variables.
-                Err(error) if self.0.is_empty() && error.kind() == ErrorKind::PermissionDenied => {
+                Err(error)
+                    if self.hash.is_empty() && error.kind() == ErrorKind::PermissionDenied =>
+                {
                     return Ok(plain);
                 }
                 Err(error) => return Err(error),

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     json,
-    storage::{Home, TreeStorage},
+    storage::{TreeHolder, TreeStorage},
     tree::{File, Tree},
 };
 
@@ -42,7 +42,7 @@ impl Default for State {
 
 impl From<Snapshot> for State {
     fn from(snapshot: Snapshot) -> Self {
-        Self::holding(snapshot.0, true)
+        Self::from_tree(snapshot.0, true)
     }
 }
 
@@ -61,7 +61,12 @@ impl State {
     /// Refuses a write that would make the files larger than this together. The default is no limit.
     #[must_use]
     pub fn with_max_bytes(self, max_bytes: u64) -> Self {
-        Self::on(Memory { max_bytes, ..self.memory }).with_settings(self.settings)
+        Self::from_memory(Memory { max_bytes, ..self.memory }).with_settings(self.settings)
+    }
+
+    /// Whether it has no files.
+    pub fn is_empty(&self) -> bool {
+        self.tree().is_empty()
     }
 
     /// The files as they are now.
@@ -91,11 +96,15 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn holding(tree: Tree, is_scratch: bool) -> Self {
-        Self::on(Memory { tree: Arc::new(Mutex::new(tree)), is_scratch, max_bytes: u64::MAX })
+    pub(crate) fn from_tree(tree: Tree, is_scratch: bool) -> Self {
+        Self::from_memory(Memory {
+            tree: Arc::new(Mutex::new(tree)),
+            is_scratch,
+            max_bytes: u64::MAX,
+        })
     }
 
-    fn on(memory: Memory) -> Self {
+    fn from_memory(memory: Memory) -> Self {
         let backend = StorageBackend::new(TreeStorage(memory.clone()));
         Self { memory, settings: Settings::new(), backend }
     }
@@ -128,7 +137,7 @@ impl Memory {
     }
 }
 
-impl Home for Memory {
+impl TreeHolder for Memory {
     fn is_scratch(&self) -> bool {
         self.is_scratch
     }

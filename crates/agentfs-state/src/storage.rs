@@ -11,7 +11,7 @@ use agentfs_kit::{Ends, Features, Get, Page, Probe, Put, Scan, Storage, Swept, T
 use crate::tree::{File, Tree};
 
 /// Where a tree is kept.
-pub(crate) trait Home: Debug + Send + Sync + 'static {
+pub(crate) trait TreeHolder: Debug + Send + Sync + 'static {
     /// Whether the tree is gone when this process ends.
     fn is_scratch(&self) -> bool;
 
@@ -36,14 +36,14 @@ pub(crate) trait Home: Debug + Send + Sync + 'static {
 #[derive(Debug)]
 pub(crate) struct TreeStorage<H>(pub(crate) H);
 
-impl<H: Home> TreeStorage<H> {
+impl<H: TreeHolder> TreeStorage<H> {
     async fn file_in_memory(&self, path: &VirtualPath) -> Result<Option<Arc<File>>> {
         Ok(self.0.tree().await?.get(path).filter(|file| file.blob.is_none()).cloned())
     }
 }
 
 #[async_trait]
-impl<H: Home> Storage for TreeStorage<H> {
+impl<H: TreeHolder> Storage for TreeStorage<H> {
     fn features(&self) -> Features {
         let capabilities = Capabilities::standard()
             .with(Capability::CreatedTime)
@@ -76,7 +76,8 @@ impl<H: Home> Storage for TreeStorage<H> {
     async fn ends(&self, path: &VirtualPath) -> Result<Option<Ends>> {
         let Some(file) = self.file_in_memory(path).await? else { return Ok(None) };
         let count = Ends::BYTES.min(file.bytes.len());
-        let (first, last) = (&file.bytes[..count], &file.bytes[file.bytes.len() - count..]);
+        let first = &file.bytes[..count];
+        let last = &file.bytes[file.bytes.len() - count..];
         let signature = file.known_signature().map(|signature| signature.as_bytes().to_vec());
         Ok(Some(Ends::new(file.entry.clone(), first.to_vec(), last.to_vec(), signature)))
     }
@@ -98,10 +99,16 @@ impl<H: Home> Storage for TreeStorage<H> {
     }
 
     async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
-        let files = || entries.iter().filter(|entry| !entry.is_dir);
-        self.0
-            .change(|tree| Ok(files().filter(|file| tree.remove(&file.path)).count() as u64))
-            .await
+        let remove_all = |tree: &mut Tree| {
+            let mut removed = 0;
+            for file in entries.iter().filter(|entry| !entry.is_dir) {
+                if tree.remove(&file.path) {
+                    removed += 1;
+                }
+            }
+            Ok(removed)
+        };
+        self.0.change(remove_all).await
     }
 
     async fn delete(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {

@@ -5,9 +5,9 @@ use agentfs_kit::StorageBackend;
 
 use crate::{
     Snapshot, State,
-    link::{Link, Location},
+    link::{Location, ThreadLink},
     owner::Owner,
-    storage::{Home, TreeStorage},
+    storage::{TreeHolder, TreeStorage},
     tree::Tree,
 };
 
@@ -43,11 +43,22 @@ impl Checkpointer {
         Self(Location { owner: Some(Owner::new(variables)), ..self.0 })
     }
 
+    /// Leaves a thread that was stored with no owner alone, as a server for strangers must.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn never_adopting(mut self) -> Self {
+        if let Some(owner) = &mut self.0.owner {
+            owner.adopts = false;
+        }
+        self
+    }
+
     /// Keeps the files that each thread has in a second state, which is mounted at `prefix`.
     ///
     /// They are removed along with the thread.
+    #[doc(hidden)]
     pub fn for_mount(self, prefix: &VirtualPath) -> Result<Self> {
-        let mount = (!prefix.is_root()).then(|| Namespace::new(prefix.segments())).transpose()?;
+        let mount = if prefix.is_root() { None } else { Some(Namespace::new(prefix.segments())?) };
         Ok(Self(Location { mount, ..self.0 }))
     }
 
@@ -60,8 +71,8 @@ impl Checkpointer {
     /// [saved](Thread::save).
     pub async fn load(&self, thread_id: &str) -> Result<Thread> {
         let thread = Thread {
-            state: State::holding(Tree::default(), false),
-            link: Arc::new(Link::new(self.0.clone(), parse_id(thread_id)?, true)),
+            state: State::from_tree(Tree::default(), false),
+            link: Arc::new(ThreadLink::new(self.0.clone(), parse_id(thread_id)?, true)),
         };
         thread.reload().await?;
         Ok(thread)
@@ -79,8 +90,8 @@ impl Checkpointer {
         self.link(thread_id)?.archive().await?.remove().await
     }
 
-    fn link(&self, thread_id: &str) -> Result<Link> {
-        Ok(Link::new(self.0.clone(), parse_id(thread_id)?, false))
+    fn link(&self, thread_id: &str) -> Result<ThreadLink> {
+        Ok(ThreadLink::new(self.0.clone(), parse_id(thread_id)?, false))
     }
 }
 
@@ -95,7 +106,7 @@ fn parse_id(thread_id: &str) -> Result<Namespace> {
 #[derive(Debug, Clone)]
 pub struct Thread {
     state: State,
-    link: Arc<Link>,
+    link: Arc<ThreadLink>,
 }
 
 agentfs_core::forward_backend!(Thread, |this| this.state);
@@ -112,7 +123,8 @@ impl Thread {
     /// [`PreconditionFailed`](ErrorKind::PreconditionFailed) at that path, and both sides keep what
     /// they have. To go on, take a snapshot, [`reload`](Self::reload), and redo the change.
     pub async fn save(&self) -> Result<()> {
-        let (archive, mut saved) = (self.link.archive().await?, self.link.saved.lock().await);
+        let archive = self.link.archive().await?;
+        let mut saved = self.link.saved.lock().await;
         loop {
             let latest = archive.pull(&saved).await?;
             let merged = merge(&saved.tree, &mut self.state.tree(), &latest.tree)?;
@@ -136,7 +148,10 @@ fn merge(base: &Tree, ours: &mut Tree, theirs: &Tree) -> Result<Tree> {
     let conflict = |path: Option<&VirtualPath>| {
         let message = "was also changed by another process on this thread, so nothing was saved";
         let error = Error::new(ErrorKind::PreconditionFailed, message);
-        path.into_iter().fold(error, Error::at)
+        match path {
+            Some(path) => error.at(path),
+            None => error,
+        }
     };
     let changes = theirs.changes_since(base);
     for (path, file) in &changes {

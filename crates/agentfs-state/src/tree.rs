@@ -16,7 +16,7 @@ const FILES_PER_PAGE: usize = 8192;
 #[derive(Debug)]
 pub(crate) struct File {
     pub(crate) entry: Entry,
-    /// Empty if they are in a blob.
+    /// The content, or nothing if that is in a blob.
     pub(crate) bytes: Bytes,
     /// The part of a checkpoint that has the bytes, for a file whose bytes are not kept in memory.
     pub(crate) blob: Option<VirtualPath>,
@@ -64,6 +64,10 @@ impl Tree {
         self.files.get(path)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
     fn between(&self, start: &str, end: &str) -> impl Iterator<Item = &File> {
         let range = (Bound::Included(start), Bound::Excluded(end));
         self.files.range::<_, str>(range).map(|(_, file)| &**file)
@@ -79,10 +83,11 @@ impl Tree {
         let mut page = Page::default();
         for (file, seen) in self.between(&range.start, &range.end).zip(1..) {
             let path = file.entry.path.as_str();
-            let admitted = probe.zip(file.known_signature());
-            if admitted.is_none_or(|(probe, signature)| probe.admits(signature.as_bytes()))
-                && scan.containing.as_deref().is_none_or(|text| path.contains(text))
-            {
+            let may_match = match (probe, file.known_signature()) {
+                (Some(probe), Some(signature)) => probe.admits(signature.as_bytes()),
+                _ => true,
+            };
+            if may_match && scan.containing.as_deref().is_none_or(|text| path.contains(text)) {
                 page.entries.push(file.entry.clone());
             }
             if page.entries.len() >= scan.limit || seen == FILES_PER_PAGE {
@@ -95,7 +100,8 @@ impl Tree {
 
     /// Steps from child to child, over whatever each subdirectory holds.
     pub(crate) fn children(&self, scan: &Scan) -> Page {
-        let (mut scan, mut page) = (scan.clone(), Page::default());
+        let mut scan = scan.clone();
+        let mut page = Page::default();
         while page.entries.len() < scan.limit {
             let range = scan.children_range();
             let Some(file) = self.between(&range.start, &range.end).next() else { break };
@@ -130,20 +136,23 @@ impl Tree {
         if !transfer.overwrite && (self.get(destination).is_some() || self.is_dir(destination)) {
             return Err(Precondition::Absent.failure(destination));
         }
-        let (mut after, mut count) = (self.clone(), 0);
+        let mut after = self.clone();
+        let mut count = 0;
         for step in &transfer.files {
             let Some(file) = self.get(&step.from.path) else { continue };
             if file.blob.is_some() {
                 return Ok(None);
             }
             let mut entry = file.entry.clone();
-            (entry.path, entry.version) = (step.to.clone(), Some(step.version.clone()));
+            entry.path = step.to.clone();
+            entry.version = Some(step.version.clone());
             if transfer.is_move {
                 after.remove(&step.from.path);
             } else {
                 entry = entry.created(transfer.time).modified(transfer.time);
             }
-            let (bytes, signature) = (file.bytes.clone(), file.signature.clone());
+            let bytes = file.bytes.clone();
+            let signature = file.signature.clone();
             after.insert(Arc::new(File { entry, bytes, blob: None, signature }))?;
             count += 1;
         }
@@ -191,8 +200,12 @@ impl Tree {
     pub(crate) fn delete_prefix(&mut self, dir: &VirtualPath) -> u64 {
         let range = Scan::new(dir.clone(), 1).range();
         let before = self.clone();
-        let files = before.between(&range.start, &range.end);
-        files.filter(|file| self.remove(&file.entry.path)).count() as u64
+        let mut removed = 0;
+        for file in before.between(&range.start, &range.end) {
+            self.remove(&file.entry.path);
+            removed += 1;
+        }
+        removed
     }
 
     /// What turns `older` into this tree. It costs what differs, not what the trees hold.
@@ -212,7 +225,9 @@ impl Tree {
         for (path, _) in changes.iter().filter(|(_, file)| file.is_none()) {
             tree.remove(path);
         }
-        changes.values().flatten().try_for_each(|file| tree.insert(file.clone()))?;
+        for file in changes.values().flatten() {
+            tree.insert(file.clone())?;
+        }
         Ok(tree)
     }
 }

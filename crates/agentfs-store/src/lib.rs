@@ -18,8 +18,11 @@
 //! ```
 //!
 //! Content has a table to itself, so `ls`, `stat` and `glob` never touch it, and `grep` fetches
-//! only the files whose signatures the database has passed.
+//! only the files whose signatures the database has passed. A large namespace gains an index in the
+//! background, after which a search no longer looks at every file.
 
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+mod index;
 #[cfg(any(feature = "sqlite", feature = "postgres"))]
 mod migration;
 #[cfg(feature = "postgres")]

@@ -18,6 +18,11 @@ impl Format {
         self.0 >= 2
     }
 
+    pub(crate) fn has_index(self) -> bool {
+        self.0 >= 3
+    }
+
+    #[cfg(feature = "postgres")]
     pub(crate) fn has_transfer_function(self) -> bool {
         self.0 >= 2
     }

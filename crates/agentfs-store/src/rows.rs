@@ -6,7 +6,7 @@ use agentfs_core::{
     Capabilities, Capability, Download, Entry, Error, ErrorKind, Result, Tally, Version,
     VirtualPath,
 };
-use agentfs_kit::{Ends, Features, Get, Page, Probe, Scan, Traffic, micros};
+use agentfs_kit::{Ends, Features, Get, Page, Scan, Traffic, micros};
 
 /// Path, size, version, created and modified.
 pub(crate) type EntryRow = (String, i64, String, i64, i64);
@@ -36,7 +36,8 @@ fn entry((path, size, version, created, modified): EntryRow) -> Result<Entry> {
 }
 
 pub(crate) fn page(rows: Vec<EntryRow>, scan: &Scan) -> Result<Page> {
-    let next = rows.last().filter(|_| rows.len() >= scan.limit).map(|row| row.0.clone());
+    let is_full = rows.len() >= scan.limit;
+    let next = if is_full { rows.last().map(|(path, ..)| path.clone()) } else { None };
     Ok(Page::new(rows.into_iter().map(entry).collect::<Result<_>>()?, next))
 }
 
@@ -80,12 +81,6 @@ pub(crate) fn max_bytes(gets: &[Get]) -> i64 {
 
 pub(crate) fn count(number: impl TryInto<i64>) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
-}
-
-/// The hashes, repeated to fill the statement's fixed number of tests. None if there are none.
-pub(crate) fn padded_hashes(probe: Option<&Probe>) -> impl Iterator<Item = i32> {
-    let hashes = probe.map(Probe::hashes).unwrap_or_default();
-    hashes.iter().cycle().take(Probe::MAX_HASHES).map(|hash| hash.cast_signed())
 }
 
 /// The answer to a batch of one.

@@ -20,14 +20,16 @@ use serde_json::json;
 fn for_rig(tools: &Tools) -> Result<Vec<DynamicTool>, Box<dyn Error>> {
     let mut all = Vec::new();
     for tool in tools.definitions() {
-        let (tools, name) = (tools.clone(), ToolName::new(tool.name)?);
+        let tools = tools.clone();
+        let name = ToolName::new(tool.name)?;
         all.push(DynamicTool::new(name, tool.description, tool.input_schema, move |arguments| {
             let tools = tools.clone();
             Box::pin(async move {
                 let reply = tools.call(tool.name, arguments).await;
-                match reply.is_error {
-                    true => Err(ToolExecutionError::new(ToolErrorKind::Other, reply.to_text())),
-                    false => Ok(ToolOutput::text(reply.to_text())),
+                if reply.is_error {
+                    Err(ToolExecutionError::new(ToolErrorKind::Other, reply.to_text()))
+                } else {
+                    Ok(ToolOutput::text(reply.to_text()))
                 }
             })
         }));

@@ -36,7 +36,7 @@ pub(crate) fn check_no_nul(text: &str) -> Result<()> {
     if text.contains('\0') { Err(invalid(why)) } else { Ok(()) }
 }
 
-/// The names that other agents' tools use, and ours for the same thing.
+/// Each of our argument names, with the names that other agents' tools use for the same thing.
 const ALIASES: [(&str, &[&str]); 14] = [
     ("file_path", &["path", "file", "filename", "filePath", "absolute_path", "target_file"]),
     ("path", &["file_path", "dir", "directory", "dir_path"]),
@@ -76,13 +76,15 @@ pub(crate) fn parse<T: DeserializeOwned>(arguments: Value, schema: &Value) -> Re
 
 /// Brings an object to its schema, or says what is wrong with it. Its names start with `prefix`.
 fn conform_fields(given: Map<String, Value>, schema: &Value, prefix: &str) -> Result<Value> {
-    let (known, mut fields) = (&schema["properties"], Map::new());
+    let known = &schema["properties"];
+    let mut fields = Map::new();
     for (name, value) in given {
         let aliased = ALIASES.iter().filter(|(_, theirs)| theirs.contains(&&name[..]));
         let mut names = [&name[..]].into_iter().chain(aliased.map(|(ours, _)| *ours));
         let Some(ours) = names.find(|name| known.get(name).is_some()) else {
             let all: Vec<_> = known.as_object().into_iter().flat_map(Map::keys).cloned().collect();
-            let (name, all) = (head(&format!("{prefix}{name}"), 100), all.join(", "));
+            let name = head(&format!("{prefix}{name}"), 100);
+            let all = all.join(", ");
             return Err(invalid(format!("there is no argument {name:?}. The arguments are {all}")));
         };
         if !value.is_null() {
@@ -94,12 +96,15 @@ fn conform_fields(given: Map<String, Value>, schema: &Value, prefix: &str) -> Re
         }
     }
     let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    match required.into_iter().find(|name| !fields.contains_key(*name)) {
-        Some(name) => Err(invalid(format!("the argument {prefix}{name} is missing"))),
-        None => Ok(fields.into()),
+    for name in required {
+        if !fields.contains_key(name) {
+            return Err(invalid(format!("the argument {prefix}{name} is missing")));
+        }
     }
+    Ok(fields.into())
 }
 
+/// Brings one value to its schema, or says what is wrong with it. `name` is for that message.
 fn conform(mut value: Value, schema: &Value, name: &str) -> Result<Value> {
     let kind = schema["type"].as_str().unwrap_or_default();
     // A number, a flag, a list or one of its items often arrives in quotes.

@@ -20,14 +20,18 @@ fn blocks<'a>(history: &'a mut Value, key: &str) -> Vec<&'a mut Map<String, Valu
             Some("image" | "audio" | "video" | "file")
         ) && block.get(key).is_some_and(Value::is_string)
     };
-    let (mut pending, mut found) = (vec![history], Vec::new());
+    let mut pending = vec![history];
+    let mut found = Vec::new();
     while let Some(value) = pending.pop() {
         match value {
             Value::Array(items) => pending.extend(items),
-            Value::Object(block) => match is_media(block) {
-                true => found.push(block),
-                false => pending.extend(block.values_mut()),
-            },
+            Value::Object(block) => {
+                if is_media(block) {
+                    found.push(block);
+                } else {
+                    pending.extend(block.values_mut());
+                }
+            }
             _ => {}
         }
     }
@@ -49,7 +53,8 @@ impl Tools {
             // Only canonical base64 decodes, and only that could be put back as it was.
             let Some((hash, bytes)) = unblock(decode).await? else { continue };
             let path = self.dir(Area::Blobs)?.join(&hash.to_hex())?;
-            let (bytes, context) = (Bytes::from(bytes), self.own(Area::Blobs)?);
+            let bytes = Bytes::from(bytes);
+            let context = self.exempt_context(Area::Blobs)?;
             // The model can write here too, so the name alone proves nothing.
             let stored = self
                 .backend
@@ -74,14 +79,14 @@ impl Tools {
                     .with_source(error)
             })?;
             let path = self.dir(Area::Blobs)?.join(&hash.to_hex())?;
-            let options = DownloadOptions::new().context(self.own(Area::Blobs)?);
+            let options = DownloadOptions::new().context(self.exempt_context(Area::Blobs)?);
             let bytes = self.backend.download_one(&path, options).await?.bytes;
-            let encode = move || match blake3::hash(&bytes) == hash {
-                true => Ok(STANDARD.encode(bytes)),
-                false => {
-                    Err(Error::new(ErrorKind::Incompatible, "has changed since it was stored")
-                        .at(&path))
+            let encode = move || {
+                if blake3::hash(&bytes) != hash {
+                    let why = "has changed since it was stored";
+                    return Err(Error::new(ErrorKind::Incompatible, why).at(&path));
                 }
+                Ok(STANDARD.encode(bytes))
             };
             block.insert("base64".to_owned(), unblock(encode).await?.into());
             block.shift_remove(REFERENCE);

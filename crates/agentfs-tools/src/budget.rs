@@ -26,7 +26,8 @@ impl ToolOptions {
         if self.fits(&whole) {
             return whole;
         }
-        let (mut fitting, mut too_many) = (count.min(1), count);
+        let mut fitting = count.min(1);
+        let mut too_many = count;
         while too_many - fitting > 1 {
             let middle = fitting.midpoint(too_many);
             if self.fits(&render(middle)) { fitting = middle } else { too_many = middle }
@@ -36,18 +37,22 @@ impl ToolOptions {
 
     /// The last resort, for a reply that echoes something huge.
     pub(crate) fn clip(&self, text: String) -> String {
-        self.fit(text.len(), |length| match &text[..text.floor_char_boundary(length)] {
-            whole if length == text.len() => whole.to_owned(),
-            start => format!("{start}\n[The rest is too long to show. Ask for less.]"),
+        self.fit(text.len(), |length| {
+            if length == text.len() {
+                return text.clone();
+            }
+            let start = &text[..text.floor_char_boundary(length)];
+            format!("{start}\n[The rest is too long to show. Ask for less.]")
         })
     }
 }
 
 /// The first `count` characters of `text`, and `…` if there are more.
 pub(crate) fn head(text: &str, count: usize) -> String {
-    text.char_indices()
-        .nth(count)
-        .map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+    match text.char_indices().nth(count) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
 }
 
 /// `1 file`, `2 files`.

@@ -28,6 +28,7 @@ impl Conversation {
     }
 }
 
+/// A file is stale if it has changed since the conversation last read or wrote it.
 fn stale(path: &VirtualPath) -> Error {
     let message = "has changed since you last read or wrote it, so it was not overwritten. Read it \
                    again, and keep what has changed in your next write";
@@ -37,7 +38,9 @@ fn stale(path: &VirtualPath) -> Error {
 impl Tools {
     /// Notes that the model knows the file at this version.
     pub(crate) fn saw(&self, path: &VirtualPath, version: Option<&Version>) {
-        if let Some(version) = version.filter(|_| self.options.refuse_stale_writes) {
+        if self.options.refuse_stale_writes
+            && let Some(version) = version
+        {
             self.conversation.files().insert(path.clone(), version.clone());
         }
     }
@@ -75,6 +78,7 @@ impl Tools {
         self.saw(to, outdated.as_ref().or(after));
     }
 
+    /// Forgets the versions of `top` and of everything beneath it.
     pub(crate) fn forget(&self, top: &VirtualPath) {
         self.conversation.files().retain(|path, _| !path.starts_with(top));
     }
@@ -87,6 +91,7 @@ impl Tools {
         self.conversation.files().keys().filter(|path| path.starts_with(top)).cloned().collect()
     }
 
+    /// Gives `None` both for a path that is not there and for one that the rules hide.
     pub(crate) async fn find(&self, path: &VirtualPath) -> Result<Option<Entry>> {
         match self.backend.stat(path, StatOptions::new().context(self.context())).await {
             Err(error) if error.kind() == ErrorKind::NotFound || error.is_filtered() => Ok(None),

@@ -64,6 +64,7 @@ impl<C: ?Sized> ToolFactory<C> {
             backend: (self.backend_for)(context)?,
             options: self.options.clone(),
             call_id: None,
+            tool_call: None,
             waiting: Default::default(),
             conversation: (self.conversation_for)(context),
         })

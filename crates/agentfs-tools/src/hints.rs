@@ -9,26 +9,25 @@ use crate::{Tools, tool::Tool};
 const MAX_NAMES: usize = 5000;
 
 impl Tools {
+    /// The text of a failed call's reply: the error, and a hint if there is one.
     pub(crate) async fn explain(&self, error: &Error) -> String {
-        let with = |tool: Tool, hint: &str| {
+        let suggest = |tool: Tool, hint: &str| {
             self.offers(tool).then(|| format!("Use {} {hint}.", tool.name()))
         };
         let hint = match (error.kind(), error.path()) {
             (ErrorKind::NotFound, Some(path)) => match self.look_alike(path).await {
                 Some(found) => Some(format!("Did you mean \"{found}\"?")),
-                None => with(Tool::Glob, "to find it by name")
-                    .or_else(|| with(Tool::Ls, "to see what is there")),
+                None => suggest(Tool::Glob, "to find it by name")
+                    .or_else(|| suggest(Tool::Ls, "to see what is there")),
             },
-            (ErrorKind::IsADirectory, _) => with(Tool::Ls, "to see what it holds"),
-            (ErrorKind::NotADirectory, Some(path))
-                if error.message() == Error::not_a_directory(path).message() =>
-            {
-                with(Tool::ReadFile, "to see it")
+            (ErrorKind::IsADirectory, _) => suggest(Tool::Ls, "to see what it holds"),
+            (ErrorKind::NotADirectory, _) if error.path_is_a_file() => {
+                suggest(Tool::ReadFile, "to see it")
             }
             (ErrorKind::NotADirectory, _) => {
                 Some("Choose a path whose directories are not files.".into())
             }
-            (ErrorKind::NoMatch, _) => with(
+            (ErrorKind::NoMatch, _) => suggest(
                 Tool::ReadFile,
                 "to see the text as it is now, and copy it without the line numbers",
             ),
@@ -64,14 +63,17 @@ impl Tools {
         for name in path.segments() {
             let options = LsOptions::new().limit(MAX_NAMES).context(self.context());
             let children = self.backend.ls(&found, options).await.ok()?.entries;
-            let (wanted, mut paths) = (fold(name), children.iter().map(|child| &child.path));
+            let wanted = comparable_form(name);
+            let mut paths = children.iter().map(|child| &child.path);
             let exact = paths.clone().find(|child| child.name() == name);
-            found = exact.or_else(|| paths.find(|child| fold(child.name()) == wanted))?.clone();
+            found = exact
+                .or_else(|| paths.find(|child| comparable_form(child.name()) == wanted))?
+                .clone();
         }
         (found != *path).then_some(found)
     }
 
-    /// Whether a search from `root` may have passed over ignored files, which only a disk has.
+    /// Whether a search from `root` may have passed over ignored files.
     pub(crate) fn may_ignore(&self, root: &VirtualPath) -> bool {
         let capabilities = self.backend.capabilities();
         let mounts = capabilities.mounts();
@@ -80,11 +82,12 @@ impl Tools {
             .iter()
             .filter(|it| it.path.starts_with(root))
             .chain(owner)
-            .any(|it| it.host_dir.is_some())
+            .any(|it| it.host_dir.is_some() || it.ignores_files)
     }
 }
 
-fn fold(name: &str) -> String {
+/// A name in lower case and one Unicode form, with no spaces and no invisible characters.
+fn comparable_form(name: &str) -> String {
     let is_seen =
         |c: &char| !c.is_whitespace() && !matches!(c, '\u{200b}'..='\u{200f}' | '\u{feff}');
     name.nfkc().filter(is_seen).flat_map(char::to_lowercase).collect()

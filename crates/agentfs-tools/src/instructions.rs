@@ -20,22 +20,31 @@ impl Tools {
                 (true, _) => "Anything not named below".to_owned(),
                 (false, _) => mount.path.dir_prefix(),
             };
-            let what = match (mount.is_scratch, &mount.host_dir) {
-                _ if mount.is_read_only || !capabilities.has(Capability::Write) => "is read-only",
-                (true, _) => "is scratch, and is gone when this program stops",
-                (_, Some(_)) => "is a directory on disk",
-                _ => "is kept between runs",
+            let what = if mount.is_read_only || !capabilities.has(Capability::Write) {
+                "is read-only"
+            } else if mount.is_scratch {
+                "is scratch, and is gone when this program stops"
+            } else if mount.host_dir.is_some() {
+                "is a directory on disk"
+            } else {
+                "is kept between runs"
             };
             lines.push(format!("{subject} {what}."));
         }
-        if let Some(executor) = self.backend.executor().filter(|_| self.offers(Tool::Execute)) {
-            lines.extend((!executor.has_network()).then(|| NO_NETWORK.to_owned()));
-            lines.extend((!executor.keeps_background_jobs()).then(|| NO_JOBS.to_owned()));
+        if self.offers(Tool::Execute)
+            && let Some(executor) = self.backend.executor()
+        {
+            if !executor.has_network() {
+                lines.push(NO_NETWORK.to_owned());
+            }
+            lines.push(if executor.keeps_background_jobs() { JOBS } else { NO_JOBS }.to_owned());
         }
         lines.join("\n")
     }
 }
 
+const JOBS: &str =
+    "A job started with & keeps running after its command. Send its output to a file.";
 pub(crate) const NO_NETWORK: &str = "Commands have no network, so nothing can be downloaded.";
 pub(crate) const NO_JOBS: &str = "A background job is killed when its command ends, so start a \
                                   server and use it in one command.";

@@ -25,7 +25,8 @@ pub(crate) fn block(file: Binary, options: &ToolOptions) -> Result<Media> {
         return Err(refuse(ErrorKind::NotText, "that is cut off or damaged, so it is not shown"));
     }
     if kind == MediaKind::Image {
-        let (most_bytes, most_pixels) = (options.max_image_bytes, options.max_image_pixels);
+        let most_bytes = options.max_image_bytes;
+        let most_pixels = options.max_image_pixels;
         if bytes.len() as u64 > most_bytes {
             let why = format!("over the limit of {most_bytes} for an image. Make a smaller copy");
             return Err(refuse(ErrorKind::TooLarge, &why));

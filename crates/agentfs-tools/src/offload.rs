@@ -1,4 +1,5 @@
-//! A text too large for the context goes to a file, and the model gets a ticket (rules O1 to O3).
+//! A text too large for the context goes to a file (rules O1 to O3). In its place the model gets a
+//! notice, with the file's path and the first and last lines.
 
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ const MAX_NAME_BYTES: usize = 80;
 /// Counting fewer bytes than this is quicker than a trip to another thread.
 const INLINE_BYTES: usize = 256 << 10;
 
-/// A directory that the harness keeps for itself.
+/// One of the directories that offloaded content is saved in.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Area {
     Results,
@@ -28,60 +29,85 @@ pub(crate) enum Area {
     Blobs,
 }
 
+/// What the model is shown of a text: all of it, or else a notice.
+pub(crate) struct Shown {
+    pub(crate) text: String,
+    /// The file that holds the whole text, if it was too large and could be saved.
+    pub(crate) saved_as: Option<VirtualPath>,
+}
+
 impl Tools {
-    /// Replaces the text of a result that is over the threshold with a ticket. Other blocks stay.
+    /// Saves the text of a result that is over the threshold, and replaces it with a notice that
+    /// gives the file's path and a preview. Other blocks stay.
     ///
     /// Pass the result of every tool through it. Those of the file tools are left as they are.
     pub async fn offload_result(&self, tool_name: &str, call_id: &str, mut reply: Reply) -> Reply {
-        let first = reply.content.iter().position(|block| matches!(block, Block::Text(_)));
         // A harness may have a `memory` or a `copy` of its own.
         let is_ours = Tool::named(tool_name)
             .is_some_and(|tool| tool != Tool::Execute && (tool.is_standard() || self.offers(tool)));
-        let Some(first) = first.filter(|_| !is_ours) else { return reply };
+        if is_ours {
+            return reply;
+        }
+        let first = reply.content.iter().position(|block| matches!(block, Block::Text(_)));
+        let Some(first) = first else { return reply };
         let texts = reply.content.iter().filter_map(|block| match block {
             Block::Text(text) => Some(text.as_str()),
             _ => None,
         });
         let text = texts.collect::<Vec<_>>().join("\n");
-        let Err(text) = self.within(text, self.options.result_tokens).await else { return reply };
-        let ticket = self.with_call_id(call_id).ticket(Area::Results, call_id, text).await;
+        let (text, fits) = self.measure(text, self.options.result_tokens).await;
+        if fits {
+            return reply;
+        }
+        let notice =
+            self.with_call_id(call_id).save_with_notice(Area::Results, call_id, text).await;
         reply.content.retain(|block| !matches!(block, Block::Text(_)));
-        reply.content.insert(first, Block::Text(ticket));
+        reply.content.insert(first, Block::Text(notice.text));
+        reply.saved_as = notice.saved_as;
         reply
     }
 
-    /// Gives back a user's message, or its ticket if it is over the threshold.
+    /// Gives back a user's message. One that is over the threshold is saved, and what comes back is
+    /// a notice that gives the file's path and a preview.
     pub async fn offload_message(&self, message_id: &str, text: impl Into<String>) -> String {
-        self.offload(Area::Messages, message_id, text.into(), self.options.message_tokens).await
+        self.offload(Area::Messages, message_id, text.into(), self.options.message_tokens)
+            .await
+            .text
     }
 
-    pub(crate) async fn offload(
-        &self,
-        area: Area,
-        id: &str,
-        text: String,
-        tokens: usize,
-    ) -> String {
-        match self.within(text, tokens).await {
-            Ok(text) => text,
-            Err(text) => self.ticket(area, id, text).await,
+    /// As [`offload_message`](Self::offload_message), for a caller that needs the file's path too.
+    #[doc(hidden)]
+    pub async fn offload_message_as_reply(&self, message_id: &str, text: String) -> Reply {
+        let shown =
+            self.offload(Area::Messages, message_id, text, self.options.message_tokens).await;
+        Reply { saved_as: shown.saved_as, ..Reply::text(shown.text) }
+    }
+
+    pub(crate) async fn offload(&self, area: Area, id: &str, text: String, tokens: usize) -> Shown {
+        let (text, fits) = self.measure(text, tokens).await;
+        if fits {
+            return Shown { text, saved_as: None };
         }
+        self.save_with_notice(area, id, text).await
     }
 
-    /// Gives the text back, as an error if it has more than `tokens`.
-    async fn within(&self, text: String, tokens: usize) -> Result<String, String> {
-        let (text, count) = (Arc::new(text), self.options.count_tokens.clone());
+    /// Says whether the text has at most `tokens`. It takes the text and gives it back, since a
+    /// large one is counted on another thread.
+    async fn measure(&self, text: String, tokens: usize) -> (String, bool) {
+        let text = Arc::new(text);
+        let count = self.options.count_tokens.clone();
         let counted = if text.len() <= INLINE_BYTES {
             Ok(count(&text))
         } else {
             let text = text.clone();
             unblock(move || Ok(count(&text))).await
         };
-        let text = Arc::unwrap_or_clone(text);
-        if counted.is_ok_and(|counted| counted <= tokens) { Ok(text) } else { Err(text) }
+        let fits = counted.is_ok_and(|counted| counted <= tokens);
+        (Arc::unwrap_or_clone(text), fits)
     }
 
-    async fn ticket(&self, area: Area, id: &str, text: String) -> String {
+    /// If the text cannot be saved, the notice says why, and still has the preview.
+    async fn save_with_notice(&self, area: Area, id: &str, text: String) -> Shown {
         let what =
             if area == Area::Messages { "Message too large" } else { "Tool result too large" };
         let saved = match unblock(move || Ok((Summary::of(&text), readable(text)))).await {
@@ -91,28 +117,37 @@ impl Tools {
         let (path, Summary { size, preview }) = saved;
         match path {
             Ok(path) => {
-                let read = self
-                    .offers(Tool::ReadFile)
-                    .then_some(" Read it in parts with read_file (offset, limit, char_offset).");
-                let search = self.offers(Tool::Grep).then_some(" Search it with grep.");
-                let mut how = read.unwrap_or_default().to_owned() + search.unwrap_or_default();
-                let seen_at = self.path_for_commands(&path).filter(|_| self.offers(Tool::Execute));
-                if let Some(seen_at) = seen_at.filter(|it| path != it.as_str()) {
-                    how += &format!(" Commands find it at {seen_at}");
-                }
-                format!(
-                    "{what} ({size}), so it was saved as {path}\n{}\n{preview}",
-                    how.trim_start()
-                )
+                let how = self.how_to_read(&path);
+                let text = format!("{what} ({size}), so it was saved as {path}\n{how}\n{preview}");
+                Shown { text, saved_as: Some(path) }
             }
             Err(error) => {
                 agentfs_kit::log_failure(&error);
                 let why = head(error.message(), 200);
-                format!(
+                let text = format!(
                     "{what} ({size}), and it could not be saved: {why}. Only this much is left:\n{preview}"
-                )
+                );
+                Shown { text, saved_as: None }
             }
         }
+    }
+
+    /// The ways to get at a saved file, with the tools that are offered.
+    fn how_to_read(&self, path: &VirtualPath) -> String {
+        let mut how = String::new();
+        if self.offers(Tool::ReadFile) {
+            how += " Read it in parts with read_file (offset, limit, char_offset).";
+        }
+        if self.offers(Tool::Grep) {
+            how += " Search it with grep.";
+        }
+        if self.offers(Tool::Execute)
+            && let Some(seen_at) = self.path_for_commands(path)
+            && path.as_str() != seen_at
+        {
+            how += &format!(" Commands find it at {seen_at}");
+        }
+        how.trim_start().to_owned()
     }
 
     /// Never overwrites: an id that is taken gets a random suffix.
@@ -126,10 +161,13 @@ impl Tools {
             let path = self.dir(area)?.join(&name)?;
             let upload =
                 Upload::new(path.clone(), bytes.clone()).precondition(Precondition::Absent);
-            self.backend.upload_one(upload, UploadOptions::new().context(self.own(area)?)).await?;
+            self.backend
+                .upload_one(upload, UploadOptions::new().context(self.exempt_context(area)?))
+                .await?;
             Ok::<_, agentfs_core::Error>(path)
         };
-        match store(if stem == id && !id.is_empty() { stem.clone() } else { suffixed() }).await {
+        let name = if stem == id && !id.is_empty() { stem.clone() } else { suffixed() };
+        match store(name).await {
             Err(e) if matches!(e.kind(), ErrorKind::AlreadyExists | ErrorKind::IsADirectory) => {
                 store(suffixed()).await
             }
@@ -137,9 +175,9 @@ impl Tools {
         }
     }
 
-    /// On a disk, the directory may be inside a project.
+    /// Gives the directory a `.gitignore` if it is on a disk, where it may be inside a project.
     pub(crate) async fn keep_out_of_git(&self, area: Area) {
-        let (Ok(dir), Ok(context)) = (self.dir(area), self.own(area)) else { return };
+        let (Ok(dir), Ok(context)) = (self.dir(area), self.exempt_context(area)) else { return };
         let capabilities = self.backend.capabilities();
         let is_on_disk = |it: &Mount| it.host_dir.is_some() && !it.is_scratch;
         if let Ok(path) = dir.join(".gitignore")
@@ -160,7 +198,7 @@ impl Tools {
     }
 
     /// The context of a call to which permission rules do not apply inside `area`.
-    pub(crate) fn own(&self, area: Area) -> Result<CallContext> {
+    pub(crate) fn exempt_context(&self, area: Area) -> Result<CallContext> {
         Ok(self.context().exempt(self.dir(area)?))
     }
 
@@ -205,7 +243,9 @@ impl Summary {
         let tail_count = total.saturating_sub(PREVIEW_LINES).min(PREVIEW_LINES);
         let mut tail: Vec<_> =
             lines.clone().rev().zip((1..=total).rev()).take(tail_count).map(preview).collect();
-        tail.extend((total > 2 * PREVIEW_LINES).then(|| "…".to_owned()));
+        if total > 2 * PREVIEW_LINES {
+            tail.push("…".to_owned());
+        }
         let shown = lines.zip(1..).take(PREVIEW_LINES).map(preview).chain(tail.into_iter().rev());
         Self {
             size: format!("{}, {} characters", counted(total as u64, "line"), text.chars().count()),

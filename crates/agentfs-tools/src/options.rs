@@ -4,7 +4,7 @@ use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
 
 use crate::{estimate_tokens, tool::Tool};
 
-/// Below this, a ticket or one long path would not fit.
+/// Below this, the notice that stands for an offloaded text, or one long path, would not fit.
 const MIN_TOKENS: usize = 1000;
 
 /// How the tools behave.
@@ -29,6 +29,8 @@ pub struct ToolOptions {
     pub(crate) read_tail: bool,
     pub(crate) page_lines: u64,
     pub(crate) working_dir: Option<VirtualPath>,
+    pub(crate) aliases: Vec<(VirtualPath, VirtualPath)>,
+    pub(crate) spare_git: bool,
 }
 
 impl Default for ToolOptions {
@@ -52,6 +54,8 @@ impl Default for ToolOptions {
             read_tail: false,
             page_lines: 100,
             working_dir: None,
+            aliases: Vec::new(),
+            spare_git: false,
         }
     }
 }
@@ -112,6 +116,21 @@ impl ToolOptions {
     /// Where a relative path starts, and a listing or a search with no path. The default is `/`.
     pub fn working_dir(self, dir: VirtualPath) -> Self {
         Self { working_dir: Some(dir).filter(|dir| !dir.is_root()), ..self }
+    }
+
+    /// Takes a path in `alias` to mean the same one in `dir`. It is for a project's path on the
+    /// host, which shows in tracebacks and in what the user writes.
+    #[doc(hidden)]
+    pub fn alias(mut self, alias: VirtualPath, dir: VirtualPath) -> Self {
+        self.aliases.push((alias, dir));
+        self
+    }
+
+    /// Has the tools refuse to delete or move a `.git`, or anything in one but a lock file. The
+    /// default is no.
+    #[doc(hidden)]
+    pub fn spare_git(self, spare_git: bool) -> Self {
+        Self { spare_git, ..self }
     }
 
     pub(crate) fn asks_for(&self, tool: Tool) -> bool {

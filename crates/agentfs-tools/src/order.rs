@@ -95,12 +95,14 @@ impl Turn {
     ///
     /// A change that has begun is seen to its end, or it could land on top of a later one. To tell
     /// which have, `call` must pass its argument to [`Tools::with_waiting`].
+    #[doc(hidden)]
     pub async fn run_until<F: Future>(
         self,
         cancelled: impl Future<Output = ()>,
         call: impl FnOnce(Waiting) -> F,
     ) -> Option<F::Output> {
-        let (mut cancelled, waiting) = (pin!(cancelled), Waiting::default());
+        let mut cancelled = pin!(cancelled);
+        let waiting = Waiting::default();
         tokio::select! {
             biased;
             () = &mut cancelled => return None,
@@ -122,7 +124,8 @@ impl Turn {
         }
     }
 
-    /// Waiting for the last, and not the first, wakes one call at a time in a long queue.
+    /// The latest of the earlier calls that overlap this one. If each call waited for the earliest
+    /// instead, the end of that one would wake a whole queue at once.
     fn last_in_the_way(&self) -> Option<watch::Receiver<()>> {
         let calls = self.order.lock();
         let (own, _) = calls.unfinished.get(&self.number)?;
@@ -139,7 +142,7 @@ impl Drop for Turn {
 
 impl Reach {
     fn of(tools: &Tools, name: &str, arguments: &Value) -> Self {
-        let tool = Tool::named(name).filter(|tool| tools.offers(*tool));
+        let tool = tools.offered_tool(name);
         if tool == Some(Tool::Execute) {
             return Self::Command;
         }

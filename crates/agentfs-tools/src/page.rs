@@ -32,12 +32,14 @@ impl Tools {
             let read = self.backend.read(path, options.clone().max_text_bytes(max_bytes)).await?;
             let window = match read.content {
                 Content::Text(window) => window,
-                Content::Binary(file) => {
-                    // What cannot be shown has been seen as well as it ever can be.
+                Content::Binary(mut file) => {
+                    // It counts as seen even if it cannot be shown, or a stale one would stay stale.
                     self.saw(path, read.entry.version.as_ref());
+                    let note = file.note.take().map(|note| Block::Text(format!("[{note}]")));
                     let options = self.options.clone();
                     let block = agentfs_kit::unblock(move || media::block(file, &options)).await;
-                    return Ok(Reply::new([Block::Media(block.map_err(|error| error.at(path))?)]));
+                    let block = Block::Media(block.map_err(|error| error.at(path))?);
+                    return Ok(Reply::new([block].into_iter().chain(note)));
                 }
                 _ => return Err(Error::new(ErrorKind::Unsupported, "cannot be shown").at(path)),
             };
@@ -60,6 +62,12 @@ impl Tools {
         let at_least = if window.total_is_partial { "at least " } else { "" };
         let total = format!("{at_least}{total_lines}");
         let mut lines = Vec::new();
+        // A document's first line is the marker of its page or sheet, so it needs no reminder.
+        if first_line > 1
+            && let Some(place) = &window.place
+        {
+            lines.push(format!("[{place}, continued.]"));
+        }
         for (text, number) in window.text.split_terminator('\n').zip(first_line..) {
             lines.push(format!("{number}  {text}"));
             if window.clipped.binary_search(&number).is_ok() {
@@ -76,13 +84,15 @@ impl Tools {
             Paging::Offset => format!("offset={last_line}"),
             Paging::ViewRange => format!("view_range=[{}, -1]", last_line + 1),
         };
-        lines.extend(window.next_offset.map(|offset| match next_char_offset {
-            0 => format!("[Lines {first_line}-{last_line} of {total}. Read on with {next_lines}.]"),
-            chars => {
-                let next = self.inside_line(offset, chars, paging).unwrap_or(next_lines);
+        if let Some(offset) = window.next_offset {
+            let read_on = if next_char_offset == 0 {
+                format!("[Lines {first_line}-{last_line} of {total}. Read on with {next_lines}.]")
+            } else {
+                let next = self.inside_line(offset, next_char_offset, paging).unwrap_or(next_lines);
                 format!("[Line {last_line} of {total} is cut. Read on with {next}.]")
-            }
-        }));
+            };
+            lines.push(read_on);
+        }
         lines.join("\n")
     }
 

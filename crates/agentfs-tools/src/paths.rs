@@ -5,12 +5,18 @@ use agentfs_core::{ErrorKind, Result, StatOptions, VirtualPath};
 use crate::{Tools, arguments::invalid, budget::head};
 
 impl Tools {
-    /// Parses a path. A relative one starts at the working directory, which is `/` unless set.
-    pub(crate) fn path(&self, text: &str) -> Result<VirtualPath> {
+    /// Parses a path as the tools do. A relative one starts at the working directory, which is `/`
+    /// unless set. A project's path on the host is taken for its path in the tree.
+    pub fn path(&self, text: &str) -> Result<VirtualPath> {
         let path = VirtualPath::parse(text)?;
-        match &self.options.working_dir {
-            Some(dir) if !text.starts_with(['/', '\\']) => path.rebase(&VirtualPath::root(), dir),
-            _ => Ok(path),
+        if let Some(dir) = &self.options.working_dir
+            && !text.starts_with(['/', '\\'])
+        {
+            return path.rebase(&VirtualPath::root(), dir);
+        }
+        match self.options.aliases.iter().find(|(alias, _)| path.starts_with(alias)) {
+            Some((alias, dir)) => path.rebase(alias, dir),
+            None => Ok(path),
         }
     }
 
@@ -33,8 +39,14 @@ impl Tools {
         }
     }
 
-    /// An empty path or a `.` means the working directory, which is too much to lose by a slip.
+    /// Fails if `path` must not be deleted or moved. That is so for the working directory, which an
+    /// empty path or a `.` could name by a slip, and under `spare_git` for git's own files.
     pub(crate) fn check_may_go(&self, path: &VirtualPath) -> Result<()> {
+        let belongs_to_git =
+            path.segments().any(|name| name == ".git") && !path.name().ends_with(".lock");
+        if self.options.spare_git && belongs_to_git {
+            return Err(invalid("holds the repository's history, and stays where it is").at(path));
+        }
         match &self.options.working_dir {
             Some(dir) if dir.starts_with(path) => {
                 Err(invalid("is or holds the working directory. Name the things inside it")
@@ -110,6 +122,8 @@ fn refuse<T>(text: &str, why: &str) -> Result<T> {
 /// The path inside quotes, or in a `file:` URL.
 fn unwrapped(text: &str) -> Option<&str> {
     let quoted = |quote| text.strip_prefix(quote)?.strip_suffix(quote);
-    let in_url = text.strip_prefix("file://").or_else(|| text.strip_prefix("file:"));
-    ['"', '\'', '`'].into_iter().find_map(quoted).or(in_url.filter(|_| text.starts_with("file:/")))
+    if text.starts_with("file:/") {
+        return text.strip_prefix("file://").or_else(|| text.strip_prefix("file:"));
+    }
+    ['"', '\'', '`'].into_iter().find_map(quoted)
 }

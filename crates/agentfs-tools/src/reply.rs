@@ -1,20 +1,32 @@
+use agentfs_core::VirtualPath;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 /// What a tool gives back to the model.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Reply {
     /// The content blocks, in order.
     pub content: Vec<Block>,
     /// Whether the call failed. The text then says what to try next.
     pub is_error: bool,
+    #[serde(skip)]
+    pub(crate) saved_as: Option<VirtualPath>,
 }
+
+/// Two replies are equal if the model sees the same in both.
+impl PartialEq for Reply {
+    fn eq(&self, other: &Self) -> bool {
+        self.content == other.content && self.is_error == other.is_error
+    }
+}
+
+impl Eq for Reply {}
 
 impl Reply {
     /// A success made of these blocks.
     pub fn new(content: impl IntoIterator<Item = Block>) -> Self {
-        Self { content: content.into_iter().collect(), is_error: false }
+        Self { content: content.into_iter().collect(), is_error: false, saved_as: None }
     }
 
     /// A success that is only text.
@@ -25,6 +37,12 @@ impl Reply {
     /// A failure.
     pub fn error(text: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::text(text) }
+    }
+
+    /// The file that holds the whole text, if that was too large for the reply and could be saved.
+    #[doc(hidden)]
+    pub fn saved_as(&self) -> Option<&VirtualPath> {
+        self.saved_as.as_ref()
     }
 
     /// The blocks as lines of text, with `<mime/type>` standing for each piece of media.

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 /// The escapes that go back to the start of the line, as a CR does.
 const TO_FIRST_COLUMN: [&str; 3] = ["\x1b[G", "\x1b[0G", "\x1b[1G"];
-/// A line with fewer CRs is more likely made of pieces of a CRLF file than redrawn.
+/// A frame is one state of a line that is redrawn after each CR, such as a progress bar. A line
+/// with fewer CRs than this is more likely made of pieces of a CRLF file.
 const MANY_FRAMES: usize = 10;
 
 /// Drops colours and other escapes, and all but the last frame of a line that was redrawn. Says
@@ -14,27 +15,31 @@ pub(crate) fn settle(output: String) -> (String, bool) {
         return (output, false);
     }
     let output = TO_FIRST_COLUMN.iter().fold(output, |text, escape| text.replace(escape, "\r"));
-    let (mut settled, mut dropped) = (String::new(), false);
+    let mut settled = String::new();
+    let mut dropped = false;
     for line in output.split_inclusive('\n') {
         let text = line.trim_end_matches(['\r', '\n']);
-        let starts_afresh = text.split_once('\r').is_some_and(|(start, _)| plain(start).is_empty());
+        let starts_afresh =
+            text.split_once('\r').is_some_and(|(start, _)| without_escapes(start).is_empty());
         if starts_afresh || text.matches('\r').count() >= MANY_FRAMES {
             // A bar often ends by wiping itself, and its last words are worth more than a blank.
-            let mut frames = text.rsplit('\r').map(plain).filter(|frame| !frame.trim().is_empty());
+            let mut frames =
+                text.rsplit('\r').map(without_escapes).filter(|frame| !frame.trim().is_empty());
             settled += &frames.next().unwrap_or_default();
             dropped |= frames.next().is_some();
         } else {
-            settled += &plain(text);
+            settled += &without_escapes(text);
         }
         settled += &line[text.len()..];
     }
     (settled, dropped)
 }
 
-fn plain(frame: &str) -> Cow<'_, str> {
-    match frame.contains('\x1b') {
-        true => anstream::adapter::strip_str(frame).to_string().into(),
-        false => frame.into(),
+fn without_escapes(frame: &str) -> Cow<'_, str> {
+    if frame.contains('\x1b') {
+        anstream::adapter::strip_str(frame).to_string().into()
+    } else {
+        frame.into()
     }
 }
 

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use agentfs_core::{Backend, CallContext, VirtualPath, Waiting};
+use agentfs_core::{Backend, CallContext, ToolCall, VirtualPath, Waiting};
 use serde_json::Value;
 
 use crate::{Block, Conversation, Definition, Reply, ToolOptions, budget::head, tool::Tool};
@@ -11,6 +11,7 @@ pub struct Tools {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) options: Arc<ToolOptions>,
     pub(crate) call_id: Option<Arc<str>>,
+    pub(crate) tool_call: Option<ToolCall>,
     pub(crate) waiting: Waiting,
     pub(crate) conversation: Conversation,
 }
@@ -22,6 +23,7 @@ impl Tools {
             backend: Arc::new(backend),
             options: Arc::default(),
             call_id: None,
+            tool_call: None,
             waiting: Waiting::default(),
             conversation: Conversation::new(),
         }
@@ -41,6 +43,7 @@ impl Tools {
     }
 
     /// The tools for one call, which say through `waiting` when it has yet to change anything.
+    #[doc(hidden)]
     #[must_use]
     pub fn with_waiting(self, waiting: Waiting) -> Self {
         Self { waiting, ..self }
@@ -80,14 +83,15 @@ impl Tools {
 
     /// Runs a tool. `arguments` is a JSON object, or a string that holds one.
     pub async fn call(&self, name: &str, arguments: Value) -> Reply {
-        let Some(tool) = self.offered().find(|tool| tool.name() == name) else {
+        let Some(tool) = self.offered_tool(name) else {
             let names = self.offered().map(Tool::name).collect::<Vec<_>>().join(", ");
             return Reply::error(format!(
                 "Error: there is no tool {:?}. The tools are {names}.",
                 head(name, 100)
             ));
         };
-        let mut reply = match tool.run(self, arguments).await {
+        let for_call = Self { tool_call: Some(ToolCall::new(name)), ..self.clone() };
+        let mut reply = match tool.run(&for_call, arguments).await {
             Ok(reply) => reply,
             Err(error) => {
                 agentfs_kit::log_failure(&error);
@@ -103,12 +107,17 @@ impl Tools {
     }
 
     /// The files and directories that a call is about, under whatever names its arguments have.
+    #[doc(hidden)]
     pub fn paths_of(&self, name: &str, arguments: &Value) -> Vec<VirtualPath> {
         Tool::named(name).map(|tool| tool.paths_in(self, arguments)).unwrap_or_default()
     }
 
     fn offered(&self) -> impl Iterator<Item = Tool> {
         Tool::ALL.iter().copied().filter(|tool| self.offers(*tool))
+    }
+
+    pub(crate) fn offered_tool(&self, name: &str) -> Option<Tool> {
+        Tool::named(name).filter(|tool| self.offers(*tool))
     }
 
     pub(crate) fn offers(&self, tool: Tool) -> bool {
@@ -118,6 +127,7 @@ impl Tools {
     pub(crate) fn context(&self) -> CallContext {
         let mut context = CallContext::new();
         context.trace_id.clone_from(&self.call_id);
+        context.tool_call.clone_from(&self.tool_call);
         context.waiting = self.waiting.clone();
         context
     }

@@ -31,10 +31,12 @@ impl Tools {
             let context = self.reading(top).never_ask(dir != *top);
             self.backend.ls(&dir, LsOptions::new().limit(limit).context(context)).await
         };
-        let (mut nodes, mut skipped) = (vec![Node::new(Entry::dir(top.clone()))], Vec::new());
+        let mut nodes = vec![Node::new(Entry::dir(top.clone()))];
+        let mut skipped = Vec::new();
         add_children(&mut nodes, 0, list(top.clone(), 10 * MAX_CHILDREN).await?, &mut skipped);
 
-        let (unignored, deadline) = (&self.unignored_dirs(top).await, search::deadline(self));
+        let unignored = &self.unignored_dirs(top).await;
+        let deadline = search::deadline(self);
         let open = |at: usize, dir: VirtualPath| async move {
             let shows_no_file = unignored.as_ref().is_some_and(|dirs| !dirs.contains(&dir));
             let is_shut = dir.name() == ".git" || shows_no_file && self.holds_files(&dir).await;
@@ -72,7 +74,8 @@ impl Tools {
         }))
     }
 
-    /// Ignored ones count.
+    /// Whether there is any file beneath `dir`, even one that git ignores. With a limit of 0, the
+    /// first file that is found marks the result as capped.
     async fn holds_files(&self, dir: &VirtualPath) -> bool {
         let any = GlobOptions::all().limit(0).context(self.reading(dir).never_ask(true));
         self.backend.glob(dir, any).await.is_ok_and(|found| found.gaps.capped)

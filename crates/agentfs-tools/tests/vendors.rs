@@ -4,7 +4,10 @@
 
 mod project;
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+};
 
 use agentfs_core::BackendExt;
 use agentfs_policy::{Limits, Mode, Operation, Permissions, Quota, Rule};
@@ -49,6 +52,65 @@ async fn m14_a_patch_adds_updates_moves_and_deletes() {
     );
     assert_eq!(project.bytes("d/new").unwrap(), b"1\n\n2\n");
     assert_eq!([project.bytes("run.sh"), project.bytes("old")], [None, None]);
+}
+
+#[tokio::test]
+async fn m14_a_patch_that_replaces_a_link_leaves_its_target() {
+    let project = Project::patched(&[("f", b"kept\n"), ("g", b"moved\n")]);
+    for (link, replace, holds) in [
+        ("a", "*** Add File: /w/a\n+new\n", "new\n"),
+        ("b", "*** Add File: /w/b\n+kept\n", "kept\n"),
+        ("c", "*** Update File: /w/g\n*** Move to: /w/c\n", "moved\n"),
+    ] {
+        symlink("f", project.dir.join(link)).unwrap();
+        has(&project.patch(&format!("*** Delete File: /w/{link}\n{replace}")).await, "Deleted");
+        assert!(!project.dir.join(link).is_symlink());
+        assert_eq!(project.bytes(link).unwrap(), holds.as_bytes());
+        assert_eq!(project.stored(), "kept\n");
+    }
+}
+
+#[tokio::test]
+async fn m14_a_patch_writes_through_no_link_to_a_file_that_it_has_not_read() {
+    let project = Project::patched(&[("f", b"a\n"), ("g", b"")]);
+    fs::create_dir(project.dir.join("dir")).unwrap();
+    fs::write(project.dir.join("dir/f"), "other\n").unwrap();
+    symlink("f", project.dir.join("link")).unwrap();
+    symlink("gone", project.dir.join("broken")).unwrap();
+    for (patch, says) in [
+        ("*** Update File: /w/link\n*** Move to: /w/dir/link\n-a\n+b\n", "is a link"),
+        ("*** Add File: /w/broken\n+new\n", "already exists"),
+        ("*** Update File: /w/g\n*** Move to: /w/broken\n", "already exists"),
+    ] {
+        has(&project.patch(patch).await, says);
+    }
+    assert_eq!(project.stored(), "a\n");
+    assert_eq!(project.bytes("dir/f").unwrap(), b"other\n");
+    assert_eq!(project.bytes("gone"), None);
+}
+
+#[tokio::test]
+async fn m14_a_delete_that_is_taken_back_keeps_its_mode_or_its_link() {
+    let project = Project::patched(&[("f", b"x\n"), ("g", b"y\n")]);
+    fs::set_permissions(project.dir.join("f"), fs::Permissions::from_mode(0o755)).unwrap();
+    symlink("g", project.dir.join("a")).unwrap();
+    symlink("f", project.dir.join("z")).unwrap();
+    // The last fails, since its target has gone by then.
+    let deletes = "*** Delete File: /w/a\n*** Delete File: /w/f\n*** Delete File: /w/z\n";
+    has(&project.patch(deletes).await, "Nothing was changed");
+    assert_eq!(fs::read_link(project.dir.join("a")).unwrap().to_str(), Some("g"));
+    assert_eq!(fs::metadata(project.dir.join("f")).unwrap().permissions().mode() & 0o777, 0o755);
+    assert_eq!(project.stored(), "x\n");
+}
+
+#[tokio::test]
+async fn m14_patches_that_race_all_land() {
+    let lines = |word| String::from_iter((0..64).map(|n| format!("{word} {n}\n")));
+    let project = Project::patched(&[("f", lines("old").as_bytes())]);
+    let patch =
+        async |n| project.patch(&format!("*** Update File: /w/f\n-old {n}\n+new {n}\n")).await;
+    assert_eq!(futures::future::join_all((0..64).map(patch)).await, ["Updated /w/f."; 64]);
+    assert_eq!(project.stored(), lines("new"));
 }
 
 #[tokio::test]
@@ -185,6 +247,23 @@ async fn m15_the_editor_views_and_inserts_by_line() {
         &project.say(EDITOR, json!({"command": "view", "path": "/w"})).await,
         "/w/\n  .git/ …\n  f",
     );
+}
+
+#[tokio::test]
+async fn m15_inserts_that_race_all_land() {
+    let project = Project::patched(&[("f", b"")]);
+    let insert = |n| {
+        let text = format!("{n}");
+        let call =
+            json!({"command": "insert", "path": "/w/f", "insert_line": 0, "insert_text": text});
+        project.say(EDITOR, call)
+    };
+    for reply in futures::future::join_all((0..24).map(insert)).await {
+        has(&reply, "Inserted 1 line");
+    }
+    let mut lines: Vec<u32> = project.stored().lines().map(|it| it.parse().unwrap()).collect();
+    lines.sort_unstable();
+    assert_eq!(lines, Vec::from_iter(0..24));
 }
 
 #[tokio::test]

@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each of the two test binaries uses a part")]
 
+pub(crate) mod elsewhere;
 mod read_only_view;
 
 use std::{
@@ -13,7 +14,8 @@ use std::{
 use agentfs_composite::{Composite, Subtree};
 use agentfs_core::{Backend, Namespace, Result};
 use agentfs_disk::Disk;
-use agentfs_exec::{CommandPrefix, CommandSettings, Remote, Sandbox, Shell};
+use agentfs_exec::{CommandPrefix, CommandSettings, OneTree, Remote, Sandbox, Shell, Way};
+use agentfs_history::{Draft, History};
 use agentfs_object_store::object_store::{
     ObjectStore, RetryConfig,
     aws::AmazonS3Builder,
@@ -101,15 +103,17 @@ macro_rules! targets {
     };
 }
 
-use Need::{Nothing, Program, Shared};
+use Need::{Fuse, Nothing, Program, Shared};
 use Service::{
-    Azurite, LangsmithMock, Minio, Pgbouncer, Postgres, Postgres18, Redis, RedisCluster, Valkey,
+    Azurite, Docker, LangsmithMock, Minio, ModalMock, Pgbouncer, Postgres, Postgres18, Redis,
+    RedisCluster, Ssh, Valkey, VendorMocks,
 };
 
 targets! {
     state, Nothing, false: |_, _| State::new();
     thread, Nothing, false: |_, _| Checkpointer::in_memory().write_through("t")?;
     disk, Nothing, false: |_, _| Disk::open(fresh_dir())?;
+    indexed_disk, Nothing, false: |_, _| quick_disk()?.live_index(agentfs_disk::IndexLimits::new().min_files(0));
     sqlite, Nothing, true: |_, namespace| SqliteStore::open(scratch().join("shared.db")).await?.scope(namespace)?;
     composite, Nothing, false: |_, _| nested("/m/", "/m/a0/a/").await?;
     subtree, Nothing, false: |_, _| Subtree::new(Disk::open(fresh_dir())?.sync(false), "/s")?;
@@ -117,6 +121,7 @@ targets! {
     quota, Nothing, false: |_, _| Quota::new(State::new(), Limits::new().max_files(9999).max_total_bytes(1 << 30));
     hooked, Nothing, false: |_, _| Hooked::new(State::new(), Lenient);
     audit, Nothing, false: |_, _| Audit::new(shell()?, Arc::new(agentfs_policy::Tracing));
+    documents, Nothing, false: |_, _| agentfs_documents::Documents::builder(State::new()).build();
     read_only, Nothing, false: |_, _| agentfs_policy::ReadOnly::new(State::new());
     read_only_view, Nothing, false: |_, _| read_only_view::ReadOnlyView::new(State::new());
     postgres_18, Shared(Postgres18), true: |url, namespace| PostgresStore::connect(&format!("{url}?schema=In%20a%22schema")).await?.scope(namespace)?;
@@ -131,11 +136,30 @@ targets! {
     object_store_azurite, Shared(Azurite), true: |url, namespace| agentfs_object_store::open_paged(Login::parse(&url).azure(), "")?.scope(namespace)?;
     shell, Nothing, false: |_, _| shell()?;
     sandbox, Program("bwrap"), false: |_, _| Sandbox::builder(Disk::open(fresh_dir())?).start().await?;
+    lasting_sandbox, Program("bwrap"), false: |_, _| Sandbox::builder(Disk::open(fresh_dir())?).lasting(true).start().await?;
+    one_tree_by_fuse, Fuse, false: |_, _| one_tree(Way::Fuse).await?;
+    one_tree_by_sync, Program("bwrap"), false: |_, _| one_tree(Way::Sync).await?;
     remote, Program("bwrap"), false: |_, _| Remote::builder(bubblewrap(&fresh_dir())).root("/work").build();
     hub, Shared(LangsmithMock), false: |url, _| Login::parse(&url).langsmith().hub(&format!("acme/{}", unique()))?;
-    langsmith, Shared(LangsmithMock), false: |url, _| Remote::builder(Login::parse(&url).langsmith().sandbox("box")?).root(fresh_dir().to_str().unwrap()).build();
+    langsmith, Shared(LangsmithMock), false: |url, _| elsewhere::fresh_dir_in("langsmith", &url).await?;
+    docker, Shared(Docker), false: |url, _| elsewhere::fresh_dir_in("gnu", &url).await?;
+    busybox, Shared(Docker), false: |url, _| elsewhere::fresh_dir_in("busybox", &url).await?;
+    ssh, Shared(Ssh), false: |config, _| Remote::builder(SSH.get_or_init(|| ssh(&config).keep_shells(true)).clone()).root(fresh_dir().to_str().unwrap()).build();
+    e2b, Shared(VendorMocks), false: |url, _| elsewhere::fresh_dir_in("e2b", &url).await?;
+    daytona, Shared(VendorMocks), false: |url, _| elsewhere::fresh_dir_in("daytona", &url).await?;
+    agentcore, Shared(VendorMocks), false: |url, _| elsewhere::fresh_dir_in("agentcore", &url).await?;
+    modal, Shared(ModalMock), false: |url, _| elsewhere::fresh_dir_in("modal", &url).await?;
+    history_disk, Nothing, false: |_, _| History::builder(shell()?, quick_disk()?).build();
+    history_sqlite, Nothing, true: |_, namespace| history(namespace, sqlite_scopes().await?)?;
+    history_postgres, Shared(Postgres), true: |url, namespace| history(namespace, postgres_scopes(&url).await?)?;
+    history_s3, Shared(Minio), true: |url, namespace| history(namespace, s3_scopes(&url)?)?;
+    draft_disk, Nothing, false: |_, _| Draft::builder(quick_disk()?, quick_disk()?).open().await?;
+    draft_sqlite, Nothing, true: |_, namespace| draft(namespace, sqlite_scopes().await?).await?;
+    draft_postgres, Shared(Postgres), true: |url, namespace| draft(namespace, postgres_scopes(&url).await?).await?;
+    draft_s3, Shared(Minio), true: |url, namespace| draft(namespace, s3_scopes(&url)?).await?;
 }
 
+static SSH: std::sync::OnceLock<CommandPrefix> = std::sync::OnceLock::new();
 static MEMORY: std::sync::LazyLock<Arc<InMemory>> = std::sync::LazyLock::new(Arc::default);
 
 #[derive(Debug)]
@@ -148,8 +172,50 @@ impl WriteHook for Lenient {
     }
 }
 
+fn quick_disk() -> Result<Disk> {
+    Ok(Disk::open(fresh_dir())?.sync(false))
+}
+
 fn shell() -> Result<Shell> {
-    Ok(Shell::new(Disk::open(fresh_dir())?.sync(false), CommandSettings::new()))
+    Ok(Shell::new(quick_disk()?, CommandSettings::new()))
+}
+
+/// Gives the files of a namespace, in the part of a server that has this name.
+type Scopes = Box<dyn Fn(&str, &Namespace) -> Result<Arc<dyn Backend>> + Send + Sync>;
+
+fn in_part(part: &str, namespace: &Namespace) -> [String; 2] {
+    [part.to_owned(), agentfs_kit::namespace_key(namespace)]
+}
+
+async fn sqlite_scopes() -> Result<Scopes> {
+    let store = SqliteStore::open(scratch().join("shared.db")).await?;
+    Ok(Box::new(move |part, namespace| Ok(Arc::new(store.scope(in_part(part, namespace))?))))
+}
+
+async fn postgres_scopes(url: &str) -> Result<Scopes> {
+    let store = PostgresStore::connect(url).await?;
+    Ok(Box::new(move |part, namespace| Ok(Arc::new(store.scope(in_part(part, namespace))?))))
+}
+
+fn s3_scopes(url: &str) -> Result<Scopes> {
+    let store = agentfs_s3::open(Login::parse(url).s3(), "agentfs", "s3")?;
+    Ok(Box::new(move |part, namespace| Ok(Arc::new(store.scope(in_part(part, namespace))?))))
+}
+
+fn history(namespace: Namespace, scopes: Scopes) -> Result<History> {
+    Ok(History::builder(scopes("files", &namespace)?, scopes("journal", &namespace)?).build())
+}
+
+/// Every tenant has a layer of its own over one base.
+async fn draft(namespace: Namespace, scopes: Scopes) -> Result<Draft> {
+    let base = scopes("base", &Namespace::new(["shared"])?)?;
+    Draft::builder(base, scopes("layer", &namespace)?).open().await
+}
+
+/// A hook sees every write, so all of the tree is served.
+async fn one_tree(way: Way) -> Result<OneTree> {
+    let sandbox = Sandbox::builder(Disk::open(fresh_dir())?.sync(false)).start().await?;
+    OneTree::builder(Hooked::new(sandbox.clone(), Lenient)).way(way).in_sandbox(&sandbox).await
 }
 
 /// Memory, with a disk in it, with a database in that. Each outer one holds a file in the way.
@@ -183,6 +249,10 @@ pub(crate) fn bubblewrap(dir: &Path) -> CommandPrefix {
     CommandPrefix::new("bwrap", arguments)
 }
 
+pub(crate) fn ssh(config: &str) -> CommandPrefix {
+    CommandPrefix::new("ssh", ["-F", config, "box"])
+}
+
 pub(crate) fn unique() -> String {
     format!("t{:016x}", fastrand::u64(..))
 }
@@ -199,6 +269,7 @@ pub(crate) fn fresh_dir() -> PathBuf {
 }
 
 pub(crate) fn clean_up() {
+    tokio::runtime::Runtime::new().unwrap().block_on(agentfs_remote::close_all());
     let _ = std::fs::remove_dir_all(scratch());
 }
 

@@ -64,6 +64,23 @@ impl User {
             .env("LANGSMITH_API_KEY", &login.secret)
     }
 
+    /// Gives the user the service at `url`, which has sandboxes of a kind.
+    pub(crate) fn reaching(self, kind: &str, url: &str) -> Self {
+        if kind == "busybox" {
+            return self.env("DOCKER_HOST", url);
+        }
+        let login = Login::parse(url);
+        let at = format!("{}/{kind}", login.endpoint);
+        self.logged_in(&login)
+            .env("E2B_API_KEY", &login.secret)
+            .env("E2B_API_URL", &at)
+            .env("E2B_SANDBOX_URL", &format!("{at}/envd"))
+            .env("DAYTONA_API_KEY", &login.secret)
+            .env("DAYTONA_V2_API_URL", &at)
+            .env("AWS_REGION", "us-east-1")
+            .env("AWS_ENDPOINT_URL_BEDROCK_AGENTCORE", &at)
+    }
+
     pub(crate) fn configured(self, toml: &str) -> Self {
         let file = self.home.join("agentfs.toml");
         std::fs::write(&file, toml).unwrap();
@@ -78,6 +95,25 @@ impl User {
             .envs(self.env.clone())
             .current_dir(&self.project);
         command
+    }
+
+    /// Runs a script in the project, outside agentfs. It must succeed. Gives all that it printed.
+    #[track_caller]
+    pub(crate) fn on_host(&self, script: &str) -> String {
+        let ran = self
+            .command("bash")
+            .args(["-c", &format!("exec 2>&1; set -e\n{script}")])
+            .output()
+            .unwrap();
+        let output = String::from_utf8_lossy(&ran.stdout).into_owned();
+        assert!(ran.status.success(), "{script}\n{output}");
+        output
+    }
+
+    #[track_caller]
+    pub(crate) fn made_by(self, script: &str) -> Self {
+        self.on_host(script);
+        self
     }
 
     pub(crate) fn spawn(&self, arguments: &[&str]) -> Child {
@@ -201,6 +237,28 @@ impl Mcp {
         self.reply(id)
     }
 
+    #[track_caller]
+    pub(crate) fn execute(&mut self, command: &str) -> String {
+        self.call("execute", json!({"command": command})).unwrap()
+    }
+
+    /// The output of a script that must succeed, with nothing refused.
+    #[track_caller]
+    pub(crate) fn script(&mut self, script: &str) -> String {
+        let reply = self.execute(&format!("set -e\n{script}"));
+        let output = reply.strip_suffix("[exit code 0]").filter(|it| !it.contains("[Refused"));
+        output.unwrap_or_else(|| panic!("{script}\n{reply}")).to_owned()
+    }
+
+    #[track_caller]
+    pub(crate) fn write(&mut self, path: &str, text: &str) {
+        self.call("write_file", json!({"file_path": path, "content": text})).unwrap();
+    }
+
+    pub(crate) fn read(&mut self, path: &str) -> Result<String, String> {
+        self.call("read_file", json!({"file_path": path}))
+    }
+
     pub(crate) fn cancel(&mut self, id: u32) {
         let params = json!({"requestId": id});
         self.send(
@@ -218,6 +276,11 @@ impl Mcp {
         log
     }
 
+    /// Ends the server so that it can clean nothing up.
+    pub(crate) fn kill(&mut self) {
+        self.child.kill().unwrap();
+    }
+
     /// Whether the server uses next to no processor time for a while.
     pub(crate) fn is_idle(&self) -> bool {
         let ticks = || {
@@ -231,8 +294,17 @@ impl Mcp {
 
     /// The most memory that the server has held, in MB.
     pub(crate) fn peak_megabytes(&self) -> u64 {
+        self.megabytes("VmHWM:")
+    }
+
+    /// What its own code takes of that. In a debug build it is tens of MB, and grows with the code.
+    pub(crate) fn code_megabytes(&self) -> u64 {
+        self.megabytes("RssFile:")
+    }
+
+    fn megabytes(&self, field: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+        let line = status.lines().find(|line| line.starts_with(field)).unwrap();
         line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() * 1024 / 1_000_000
     }
 }

@@ -1,4 +1,4 @@
-//! Input that could take any amount of time or memory. Each server here is capped at 1 GB.
+//! Input that could take any amount of time or memory. Where memory is at stake, the server is capped at 1 GB.
 
 use std::{
     fs,

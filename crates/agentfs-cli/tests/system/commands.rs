@@ -2,9 +2,12 @@
 
 use std::{fs, time::Duration};
 
-use agentfs_core::{Backend, BackendExt, Capability, ErrorKind, ExecuteOptions, Executor};
+use agentfs_core::{
+    Backend, BackendExt, Capability, ErrorKind, ExecuteOptions, Executor, VirtualPath,
+};
 use agentfs_disk::Disk;
-use agentfs_exec::{Remote, Sandbox, Transport};
+use agentfs_exec::{OneTree, Remote, Sandbox, Transport, Way};
+use agentfs_policy::{Hooked, WriteHook};
 use anyhow::Result;
 use serde_json::json;
 use xtask::Service;
@@ -28,6 +31,12 @@ pub(crate) fn register(tests: &mut Tests) {
         the_sandbox_has_limits_and_kills_what_a_command_leaves,
         a_remote_follows_no_links_and_fetches_only_what_may_match,
     );
+    for (name, way, need) in [("fuse", Way::Fuse, Need::Fuse), ("sync", Way::Sync, Need::Nothing)] {
+        let name = format!("commands::{name}::x7_a_hook_judges_what_a_command_writes");
+        tests.add_needing(name, [need, Need::Program("bwrap")], move |_| {
+            a_hook_judges_what_a_command_writes(way)
+        });
+    }
     add!(tests, Need::Shared(Service::LangsmithMock) =>
         a_broken_stream_resumes_and_the_command_runs_once,
         hub_reads_are_fresh_and_an_earlier_commit_is_read_only,
@@ -153,6 +162,35 @@ async fn the_sandbox_has_limits_and_kills_what_a_command_leaves(_: String) -> Re
     Ok(())
 }
 
+async fn a_hook_judges_what_a_command_writes(way: Way) -> Result<()> {
+    #[derive(Debug)]
+    struct NoKeys;
+
+    #[agentfs_core::async_trait]
+    impl WriteHook for NoKeys {
+        async fn check(&self, _: &VirtualPath, bytes: &[u8]) -> Result<(), String> {
+            if bytes.ends_with(b"KEY\n") { Err("it holds a key".into()) } else { Ok(()) }
+        }
+    }
+    let sandbox = Sandbox::builder(Disk::open(fresh_dir())?).start().await?;
+    let fs = OneTree::builder(Hooked::new(sandbox.clone(), NoKeys))
+        .way(way)
+        .in_sandbox(&sandbox)
+        .await?;
+    assert_eq!(fs.way(), Some(way));
+    run(&fs, "echo fine > f").await?;
+    let ran = fs.execute("echo KEY >> f; echo KEY > /tmp/new", ExecuteOptions::new()).await?;
+    assert!(
+        ran.notes.len() == 2 && ran.notes.iter().all(|it| it.contains("holds a key")),
+        "{ran:?}"
+    );
+    assert_eq!(
+        fs.read_text("/workspace/f").await? + &run(&fs, "cat f; ls /tmp").await?,
+        "fine\nfine\n"
+    );
+    Ok(())
+}
+
 async fn a_remote_follows_no_links_and_fetches_only_what_may_match(_: String) -> Result<()> {
     let dir = fresh_dir();
     fs::write(dir.join("hit"), "a needle\n")?;
@@ -171,14 +209,19 @@ async fn a_remote_follows_no_links_and_fetches_only_what_may_match(_: String) ->
 }
 
 async fn a_broken_stream_resumes_and_the_command_runs_once(url: String) -> Result<()> {
+    resumes_and_runs_once(&url, "flaky").await?;
+    resumes_and_runs_once(&url, "flaky-gateway").await
+}
+
+async fn resumes_and_runs_once(url: &str, sandbox: &str) -> Result<()> {
     let count = fresh_dir().join("count");
     let script = format!(
         "echo once >> {}; yes 重排 | head -n 100000; echo warning >&2; exit 3",
         count.display()
     );
-    let ended = Login::parse(&url)
+    let ended = Login::parse(url)
         .langsmith()
-        .sandbox("flaky")?
+        .sandbox(sandbox)?
         .run(&script, Duration::from_secs(60))
         .await?;
     assert!(ended.stdout == "重排\n".repeat(100_000).as_bytes());

@@ -23,6 +23,7 @@ use xtask::{Server, Service, Setup};
 use crate::{
     Tests, add,
     binary::User,
+    history::PICTURE,
     support::{Need, fresh_dir},
 };
 
@@ -34,12 +35,15 @@ const FILES: [(&str, &[u8]); 3] = [
 ];
 
 pub(crate) fn register(tests: &mut Tests) {
-    add!(tests, Need::Nothing => objects, checkpoints, audit_lines);
-    for version in ["v1", "v2"] {
+    add!(tests, Need::Nothing => objects, checkpoints, audit_lines, history, drafts);
+    add!(tests, Need::Shared(Service::VendorMocks) => a_threads_sandbox);
+    for version in ["v1", "v2", "v3"] {
         let name = |format| format!("formats::{format}::{version}");
         tests.add(name("sqlite"), Need::Nothing, |_| sqlite(version));
         tests.add(name("postgres"), Need::Private(Service::Postgres), |_| postgres(version));
-        tests.add(name("redis"), Need::Private(Service::Redis), |_| redis(version));
+        if version != "v3" {
+            tests.add(name("redis"), Need::Private(Service::Redis), |_| redis(version));
+        }
     }
 }
 
@@ -91,9 +95,9 @@ async fn sqlite(version: &str) -> Result<()> {
     is_whole(&SqliteStore::open(&file).await?.scope(NAMESPACE)?).await?;
 
     // The last bytes of `user_version`, and then of `application_id`, in SQLite's header.
-    for (offset, says) in [(63, "format 3"), (71, "not an agentfs database")] {
+    for (offset, says) in [(63, "format 4"), (71, "not an agentfs database")] {
         let file = fresh_dir().join("files.db");
-        bytes[offset] = 3;
+        bytes[offset] = 4;
         fs::write(&file, &bytes)?;
         assert!(SqliteStore::open(&file).await.unwrap_err().message().contains(says));
         assert!(fs::read(&file)? == bytes);
@@ -109,7 +113,7 @@ async fn postgres(version: &str) -> Result<()> {
         .await?;
     is_whole(&PostgresStore::from_pool(pool.clone()).scope(NAMESPACE)?).await?;
 
-    pool.execute("UPDATE agentfs_format SET version = 3").await?;
+    pool.execute("UPDATE agentfs_format SET version = 4").await?;
     is_refused(PostgresStore::from_pool(pool.clone()).scope(NAMESPACE)?.remove("/").await);
     assert_eq!(
         sqlx::query_scalar::<_, i64>("SELECT count(*) FROM agentfs_files").fetch_one(&pool).await?,
@@ -195,5 +199,69 @@ async fn audit_lines(_: String) -> Result<()> {
     let old: Value = serde_json::from_str(&old)?;
     new["time"] = old["time"].clone();
     assert!(old.as_object().unwrap().iter().all(|(key, value)| new[key] == *value), "{new}");
+    Ok(())
+}
+
+/// The files as the fixture's four steps left them. Its draft started from these too.
+fn with_history() -> User {
+    let user = User::new().configured("backend = 'disk:.'\nhistory.store = 'disk:~/store'");
+    user.with(&["--var", "user=ann"]).made_by(&format!(
+        "umask 022; cp -r --no-preserve=mode '{}' ~/store; echo new > a; echo keep > k; echo gone > g",
+        fixture("v1/history").display()
+    ))
+}
+
+fn is_refused_untouched(user: &User, file: &str, commands: [&[&str]; 3]) {
+    let all = format!("{PICTURE}; cd ~/store; {PICTURE}");
+    let before =
+        user.on_host(&format!("sed -i 's/\"format\":1/\"format\":2/' ~/store/*/{file}; {all}"));
+    for arguments in commands {
+        let ran = user.run(arguments);
+        assert!(ran.status != 0 && ran.stderr.contains("Upgrade agentfs"), "{ran:?}");
+    }
+    assert_eq!(user.on_host(&all), before);
+}
+
+/// The sandbox that it names is long gone. Had the note not been found, another would be made.
+async fn a_threads_sandbox(url: String) -> Result<()> {
+    let config = "backend = 'e2b:?image=base'\nthreads.store = 'disk:~/store'";
+    let user = User::new().reaching("e2b", &url).configured(config).with(&["--thread", "chat"]);
+    user.on_host(&format!(
+        "cp -r --no-preserve=mode '{}' ~/store",
+        fixture("v1/sandboxes").display()
+    ));
+    assert!(user.run(&["ls", "/"]).stderr.contains("sandbox has gone"));
+
+    let picture = format!("cd ~/store; {PICTURE}");
+    user.on_host("find ~/store -path '*/blobs/*' | xargs sed -i 's/\"version\":1/\"version\":2/'");
+    let before = user.on_host(&picture);
+    for arguments in [&["ls", "/"][..], &["forget"]] {
+        assert!(user.run(arguments).stderr.contains("a newer agentfs"));
+    }
+    assert_eq!(user.on_host(&picture), before);
+    Ok(())
+}
+
+async fn history(_: String) -> Result<()> {
+    let user = with_history();
+    user.ok(&["undo", "--call", "call-1"]);
+    assert_eq!(user.on_host("cat a"), "old\n");
+    user.ok(&["undo", "--since", "start"]);
+    let restored = user.on_host("cat target/o; readlink d/link; test -x d/latin -a -d d/empty");
+    assert_eq!(restored, "built\n../a%\n");
+    assert_eq!(fs::read(user.project.join("d/latin"))?, b"caf\xe9\r\n");
+    let commands = [&["write", "a", "x"][..], &["undo"], &["log", "--erase"]];
+    is_refused_untouched(&user, "history/format.json", commands);
+    Ok(())
+}
+
+async fn drafts(_: String) -> Result<()> {
+    let user = with_history().with(&["--draft", "try"]);
+    assert_eq!(user.ok(&["glob", "*"]), "/a\n/k\n/n/new\n");
+    user.ok(&["apply"]);
+    assert_eq!(user.on_host("cat k n/new; test ! -e g"), "keep\nmorefresh");
+    let user = with_history().with(&["--draft", "try"]);
+    let commands = [&["write", "a", "x"][..], &["apply"], &["discard"]];
+    is_refused_untouched(&user, "drafts/*/draft.jsonl", commands);
     Ok(())
 }

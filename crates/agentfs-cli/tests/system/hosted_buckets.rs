@@ -116,9 +116,12 @@ async fn w5_an_edit_on_azure_keeps_the_attributes(url: String) -> Result<()> {
 
 async fn c3_a_refused_key_is_an_error_beside_a_mount(url: String) -> Result<()> {
     static REVOKED: AtomicBool = AtomicBool::new(false);
-    let relay = Relay::to(&url, |_| match REVOKED.load(Ordering::SeqCst) {
-        true => Verdict::Answer("403 Forbidden", error_body("InvalidAccessKeyId")),
-        false => Verdict::Pass,
+    let relay = Relay::to(&url, |_| {
+        if REVOKED.load(Ordering::SeqCst) {
+            Verdict::Answer("403 Forbidden", error_body("InvalidAccessKeyId"))
+        } else {
+            Verdict::Pass
+        }
     });
     let mut mcp = user_of(Minio, &relay.url).with(&["--mount", "/m/=state:"]).mcp();
     mcp.call("write_file", json!({"file_path": "/a", "content": "needle"})).unwrap();
@@ -231,9 +234,10 @@ fn throttling_is_waited_out(service: Service, url: &str) -> Result<()> {
 
 fn a_501_is_a_refusal(service: Service, url: &str) -> Result<()> {
     let relay = Relay::to(url, |request| {
-        match is_write(request) && request.to_lowercase().contains("if-match") {
-            true => Verdict::Answer("501 Not Implemented", error_body("NotImplemented")),
-            false => Verdict::Pass,
+        if is_write(request) && request.to_lowercase().contains("if-match") {
+            Verdict::Answer("501 Not Implemented", error_body("NotImplemented"))
+        } else {
+            Verdict::Pass
         }
     });
     let user = user_of(service, &relay.url);
@@ -245,9 +249,10 @@ fn a_501_is_a_refusal(service: Service, url: &str) -> Result<()> {
 /// The answer is the one that Azure documents, and that Azurite gives.
 async fn a_leased_blob_is_named_and_not_tried_again(url: String) -> Result<()> {
     let relay = Relay::to(&url, |request| {
-        match is_write(request) && request.to_lowercase().contains("if-match") {
-            true => Verdict::Answer("412 Precondition Failed", error_body("LeaseIdMissing")),
-            false => Verdict::Pass,
+        if is_write(request) && request.to_lowercase().contains("if-match") {
+            Verdict::Answer("412 Precondition Failed", error_body("LeaseIdMissing"))
+        } else {
+            Verdict::Pass
         }
     });
     let user = user_of(Azurite, &relay.url);

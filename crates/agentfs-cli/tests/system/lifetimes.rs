@@ -53,7 +53,7 @@ fn has_ended(user: &User) -> bool {
 
 async fn x2_a_remote_command_ends_with_the_server(_: String) -> Result<()> {
     for by_signal in [true, false] {
-        // The far side is slow to reach, and its processes are not in a group of ours.
+        // The other machine is slow to reach, and its processes are not in a group of ours.
         let user = User::new().with(&["--backend", "remote:.?via=sh slow"]);
         fs::write(user.project.join("slow"), "sleep 0.5; exec setsid -w \"$@\"")?;
         let mut mcp = start_command(&user);

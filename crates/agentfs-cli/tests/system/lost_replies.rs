@@ -53,7 +53,7 @@ impl Transport for Lossy {
     async fn run(&self, script: &str, timeout: Duration) -> agentfs_core::Result<TransportOutput> {
         let output = self.0.run(script, timeout).await?;
         // Only the scripts that change a file take its directory's lock.
-        if script.contains("flock 9") && self.1.swap(false, Ordering::SeqCst) {
+        if script.contains("lock 9 \"") && self.1.swap(false, Ordering::SeqCst) {
             return Err(Error::new(ErrorKind::OutcomeUnknown, "the connection was cut"));
         }
         Ok(output)
@@ -82,9 +82,10 @@ async fn e4_a_lost_reply_from_the_hub_applies_nothing_twice(url: String) -> Resu
     let lose = Arc::<AtomicBool>::default();
     let armed = lose.clone();
     let relay = Relay::to(&url, move |request| {
-        match request.contains("/commits ") && armed.swap(false, Ordering::SeqCst) {
-            true => Verdict::LoseReply,
-            false => Verdict::Pass,
+        if request.contains("/commits ") && armed.swap(false, Ordering::SeqCst) {
+            Verdict::LoseReply
+        } else {
+            Verdict::Pass
         }
     });
     each_change_applies_once(&Login::parse(&relay.url).langsmith().hub(&unique())?, &lose).await

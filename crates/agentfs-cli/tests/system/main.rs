@@ -11,23 +11,44 @@ mod buckets;
 mod budgets;
 mod command_line;
 mod commands;
+mod containers;
+mod doctor;
+mod documents;
+mod fleet;
 mod formats;
+mod history;
 mod hosted_buckets;
 mod hosted_postgres;
+mod http;
+mod identities;
+mod indexes;
+mod lasting;
 mod layouts;
 mod lifetimes;
 mod lost_replies;
 mod mcp;
 mod migrations;
+mod mirrors;
 mod mounts;
+mod one_tree;
 mod outages;
 mod processes;
+mod projects;
+mod random_commands;
 mod relay;
+mod remote_ignores;
+mod remote_mounts;
+mod replica;
+mod sandbox_lives;
 mod scenarios;
+mod stores;
 #[path = "../support/mod.rs"]
 mod support;
+mod synced;
+mod tokens;
 mod told;
 mod transfers;
+mod vendors;
 
 use std::sync::Arc;
 
@@ -52,8 +73,20 @@ impl Tests {
     ) where
         F: Future<Output = anyhow::Result<()>>,
     {
+        self.add_needing(name, [need], test);
+    }
+
+    /// `test` is given the URL of the first.
+    fn add_needing<F, const N: usize>(
+        &mut self,
+        name: impl Into<String>,
+        needs: [Need; N],
+        test: impl FnOnce(String) -> F + Send + 'static,
+    ) where
+        F: Future<Output = anyhow::Result<()>>,
+    {
         let runtime = self.runtime.clone();
-        let run = move || match need.meet() {
+        let run = move || match needs.iter().rev().try_fold(String::new(), |_, need| need.meet()) {
             Ok(url) => runtime
                 .block_on(test(url))
                 .map(|()| Completion::Completed)
@@ -61,7 +94,9 @@ impl Tests {
             Err(reason) if std::env::var_os("CI").is_some() => Err(reason.into()),
             Err(reason) => Ok(Completion::ignored_with(reason)),
         };
-        self.trials.extend(need.is_chosen().then(|| Trial::ignorable_test(name, run)));
+        self.trials.extend(
+            needs.iter().all(|need| need.is_chosen()).then(|| Trial::ignorable_test(name, run)),
+        );
     }
 }
 
@@ -94,6 +129,26 @@ fn main() -> std::process::ExitCode {
         transfers::register,
         told::register,
         mounts::register,
+        one_tree::register,
+        remote_mounts::register,
+        random_commands::register,
+        indexes::register,
+        synced::register,
+        lasting::register,
+        projects::register,
+        history::register,
+        identities::register,
+        doctor::register,
+        tokens::register,
+        http::register,
+        fleet::register,
+        stores::register,
+        mirrors::register,
+        documents::register,
+        containers::register,
+        sandbox_lives::register,
+        vendors::register,
+        remote_ignores::register,
     ] {
         register(&mut tests);
     }

@@ -78,7 +78,7 @@ async fn sqlite_opens_whole_after_a_kill_at_any_time(_: String) -> Result<()> {
         std::thread::sleep(one_run * round / 40);
         child.kill().and(child.wait())?;
         is_whole(&SqliteStore::open(&file).await?.scope(NAMESPACE)?).await?;
-        assert_eq!(sqlite_format(&file).await?, 2);
+        assert_eq!(sqlite_format(&file).await?, 3);
     }
     Ok(())
 }
@@ -105,7 +105,7 @@ async fn sqlite_is_migrated_by_one_of_many_processes(_: String) -> Result<()> {
     for _ in 0..3 {
         let (user, file) = old_sqlite()?;
         read_together(&user)?;
-        assert_eq!(sqlite_format(&file).await?, 2);
+        assert_eq!(sqlite_format(&file).await?, 3);
     }
     Ok(())
 }
@@ -167,7 +167,7 @@ async fn postgres_opens_whole_after_a_kill_half_way_and_is_then_migrated_by_one_
     assert_eq!(postgres_format(&mut owner).await?, 1);
 
     read_together(&user)?;
-    assert_eq!(postgres_format(&mut owner).await?, 2);
+    assert_eq!(postgres_format(&mut owner).await?, 3);
     is_whole(&PostgresStore::connect(server.url()).await?.scope(NAMESPACE)?).await
 }
 
@@ -218,6 +218,6 @@ async fn postgres_works_for_a_user_who_cannot_migrate_before_and_after(_: String
     PostgresStore::connect(server.url()).await?.scope(NAMESPACE)?.append_text("/log", "2").await?;
     app.append_text("/log", "3").await?;
     assert!(app.read_text("/log").await? == log() + "123");
-    assert_eq!((app.remove("/").await?.files, postgres_format(&mut owner).await?), (4, 2));
+    assert_eq!((app.remove("/").await?.files, postgres_format(&mut owner).await?), (4, 3));
     Ok(())
 }

@@ -21,6 +21,7 @@ pub(crate) fn register(tests: &mut Tests) {
     let layouts = [
         ("disk", "backend = 'disk:.'"),
         ("disk_under_a_quota", "backend = 'disk:.'\nquotas = [{max_files = 9999}]"),
+        ("new_namespace_on_disk", "backend = 'disk:.?namespace=n'"),
         ("sqlite", "backend = 'sqlite:f.db'"),
     ];
     for (name, config) in layouts {
@@ -42,6 +43,7 @@ pub(crate) fn register(tests: &mut Tests) {
     }
     add!(tests, Need::Fuse =>
         f2_f4_a_quota_and_a_read_only_mount_refuse_and_say_why,
+        f1_a_new_namespace_has_room_and_is_not_made_by_a_look,
         f3_a_write_that_lost_a_race_is_kept_beside_the_winner,
         f3_an_open_file_never_hides_or_overwrites_another_writers,
         f5_a_kill_leaves_no_mount_and_each_file_whole,
@@ -325,5 +327,13 @@ async fn f1_a_script_on_s3_works_on_a_file_in_a_database(url: String) -> Result<
     mount.run("skills/sum.py > total; mv total skills/");
     mount.stop();
     assert_eq!(user.ok(&["read", "/skills/total"]), "3\n");
+    Ok(())
+}
+
+async fn f1_a_new_namespace_has_room_and_is_not_made_by_a_look(_: String) -> Result<()> {
+    let user = User::new().configured("backend = 'disk:.?namespace=n'");
+    let (succeeded, printed) = Mount::start(&user).try_run("df .; ls -l");
+    assert!(succeeded, "{printed}");
+    assert_eq!(user.on_host("ls"), "");
     Ok(())
 }

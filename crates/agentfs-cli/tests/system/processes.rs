@@ -60,13 +60,15 @@ pub(crate) fn register(tests: &mut Tests) {
             async move |_| survive_refusal(&user(), flags),
         );
     }
-    for service in Service::ALL {
+    // These hold no store. `containers` has the same race on another machine.
+    let machines = [Service::Docker, Service::Ssh, Service::VendorMocks, Service::ModalMock];
+    for service in Service::ALL.into_iter().filter(|service| !machines.contains(service)) {
         let name = format!("processes::{}::e4_eight_processes_keep_200_edits", service.name());
         tests.add(name, Need::Shared(service), async move |url| {
             keep_all_edits(&user_of(service, &url))
         });
     }
-    add!(tests, Need::Nothing => t4_a_500_mb_file_is_read_and_searched_in_under_50_mb, many_processes_can_create_one_database);
+    add!(tests, Need::Nothing => t4_a_500_mb_file_is_read_and_searched_in_under_20_mb_of_data, many_processes_can_create_one_database);
     add!(tests, Need::Private(Service::Postgres) => many_processes_can_create_one_postgres_schema);
 }
 
@@ -135,7 +137,7 @@ fn survive_refusal(user: &User, flags: &[&str]) -> Result<()> {
     Ok(())
 }
 
-async fn t4_a_500_mb_file_is_read_and_searched_in_under_50_mb(_: String) -> Result<()> {
+async fn t4_a_500_mb_file_is_read_and_searched_in_under_20_mb_of_data(_: String) -> Result<()> {
     let user = User::new().with(&["--backend", "disk:."]);
     let (mut file, megabyte) = (
         fs::File::create(user.project.join("big.log"))?,
@@ -151,7 +153,8 @@ async fn t4_a_500_mb_file_is_read_and_searched_in_under_50_mb(_: String) -> Resu
         mcp.call("grep", json!({"pattern": "the end", "output_mode": "content"})).unwrap(),
         "/big.log:\n  5000001: the end"
     );
-    assert!(mcp.peak_megabytes() < 50, "{} MB", mcp.peak_megabytes());
+    let data = mcp.peak_megabytes() - mcp.code_megabytes();
+    assert!(data < 20, "{data} MB");
     Ok(fs::remove_file(user.project.join("big.log"))?)
 }
 

@@ -280,11 +280,13 @@ async fn v3_an_outage_leaves_both_and_never_neither(url: String) -> Result<()> {
         let name = unique();
         let user = user_named(Minio, &url, &name);
         upload_many(&user, 3)?;
-        let relay =
-            Relay::to(&url, move |head| match head.starts_with(refused) && head.contains("/1?") {
-                true => Verdict::Answer("403 Forbidden", String::new()),
-                false => Verdict::Pass,
-            });
+        let relay = Relay::to(&url, move |head| {
+            if head.starts_with(refused) && head.contains("/1?") {
+                Verdict::Answer("403 Forbidden", String::new())
+            } else {
+                Verdict::Pass
+            }
+        });
         is_refused(&user_named(Minio, &relay.url, &name), &["move", "/0", "/1"], says);
         assert_eq!(all_files(&user), left);
     }

@@ -1,50 +1,105 @@
 //! The backends that run commands, and LangSmith's.
 
 use agentfs_core::Result;
-use agentfs_exec::{CommandPrefix, CommandSettings, Remote, RemoteBuilder, Sandbox, Shell};
+use agentfs_exec::{CommandPrefix, CommandSettings, Remote, RemoteBuilder, Sandbox, Shell, Way};
 use agentfs_kit::Settings;
 
 use super::stores::open_dir;
 use crate::{
-    Source, invalid,
+    Source,
+    commands::{Machine, MountsOption, Place},
+    invalid,
     url::{Url, expand_home},
 };
 
-fn command_settings(url: &mut Url) -> Result<CommandSettings> {
-    let mut settings = CommandSettings::new().inherit_env(url.flag("inherit_env", false)?);
-    settings = url.seconds("timeout")?.into_iter().try_fold(settings, CommandSettings::timeout)?;
-    settings = url
-        .number("max_output_bytes")?
-        .into_iter()
-        .fold(settings, CommandSettings::max_output_bytes);
-    url.all("env").iter().try_fold(settings, |settings, variable| match variable.split_once('=') {
-        Some((name, value)) if !name.is_empty() && !variable.contains('\0') => {
-            Ok(settings.env(name, value))
+fn command_settings(url: &mut Url, inherits_env: bool) -> Result<CommandSettings> {
+    let mut settings = CommandSettings::new().inherit_env(url.flag("inherit_env", inherits_env)?);
+    if let Some(timeout) = url.seconds("timeout")? {
+        settings = settings.timeout(timeout)?;
+    }
+    if let Some(bytes) = url.number("max_output_bytes")? {
+        settings = settings.max_output_bytes(bytes);
+    }
+    for variable in url.all("env") {
+        match variable.split_once('=') {
+            Some((name, value)) if !name.is_empty() && !variable.contains('\0') => {
+                settings = settings.env(name, value);
+            }
+            _ => return Err(invalid("the option env must be NAME=VALUE")),
         }
-        _ => Err(invalid("the option env must be NAME=VALUE")),
-    })
+    }
+    Ok(settings)
+}
+
+/// Takes the options that say how commands are shown the mounts. It gives a function, since options
+/// must be taken before the backend that is their [`Place`] is made.
+pub(super) fn machine(url: &mut Url) -> Result<impl FnOnce(Place) -> Option<Box<Machine>> + use<>> {
+    let mounts = match url.text("mounts")?.map(|word| word.to_ascii_lowercase()).as_deref() {
+        None => None,
+        Some("auto") => Some(MountsOption::Auto),
+        Some("fuse") => Some(MountsOption::By(Way::Fuse)),
+        Some("sync") => Some(MountsOption::By(Way::Sync)),
+        Some("off") => Some(MountsOption::Off),
+        Some(_) => return Err(invalid("the option mounts must be auto, fuse, sync or off")),
+    };
+    let max_sync_bytes = url.number("max_sync_bytes")?;
+    Ok(move |place| Some(Box::new(Machine { place, mounts, max_sync_bytes })))
 }
 
 pub(super) async fn shell(url: &mut Url, settings: Settings) -> Result<Source> {
-    let (commands, dir) = (command_settings(url)?, url.path()?);
+    let commands = command_settings(url, false)?;
+    let dir = url.path()?;
     Ok(Source::whole(Shell::new(open_dir(url, dir, settings).await?, commands)))
 }
 
 pub(super) async fn sandbox(url: &mut Url, settings: Settings) -> Result<Source> {
-    let (commands, network, mounts) =
-        (command_settings(url)?, url.flag("network", false)?, url.all("ro"));
+    let commands = command_settings(url, false)?;
+    let network = url.flag("network", false)?;
+    let mounts = url.all("ro");
     let cpu = url.seconds("max_cpu_time")?;
-    let (memory, file) = (url.number("max_memory_bytes")?, url.number("max_written_file_bytes")?);
+    let memory = url.number("max_memory_bytes")?;
+    let file = url.number("max_written_file_bytes")?;
+    let processes = url.number("max_processes")?;
+    let scratch = url.number("max_scratch_bytes")?;
+    let programs = url.all("programs");
+    let hidden = url.all("hide");
+    let links = url.all("link");
+    let is_lasting = url.flag("lasting", false)?;
+    let machine = machine(url)?;
     let dir = url.path()?;
 
     let mut builder = Sandbox::builder(open_dir(url, dir, settings).await?)
         .settings(settings)
         .commands(commands)
-        .network(network);
-    builder = cpu.into_iter().fold(builder, |builder, time| builder.max_cpu_time(time));
-    builder = memory.into_iter().fold(builder, |builder, bytes| builder.max_memory_bytes(bytes));
-    builder =
-        file.into_iter().fold(builder, |builder, bytes| builder.max_written_file_bytes(bytes));
+        .network(network)
+        .lasting(is_lasting);
+    if let Some(processes) = processes {
+        builder = builder.max_processes(processes);
+    }
+    if let Some(bytes) = scratch {
+        builder = builder.max_scratch_bytes(bytes);
+    }
+    for dir in &programs {
+        builder = builder.programs(expand_home(dir.as_ref())?);
+    }
+    for path in &hidden {
+        builder = builder.hide(expand_home(path.as_ref())?);
+    }
+    for link in &links {
+        let (path, target) = link
+            .rsplit_once(":/")
+            .ok_or_else(|| invalid("the option link must be /PATH:/TARGET"))?;
+        builder = builder.link(expand_home(path.as_ref())?, format!("/{target}"));
+    }
+    if let Some(time) = cpu {
+        builder = builder.max_cpu_time(time);
+    }
+    if let Some(bytes) = memory {
+        builder = builder.max_memory_bytes(bytes);
+    }
+    if let Some(bytes) = file {
+        builder = builder.max_written_file_bytes(bytes);
+    }
     for mount in &mounts {
         let (host_dir, path) = mount.rsplit_once(':').unwrap_or((mount, mount));
         builder = builder.read_only(
@@ -52,15 +107,30 @@ pub(super) async fn sandbox(url: &mut Url, settings: Settings) -> Result<Source>
             expand_home(path.as_ref())?.to_string_lossy(),
         );
     }
-    builder.start().await.map(Source::whole)
+    let sandbox = builder.start().await?;
+    Ok(Source { machine: machine(Place::Sandbox(sandbox.clone())), ..Source::whole(sandbox) })
+}
+
+/// Takes the options of every backend on another machine.
+pub(super) fn build_remote(
+    url: &mut Url,
+    mut builder: RemoteBuilder,
+    settings: Settings,
+    inherits_env: bool,
+) -> Result<Remote> {
+    if let Some(dir) = url.text("staging")? {
+        builder = builder.staging(dir);
+    }
+    let builder = builder.gitignore(url.flag("gitignore", true)?).settings(settings);
+    Ok(builder.commands(command_settings(url, inherits_env)?).build())
 }
 
 /// Takes the last options of a URL that names another machine.
 fn finish_remote(url: &mut Url, builder: RemoteBuilder, settings: Settings) -> Result<Source> {
-    let builder = url.text("staging")?.into_iter().fold(builder, RemoteBuilder::staging);
-    let builder = builder.settings(settings).commands(command_settings(url)?);
+    let remote = build_remote(url, builder, settings, false)?;
+    let machine = machine(url)?;
     url.finish()?;
-    Ok(Source::whole(builder.build()))
+    Ok(Source { machine: machine(Place::Remote(remote.clone())), ..Source::whole(remote) })
 }
 
 pub(super) fn remote(url: &mut Url, settings: Settings) -> Result<Source> {
@@ -69,10 +139,10 @@ pub(super) fn remote(url: &mut Url, settings: Settings) -> Result<Source> {
     let program = words
         .next()
         .ok_or_else(|| invalid("remote: needs the option via, such as via=docker exec -i NAME"))?;
-    let builder =
-        Remote::builder(CommandPrefix::new(program, words)).root(url.path()?.to_string_lossy());
+    let transport = CommandPrefix::new(program, words).keep_shells(url.flag("keep_shells", false)?);
+    let builder = Remote::builder(transport).root(url.path()?.to_string_lossy());
     if url.target.starts_with('~') {
-        return Err(invalid("remote: needs the directory's path on the far side, without ~"));
+        return Err(invalid("remote: needs the directory's path on the other machine, without ~"));
     }
     finish_remote(url, builder, settings)
 }

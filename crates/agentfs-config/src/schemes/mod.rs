@@ -4,19 +4,24 @@
 mod azure_env;
 #[cfg(feature = "exec")]
 mod commands;
+#[cfg(feature = "disk")]
+mod directories;
+#[cfg(feature = "docker")]
+mod docker;
+#[cfg(feature = "exec")]
+mod hosted;
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
 mod objects;
 mod stores;
 
-use agentfs_core::Result;
-use agentfs_kit::Settings;
+use agentfs_core::{Result, VirtualPath};
 
-use crate::{Source, invalid, url::Url};
+use crate::{Config, MissingFeature, Opener, Source, invalid, url::Url};
 
 pub(crate) use stores::memory;
 
 /// Each scheme, and the feature that it needs.
-const SCHEMES: [(&str, &str); 16] = [
+const SCHEMES: [(&str, &str); 21] = [
     ("disk", "disk"),
     ("sqlite", "sqlite"),
     ("postgres", "postgres"),
@@ -31,6 +36,11 @@ const SCHEMES: [(&str, &str); 16] = [
     ("shell", "exec"),
     ("sandbox", "exec"),
     ("remote", "exec"),
+    ("transport", "exec"),
+    ("docker", "docker"),
+    ("e2b", "e2b"),
+    ("daytona", "daytona"),
+    ("agentcore", "agentcore"),
     ("hub", "langsmith"),
     ("langsmith", "langsmith"),
 ];
@@ -40,17 +50,84 @@ fn feature(url: &Url) -> Option<&'static str> {
 }
 
 pub(crate) fn takes_namespace(url: &Url) -> bool {
-    matches!(feature(url), Some("sqlite" | "postgres" | "redis" | "s3" | "gcs" | "azure"))
+    is_store(url) || has_workspace_dir(url)
+}
+
+/// Whether it runs commands with a host directory as their `/workspace`.
+pub(crate) fn has_workspace_dir(url: &Url) -> bool {
+    url.scheme == "sandbox" || (url.scheme == "docker" && makes_sandbox(url) && url.has_target())
+}
+
+/// Whether it has a sandbox made elsewhere, which a thread can keep.
+pub(crate) fn makes_sandbox(url: &Url) -> bool {
+    matches!(&url.scheme[..], "docker" | "e2b" | "daytona" | "agentcore" | "langsmith")
+        && !url.has_name()
+}
+
+/// Whether, as a default backend, it would copy the other mounts to a machine that exists already.
+pub(crate) fn copies_mounts_to_named_machine(url: &Url, confines: bool) -> bool {
+    let mounts = url.peek("mounts").next();
+    let copies = match &url.scheme[..] {
+        "docker" | "e2b" | "daytona" | "agentcore" | "transport" => true,
+        "remote" | "langsmith" => confines || mounts.is_some(),
+        _ => false,
+    };
+    let is_off = mounts.is_some_and(|way| way.eq_ignore_ascii_case("off"));
+    copies && !is_off && !makes_sandbox(url)
+}
+
+/// Whether it holds files, in any number of namespaces, and nothing else.
+pub(crate) fn is_store(url: &Url) -> bool {
+    matches!(feature(url), Some("disk" | "sqlite" | "postgres" | "redis" | "s3" | "gcs" | "azure"))
+}
+
+pub(crate) fn is_bucket(url: &Url) -> bool {
+    matches!(feature(url), Some("s3" | "gcs" | "azure"))
+}
+
+/// Whether many identities can use one opening of it. Scratch and commands are each one's own.
+pub(crate) fn can_be_shared(url: &Url) -> bool {
+    is_store(url) || url.scheme == "hub"
+}
+
+/// Where in a layout, and for whom, a URL is opened.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub(crate) opener: &'a Opener,
+    #[cfg_attr(not(feature = "exec"), expect(dead_code, reason = "no sandbox can be made"))]
+    pub(crate) config: &'a Config,
+    #[cfg_attr(not(feature = "exec"), expect(dead_code, reason = "no sandbox can be made"))]
+    pub(crate) prefix: &'a VirtualPath,
+}
+
+/// Opens any URL but a `state:`, with connections that others may have made already.
+pub(crate) async fn open_at(site: Site<'_>, url: Url) -> Result<Source> {
+    match &url.scheme[..] {
+        #[cfg(feature = "exec")]
+        "transport" => hosted::transport(site, url).await,
+        #[cfg(feature = "docker")]
+        "docker" => docker::open(site, url).await,
+        #[cfg(feature = "e2b")]
+        "e2b" => hosted::e2b(site, url).await,
+        #[cfg(feature = "daytona")]
+        "daytona" => hosted::daytona(site, url).await,
+        #[cfg(feature = "agentcore")]
+        "agentcore" => hosted::agentcore(site, url).await,
+        #[cfg(feature = "langsmith")]
+        "langsmith" if makes_sandbox(&url) => hosted::langsmith(site, url).await,
+        _ => site.opener.connections.open(url).await,
+    }
 }
 
 #[allow(unused_variables, unused_mut, reason = "with no feature on, nothing opens")]
-pub(crate) async fn open(mut url: Url, settings: Settings) -> Result<Source> {
+pub(crate) async fn open(mut url: Url) -> Result<Source> {
     let scheme = url.scheme.clone();
+    let settings = url.settings()?;
     match (feature(&url), &scheme[..]) {
         #[cfg(feature = "disk")]
         (_, "disk") => stores::disk(&mut url, settings).await,
         #[cfg(feature = "sqlite")]
-        (_, "sqlite") => stores::sqlite(&url, settings).await,
+        (_, "sqlite") => stores::sqlite(&mut url, settings).await,
         #[cfg(feature = "postgres")]
         (Some("postgres"), _) => stores::postgres(&mut url, settings).await,
         #[cfg(feature = "redis")]
@@ -71,9 +148,7 @@ pub(crate) async fn open(mut url: Url, settings: Settings) -> Result<Source> {
         (_, "hub") => commands::hub(&url, settings),
         #[cfg(feature = "langsmith")]
         (_, "langsmith") => commands::langsmith(&mut url, settings),
-        (Some(feature), _) => {
-            Err(invalid(format!("{scheme}: needs the feature {feature:?}, which this build lacks")))
-        }
+        (Some(feature), _) => Err(MissingFeature(feature).needed_by(&format!("{scheme}:"))),
         (None, _) => {
             let all = SCHEMES.map(|(scheme, _)| scheme).join(", ");
             Err(invalid(format!("there is no scheme {scheme:?}. There are state, {all}")))

@@ -12,18 +12,27 @@ use agentfs_object_store::object_store::{
 #[cfg(feature = "s3")]
 use agentfs_s3::BucketStore;
 
-use crate::{Source, url::Url};
+use crate::{
+    Source,
+    url::{Url, expand_home},
+};
 
 /// Takes the last options of the URL.
-async fn source(url: &mut Url, store: BucketStore, settings: Settings) -> Result<Source> {
-    let store = url
-        .number("cache_bytes")?
-        .into_iter()
-        .fold(store, BucketStore::with_cache_bytes)
-        .with_settings(settings);
+async fn source(url: &mut Url, mut store: BucketStore, settings: Settings) -> Result<Source> {
+    if let Some(bytes) = url.number("cache_bytes")? {
+        store = store.with_cache_bytes(bytes);
+    }
+    store = store.with_settings(settings);
+    let cache_dir = url.text("cache_dir")?.map(|dir| expand_home(dir.as_ref())).transpose()?;
+    if let Some(dir) = &cache_dir {
+        store =
+            store.with_cache_dir(dir.join(&blake3::hash(url.place().as_bytes()).to_hex()[..32]));
+    }
     url.finish()?;
     super::tolerate_outage(store.check()).await?;
-    Ok(Source::whole(store.clone()).scoped(move |namespace| store.scope(namespace)))
+    let source = Source::whole(store.clone()).listed_by(store.clone());
+    let source = source.scoped(move |namespace| store.scope(namespace));
+    Ok(Source { own_files: Vec::from_iter(cache_dir), ..source })
 }
 
 #[cfg(any(feature = "s3", feature = "azure"))]

@@ -16,7 +16,8 @@ use {crate::url::Url, agentfs_core::Result};
 pub(crate) fn memory(settings: Settings, max_bytes: u64) -> Source {
     let fresh = move || State::new().with_settings(settings).with_max_bytes(max_bytes);
     let states = Mutex::new(HashMap::<Namespace, State>::new());
-    Source::whole(fresh()).scoped(move |namespace| {
+    let whole = fresh();
+    Source { scratch: Some(whole.clone()), ..Source::whole(whole) }.scoped(move |namespace| {
         let mut states = states.lock().unwrap_or_else(PoisonError::into_inner);
         Ok(states.entry(namespace.clone()).or_insert_with(fresh).clone())
     })
@@ -29,9 +30,21 @@ pub(super) async fn open_dir(
     dir: std::path::PathBuf,
     settings: Settings,
 ) -> Result<agentfs_disk::Disk> {
-    let (gitignore, sync) = (url.flag("gitignore", true)?, url.flag("sync", true)?);
+    let gitignore = url.flag("gitignore", true)?;
+    let sync = url.flag("sync", true)?;
+    let mut limits = agentfs_disk::IndexLimits::new();
+    if let Some(files) = url.number("index_from")? {
+        limits = limits.min_files(files);
+    }
+    let max_bytes = url.number("index_bytes")?;
+    if let Some(bytes) = max_bytes {
+        limits = limits.max_bytes(bytes);
+    }
     url.finish()?;
-    let disk = agentfs_kit::unblock(move || agentfs_disk::Disk::open(dir)).await?;
+    let mut disk = agentfs_kit::unblock(move || agentfs_disk::Disk::open(dir)).await?;
+    if url.is_lasting && max_bytes != Some(0) {
+        disk = disk.live_index(limits);
+    }
     Ok(disk.gitignore(gitignore).sync(sync).with_settings(settings))
 }
 
@@ -39,23 +52,36 @@ pub(super) async fn open_dir(
 pub(super) async fn disk(url: &mut Url, settings: Settings) -> Result<Source> {
     let dir = if url.flag("virtual_mode", true)? { url.path()? } else { "/".into() };
     let disk = open_dir(url, dir, settings).await?;
-    let scope = disk.clone().exact_top_names(true);
-    Ok(Source::whole(disk).scoped(move |namespace| {
-        agentfs_composite::Subtree::new(
-            scope.clone(),
-            &format!("/{}", agentfs_kit::namespace_key(namespace)),
-        )
-    }))
+    let dirs = super::directories::Directories::new(disk.clone());
+    let source = Source::whole(disk).listed_by(dirs.clone());
+    Ok(source.scoped(move |namespace| dirs.by_key(&agentfs_kit::namespace_key(namespace))))
+}
+
+#[cfg(any(feature = "sqlite", feature = "postgres"))]
+fn no_database() -> agentfs_core::Error {
+    crate::invalid("there is no agentfs database there, and none was made. Check the URL")
 }
 
 #[cfg(feature = "sqlite")]
-pub(super) async fn sqlite(url: &Url, settings: Settings) -> Result<Source> {
+pub(super) async fn sqlite(url: &mut Url, settings: Settings) -> Result<Source> {
+    let index_from = url.number("index_from")?;
     url.finish()?;
     if url.target.ends_with(":memory:") {
         return Err(crate::invalid("sqlite: needs a file. For memory, use state:"));
     }
     let path = url.path()?;
-    let store = agentfs_store::SqliteStore::open_lazy(&path)?.with_settings(settings);
+    if url.must_exist {
+        let path = path.clone();
+        let size = agentfs_kit::unblock(move || Ok(path.metadata().map(|file| file.len())));
+        // SQLite takes an empty file for a new database.
+        if !size.await?.is_ok_and(|bytes| bytes > 0) {
+            return Err(no_database());
+        }
+    }
+    let mut store = agentfs_store::SqliteStore::open_lazy(&path)?.with_settings(settings);
+    if let Some(threshold) = index_from {
+        store = store.index_from(threshold);
+    }
     match store.check().await {
         // As with a server that is down, only its own paths fail, and only until there is room.
         Err(error) if error.kind() == agentfs_core::ErrorKind::NoSpace => {
@@ -63,16 +89,17 @@ pub(super) async fn sqlite(url: &Url, settings: Settings) -> Result<Source> {
         }
         checked => checked?,
     }
-    Ok(Source {
-        own_files: crate::shield::database_files(path).await?,
-        ..Source::whole(store.clone()).scoped(move |namespace| store.scope(namespace))
-    })
+    let own_files = crate::shield::database_files(path).await?;
+    let source = |store: agentfs_store::SqliteStore| {
+        let source = Source { own_files: own_files.clone(), ..Source::whole(store.clone()) };
+        source.listed_by(store.clone()).scoped(move |namespace| store.scope(namespace))
+    };
+    let for_readers = Some(source(store.clone().index_in_background(false)).into());
+    Ok(Source { for_readers, ..source(store) })
 }
 
 #[cfg(feature = "postgres")]
 pub(super) async fn postgres(url: &mut Url, settings: Settings) -> Result<Source> {
-    use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-
     // Consoles print these for other clients, whose pools and sockets they tune.
     url.ignore(&[
         "keepalives",
@@ -111,16 +138,26 @@ pub(super) async fn postgres(url: &mut Url, settings: Settings) -> Result<Source
         "sslrootcert",
         "user",
     ] {
-        passed.extend(
-            url.text(name)?
-                .map(|value| format!("{name}={}", utf8_percent_encode(&value, NON_ALPHANUMERIC))),
-        );
+        if let Some(value) = url.text(name)? {
+            passed.push(format!("{name}={}", crate::url::encode(&value)));
+        }
     }
+    let index_from = url.number("index_from")?;
     url.finish()?;
     let address = format!("postgres:{}?{}", url.target, passed.join("&"));
-    let store = agentfs_store::PostgresStore::connect_lazy(&address)?.with_settings(settings);
+    let mut store = agentfs_store::PostgresStore::connect_lazy(&address)?.with_settings(settings);
+    if let Some(threshold) = index_from {
+        store = store.index_from(threshold);
+    }
+    if url.must_exist && !store.has_tables().await? {
+        return Err(no_database());
+    }
     super::tolerate_outage(store.check()).await?;
-    Ok(Source::default().scoped(move |namespace| store.scope(namespace)))
+    let source = |store: agentfs_store::PostgresStore| {
+        Source::default().listed_by(store.clone()).scoped(move |namespace| store.scope(namespace))
+    };
+    let for_readers = Some(source(store.clone().index_in_background(false)).into());
+    Ok(Source { for_readers, ..source(store) })
 }
 
 #[cfg(feature = "redis")]
@@ -129,5 +166,5 @@ pub(super) async fn redis(url: &Url, settings: Settings) -> Result<Source> {
     let store = agentfs_redis::RedisStore::connect_lazy(&format!("{}:{}", url.scheme, url.target))?
         .with_settings(settings);
     super::tolerate_outage(store.check()).await?;
-    Ok(Source::default().scoped(move |namespace| store.scope(namespace)))
+    Ok(Source::default().listed_by(store.clone()).scoped(move |namespace| store.scope(namespace)))
 }

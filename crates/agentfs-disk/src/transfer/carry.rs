@@ -23,7 +23,7 @@ use crate::{
     write::create_temp,
 };
 
-pub(super) struct Carry<'a> {
+pub(super) struct Carrier<'a> {
     disk: &'a Disk,
     options: &'a TransferOptions,
     /// Where it is at work, below the source and the destination.
@@ -31,7 +31,7 @@ pub(super) struct Carry<'a> {
     has_changed_anything: bool,
 }
 
-impl<'a> Carry<'a> {
+impl<'a> Carrier<'a> {
     pub(super) fn new(disk: &'a Disk, options: &'a TransferOptions) -> Self {
         Self { disk, options, below: PathBuf::new(), has_changed_anything: false }
     }
@@ -62,11 +62,10 @@ impl<'a> Carry<'a> {
             Some(Errno::NOENT | Errno::BUSY) => convert(error, &at(source)),
             _ => convert(error, &at(destination)),
         };
-        match self.has_changed_anything {
-            true => {
-                with_note(error, "Part of it is at the destination already, and nothing is lost")
-            }
-            false => error,
+        if self.has_changed_anything {
+            with_note(error, "Part of it is at the destination already, and nothing is lost")
+        } else {
+            error
         }
     }
 
@@ -121,7 +120,8 @@ impl<'a> Carry<'a> {
 
     fn rename(&mut self, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
         let locks = self.lock_both(from.dir, to.dir)?;
-        let (old, found) = (dir::stat(from.dir, from.name)?, dir::stat(to.dir, to.name)?);
+        let old = dir::stat(from.dir, from.name)?;
+        let found = dir::stat(to.dir, to.name)?;
         match old.zip(found) {
             Some((old, found)) if dir::is_same(&old, &found) => {
                 // A rename changes the case of a name, but does nothing to two hard links.

@@ -18,7 +18,7 @@ use crate::{
     errors::At,
     place::{LastLink, Place},
 };
-use carry::Carry;
+use carry::Carrier;
 use survey::Survey;
 
 /// A name in an open directory.
@@ -57,7 +57,12 @@ impl Mover for Disk {
         options: TransferOptions,
     ) -> Result<Transferred> {
         check_apart(source, destination)?;
-        let (from, asked) = (source.clone(), options.clone());
+        // Taking turns only saves threads, and this call has its own.
+        if options.context.may_block {
+            return self.transfer_path(source, destination, &options).map(Transferred::new);
+        }
+        let from = source.clone();
+        let asked = options.clone();
         let work = move |disk: &Self, to: &_| disk.transfer_path(&from, to, &asked);
         self.change(destination, &options.context, false, work).await.map(Transferred::new)
     }
@@ -85,7 +90,7 @@ impl Disk {
         let tree = Survey::new(source, destination, options).of(&from, &to)?;
         if !options.dry_run {
             self.make_parents(&mut to).at(destination)?;
-            let mut carry = Carry::new(self, options);
+            let mut carry = Carrier::new(self, options);
             let carried = carry.run(&tree, Spot::of(&from), Spot::of(&to));
             carried.map_err(|error| carry.explain(error, source, destination))?;
         }
@@ -96,7 +101,7 @@ impl Disk {
     fn locate_source(&self, path: &VirtualPath, options: &TransferOptions) -> Result<Place> {
         let filter = options.source_context().filter;
         let last_link = if options.is_move { LastLink::Keep } else { LastLink::Follow };
-        let place = self.locate(path, last_link).or_else(|e| filter.check(path).and(Err(e)))?;
+        let place = self.locate_discreetly(path, last_link, &filter)?;
         place.check(path, &filter)?;
         visible(&filter, path, place.stat.as_ref().map(|stat| dir::entry(path, stat)))?;
         Ok(place)
@@ -111,7 +116,7 @@ impl Disk {
     ) -> Result<Place> {
         let place = match self.locate(path, LastLink::Follow) {
             Ok(place) if place.kind() == Some(FileType::Directory) => place,
-            _ => self.locate(path, LastLink::Keep).or_else(|e| filter.check(path).and(Err(e)))?,
+            _ => self.locate_discreetly(path, LastLink::Keep, filter)?,
         };
         let allows =
             |path: &VirtualPath| if is_dir { filter.enters(path) } else { filter.admits(path) };

@@ -14,7 +14,7 @@ use crate::{
     write::check_writable,
 };
 
-/// What goes.
+/// A file, a link or a directory that is to be moved or copied, with all that it holds.
 pub(super) struct Node {
     pub(super) kind: FileType,
     /// There is a directory to merge into, or else a file to replace.
@@ -43,13 +43,13 @@ struct End<'a> {
 }
 
 /// The paths of one thing, where it is and where it goes.
-struct Way {
+struct Paths {
     from: Names,
     to: Names,
     depth: usize,
 }
 
-impl Way {
+impl Paths {
     fn to_child(&self, name: &OsStr) -> Self {
         Self { from: self.from.child(name), to: self.to.child(name), depth: self.depth + 1 }
     }
@@ -69,16 +69,16 @@ impl<'a> Survey<'a> {
     }
 
     pub(super) fn of(mut self, from: &Place, to: &Place) -> Result<Node> {
-        let way = Way {
+        let paths = Paths {
             from: Names::of(self.source.top, from),
             to: Names::of(self.destination.top, to),
             depth: 0,
         };
-        self.source.filter = way.from.filter_beneath(&self.source.filter);
-        self.destination.filter = way.to.filter_beneath(&self.destination.filter);
+        self.source.filter = paths.from.filter_beneath(&self.source.filter);
+        self.destination.filter = paths.to.filter_beneath(&self.destination.filter);
         let kind = from.kind().ok_or_else(|| Error::not_found(self.source.top))?;
         let found = to.stat.is_some().then(|| Spot::of(to));
-        self.node(Spot::of(from), kind, found, &way)?
+        self.node(Spot::of(from), kind, found, &paths)?
             .ok_or_else(|| Error::not_found(self.source.top))
     }
 
@@ -89,9 +89,9 @@ impl<'a> Survey<'a> {
         from: Spot<'_>,
         kind: FileType,
         to: Option<Spot<'_>>,
-        way: &Way,
+        paths: &Paths,
     ) -> Result<Option<Node>> {
-        let source = way.from.asked().unwrap_or(self.source.top);
+        let source = paths.from.asked().unwrap_or(self.source.top);
         let can_be_copied =
             matches!(kind, FileType::RegularFile | FileType::Directory | FileType::Symlink);
         if !can_be_copied && !self.options.is_move {
@@ -100,37 +100,45 @@ impl<'a> Survey<'a> {
                 source,
             ));
         }
-        let destination_exists =
-            to.map_or(Ok(false), |to| self.check_destination(kind, from, to, way))?;
+        let destination_exists = match to {
+            Some(to) => self.check_destination(kind, from, to, paths)?,
+            None => false,
+        };
         let mut node = Node { kind, destination_exists, children: Vec::new() };
         if kind != FileType::Directory {
             return Ok(Some(node));
         }
 
-        dir::check_depth(way.depth, self.source.top)?;
+        dir::check_depth(paths.depth, self.source.top)?;
         let from = dir::open_dir(from.dir, from.name).at(source)?;
-        let to = to.filter(|_| destination_exists).map(|to| dir::enter(to.dir, to.name));
-        let to = to.transpose().at(self.destination.top)?;
+        let to = match to {
+            Some(to) if destination_exists => {
+                Some(dir::enter(to.dir, to.name).at(self.destination.top)?)
+            }
+            _ => None,
+        };
         let children = dir::children(&from).at(source)?;
         let is_empty = children.is_empty();
         for (name, kind) in children {
-            let way = way.to_child(&name);
-            if !way.from.pass(&self.source.filter, kind) {
+            let paths = paths.to_child(&name);
+            if !paths.from.pass(&self.source.filter, kind) {
                 if self.options.is_move {
                     return Err(Error::transfers_protected_files(self.source.top));
                 }
                 continue;
             }
-            if let (Some(path), None) = (way.from.asked(), way.to.asked()) {
+            if let (Some(path), None) = (paths.from.asked(), paths.to.asked()) {
                 let message = "would have too long a path at the destination";
                 return Err(Error::new(ErrorKind::InvalidPath, message).at(path));
             }
-            if !way.to.pass(&self.destination.filter, kind) {
+            if !paths.to.pass(&self.destination.filter, kind) {
                 return Err(Error::transfers_protected_files(self.destination.top));
             }
             let to = to.as_ref().map(|dir| Spot { dir, name: &name });
-            let child = self.node(Spot { dir: &from, name: &name }, kind, to, &way)?;
-            node.children.extend(child.map(|child| (name, child)));
+            let child = self.node(Spot { dir: &from, name: &name }, kind, to, &paths)?;
+            if let Some(child) = child {
+                node.children.push((name, child));
+            }
         }
         Ok((is_empty || !node.children.is_empty()).then_some(node))
     }
@@ -141,9 +149,9 @@ impl<'a> Survey<'a> {
         kind: FileType,
         from: Spot<'_>,
         to: Spot<'_>,
-        way: &Way,
+        paths: &Paths,
     ) -> Result<bool> {
-        let path = way.to.asked().unwrap_or(self.destination.top);
+        let path = paths.to.asked().unwrap_or(self.destination.top);
         let Some(found) = dir::stat(to.dir, to.name).at(path)? else { return Ok(false) };
         let is_dir = |kind| kind == FileType::Directory;
         check_may_replace(path, is_dir(kind), is_dir(dir::kind(&found)), self.options.overwrite)?;

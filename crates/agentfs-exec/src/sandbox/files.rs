@@ -3,8 +3,6 @@
 //! The read-only folders answer when a path names them, but are left out of listings and searches
 //! from `/`, which would otherwise cover all of `/usr`.
 
-use std::{collections::BTreeSet, sync::Arc};
-
 use agentfs_composite::Composite;
 use agentfs_core::{
     Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
@@ -14,35 +12,23 @@ use agentfs_core::{
     UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_disk::Disk;
-use agentfs_kit::{Settings, transfer_by_copying};
+use agentfs_kit::{Outside, Settings, transfer_by_copying};
 use agentfs_policy::ReadOnly;
 
-use super::layout::{Layout, WORKSPACE};
+use super::{
+    layout::{Layout, WORKSPACE},
+    plan::Bind,
+};
 
 #[derive(Debug, Clone)]
 pub(super) struct Files {
+    /// The scratch, `/tmp` and the workspace.
     own: Composite,
     system: ReadOnly,
-    unreserved: Unreserved,
-}
-
-#[derive(Debug, Clone)]
-struct Unreserved(Arc<BTreeSet<String>>);
-
-#[deny(clippy::missing_trait_methods)]
-impl PathFilter for Unreserved {
-    fn admits_all_under(&self, dir: &VirtualPath) -> bool {
-        !dir.is_root() && self.admits(dir)
-    }
-
-    fn admits(&self, path: &VirtualPath) -> bool {
-        let top = path.segments().next().unwrap_or_default();
-        !self.0.contains(&path.as_str()[..=top.len()])
-    }
-
-    fn enters(&self, dir: &VirtualPath) -> bool {
-        self.admits(dir)
-    }
+    /// Admits what is outside the system folders and the other reserved directories.
+    unreserved: Outside,
+    /// Admits what is outside the paths that `system` must not show.
+    unhidden: Outside,
 }
 
 impl Files {
@@ -51,13 +37,16 @@ impl Files {
         // host.
         let open =
             |dir, at: &str| Ok::<_, Error>(Disk::open(dir)?.mounted_at(at).with_settings(settings));
-        let (scratch, tmp) = (
-            open(layout.scratch.root(), "/")?.sync(false),
-            open(layout.scratch.tmp(), "/tmp")?.sync(false),
-        );
+        let scratch = open(layout.scratch.root(), "/")?.sync(false);
+        let tmp = open(layout.scratch.tmp(), "/tmp")?.sync(false);
         let mut system = Composite::builder(scratch.clone());
-        for (host_dir, path) in &layout.read_only {
-            system = system.mount(path.as_str(), open(host_dir.clone(), path.as_str())?);
+        for Bind { source, at, .. } in layout.read_only() {
+            system = system.mount(at.as_str(), open(source.clone(), at.as_str())?);
+        }
+        // Under its host path, the workspace would be held to none of its rules.
+        let mut hidden = Layout::where_shown(layout.programs.iter(), &layout.workspace);
+        for host_path in &layout.hidden {
+            hidden.extend(Layout::where_shown(layout.read_only(), host_path));
         }
         Ok(Self {
             own: Composite::builder(scratch)
@@ -65,13 +54,16 @@ impl Files {
                 .mount(WORKSPACE, workspace.mounted_at(WORKSPACE))
                 .build()?,
             system: ReadOnly::new(system.build()?),
-            unreserved: Unreserved(Arc::new(layout.reserved.clone())),
+            unreserved: Outside::of(layout.reserved()),
+            unhidden: Outside::of(hidden),
         })
     }
 
+    /// Chooses the backend that has `path`, and narrows the filter of `context` to suit it.
     fn pick(&self, path: &VirtualPath, context: &mut CallContext) -> Result<&dyn Backend> {
         if self.unreserved.admits(path) {
-            if !matches!(path.segments().next(), Some("workspace" | "tmp")) {
+            // A link leads only within its own mount, so elsewhere it could lead to a mount point.
+            if path.segments().next() != Some("workspace") {
                 context.filter = std::mem::take(&mut context.filter).and(self.unreserved.clone());
             }
             return Ok(&self.own);
@@ -80,6 +72,7 @@ impl Files {
             !it.path.is_root() && (path.starts_with(&it.path) || it.path.starts_with(path))
         };
         if self.system.capabilities().mounts().iter().any(reaches) {
+            context.filter = std::mem::take(&mut context.filter).and(self.unhidden.clone());
             return Ok(&self.system);
         }
         Err(Error::new(ErrorKind::PermissionDenied, "is a system path that only commands can see")
@@ -142,12 +135,11 @@ impl Backend for Files {
         let mut answers = Vec::with_capacity(files.len());
         for file in files {
             let mut options = options.clone();
-            answers.push(
-                async {
-                    self.pick(&file.path, &mut options.context)?.upload_one(file, options).await
-                }
-                .await,
-            );
+            let answer = match self.pick(&file.path, &mut options.context) {
+                Ok(backend) => backend.upload_one(file, options).await,
+                Err(error) => Err(error),
+            };
+            answers.push(answer);
         }
         answers
     }
@@ -160,16 +152,21 @@ impl Backend for Files {
         let mut answers = Vec::with_capacity(paths.len());
         for path in paths {
             let mut options = options.clone();
-            answers.push(
-                async { self.pick(path, &mut options.context)?.download_one(path, options).await }
-                    .await,
-            );
+            let answer = match self.pick(path, &mut options.context) {
+                Ok(backend) => backend.download_one(path, options).await,
+                Err(error) => Err(error),
+            };
+            answers.push(answer);
         }
         answers
     }
 
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn may_bypass(&self, _: &VirtualPath) -> bool {
+        true
     }
 
     fn nodes(&self) -> Option<&dyn Nodes> {

@@ -1,157 +1,196 @@
-//! What is mounted where.
-//!
-//! The root is scratch that commands can write to, and bubblewrap follows links when it makes a
-//! mount point. So every mount point in the scratch is a top directory, which a command cannot
-//! replace while it is mounted on. Anything deeper is made in a fresh tmpfs.
+//! What every command of a sandbox sees, whichever mounts it is shown: the system, the programs and
+//! the scratch.
 
 use std::{
     collections::BTreeSet,
-    ffi::OsString,
-    fs, io,
     path::{Path, PathBuf},
 };
 
-use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
+use agentfs_core::{Mount, Result, VirtualPath};
 
-use super::scratch::Scratch;
+use super::{
+    bubblewrap::Bubblewrap,
+    invalid,
+    plan::Bind,
+    scratch::{self, Scratch},
+};
 
-pub(super) const WORKSPACE: &str = "/workspace";
-/// The size of `/dev/shm`, which is the only writable place that is in the host's memory.
-const SHARED_MEMORY_BYTES: &str = "268435456";
+pub(crate) const WORKSPACE: &str = "/workspace";
+const TMP: &str = "/tmp";
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
-/// What programs need from `/etc`. The rest of it may hold secrets.
-const ETC: [&str; 15] = [
-    "alternatives",
-    "ca-certificates",
-    "fonts",
-    "group",
-    "hosts",
-    "ld.so.cache",
-    "localtime",
-    "nsswitch.conf",
-    "os-release",
-    "passwd",
-    "pki/ca-trust",
-    "pki/tls/certs",
-    "resolv.conf",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-];
+pub(super) const KERNEL: [&str; 2] = ["/dev", "/proc"];
+
+/// What a builder has been asked to show.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Wanted {
+    pub(super) read_only: Vec<(PathBuf, String)>,
+    pub(super) programs: Vec<PathBuf>,
+    pub(super) hidden: Vec<PathBuf>,
+    pub(super) links: Vec<(PathBuf, String)>,
+    pub(super) network: bool,
+}
 
 #[derive(Debug)]
-pub(super) struct Layout {
-    pub(super) bwrap: PathBuf,
-    pub(super) arguments: Vec<OsString>,
+pub(crate) struct Layout {
+    pub(super) bubblewrap: Bubblewrap,
     pub(super) scratch: Scratch,
     pub(super) workspace: PathBuf,
-    /// Host directories, and where they are shown.
-    pub(super) read_only: Vec<(PathBuf, VirtualPath)>,
-    /// The top directories that are neither scratch nor the workspace.
-    pub(super) reserved: BTreeSet<String>,
+    pub(super) has_network: bool,
+    /// The system's folders and the toolchains. No rule binds them, or nothing could be run.
+    pub(super) programs: Vec<Bind>,
+    /// The other host directories that are shown read-only.
+    pub(crate) data: Vec<Bind>,
+    /// Read-only directories in memory, which hold the deeper mount points.
+    pub(super) frames: BTreeSet<VirtualPath>,
+    /// Host paths that are kept out of sight, though a directory that is shown holds them.
+    pub(super) hidden: Vec<PathBuf>,
+    /// Each path that is not in the scratch, and where it leads.
+    pub(super) links: Vec<(VirtualPath, VirtualPath)>,
 }
 
-fn invalid(message: String) -> Error {
-    Error::new(ErrorKind::InvalidConfig, message)
+/// Whether `path` is at or beneath one of `tops`, each of which is directly in `/`.
+fn is_in(path: &VirtualPath, tops: &[&str]) -> bool {
+    tops.iter().any(|top| top.strip_prefix('/') == path.segments().next())
 }
 
-fn scratch_failed(error: io::Error) -> Error {
-    let message = format!("the sandbox's scratch space cannot be set up: {}", error.kind());
-    Error::new(ErrorKind::Other, message).with_source(error)
+/// The directory that holds `path`, or is it, and that is directly in `/` or in `/tmp`.
+fn frame_of(path: &VirtualPath) -> Result<VirtualPath> {
+    let depth = if is_in(path, &[TMP]) { 2 } else { 1 };
+    VirtualPath::parse(&Vec::from_iter(path.segments().take(depth)).join("/"))
 }
 
-fn find_bwrap() -> Result<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates = std::env::split_paths(&path).map(|dir| dir.join("bwrap"));
-    candidates.find(|file| file.is_absolute() && file.is_file()).ok_or_else(|| {
-        invalid(
-            "the sandbox needs bubblewrap, on Linux. Install it with `apt install bubblewrap` \
-             or `dnf install bubblewrap`"
-                .into(),
-        )
-    })
-}
-
-/// Bubblewrap has had `--size` since version 0.7.
-fn can_size_tmpfs(bwrap: &Path) -> bool {
-    let help = std::process::Command::new(bwrap).arg("--help").output();
-    help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("--size"))
+/// A host path as a virtual one, if it is valid as it stands.
+fn spelled(path: &Path) -> Option<VirtualPath> {
+    VirtualPath::parse_exact(path.to_str()?).ok()
 }
 
 impl Layout {
-    pub(super) fn new(
-        workspace: &Path,
-        extra: &[(PathBuf, String)],
-        network: bool,
-    ) -> Result<Self> {
-        let bwrap = find_bwrap()?;
-        let scratch = Scratch::new().map_err(scratch_failed)?;
-        let (root, tmp) = (scratch.root(), scratch.tmp());
-
-        let system = SYSTEM.into_iter().filter(|dir| Path::new(dir).is_dir());
-        let mut read_only: Vec<_> =
-            system.map(|dir| Ok((dir.into(), dir.parse()?))).collect::<Result<_>>()?;
-        let mut tmpfs = BTreeSet::from(["/etc".to_owned()]);
-        for (host_dir, path) in extra {
-            let path = VirtualPath::parse(path)?;
-            let top = path.ancestors().last().unwrap_or_else(|| path.clone()).to_string();
-            if SYSTEM
-                .iter()
-                .chain(&["/", "/dev", "/proc", "/tmp", WORKSPACE])
-                .any(|taken| *taken == top)
-            {
-                return Err(invalid(format!(
-                    "a read-only mount cannot be at {path}. Try a path under /opt"
-                )));
-            }
-            let host_dir = host_dir.canonicalize().ok().filter(|dir| dir.is_dir());
-            read_only.push((
-                host_dir
-                    .ok_or_else(|| invalid(format!("the directory for {path} does not exist")))?,
-                path,
-            ));
-            tmpfs.insert(top);
-        }
-        read_only.sort_by(|a, b| a.1.cmp(&b.1));
-
-        let flags =
-            "--unshare-all --cap-drop ALL --die-with-parent --new-session --hostname sandbox";
-        let mut arguments: Vec<OsString> =
-            flags.split(' ').chain(network.then_some("--share-net")).map(Into::into).collect();
-        let mut add = |parts: &[&dyn AsRef<std::ffi::OsStr>]| {
-            arguments.extend(parts.iter().map(|part| part.as_ref().to_owned()))
+    pub(super) fn new(workspace: &Path, wanted: &Wanted) -> Result<Self> {
+        let mut layout = Self {
+            bubblewrap: Bubblewrap::find(workspace)?,
+            scratch: Scratch::new().map_err(scratch::failed)?,
+            workspace: workspace.to_owned(),
+            has_network: wanted.network,
+            programs: Vec::new(),
+            data: Vec::new(),
+            frames: BTreeSet::from(["/etc".parse()?]),
+            hidden: wanted.hidden.iter().filter_map(|path| path.canonicalize().ok()).collect(),
+            links: Vec::new(),
         };
-        add(&[&"--bind", &root, &"/", &"--bind", &tmp, &"/tmp"]);
-        add(&[&"--bind", &workspace, &WORKSPACE, &"--chdir", &WORKSPACE]);
-        add(&[&"--proc", &"/proc", &"--dev", &"/dev"]);
-        if can_size_tmpfs(&bwrap) {
-            add(&[&"--size", &SHARED_MEMORY_BYTES, &"--tmpfs", &"/dev/shm"]);
-        } else {
-            add(&[&"--bind", &scratch.shared_memory(), &"/dev/shm"]);
+        for dir in SYSTEM {
+            if let Ok(source) = Path::new(dir).canonicalize() {
+                layout.programs.push(Bind::read_only(source, dir.parse()?));
+            }
         }
-        // It is in memory too, and has no limit.
-        add(&[&"--remount-ro", &"/dev"]);
-        tmpfs.iter().for_each(|dir| add(&[&"--tmpfs", dir]));
-        for file in ETC.map(|name| format!("/etc/{name}")) {
-            add(&[&"--ro-bind-try", &file, &file]);
+        for (host_dir, path) in &wanted.read_only {
+            layout.add_data(host_dir, path.parse()?)?;
         }
-        read_only
-            .iter()
-            .for_each(|(host_dir, path)| add(&[&"--ro-bind", host_dir, &path.as_str()]));
-        tmpfs.iter().for_each(|dir| add(&[&"--remount-ro", dir]));
-
-        let reserved =
-            SYSTEM.into_iter().chain(["/dev", "/proc"]).map(str::to_owned).chain(tmpfs).collect();
-        Ok(Self { bwrap, arguments, scratch, workspace: workspace.to_owned(), read_only, reserved })
+        for dir in BTreeSet::from_iter(&wanted.programs) {
+            layout.add_programs(dir)?;
+        }
+        for (path, target) in &wanted.links {
+            if let Some(path) = spelled(path) {
+                layout.add_link(path, target.parse()?)?;
+            }
+        }
+        Ok(layout)
     }
 
-    /// Makes sure that no mount point has become a link.
-    pub(super) fn restore_mount_points(&self) -> Result<()> {
-        let inside = |dir: &str| self.scratch.root().join(dir.trim_start_matches('/'));
-        for dir in self.reserved.iter().map(String::as_str).chain([WORKSPACE, "/tmp"]).map(inside) {
-            if fs::symlink_metadata(&dir).is_ok_and(|found| !found.is_dir()) {
-                fs::remove_file(&dir).map_err(scratch_failed)?;
-            }
+    fn add_data(&mut self, host_dir: &Path, path: VirtualPath) -> Result<()> {
+        let is_taken = [&SYSTEM[..], &KERNEL, &[TMP, WORKSPACE]].iter().any(|it| is_in(&path, it));
+        if path.is_root() || is_taken {
+            let message = format!("a read-only mount cannot be at {path}. Try a path under /opt");
+            return Err(invalid(message));
+        }
+        let source = host_dir.canonicalize().ok().filter(|dir| dir.is_dir());
+        let source =
+            source.ok_or_else(|| invalid(format!("the directory for {path} does not exist")))?;
+        self.frames.insert(frame_of(&path)?);
+        self.data.push(Bind::read_only(source, path));
+        Ok(())
+    }
+
+    /// One that is missing, is shown already or would be in the way is passed over.
+    fn add_programs(&mut self, dir: &Path) -> Result<()> {
+        let (Some(path), Ok(source)) = (spelled(dir), dir.canonicalize()) else { return Ok(()) };
+        let is_taken = path.is_root() || path == TMP || is_in(&path, &[WORKSPACE]);
+        if source.is_dir() && !is_taken && !self.is_system(&path) {
+            self.frames.insert(frame_of(&path)?);
+            self.programs.push(Bind::read_only(source, path));
         }
         Ok(())
+    }
+
+    fn add_link(&mut self, path: VirtualPath, target: VirtualPath) -> Result<()> {
+        if path.is_root() || path == TMP || is_in(&path, &[WORKSPACE]) || is_in(&path, &KERNEL) {
+            return Ok(());
+        }
+        if self.reserved().any(|top| path.starts_with(&top)) {
+            self.links.push((path, target));
+            return Ok(());
+        }
+        let on_host = match path.as_str().strip_prefix("/tmp/") {
+            Some(rest) => self.scratch.tmp().join(rest),
+            None => self.scratch.root().join(&path.as_str()[1..]),
+        };
+        // No command has run yet, but an earlier link of ours would lead out to the host.
+        if on_host.ancestors().any(Path::is_symlink) {
+            return Ok(());
+        }
+        if let Some(parent) = on_host.parent() {
+            std::fs::create_dir_all(parent).map_err(scratch::failed)?;
+        }
+        std::os::unix::fs::symlink(target.as_str(), on_host).map_err(scratch::failed)
+    }
+
+    pub(super) fn read_only(&self) -> impl Iterator<Item = &Bind> {
+        self.programs.iter().chain(&self.data)
+    }
+
+    fn is_system(&self, path: &VirtualPath) -> bool {
+        is_in(path, &KERNEL) || self.read_only().any(|bind| path.starts_with(&bind.at))
+    }
+
+    /// The directories that are neither scratch nor the workspace.
+    pub(crate) fn reserved(&self) -> impl Iterator<Item = VirtualPath> {
+        let fixed = SYSTEM.into_iter().chain(KERNEL).filter_map(|dir| dir.parse().ok());
+        fixed.chain(self.frames.iter().cloned())
+    }
+
+    /// The paths at which a read-only directory shows a host path.
+    pub(super) fn where_shown<'a>(
+        binds: impl Iterator<Item = &'a Bind>,
+        host_path: &Path,
+    ) -> Vec<VirtualPath> {
+        let shown =
+            |bind: &Bind| bind.at.join(host_path.strip_prefix(&bind.source).ok()?.to_str()?).ok();
+        binds.filter_map(shown).collect()
+    }
+
+    /// The scratch and the workspace.
+    pub(super) fn own_binds(&self) -> Result<Vec<Bind>> {
+        Ok(vec![
+            Bind::scratch(self.scratch.root(), VirtualPath::root()),
+            Bind::scratch(self.scratch.tmp(), TMP.parse()?),
+            Bind::writable(self.workspace.clone(), WORKSPACE.parse()?),
+        ])
+    }
+
+    pub(crate) fn owns(&self, mount: &Mount) -> bool {
+        let is_it =
+            |bind: &Bind| bind.at == mount.path && mount.host_dir.as_ref() == Some(&bind.source);
+        self.own_binds().is_ok_and(|own| own.iter().any(is_it))
+    }
+
+    /// Whether a mount at `path` would be clear of the system's folders and the programs.
+    pub(crate) fn has_room_at(&self, path: &VirtualPath) -> bool {
+        let covers_some =
+            || self.frames.contains(path) || self.read_only().any(|it| it.at.starts_with(path));
+        path.is_root() || *path == TMP || (!self.is_system(path) && !covers_some())
+    }
+
+    /// A new directory that goes with the scratch, and that commands do not see.
+    pub(crate) fn private_dir(&self) -> Result<PathBuf> {
+        self.scratch.private_dir().map_err(scratch::failed)
     }
 }

@@ -1,6 +1,11 @@
+mod bubblewrap;
 mod files;
+mod lasting;
 mod layout;
-mod scratch;
+mod monitor;
+mod plan;
+mod runner;
+pub(crate) mod scratch;
 
 use std::{
     path::{Path, PathBuf},
@@ -13,18 +18,29 @@ use agentfs_core::{
 };
 use agentfs_disk::Disk;
 use agentfs_kit::{Settings, unblock};
-use tokio::process::Command;
 
-use crate::{CommandSettings, process};
+use crate::CommandSettings;
 use files::Files;
-use layout::{Layout, WORKSPACE};
+pub(crate) use layout::WORKSPACE;
+use layout::{Layout, Wanted};
+use monitor::LimitMonitor;
+pub(crate) use plan::{Bind, MountPoints, Plan};
+pub(crate) use runner::{Runner, Setup};
+
+/// What a lasting sandbox is held to, unless it is set.
+const LASTING_PROCESSES: u64 = 4096;
+const LASTING_SCRATCH_BYTES: u64 = 8 << 30;
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidConfig, message.into())
+}
 
 /// A directory, and commands that run on it under [bubblewrap](https://github.com/containers/bubblewrap).
 ///
 /// Commands and file tools see one tree. The directory is `/workspace`, the system's programs are
 /// read-only, and the rest is private scratch that lasts as long as this value or a clone of it.
 /// Commands have no network and no capabilities, and see no other process. Whatever a command
-/// starts is killed when it ends.
+/// starts is killed when it ends, unless the sandbox is [lasting](SandboxBuilder::lasting).
 ///
 /// ```no_run
 /// # async fn example() -> agentfs_core::Result<()> {
@@ -35,24 +51,22 @@ use layout::{Layout, WORKSPACE};
 #[derive(Debug, Clone)]
 pub struct Sandbox {
     files: Files,
-    layout: Arc<Layout>,
-    commands: CommandSettings,
-    /// Sets the resource limits, and then runs its arguments.
-    prelude: String,
-    has_network: bool,
+    runner: Arc<Runner>,
 }
 
 agentfs_core::forward_backend!(Sandbox, |this| this.files, executor = Some(this));
 
-/// The options of a [`Sandbox`]. Each resource limit is for one process.
+/// The options of a [`Sandbox`].
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct SandboxBuilder {
     workspace: Disk,
     settings: Settings,
     commands: CommandSettings,
-    network: bool,
-    read_only: Vec<(PathBuf, String)>,
+    wanted: Wanted,
+    is_lasting: bool,
+    max_processes: Option<u64>,
+    max_scratch_bytes: Option<u64>,
     max_cpu_time: Duration,
     max_memory_bytes: u64,
     max_written_file_bytes: u64,
@@ -65,12 +79,24 @@ impl Sandbox {
             workspace,
             settings: Settings::new(),
             commands: CommandSettings::new(),
-            network: false,
-            read_only: Vec::new(),
+            wanted: Wanted::default(),
+            is_lasting: false,
+            max_processes: None,
+            max_scratch_bytes: None,
             max_cpu_time: Duration::from_secs(3600),
             max_memory_bytes: 8 << 30,
             max_written_file_bytes: 4 << 30,
         }
+    }
+
+    /// Fails, and says what is missing, if no sandbox can be made on this machine for `workspace`.
+    pub async fn check_machine(workspace: impl Into<PathBuf>) -> Result<()> {
+        let workspace = workspace.into();
+        unblock(move || bubblewrap::Bubblewrap::find(&workspace)?.try_out()).await
+    }
+
+    pub(crate) fn setup(&self) -> &Arc<Setup> {
+        &self.runner.setup
     }
 }
 
@@ -86,23 +112,61 @@ impl SandboxBuilder {
     }
 
     /// Shares the host's network, its loopback and local services included. The default is no.
-    pub fn network(self, network: bool) -> Self {
-        Self { network, ..self }
+    pub fn network(mut self, network: bool) -> Self {
+        self.wanted.network = network;
+        self
+    }
+
+    /// Keeps one sandbox for all commands, so that a server started with `&` is there for the next.
+    /// It ends with this value and its clones, or with this process. The default is no.
+    pub fn lasting(self, is_lasting: bool) -> Self {
+        Self { is_lasting, ..self }
     }
 
     /// Shows a host directory, read-only, at `path`. The top directory of `path` becomes read-only
     /// with it, so it cannot be `/workspace`, `/tmp` or a system folder.
     pub fn read_only(mut self, host_dir: impl Into<PathBuf>, path: impl Into<String>) -> Self {
-        self.read_only.push((host_dir.into(), path.into()));
+        self.wanted.read_only.push((host_dir.into(), path.into()));
         self
     }
 
-    /// Limits CPU time. The default is an hour.
+    /// Shows a toolchain read-only at its own path, as the system's folders are. Like those, it is
+    /// not held to rules under a [`OneTree`](crate::OneTree). One that is missing is passed over.
+    pub fn programs(mut self, host_dir: impl Into<PathBuf>) -> Self {
+        self.wanted.programs.push(host_dir.into());
+        self
+    }
+
+    /// Hides a host file or directory that a read-only one would show, such as a toolchain's token.
+    pub fn hide(mut self, host_path: impl Into<PathBuf>) -> Self {
+        self.wanted.hidden.push(host_path.into());
+        self
+    }
+
+    /// Has `path` lead to `target` for commands. With the workspace's host path and `/workspace`,
+    /// what was installed there on the host still runs. A path in `/workspace` is passed over.
+    pub fn link(mut self, path: impl Into<PathBuf>, target: impl Into<String>) -> Self {
+        self.wanted.links.push((path.into(), target.into()));
+        self
+    }
+
+    /// Limits the processes of a whole sandbox. The default is 4,096 if it lasts, and else none.
+    pub fn max_processes(self, max_processes: u64) -> Self {
+        Self { max_processes: Some(max_processes), ..self }
+    }
+
+    /// Kills a sandbox whose scratch grows past this. The default is 8 GiB if it lasts, and else
+    /// none.
+    pub fn max_scratch_bytes(self, max_scratch_bytes: u64) -> Self {
+        Self { max_scratch_bytes: Some(max_scratch_bytes), ..self }
+    }
+
+    /// Limits each process's CPU time. The default is an hour.
     pub fn max_cpu_time(self, max_cpu_time: Duration) -> Self {
         Self { max_cpu_time, ..self }
     }
 
-    /// Limits private writable memory. The default is 8 GiB.
+    /// Limits each process's private writable memory. The default is 8 GiB.
     ///
     /// It is not a limit on address space, which runtimes such as V8 reserve in vast amounts.
     pub fn max_memory_bytes(self, max_memory_bytes: u64) -> Self {
@@ -118,68 +182,39 @@ impl SandboxBuilder {
     ///
     /// It fails if that cannot be had. It never falls back to the host.
     pub async fn start(self) -> Result<Sandbox> {
-        let (seconds, kib) = (self.max_cpu_time.as_secs().max(1), self.max_memory_bytes / 1024);
-        let blocks = self.max_written_file_bytes / 512;
-        // A limit cannot be set above one that we are under already, and then need not be.
-        let prelude = format!(
-            "{{ ulimit -t {seconds}; ulimit -d {kib}; ulimit -f {blocks}; ulimit -c 0; }} 2>/dev/null; exec \"$@\""
-        );
-        let sandbox = unblock(move || {
-            let layout = Layout::new(self.workspace.host_dir(), &self.read_only, self.network)?;
-            let files = Files::new(self.workspace, &layout, self.settings)?;
-            let (commands, has_network) = (self.commands, self.network);
-            Ok(Sandbox { files, layout: Arc::new(layout), commands, prelude, has_network })
-        })
-        .await?;
-        match sandbox
-            .execute("true", ExecuteOptions::new().timeout(Duration::from_secs(30)))
-            .await?
-        {
-            Execution { exit_code: 0, .. } => Ok(sandbox),
-            failed => {
-                let message = why_no_sandbox(&failed.output);
-                Err(Error::new(ErrorKind::InvalidConfig, message).with_source(failed.output))
-            }
-        }
+        let (files, setup, plan) = unblock(move || self.set_up()).await?;
+        Ok(Sandbox { files, runner: Arc::new(Runner::start(Arc::new(setup), plan).await?) })
     }
-}
 
-/// Under AppArmor's restriction a user namespace can be made, but nothing can be set up in it.
-fn why_no_sandbox(output: &str) -> &'static str {
-    let signs = ["setting up uid map: Permission denied", "RTM_NEWADDR: Operation not permitted"];
-    if signs.iter().any(|sign| output.contains(sign)) {
-        "bubblewrap could not make a sandbox, most likely because AppArmor restricts user \
-         namespaces, as on Ubuntu 24.04. Give bwrap an AppArmor profile that allows `userns`, or \
-         run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
-    } else {
-        "bubblewrap could not make a sandbox. It needs unprivileged user namespaces"
+    fn set_up(self) -> Result<(Files, Setup, Plan)> {
+        let processes = self.max_processes.or(self.is_lasting.then_some(LASTING_PROCESSES));
+        let scratch = self.max_scratch_bytes.or(self.is_lasting.then_some(LASTING_SCRATCH_BYTES));
+        let seconds = self.max_cpu_time.as_secs().max(1);
+        let kib = self.max_memory_bytes / 1024;
+        let blocks = self.max_written_file_bytes / 512;
+        let mut limits =
+            format!("ulimit -t {seconds}; ulimit -d {kib}; ulimit -f {blocks}; ulimit -c 0");
+        if let Some(processes) = processes {
+            // The first is bash's name for it, and the second dash's.
+            limits += &format!("; ulimit -u {processes} || ulimit -p {processes}");
+        }
+        // A limit cannot be set above one that we are under already, and then need not be.
+        let prelude = format!("{{ {limits}; }} 2>/dev/null; exec \"$@\"");
+
+        let layout = Layout::new(self.workspace.host_dir(), &self.wanted)?;
+        let files = Files::new(self.workspace, &layout, self.settings)?;
+        let plan = Plan::new(&layout, [layout.own_binds()?, layout.data.clone()].concat(), &[])?;
+        let monitor = Arc::new(LimitMonitor::new(&layout.scratch, processes, scratch));
+        let commands = self.commands;
+        let is_lasting = self.is_lasting;
+        Ok((files, Setup { layout, commands, prelude, is_lasting, monitor }, plan))
     }
 }
 
 #[async_trait]
 impl Executor for Sandbox {
     async fn execute(&self, command: &str, options: ExecuteOptions) -> Result<Execution> {
-        let limits = self.commands.limits(command, &options)?;
-        let layout = self.layout.clone();
-        unblock(move || layout.restore_mount_points()).await?;
-
-        let mut bwrap = Command::new(&self.layout.bwrap);
-        // Its own environment can be read from inside, in /proc, so it gets the command's.
-        bwrap.env_clear().envs(self.commands.local_env()).args(&self.layout.arguments);
-        // Programs keep their settings there, and the host's own is out of reach.
-        bwrap.env("HOME", self.commands.env.get("HOME").map_or("/tmp", String::as_str));
-        bwrap.args([
-            "--",
-            "/bin/sh",
-            "-c",
-            &self.prelude,
-            "sh",
-            *process::SHELL,
-            "-c",
-            "--",
-            command,
-        ]);
-        process::run(bwrap, limits).await
+        self.runner.run(command, self.runner.check(command, &options)?).await
     }
 
     fn working_dir(&self) -> String {
@@ -187,22 +222,19 @@ impl Executor for Sandbox {
     }
 
     fn has_network(&self) -> bool {
-        self.has_network
+        self.setup().layout.has_network
     }
 
     fn keeps_background_jobs(&self) -> bool {
-        false
+        self.setup().is_lasting
     }
 
     fn locate(&self, mount: &Mount) -> Option<String> {
         let dir = mount.host_dir.as_deref()?;
-        let (root, tmp) = (self.layout.scratch.root(), self.layout.scratch.tmp());
-        let roots = [(&*root, "/"), (&tmp, "/tmp"), (&self.layout.workspace, WORKSPACE)];
-        let extra = self.layout.read_only.iter().map(|(host, path)| (&**host, path.as_str()));
-        roots.into_iter().chain(extra).find_map(|(host, path)| {
-            let inside: PathBuf =
-                Path::new(path).join(dir.strip_prefix(host).ok()?).components().collect();
-            Some(inside.display().to_string())
+        let layout = &self.setup().layout;
+        layout.own_binds().ok()?.iter().chain(layout.read_only()).find_map(|bind| {
+            let inside = Path::new(bind.at.as_str()).join(dir.strip_prefix(&bind.source).ok()?);
+            Some(inside.components().collect::<PathBuf>().display().to_string())
         })
     }
 }

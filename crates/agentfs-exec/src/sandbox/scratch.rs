@@ -10,16 +10,23 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use agentfs_core::{Error, ErrorKind};
+
 const PREFIX: &str = "agentfs-sandbox-";
 
 #[derive(Debug)]
-pub(super) struct Scratch {
+pub(crate) struct Scratch {
     dir: PathBuf,
     _locked: File,
 }
 
+pub(crate) fn failed(error: io::Error) -> Error {
+    let message = format!("the sandbox's scratch space cannot be set up: {}", error.kind());
+    Error::new(ErrorKind::Other, message).with_source(error)
+}
+
 impl Scratch {
-    pub(super) fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         let temp = std::env::temp_dir().canonicalize()?;
         sweep(&temp);
         let private = fs::Permissions::from_mode(0o700);
@@ -30,11 +37,21 @@ impl Scratch {
         for dir in [scratch.root(), scratch.tmp(), scratch.shared_memory()] {
             fs::create_dir(dir)?;
         }
+        File::create(scratch.blank())?;
         Ok(scratch)
     }
 
+    /// An empty file, to cover others with.
+    pub(super) fn blank(&self) -> PathBuf {
+        self.dir.join("blank")
+    }
+
+    pub(super) fn private_dir(&self) -> io::Result<PathBuf> {
+        Ok(tempfile::tempdir_in(&self.dir)?.keep())
+    }
+
     /// The host directory that is `/` inside.
-    pub(super) fn root(&self) -> PathBuf {
+    pub(crate) fn root(&self) -> PathBuf {
         self.dir.join("root")
     }
 
@@ -55,6 +72,7 @@ impl Drop for Scratch {
     }
 }
 
+/// Removes the scratch directories that killed processes of this user have left in `temp`.
 fn sweep(temp: &Path) {
     let us = rustix::process::geteuid().as_raw();
     for child in fs::read_dir(temp).into_iter().flatten().flatten() {

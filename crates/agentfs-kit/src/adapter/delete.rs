@@ -43,6 +43,7 @@ impl StorageBackend {
         Ok(deleted)
     }
 
+    /// If the reply is lost and the file is gone, the delete is taken to have applied.
     async fn delete_file(&self, path: &VirtualPath, precondition: &Precondition) -> Result<bool> {
         match self.send(path, || self.storage.delete(path, precondition)).await {
             Err(lost) if lost.kind() == ErrorKind::OutcomeUnknown => match self.head(path).await {
@@ -66,14 +67,16 @@ impl StorageBackend {
 
     /// All that `dir` holds and then itself, with each directory after what is in it.
     async fn entries_to_delete(&self, dir: &VirtualPath, filter: &Filter) -> Result<Vec<Entry>> {
-        let (everything, allowed) =
-            (Scope::new(dir, None, &Filter::default())?, Scope::new(dir, None, filter)?);
-        let is_allowed = |entry: &Entry| match entry.is_dir {
-            true => allowed.enters(&entry.path),
-            false => allowed.covers(&entry.path),
+        let everything = Scope::new(dir, None, &Filter::default())?;
+        let allowed = Scope::new(dir, None, filter)?;
+        let is_allowed = |entry: &Entry| {
+            if entry.is_dir { allowed.enters(&entry.path) } else { allowed.covers(&entry.path) }
         };
         let mut walk = Walk::new(self, &everything, Purpose::Delete);
-        let mut entries = Vec::from_iter((!dir.is_root()).then(|| Entry::dir(dir.clone())));
+        let mut entries = Vec::new();
+        if !dir.is_root() {
+            entries.push(Entry::dir(dir.clone()));
+        }
         while let Some(page) = walk.next_page().await? {
             // A filter cannot be asked about a name that is not a valid path.
             let has_unchecked = !page.skipped.is_empty() && !filter.admits_all_under(dir);

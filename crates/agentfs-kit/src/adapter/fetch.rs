@@ -9,7 +9,7 @@ use agentfs_core::{Download, Entry, Error, Filter, Result, VirtualPath};
 
 use super::{
     StorageBackend,
-    retry::{harmless, located},
+    retry::{lost_reply_as_outage, with_default_path},
 };
 use crate::{Get, Reservation, Traffic, traffic::SharedFetch};
 
@@ -17,7 +17,7 @@ use crate::{Get, Reservation, Traffic, traffic::SharedFetch};
 const DOWNLOAD_BATCH: usize = 64;
 
 /// A whole file, and its room in the budget.
-pub(super) struct Held {
+pub(super) struct ReservedFile {
     pub(super) file: Download,
     pub(super) room: (Reservation, Option<Arc<SharedFetch>>),
 }
@@ -42,29 +42,32 @@ impl StorageBackend {
     }
 
     /// A file, whose bytes may be left out if it is large.
-    pub(super) async fn glance(&self, path: &VirtualPath) -> Result<Option<Download>> {
+    pub(super) async fn fetch_if_small(&self, path: &VirtualPath) -> Result<Option<Download>> {
         if path.is_root() {
             return Ok(None);
         }
         self.get(&self.small_get(path)).await
     }
 
-    /// The whole of a file that was glanced at. It is `None` if the file has gone since.
-    pub(super) async fn complete(&self, glanced: Option<Download>) -> Result<Option<Held>> {
-        let Some(file) = glanced else { return Ok(None) };
+    /// The whole of a file that `fetch_if_small` gave, or `None` if it has gone since.
+    pub(super) async fn finish_fetch(
+        &self,
+        first_fetch: Option<Download>,
+    ) -> Result<Option<ReservedFile>> {
+        let Some(file) = first_fetch else { return Ok(None) };
         let reserved = self.reserve(&file.entry.path, file.entry.size).await?;
         if !lacks_bytes(&file) {
-            return Ok(Some(Held { file, room: (reserved, None) }));
+            return Ok(Some(ReservedFile { file, room: (reserved, None) }));
         }
         // Every caller here saw this version after its call began, so none gets stale bytes.
         let shared = self.features.traffic.shared_fetch(&file.entry);
         let get = self.listed_get(file.entry);
         let file = shared.get_or_try_init(|| self.get(&get)).await?.clone();
-        Ok(file.map(|file| Held { file, room: (reserved, Some(shared)) }))
+        Ok(file.map(|file| ReservedFile { file, room: (reserved, Some(shared)) }))
     }
 
-    pub(super) async fn fetch(&self, path: &VirtualPath) -> Result<Option<Held>> {
-        self.complete(self.glance(path).await?).await
+    pub(super) async fn fetch(&self, path: &VirtualPath) -> Result<Option<ReservedFile>> {
+        self.finish_fetch(self.fetch_if_small(path).await?).await
     }
 
     /// Fetches a batch, then each file again that failed in a way that may pass.
@@ -76,7 +79,7 @@ impl StorageBackend {
         let mut answers = self.ask(about, || self.storage.get_many(gets)).await?;
         let mut store_is_up = true;
         for (get, answer) in gets.iter().zip(&mut answers) {
-            let first = std::mem::replace(answer, Ok(None)).map_err(harmless);
+            let first = std::mem::replace(answer, Ok(None)).map_err(lost_reply_as_outage);
             *answer = match first {
                 Ok(file) => self.within_limit(file),
                 Err(error) if error.is_retryable() && store_is_up => {
@@ -84,7 +87,7 @@ impl StorageBackend {
                     store_is_up = !again.as_ref().is_err_and(Error::is_retryable);
                     again
                 }
-                Err(error) => Err(located(error, &get.path)),
+                Err(error) => Err(with_default_path(error, &get.path)),
             };
         }
         Ok(answers)
@@ -95,9 +98,8 @@ impl StorageBackend {
         paths: &[VirtualPath],
         filter: &Filter,
     ) -> Vec<Result<Download>> {
-        let check = |path: &VirtualPath| match path.is_root() {
-            true => Err(Error::is_a_directory(path)),
-            false => filter.check(path),
+        let check = |path: &VirtualPath| {
+            if path.is_root() { Err(Error::is_a_directory(path)) } else { filter.check(path) }
         };
         let mut answers = Vec::with_capacity(paths.len());
         for batch in paths.chunks(DOWNLOAD_BATCH.min(self.batch_files())) {
@@ -105,12 +107,12 @@ impl StorageBackend {
             let gets: Vec<_> = allowed.map(|path| self.small_get(path)).collect();
             let mut fetched = self.fetch_batch(&batch[0], &gets).await.map(Vec::into_iter);
             for path in batch {
-                let glanced = check(path).and_then(|()| match &mut fetched {
+                let first_fetch = check(path).and_then(|()| match &mut fetched {
                     Ok(files) => files.next().unwrap_or(Ok(None)),
                     Err(error) => Err(error.clone().at(path)),
                 });
                 let answer = async {
-                    match self.complete(glanced?).await? {
+                    match self.finish_fetch(first_fetch?).await? {
                         Some(held) => Ok(held.file),
                         None => Err(self.why_no_file(path).await),
                     }

@@ -34,9 +34,10 @@ impl StorageBackend {
         path: &VirtualPath,
         filter: &Filter,
     ) -> Result<Entry> {
-        let found = match self.is_dir(path).await? {
-            true => Some(Entry::dir(path.clone())),
-            false => self.head(path).await?,
+        let found = if self.is_dir(path).await? {
+            Some(Entry::dir(path.clone()))
+        } else {
+            self.head(path).await?
         };
         visible(filter, path, found)
     }
@@ -55,20 +56,25 @@ impl StorageBackend {
         if scan.wants_beneath {
             scan.limit = wanted.saturating_add(SPARE_CHILDREN);
         }
-        let (mut entries, mut skipped, mut occupied) = (Vec::new(), Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut skipped = Vec::new();
+        let mut occupied = Vec::new();
         let mut is_first = true;
         loop {
             let mut page = self.ask(dir, || self.storage.children(&scan)).await?;
-            if std::mem::take(&mut is_first)
+            // An empty first page may mean that `dir` is missing, or is a file.
+            if is_first
                 && (page.is_empty() || !filter.enters(dir))
                 && !self.root_of_search(dir, filter).await?.is_dir
             {
                 return Err(Error::not_a_directory(dir));
             }
+            is_first = false;
             let named =
                 page.skipped.drain(..).filter(|it| it.path == *dir || filter.admits(&it.path));
             skipped.extend(named);
-            occupied.extend(page.beneath.iter().filter_map(|file| holder(file, dir, filter)));
+            occupied
+                .extend(page.beneath.iter().filter_map(|file| child_holding(file, dir, filter)));
 
             // Beyond its limit a page may have gaps, so only that much of it is used.
             let mut asked = LsOptions::new().limit(scan.limit);
@@ -97,7 +103,7 @@ impl StorageBackend {
 }
 
 /// The name of the child of `dir` that holds `file`, if a search would find the file.
-fn holder(file: &VirtualPath, dir: &VirtualPath, filter: &Filter) -> Option<String> {
+fn child_holding(file: &VirtualPath, dir: &VirtualPath, filter: &Filter) -> Option<String> {
     let (name, _) = file.relative_to(dir)?.split_once('/')?;
     let is_found = filter.admits(file) && file.ancestors().all(|above| filter.enters(&above));
     is_found.then(|| name.to_owned())

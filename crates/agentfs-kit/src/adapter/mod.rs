@@ -3,6 +3,7 @@
 mod delete;
 mod fetch;
 mod lookup;
+mod name;
 mod retry;
 mod search;
 mod transfer;
@@ -14,14 +15,19 @@ use std::sync::Arc;
 
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
-    EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult,
+    EditOptions, Edited, Entry, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult,
     Listing, LsOptions, Mover, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions,
     VirtualPath, WriteOptions, Written, async_trait,
 };
 
-use crate::{Features, Reservation, Settings, Storage, blocking::compute};
+use crate::{
+    Features, Reservation, Settings, Storage,
+    blocking::compute,
+    rewrite::{editing, retry_lost_races},
+};
 
-use fetch::Held;
+use fetch::ReservedFile;
+use name::LongName;
 
 /// A whole [`Backend`] over a [`Storage`]. It is cheap to clone.
 #[derive(Debug, Clone)]
@@ -29,12 +35,15 @@ pub struct StorageBackend {
     storage: Arc<dyn Storage>,
     features: Features,
     settings: Settings,
+    long_name: Option<Arc<LongName>>,
 }
 
 impl StorageBackend {
     /// A backend with the default settings.
     pub fn new(storage: impl Storage) -> Self {
-        Self { features: storage.features(), storage: Arc::new(storage), settings: Settings::new() }
+        let features = storage.features();
+        let settings = Settings::new();
+        Self { features, storage: Arc::new(storage), settings, long_name: None }
     }
 
     fn batch_files(&self) -> usize {
@@ -78,7 +87,7 @@ impl Backend for StorageBackend {
 
     async fn read(&self, path: &VirtualPath, options: ReadOptions) -> Result<ReadResult> {
         options.context.filter.check(path)?;
-        let Some(Held { file, room }) = self.fetch(path).await? else {
+        let Some(ReservedFile { file, room }) = self.fetch(path).await? else {
             return Err(self.why_no_file(path).await);
         };
         let settings = self.settings;
@@ -97,9 +106,10 @@ impl Backend for StorageBackend {
     ) -> Result<Written> {
         self.check_write(path, text.len(), &options.context.filter)?;
         let write = async {
-            match options.append {
-                true => self.append(path, text, &options).await,
-                false => self.replace(path, text, &options).await,
+            if options.append {
+                self.append(path, text, &options).await
+            } else {
+                self.replace(path, text, &options).await
             }
         };
         self.in_turn(path, &options.context, write).await
@@ -108,14 +118,11 @@ impl Backend for StorageBackend {
     async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
         self.check_write(path, 0, &options.context.filter)?;
         let EditOptions { replacements, precondition, context, .. } = options;
-        let (target, settings) = (path.clone(), self.settings);
-        let edit = Arc::new(move |file: Option<Download>| {
-            let file = file.ok_or_else(|| Error::not_found(&target))?;
-            precondition.check(&target, file.entry.version.as_ref())?;
-            crate::edit(&target, &file.bytes, &replacements, &settings)
-        });
-        let attempt = || async { self.rewrite(path, self.glance(path).await?, edit.clone()).await };
-        let (written, count) = self.in_turn(path, &context, self.until_won(path, attempt)).await?;
+        let edit = editing(path, replacements, precondition);
+        let attempt =
+            || async { self.rewrite(path, self.fetch_if_small(path).await?, edit.clone()).await };
+        let until_done = retry_lost_races(path, self.settings.timeout, attempt);
+        let (written, count) = self.in_turn(path, &context, until_done).await?;
         Ok(Edited::new(written, count))
     }
 
@@ -141,6 +148,10 @@ impl Backend for StorageBackend {
         options: DownloadOptions,
     ) -> Vec<Result<Download>> {
         self.fetch_all(paths, &options.context.filter).await
+    }
+
+    fn may_bypass(&self, _: &VirtualPath) -> bool {
+        true
     }
 
     fn executor(&self) -> Option<&dyn Executor> {

@@ -7,26 +7,25 @@ use futures::future::BoxFuture;
 use tokio::time::Instant;
 
 use super::StorageBackend;
+use crate::backoff::backoff;
 
 /// How often a request is tried in all, unless the store is only busy.
 pub(super) const ATTEMPTS: u32 = 4;
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 
-/// A random part of a span that doubles with each attempt, up to 64 times `first`.
-pub(super) fn backoff(first: Duration, attempt: u32) -> Duration {
-    (first * (1 << attempt.min(6))).mul_f32(fastrand::f32())
-}
-
 impl StorageBackend {
     /// Sends a request that changes nothing, and so can always be sent again.
-    pub(super) async fn ask<'a, T>(
+    #[doc(hidden)]
+    pub async fn ask<'a, T>(
         &self,
         path: &VirtualPath,
         request: impl Fn() -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        self.send(path, || Box::pin(futures::TryFutureExt::map_err(request(), harmless)))
-            .await
-            .map_err(harmless)
+        self.send(path, || {
+            Box::pin(futures::TryFutureExt::map_err(request(), lost_reply_as_outage))
+        })
+        .await
+        .map_err(lost_reply_as_outage)
     }
 
     /// Sends a request, and sends it again only while it surely has not applied.
@@ -50,11 +49,11 @@ impl StorageBackend {
             };
             let pause = backoff(FIRST_PAUSE, attempt) + error.retry_after().unwrap_or_default();
             let may_pass =
-                error.retry_after().is_some() || error.is_retryable() && attempt < ATTEMPTS;
+                error.retry_after().is_some() || (error.is_retryable() && attempt < ATTEMPTS);
             // An attempt that the timeout cut short would turn a known outcome into an unknown one.
             let needed = pause + sent.elapsed() * 2 + self.settings.timeout / 20;
             if !may_pass || needed >= time_left() {
-                return Err(located(error, path));
+                return Err(with_default_path(error, path));
             }
             tokio::time::sleep(pause).await;
             attempt += 1;
@@ -69,7 +68,7 @@ pub(super) fn unanswered() -> Error {
 }
 
 /// A lost reply to a request that changes nothing is only an outage.
-pub(super) fn harmless(error: Error) -> Error {
+pub(super) fn lost_reply_as_outage(error: Error) -> Error {
     if error.kind() != ErrorKind::OutcomeUnknown {
         return error;
     }
@@ -81,6 +80,6 @@ pub(super) fn harmless(error: Error) -> Error {
 }
 
 /// Gives an error a path, unless the store already has.
-pub(super) fn located(error: Error, path: &VirtualPath) -> Error {
+pub(super) fn with_default_path(error: Error, path: &VirtualPath) -> Error {
     if error.path().is_some() { error } else { error.at(path) }
 }

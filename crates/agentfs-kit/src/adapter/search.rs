@@ -15,7 +15,8 @@ use super::{
     walk::{Purpose, Walk},
 };
 use crate::{
-    Cancel, Get, GlobCollector, GrepCollector, LineSearch, Probe, Scope, blocking::compute, skip,
+    Cancel, Get, GlobCollector, GrepCollector, LineSearch, Probe, Scope, blocking::compute,
+    documents::is_wanted, skip,
 };
 
 /// One batch is fetched while another is searched.
@@ -83,10 +84,11 @@ impl StorageBackend {
         let stops_at_cap = self.features.sorted || options.limit == Some(0);
         let mut walk = Walk::new(self, scope, Purpose::Glob { limit: options.limit });
         let mut has_files = false;
-        while (found.wants_more() || found.gaps().capped && !stops_at_cap)
-            && let Some(page) = walk.next_page().await?
+        while (found.wants_more() || (found.gaps().capped && !stops_at_cap))
+            && let Some(mut page) = walk.next_page().await?
         {
             has_files |= !page.entries.is_empty();
+            page.entries.retain(|file| is_wanted(file.path.name(), options));
             found.interleave(page.entries);
             found.gaps().skipped.extend(page.skipped);
         }
@@ -102,7 +104,8 @@ impl StorageBackend {
         let (cancel, _on_drop) = Cancel::pair();
         // Compiling a regex can take far longer than its length suggests.
         let effort = if options.regex { usize::MAX } else { options.pattern.len() << 8 };
-        let (target, settings) = (root.clone(), self.settings);
+        let target = root.clone();
+        let settings = self.settings;
         let compile = move || {
             let search = LineSearch::new(&options, &settings)?.cancelled_by(&cancel);
             Ok((Probe::new(&options), Arc::new(Query { root: target, search, options })))
@@ -110,7 +113,8 @@ impl StorageBackend {
         let (probe, query) = compute(effort, compile).await?;
         let options = &query.options;
 
-        let (mut found, mut size) = (GrepCollector::new(options), BatchSize::FIRST);
+        let mut found = GrepCollector::new(options);
+        let mut size = BatchSize::FIRST;
         match until(options.deadline, self.root_of_search(root, &options.context.filter)).await? {
             None => found.gaps().timed_out = true,
             Some(Entry { is_dir: true, .. }) => {
@@ -133,8 +137,10 @@ impl StorageBackend {
     ) -> Result<()> {
         let mut size = BatchSize::FIRST;
         loop {
+            // A later page of an unsorted listing may hold files that come before those found.
             let needs_the_rest = found.gaps().capped && !self.features.sorted;
-            if !found.wants_more() && !needs_the_rest || found.gaps().timed_out {
+            let goes_on = found.wants_more() || needs_the_rest;
+            if !goes_on || found.gaps().timed_out {
                 return Ok(());
             }
             let mut page = match until(query.options.deadline, walk.next_page()).await? {
@@ -166,7 +172,8 @@ impl StorageBackend {
         let mut searches = Vec::new();
         let mut files = files.into_iter().peekable();
         while files.peek().is_some() {
-            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let mut batch = Vec::new();
+            let mut bytes = 0;
             while batch.len() < size.files.min(self.batch_files())
                 && let Some(file) =
                     files.next_if(|f| batch.is_empty() || bytes + f.size <= size.bytes)
@@ -178,6 +185,7 @@ impl StorageBackend {
             size.grow();
         }
         let mut parts = stream::iter(searches).buffered(BATCHES_IN_FLIGHT);
+        // `wants_more` notes the deadline, so it is not asked once the last part is in.
         let mut parts_left = parts.size_hint().0;
         while parts_left > 0
             && found.wants_more()
@@ -212,8 +220,10 @@ impl StorageBackend {
             let _reserved = reserved;
             let mut found = GrepCollector::new(&query.options);
             for (get, file) in gets.iter().zip(files) {
+                if !found.wants_more() {
+                    break;
+                }
                 match file {
-                    _ if !found.wants_more() => break,
                     Ok(Some(file)) => query.search.search_into(&get.path, &file.bytes, &mut found),
                     // Deleted since it was listed.
                     Ok(None) => {}

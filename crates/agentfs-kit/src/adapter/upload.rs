@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
     StorageBackend,
-    retry::{located, unanswered},
+    retry::{unanswered, with_default_path},
 };
 use crate::{Put, traffic::is_outage};
 
@@ -59,11 +59,16 @@ impl StorageBackend {
                 answers.push(Err(refusal));
                 continue;
             }
+            // This answer stands only if the file's batch is never sent.
             let message = "was not sent, because the storage is not answering. Try again";
             answers.push(Err(Error::new(ErrorKind::Unavailable, message).at(&file.path)));
             match batches.last_mut() {
                 Some(batch) if batch.takes(&file, self.batch_files()) => batch.push(position, file),
-                _ => batches.push_mut(Batch::default()).push(position, file),
+                _ => {
+                    let mut batch = Batch::default();
+                    batch.push(position, file);
+                    batches.push(batch);
+                }
             }
         }
         // The signatures of the next batch are worked out while this one is stored.
@@ -93,27 +98,37 @@ impl StorageBackend {
 
     fn check_upload(&self, file: &Upload, filter: &Filter) -> Result<()> {
         self.check_write(&file.path, file.bytes.len(), filter)?;
-        self.require(Capability::BinaryFiles, &file.path)
-            .or_else(|refusal| simdutf8::basic::from_utf8(&file.bytes).map(drop).or(Err(refusal)))
+        match self.require(Capability::BinaryFiles, &file.path) {
+            Err(refusal) if simdutf8::basic::from_utf8(&file.bytes).is_err() => Err(refusal),
+            _ => Ok(()),
+        }
     }
 
     /// Stores files whose order does not matter, and answers for each.
     pub(super) async fn store_batch(&self, mut puts: Vec<Put>) -> Vec<Result<Written>> {
         let paths: Vec<_> = puts.iter().map(|put| put.path.clone()).collect();
-        let mut clashes = match self.clashes(&puts).await {
+        let before = async {
+            self.record_name().await?;
+            self.clashes(&puts).await
+        };
+        let mut clashes = match before.await {
             Ok(clashes) => clashes,
             Err(error) => return paths.iter().map(|path| Err(error.clone().at(path))).collect(),
         };
         puts.retain(|put| !clashes.contains_key(&put.path));
         let mut sent = self.put_all(&puts).await.into_iter().zip(&puts);
         let answer = |path: &VirtualPath| {
-            clashes.remove(path).map_or(Ok(()), Err)?;
+            if let Some(clash) = clashes.remove(path) {
+                return Err(clash);
+            }
             let (version, put) = sent.next().ok_or_else(|| unanswered().at(path))?;
             Ok(Written::new(version?, put.bytes.len() as u64))
         };
         paths.iter().map(answer).collect()
     }
 
+    /// Sends the writes. One that failed within a batch, in a way that may pass, is sent again by
+    /// itself, and one whose reply was lost is looked into.
     async fn put_all(&self, puts: &[Put]) -> Vec<Result<Version>> {
         let (mut answers, mut may_retry) = match puts {
             [] => return Vec::new(),
@@ -124,18 +139,19 @@ impl StorageBackend {
             },
         };
         // Each of these steps can cost a timeout, so the first that fails is the last.
-        let mut may_settle = true;
+        let mut may_resolve = true;
         for (put, answer) in puts.iter().zip(&mut answers) {
             if may_retry && answer.as_ref().is_err_and(Error::is_retryable) {
                 *answer = self.send(&put.path, || self.storage.put(put)).await;
                 may_retry = !answer.as_ref().is_err_and(is_outage);
             }
             match answer {
-                Err(lost) if lost.kind() == ErrorKind::OutcomeUnknown && may_settle => {
-                    *answer = self.settle(put, lost.clone(), || self.storage.put(put)).await;
-                    may_settle = answer.is_ok();
+                Err(lost) if lost.kind() == ErrorKind::OutcomeUnknown && may_resolve => {
+                    *answer =
+                        self.resolve_lost_reply(put, lost.clone(), || self.storage.put(put)).await;
+                    may_resolve = answer.is_ok();
                 }
-                Err(error) => *error = located(error.clone(), &put.path),
+                Err(error) => *error = with_default_path(error.clone(), &put.path),
                 Ok(_) => {}
             }
         }
@@ -161,12 +177,12 @@ impl StorageBackend {
         let in_the_way: HashSet<_> = heads.into_iter().flatten().map(|file| file.path).collect();
 
         for (path, is_dir) in paths.into_iter().zip(are_dirs) {
-            let clash = match is_dir {
-                true => Error::is_a_directory(path),
-                _ if path.ancestors().any(|p| in_the_way.contains(&p)) => {
-                    Error::parent_is_a_file(path)
-                }
-                _ => continue,
+            let clash = if is_dir {
+                Error::is_a_directory(path)
+            } else if path.ancestors().any(|parent| in_the_way.contains(&parent)) {
+                Error::parent_is_a_file(path)
+            } else {
+                continue;
             };
             // A file that another program has already put there can still be overwritten.
             if self.head(path).await?.is_none() {

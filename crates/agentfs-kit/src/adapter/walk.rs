@@ -10,6 +10,7 @@ use crate::{Page, Probe, Scan, Scope};
 
 /// A search that may stop early starts with small pages, and they grow.
 const FIRST_PAGE: usize = 256;
+/// For a glob with a limit of 0, which only asks whether there is any file.
 const FIRST_PAGE_FOR_ANY: usize = 8;
 const LARGEST_PAGE: usize = 8192;
 

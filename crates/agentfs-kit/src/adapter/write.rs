@@ -1,27 +1,25 @@
 //! Writing one file: exactly once, even when writers race and replies are lost (rules W3 and E4).
 
-use std::{sync::Arc, time::Duration};
-
 use agentfs_core::{
     Capability, Download, Error, ErrorKind, Filter, Precondition, Result, TextForm, Upload,
     Version, VirtualPath, WriteOptions, Written,
 };
-
 use futures::future::BoxFuture;
-use tokio::time::Instant;
 
 use super::{
     StorageBackend,
-    fetch::Held,
-    retry::{ATTEMPTS, backoff, unanswered},
+    fetch::ReservedFile,
+    retry::{ATTEMPTS, unanswered},
 };
 use crate::{
-    Fate, Put, Signature, Traffic, append::signature_after, append_in_form, blocking::compute,
-    in_line_ends, text_form, text_form_from_ends, traffic::is_outage,
+    Fate, Put, Signature, Traffic,
+    append::signature_after,
+    blocking::compute,
+    in_line_ends, micros,
+    rewrite::{Change, appending, as_it_was_read, none_if_race_lost, retry_lost_races},
+    text_form, text_form_from_ends,
+    traffic::is_outage,
 };
-
-/// Gives a file's new bytes from its old ones, and something that is passed on.
-type Change<T> = Arc<dyn Fn(Option<Download>) -> Result<(Vec<u8>, T)> + Send + Sync>;
 
 impl StorageBackend {
     pub(super) fn require(&self, capability: Capability, path: &VirtualPath) -> Result<()> {
@@ -54,10 +52,15 @@ impl StorageBackend {
     /// Makes the requests that store `files`.
     pub(super) async fn prepare(&self, files: Vec<Upload>) -> Result<Vec<Put>> {
         let signs = self.features.signatures;
-        let work = files.iter().filter(|_| signs).map(|file| file.bytes.len()).sum();
+        let work = if signs { files.iter().map(|file| file.bytes.len()).sum() } else { 0 };
         let prepare = move |file: Upload| {
             let mut put = Put::new(file.path, file.bytes, file.precondition);
-            put.signature = signs.then(|| Signature::of(&put.bytes)).flatten();
+            if let Some(time) = file.modified {
+                put.time = micros::to_time(micros::from_time(time));
+            }
+            if signs {
+                put.signature = Signature::of(&put.bytes);
+            }
             put
         };
         compute(work, move || Ok(files.into_iter().map(prepare).collect())).await
@@ -68,46 +71,28 @@ impl StorageBackend {
         answers.pop().unwrap_or_else(|| Err(unanswered()))
     }
 
-    /// Repeats `attempt` for as long as it gives `None`, which means that another process got in
-    /// between its read and its write.
-    pub(super) async fn until_won<T, F: Future<Output = Result<Option<T>>>>(
-        &self,
-        path: &VirtualPath,
-        attempt: impl Fn() -> F,
-    ) -> Result<T> {
-        let started = Instant::now();
-        for round in 0.. {
-            if let Some(answer) = attempt().await? {
-                return Ok(answer);
-            }
-            if started.elapsed() >= self.settings.timeout {
-                break;
-            }
-            tokio::time::sleep(backoff(Duration::from_millis(2), round)).await;
-        }
-        let message = "is being changed by many writers, and nothing was done. Try again";
-        Err(Error::new(ErrorKind::Unavailable, message).at(path))
-    }
-
     /// Changes the whole of a file, on the condition that it stays as it was read.
     pub(super) async fn rewrite<T: Send + 'static>(
         &self,
         path: &VirtualPath,
-        glanced: Option<Download>,
+        first_fetch: Option<Download>,
         change: Change<T>,
     ) -> Result<Option<(Written, T)>> {
-        let (file, _room) =
-            self.complete(glanced).await?.map(|Held { file, room }| (file, room)).unzip();
-        let seen = Precondition::unchanged(file.as_ref().and_then(|f| f.entry.version.clone()));
+        let (file, _room) = match self.finish_fetch(first_fetch).await? {
+            Some(ReservedFile { file, room }) => (Some(file), Some(room)),
+            None => (None, None),
+        };
+        let seen = as_it_was_read(file.as_ref());
+        let settings = self.settings;
         let size = file.as_ref().map_or(0, |file| file.bytes.len());
-        let (bytes, extra) = match compute(size, move || change(file)).await {
+        let (bytes, extra) = match compute(size, move || change(file, &settings)).await {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 return Err(self.why_no_file(path).await);
             }
             changed => changed?,
         };
         let stored = self.store(Upload::new(path.clone(), bytes).precondition(seen)).await;
-        unless_lost(stored.map(|written| (written, extra)))
+        none_if_race_lost(stored.map(|written| (written, extra)))
     }
 
     pub(super) async fn replace(
@@ -116,12 +101,15 @@ impl StorageBackend {
         text: &str,
         options: &WriteOptions,
     ) -> Result<Written> {
-        let old = match options.mind_form {
-            true => self
-                .glance(path)
-                .await
-                .or_else(|e| if is_outage(&e) { Err(e) } else { Ok(None) })?,
-            false => None,
+        let old = if options.mind_form {
+            match self.fetch_if_small(path).await {
+                Ok(old) => old,
+                Err(error) if is_outage(&error) => return Err(error),
+                // A file that cannot be read may still be replaced.
+                Err(_) => None,
+            }
+        } else {
+            None
         };
         let old = old.filter(|old| old.entry.size <= Traffic::FREE_BYTES);
         let old_form = old.and_then(|old| text_form(&old.bytes, &self.settings));
@@ -136,16 +124,11 @@ impl StorageBackend {
         text: &str,
         options: &WriteOptions,
     ) -> Result<Written> {
-        let (target, added, settings) = (path.clone(), text.to_owned(), self.settings);
-        let (wanted, mind_form) = (options.precondition.clone(), options.mind_form);
-        let append: Change<_> = Arc::new(move |file: Option<Download>| {
-            wanted.check(&target, file.as_ref().and_then(|file| file.entry.version.as_ref()))?;
-            let bytes = file.map(|file| file.bytes).unwrap_or_default();
-            append_in_form(&target, &bytes, &added, mind_form, &settings)
-        });
+        let append = appending(path, text, options);
         let attempt = || async {
-            let glanced = self.glance(path).await?;
-            let is_large = glanced.as_ref().is_some_and(|it| it.entry.size > Traffic::FREE_BYTES);
+            let first_fetch = self.fetch_if_small(path).await?;
+            let is_large =
+                first_fetch.as_ref().is_some_and(|it| it.entry.size > Traffic::FREE_BYTES);
             if is_large
                 && let Some((put, size, form)) = self.prepare_append(path, text, options).await?
             {
@@ -153,22 +136,22 @@ impl StorageBackend {
                 let request = || self.storage.append(&put);
                 let version = match self.send(path, request).await {
                     Err(lost) if lost.kind() == ErrorKind::OutcomeUnknown => {
-                        self.settle(&put, lost, request).await
+                        self.resolve_lost_reply(&put, lost, request).await
                     }
                     answer => answer,
                 };
-                return unless_lost(
+                return none_if_race_lost(
                     version.map(|version| Written::new(version, size).old_form(form)),
                 );
             }
-            let appended = self.rewrite(path, glanced, append.clone()).await?;
+            let appended = self.rewrite(path, first_fetch, append.clone()).await?;
             Ok(appended.map(|(written, form)| written.old_form(form)))
         };
-        self.until_won(path, attempt).await
+        retry_lost_races(path, self.settings.timeout, attempt).await
     }
 
-    /// The request that adds only `text`, if the store takes such. With it come the file's size
-    /// after it, and its form before.
+    /// The request that adds only `text`, with the file's size after it and its form before it.
+    /// Gives `None` if the whole file must be rewritten instead.
     async fn prepare_append(
         &self,
         path: &VirtualPath,
@@ -177,7 +160,8 @@ impl StorageBackend {
     ) -> Result<Option<(Put, u64, Option<TextForm>)>> {
         let Some(ends) = self.ask(path, || self.storage.ends(path)).await? else { return Ok(None) };
         options.precondition.check(path, ends.entry.version.as_ref())?;
-        let form = text_form_from_ends(&ends.first, &ends.last).filter(|_| options.mind_form);
+        let form =
+            if options.mind_form { text_form_from_ends(&ends.first, &ends.last) } else { None };
         if options.mind_form && form.is_none() {
             return Ok(None);
         }
@@ -197,7 +181,7 @@ impl StorageBackend {
     /// Finds out what became of a write whose reply was lost. `request` sends it again.
     ///
     /// Only a conditional write is sent again: at most one copy of it can apply.
-    pub(super) async fn settle<'a>(
+    pub(super) async fn resolve_lost_reply<'a>(
         &self,
         put: &Put,
         lost: Error,
@@ -210,7 +194,7 @@ impl StorageBackend {
             match self.ask(&put.path, || self.storage.fate(put)).await {
                 Ok(Fate::Applied(version)) => return Ok(version),
                 // No copy has applied, and now that the file has moved on, none can.
-                Ok(Fate::NotApplied) if lost_race(&last) => return Err(last),
+                Ok(Fate::NotApplied) if last.is_conflict() => return Err(last),
                 Ok(_) if may_resend => {}
                 _ => break,
             }
@@ -222,15 +206,4 @@ impl StorageBackend {
         }
         Err(unanswered().at(&put.path).with_source(lost))
     }
-}
-
-fn unless_lost<T>(answer: Result<T>) -> Result<Option<T>> {
-    match answer {
-        Err(error) if lost_race(&error) => Ok(None),
-        answer => answer.map(Some),
-    }
-}
-
-fn lost_race(error: &Error) -> bool {
-    matches!(error.kind(), ErrorKind::PreconditionFailed | ErrorKind::AlreadyExists)
 }

@@ -34,6 +34,7 @@ pub struct Glob {
 #[derive(Debug, Clone)]
 struct Alternative {
     segments: Vec<Segment>,
+    /// Whether wildcards match a name that starts with a dot.
     dots: bool,
 }
 
@@ -76,7 +77,7 @@ impl Glob {
         self.alternatives.iter().any(|alternative| match alternative.segments.last() {
             Some(Segment::Name(last)) if !last.matches(name, alternative.dots) => false,
             Some(Segment::Name(_)) if self.floats => true,
-            _ => alternative.positions(path) >> alternative.segments.len() != 0,
+            _ => has_position(alternative.positions(path), alternative.segments.len()),
         })
     }
 
@@ -178,15 +179,20 @@ impl Alternative {
     }
 
     /// The set of positions in the pattern that can be reached by reading `path`.
+    ///
+    /// Bit `n` means that segment `n` is the next to match. The bit after the last segment's means
+    /// that the whole pattern has matched.
     fn positions(&self, path: &str) -> u128 {
         let mut positions = self.skip_dirs(1);
         for name in path.split('/').filter(|name| !name.is_empty()) {
             let mut next = 0;
             for (at, segment) in self.segments.iter().enumerate() {
+                if !has_position(positions, at) {
+                    continue;
+                }
                 match segment {
-                    _ if positions >> at & 1 == 0 => {}
                     Segment::Dirs if self.dots || !name.starts_with('.') => next |= 1 << at,
-                    Segment::Name(own) if own.matches(name, self.dots) => next |= 2 << at,
+                    Segment::Name(own) if own.matches(name, self.dots) => next |= 1 << (at + 1),
                     _ => {}
                 }
             }
@@ -196,11 +202,13 @@ impl Alternative {
     }
 
     /// Adds the positions reached when a `**` matches nothing.
-    fn skip_dirs(&self, positions: u128) -> u128 {
-        self.segments.iter().enumerate().fold(positions, |positions, (at, segment)| match segment {
-            Segment::Dirs => positions | (positions >> at & 1) << (at + 1),
-            Segment::Name(_) => positions,
-        })
+    fn skip_dirs(&self, mut positions: u128) -> u128 {
+        for (at, segment) in self.segments.iter().enumerate() {
+            if matches!(segment, Segment::Dirs) && has_position(positions, at) {
+                positions |= 1 << (at + 1);
+            }
+        }
+        positions
     }
 
     /// What may be left of the pattern after reading `dir`.
@@ -209,11 +217,15 @@ impl Alternative {
         // What follows a `**` is covered by the rest that starts with it.
         let is_covered = move |at: usize| {
             at > 0
-                && positions >> (at - 1) & 1 == 1
+                && has_position(positions, at - 1)
                 && matches!(self.segments[at - 1], Segment::Dirs)
         };
-        let reached =
-            (0..self.segments.len()).filter(move |at| positions >> at & 1 == 1 && !is_covered(*at));
+        let reached = (0..self.segments.len())
+            .filter(move |at| has_position(positions, *at) && !is_covered(*at));
         reached.map(|at| &self.segments[at..])
     }
+}
+
+fn has_position(positions: u128, at: usize) -> bool {
+    (positions >> at) & 1 == 1
 }

@@ -20,7 +20,8 @@ enum Token {
 impl Name {
     /// Any text parses: a backslash escapes, and a `[` that is never closed is itself.
     pub(super) fn parse(text: &str) -> Self {
-        let (mut tokens, mut chars) = (Vec::new(), text.chars());
+        let mut tokens = Vec::new();
+        let mut chars = text.chars();
         // After one `[` fails to close, so would every later one.
         let mut classes_close = true;
         while let Some(c) = chars.next() {
@@ -48,24 +49,30 @@ impl Name {
         if !dots && name.starts_with('.') && !matches!(self.0.first(), Some(Token::Text(_))) {
             return false;
         }
-        let (mut tokens, mut rest) = (&self.0[..], name);
+        let mut tokens = &self.0[..];
+        let mut rest = name;
         // Only the last `*` ever needs to take more, which keeps this from being exponential.
         let mut retry = None;
         loop {
             match tokens {
                 [Token::Star] => return true,
                 [Token::Star, Token::Text(suffix)] => return rest.ends_with(suffix.as_str()),
-                [Token::Star, after @ ..] => (tokens, retry) = (after, Some((after, rest.chars()))),
+                [Token::Star, after @ ..] => {
+                    tokens = after;
+                    retry = Some((after, rest.chars()));
+                }
                 [] if rest.is_empty() => return true,
                 [token, after @ ..] if let Some(left) = token.strip(rest) => {
-                    (tokens, rest) = (after, left);
+                    tokens = after;
+                    rest = left;
                 }
                 _ => {
                     let Some((after, chars)) = &mut retry else { return false };
                     if chars.next().is_none() {
                         return false;
                     }
-                    (tokens, rest) = (*after, chars.as_str());
+                    tokens = *after;
+                    rest = chars.as_str();
                 }
             }
         }
@@ -76,7 +83,10 @@ impl Name {
     }
 
     pub(super) fn as_literal(&self) -> Option<&str> {
-        self.longest_literal().filter(|_| self.0.len() == 1)
+        match &self.0[..] {
+            [Token::Text(text)] => Some(text.as_str()),
+            _ => None,
+        }
     }
 
     pub(super) fn longest_literal(&self) -> Option<&str> {
@@ -107,7 +117,10 @@ fn parse_class(mut chars: Chars<'_>) -> Option<(Token, Chars<'_>)> {
     fn member(chars: &mut Chars<'_>) -> Option<char> {
         chars.next().and_then(|c| if c == '\\' { chars.next() } else { Some(c) })
     }
-    let negated = chars.as_str().starts_with(['!', '^']) && chars.next().is_some();
+    let negated = chars.as_str().starts_with(['!', '^']);
+    if negated {
+        chars.next();
+    }
     let mut ranges = Vec::new();
     while ranges.is_empty() || !chars.as_str().starts_with(']') {
         let low = member(&mut chars)?;
@@ -127,9 +140,8 @@ fn parse_class(mut chars: Chars<'_>) -> Option<(Token, Chars<'_>)> {
 /// Writes a pattern that parses to this one, inside braces too.
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let escaped = |f: &mut fmt::Formatter<'_>, c: char| match c.is_ascii_punctuation() {
-            true => write!(f, "\\{c}"),
-            false => f.write_char(c),
+        let escaped = |f: &mut fmt::Formatter<'_>, c: char| {
+            if c.is_ascii_punctuation() { write!(f, "\\{c}") } else { f.write_char(c) }
         };
         self.0.iter().try_for_each(|token| match token {
             Token::Text(text) => text.chars().try_for_each(|c| escaped(f, c)),

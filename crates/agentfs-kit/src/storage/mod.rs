@@ -73,7 +73,8 @@ pub trait Storage: fmt::Debug + Send + Sync + 'static {
     /// Here `scan.after` is a [listed name](Entry::listed_name). The page must hold the first
     /// `scan.limit` children after it. It may hold others too, in any order, and has no `next`.
     async fn children(&self, scan: &Scan) -> Result<Page> {
-        let (mut children, mut whole) = (Page::default(), Scan::new(scan.dir.clone(), 1000));
+        let mut children = Page::default();
+        let mut whole = Scan::new(scan.dir.clone(), 1000);
         loop {
             let page = self.list(&whole).await?;
             children.skipped.extend(page.skipped.into_iter().filter(|it| it.path == scan.dir));

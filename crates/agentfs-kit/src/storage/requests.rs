@@ -129,7 +129,8 @@ pub struct Put {
 impl Put {
     /// A write with a fresh version, the time now, and no signature.
     pub fn new(path: VirtualPath, bytes: Bytes, precondition: Precondition) -> Self {
-        let (version, time) = (Self::fresh_version(), Self::now());
+        let version = Self::fresh_version();
+        let time = Self::now();
         Self { path, bytes, precondition, version, time, signature: None }
     }
 
@@ -215,7 +216,8 @@ impl Scan {
     pub fn range(&self) -> Range<String> {
         let prefix = self.dir.dir_prefix();
         let end = successor(&prefix);
-        self.after.as_deref().map_or(prefix, successor).min(end.clone())..end
+        let start = self.after.as_deref().map_or(prefix, successor);
+        start.min(end.clone())..end
     }
 
     /// As [`range`](Self::range), for [`Storage::children`](crate::Storage::children).
@@ -241,6 +243,7 @@ impl Scan {
 /// The first key after a file, or after all that is beneath a prefix that ends in `/`.
 fn successor(key: &str) -> String {
     match key.strip_suffix('/') {
+        // `0` is the character after `/`.
         Some(dir) => [dir, "0"].concat(),
         None => [key, "\u{1}"].concat(),
     }

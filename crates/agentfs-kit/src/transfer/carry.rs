@@ -201,11 +201,16 @@ pub async fn delete_empty_dirs(
     }
 }
 
+/// How many of the first steps fit in one batch. A file that is too large for any goes alone.
 fn batch_length(steps: &[Step]) -> usize {
     let mut bytes = 0u64;
-    let fits = |step: &&Step| {
+    let mut length = 0_usize;
+    for step in steps.iter().take(BATCH_FILES) {
         bytes = bytes.saturating_add(step.file.size);
-        bytes <= BATCH_BYTES
-    };
-    steps.iter().take(BATCH_FILES).take_while(fits).count().max(1)
+        if bytes > BATCH_BYTES {
+            break;
+        }
+        length += 1;
+    }
+    length.max(1)
 }

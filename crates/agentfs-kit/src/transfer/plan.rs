@@ -7,9 +7,10 @@ use agentfs_core::{
     LsOptions, Precondition, Result, Skipped, StatOptions, TransferOptions, VirtualPath,
 };
 
-use super::{check_apart, check_may_replace};
+use super::checks::{check_apart, check_may_replace};
 use crate::without_links;
 
+/// A move or a copy that has been checked and listed, and has changed nothing yet.
 pub(crate) struct Plan<'a> {
     pub(crate) backend: &'a dyn Backend,
     pub(crate) options: &'a TransferOptions,
@@ -20,7 +21,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) is_merge: bool,
 }
 
-/// One file's way.
+/// One file to move or copy, and where it goes.
 pub(crate) struct Step {
     pub(crate) file: Entry,
     pub(crate) to: VirtualPath,
@@ -46,7 +47,7 @@ impl<'a> Plan<'a> {
         let context = options.source_context();
         let source = backend.stat(source, StatOptions::new().context(context.clone())).await?;
         if options.is_move {
-            check_may_go(backend, &source.path, &context).await?;
+            check_may_delete_source(backend, &source.path, &context).await?;
         }
         let (files, skipped) = files_of(backend, &source, &context).await?;
         check_none_skipped(&skipped)?;
@@ -70,7 +71,8 @@ impl<'a> Plan<'a> {
         })?;
         match self.options.destination_context().filter.check(&to) {
             Err(_) if self.source.is_dir => Err(Error::transfers_protected_files(self.destination)),
-            checked => checked.map(|()| to),
+            Err(error) => Err(error),
+            Ok(()) => Ok(to),
         }
     }
 
@@ -121,18 +123,24 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
+    /// A draft in a store has no empty directories, and yet shows the links of the disk beneath it.
+    fn may_meet_links(&self) -> bool {
+        let capabilities = self.backend.capabilities();
+        capabilities.has(Capability::EmptyDirectories) || capabilities.has_real_files()
+    }
+
     /// Fails if a link takes `path` anywhere else.
     async fn check_not_linked(&self, path: &VirtualPath) -> Result<()> {
         let unlinked = self.options.context.clone().filter(without_links(path));
         match self.backend.stat(path, StatOptions::new().context(unlinked)).await {
-            Err(error) if error.is_filtered() => Err(link(path)),
+            Err(error) if error.is_filtered() => Err(link_refusal(path)),
             _ => Ok(()),
         }
     }
 
     /// A search passes a link by, and an upload would write through it.
     pub(crate) async fn check_no_links_in_the_way(&self) -> Result<()> {
-        if self.is_merge && self.backend.capabilities().has(Capability::EmptyDirectories) {
+        if self.is_merge && self.may_meet_links() {
             for step in &self.steps {
                 self.check_not_linked(&step.to).await?;
             }
@@ -143,7 +151,7 @@ impl<'a> Plan<'a> {
     /// Fails if a source on a disk holds more than its files. A search passes links by, and a
     /// listing does not, so what only a listing finds is a link or is behind one.
     pub(crate) async fn check_only_files(&self) -> Result<()> {
-        if !self.source.is_dir || !self.backend.capabilities().has(Capability::EmptyDirectories) {
+        if !self.source.is_dir || !self.may_meet_links() {
             return Ok(());
         }
         let files: HashSet<_> = self.steps.iter().map(|step| &step.file.path).collect();
@@ -160,7 +168,7 @@ impl<'a> Plan<'a> {
                 if entry.is_dir {
                     dirs.push(entry.path);
                 } else if !files.contains(&entry.path) {
-                    return Err(link(&entry.path));
+                    return Err(link_refusal(&entry.path));
                 }
             }
         }
@@ -173,7 +181,7 @@ impl<'a> Plan<'a> {
 }
 
 /// A move takes all of its source or none, as a delete does.
-async fn check_may_go(
+async fn check_may_delete_source(
     backend: &dyn Backend,
     source: &VirtualPath,
     context: &CallContext,
@@ -209,7 +217,7 @@ fn check_none_skipped(skipped: &[Skipped]) -> Result<()> {
     }
 }
 
-fn link(path: &VirtualPath) -> Error {
+fn link_refusal(path: &VirtualPath) -> Error {
     refusal(path, "is a link or is behind one, and links go only within one disk")
 }
 

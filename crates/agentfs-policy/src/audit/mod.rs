@@ -15,7 +15,8 @@ use agentfs_kit::background::see_through;
 pub use sinks::{AuditRecord, AuditSink, JsonLines, Tracing};
 use unfinished::Entries;
 
-/// A backend that records every operation, and never any content, pattern or command.
+/// A backend that records every operation, and never any content or pattern, nor a command's text
+/// unless it is asked to.
 ///
 /// Put it outermost, so that refusals are recorded too. A call returns once its record is written.
 /// A change that is dropped once it has begun is finished in the
@@ -25,18 +26,25 @@ pub struct Audit {
     backend: Arc<dyn Backend>,
     sink: Arc<dyn AuditSink>,
     who: Option<Arc<str>>,
+    command_text: bool,
 }
 
 impl Audit {
     /// Records the operations on `backend` in `sink`.
     pub fn new(backend: impl Backend + 'static, sink: Arc<dyn AuditSink>) -> Self {
-        Self { backend: Arc::new(backend), sink, who: None }
+        Self { backend: Arc::new(backend), sink, who: None, command_text: false }
     }
 
     /// Names the tenant, user or agent in each record.
     #[must_use]
     pub fn who(self, who: impl Into<Arc<str>>) -> Self {
         Self { who: Some(who.into()), ..self }
+    }
+
+    /// Records the text of each command too, which may hold secrets. The default is no.
+    #[must_use]
+    pub fn command_text(self, command_text: bool) -> Self {
+        Self { command_text, ..self }
     }
 
     fn begin<'a>(
@@ -52,6 +60,8 @@ impl Audit {
             path: path.cloned(),
             destination: None,
             size: None,
+            exit_code: None,
+            command: None,
             outcome: "cancelled",
             trace_id: context.trace_id.clone(),
         };
@@ -60,7 +70,7 @@ impl Audit {
 }
 
 /// Gives a change a [`Waiting`] of its own, since a caller may use one context for many calls.
-fn watch(context: &mut CallContext) -> Waiting {
+fn nest_waiting(context: &mut CallContext) -> Waiting {
     context.waiting = context.waiting.nested();
     context.waiting.clone()
 }
@@ -98,8 +108,10 @@ impl Backend for Audit {
             [Some(path)],
             &options.context,
         );
-        let (backend, path, text) = (self.backend.clone(), path.clone(), text.to_owned());
-        see_through(watch(&mut options.context), async move {
+        let backend = self.backend.clone();
+        let path = path.clone();
+        let text = text.to_owned();
+        see_through(nest_waiting(&mut options.context), async move {
             entries.end(backend.write(&path, &text, options).await, |file| Some(file.size)).await
         })
         .await
@@ -107,8 +119,9 @@ impl Backend for Audit {
 
     async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {
         let entries = self.begin("edit", [Some(path)], &options.context);
-        let (backend, path) = (self.backend.clone(), path.clone());
-        see_through(watch(&mut options.context), async move {
+        let backend = self.backend.clone();
+        let path = path.clone();
+        see_through(nest_waiting(&mut options.context), async move {
             entries.end(backend.edit(&path, options).await, |file| Some(file.size)).await
         })
         .await
@@ -117,8 +130,9 @@ impl Backend for Audit {
     async fn delete(&self, path: &VirtualPath, mut options: DeleteOptions) -> Result<Deleted> {
         let operation = if options.dry_run { "delete_dry_run" } else { "delete" };
         let entries = self.begin(operation, [Some(path)], &options.context);
-        let (backend, path) = (self.backend.clone(), path.clone());
-        see_through(watch(&mut options.context), async move {
+        let backend = self.backend.clone();
+        let path = path.clone();
+        see_through(nest_waiting(&mut options.context), async move {
             entries.end(backend.delete(&path, options).await, |_| None).await
         })
         .await
@@ -138,7 +152,7 @@ impl Backend for Audit {
         let entries =
             self.begin("upload", files.iter().map(|file| Some(&file.path)), &options.context);
         let backend = self.backend.clone();
-        see_through(watch(&mut options.context), async move {
+        see_through(nest_waiting(&mut options.context), async move {
             entries.end_each(backend.upload(files, options).await, |file| Some(file.size)).await
         })
         .await
@@ -159,6 +173,10 @@ impl Backend for Audit {
         self.backend.executor().map(|_| self as _)
     }
 
+    fn may_bypass(&self, _: &VirtualPath) -> bool {
+        false
+    }
+
     fn nodes(&self) -> Option<&dyn Nodes> {
         Some(self)
     }
@@ -177,6 +195,10 @@ impl Nodes for Audit {
         action: Action,
         context: CallContext,
     ) -> Result<Option<Outcome>> {
+        // The file has been recorded as it was opened.
+        if matches!(action, Action::WillWrite) {
+            return self.backend.perform_on_nodes(path, action, context).await;
+        }
         let mut entries = self.begin(action.name(), [Some(path)], &context);
         let is_look = !action.reads() && !action.writes();
         let answer = self.backend.perform_on_nodes(path, action, context).await;
@@ -209,8 +231,10 @@ impl Mover for Audit {
         for record in &mut entries.records {
             record.destination = Some(destination.clone());
         }
-        let (backend, from, to) = (self.backend.clone(), source.clone(), destination.clone());
-        see_through(watch(&mut options.context), async move {
+        let backend = self.backend.clone();
+        let from = source.clone();
+        let to = destination.clone();
+        see_through(nest_waiting(&mut options.context), async move {
             entries.end(agentfs_kit::transfer(&*backend, &from, &to, options).await, |_| None).await
         })
         .await
@@ -221,11 +245,17 @@ impl Mover for Audit {
 #[deny(clippy::missing_trait_methods)]
 impl Executor for Audit {
     async fn execute(&self, command: &str, options: ExecuteOptions) -> Result<Execution> {
-        let entries = self.begin("execute", [None], &options.context);
+        let mut entries = self.begin("execute", [None], &options.context);
+        for record in &mut entries.records {
+            record.command = self.command_text.then(|| command.to_owned());
+        }
         let answer = match self.backend.executor() {
             Some(executor) => executor.execute(command, options).await,
             None => Err(Error::new(ErrorKind::Unsupported, "this backend cannot run commands")),
         };
+        for record in &mut entries.records {
+            record.exit_code = answer.as_ref().ok().map(|run| run.exit_code);
+        }
         entries.end(answer, |run| Some(run.output.len() as u64)).await
     }
 

@@ -28,6 +28,10 @@ pub struct AuditRecord {
     pub destination: Option<VirtualPath>,
     /// The size in bytes of the file that was read or written, or of a command's output.
     pub size: Option<u64>,
+    /// How a command exited.
+    pub exit_code: Option<i32>,
+    /// A command's text, under [`Audit::command_text`](crate::Audit::command_text).
+    pub command: Option<String>,
     /// `ok`, `cancelled`, or the [kind](ErrorKind::as_str) of the error.
     pub outcome: &'static str,
     /// The call's trace id.
@@ -56,6 +60,8 @@ impl AuditSink for Tracing {
                 path = record.path.as_ref().map(VirtualPath::as_str),
                 destination = record.destination.as_ref().map(VirtualPath::as_str),
                 size = record.size,
+                exit_code = record.exit_code,
+                command = record.command.as_deref(),
                 outcome = record.outcome,
                 trace_id = record.trace_id.as_deref(),
             );
@@ -144,9 +150,16 @@ impl AuditSink for JsonLines {
             if let Some(destination) = &record.destination {
                 line["destination"] = json!(destination);
             }
+            if let Some(exit_code) = record.exit_code {
+                line["exit_code"] = json!(exit_code);
+            }
+            if let Some(command) = &record.command {
+                line["command"] = json!(command);
+            }
             format!("{line}\n")
         };
-        let (log, lines) = (self.0.clone(), records.iter().map(line).collect::<String>());
+        let log = self.0.clone();
+        let lines = records.iter().map(line).collect::<String>();
         let write = move || {
             let written = log.lock().unwrap_or_else(PoisonError::into_inner).append_locked(&lines);
             written.map_err(|error| Error::new(ErrorKind::Other, error.to_string()))

@@ -30,8 +30,13 @@ impl Entries {
     ) -> A {
         let mut records = std::mem::take(&mut self.records);
         for (record, answer) in records.iter_mut().zip(answers.as_ref()) {
-            record.size = answer.as_ref().ok().and_then(size);
-            record.outcome = answer.as_ref().map_or_else(|error| error.kind().as_str(), |_| "ok");
+            match answer {
+                Ok(value) => {
+                    record.size = size(value);
+                    record.outcome = "ok";
+                }
+                Err(error) => record.outcome = error.kind().as_str(),
+            }
         }
         self.sink.record(&records).await;
         answers
@@ -41,7 +46,8 @@ impl Entries {
 impl Drop for Entries {
     fn drop(&mut self) {
         if !self.records.is_empty() {
-            let (sink, records) = (self.sink.clone(), std::mem::take(&mut self.records));
+            let sink = self.sink.clone();
+            let records = std::mem::take(&mut self.records);
             background::spawn(async move { sink.record(&records).await });
         }
     }

@@ -63,7 +63,7 @@ impl Permissions {
         }
     }
 
-    async fn ask(
+    async fn ask_approver(
         &self,
         operation: Operation,
         action: &'static str,
@@ -71,22 +71,23 @@ impl Permissions {
         context: &CallContext,
     ) -> Result<()> {
         let request = ApprovalRequest { operation, action, path: path.clone() };
-        let approval = match self.approver.as_ref().filter(|_| !context.never_ask) {
-            Some(approver) => context.waiting.during(approver.approve(&request)).await,
-            None => Approval::Unavailable,
+        let approval = match &self.approver {
+            Some(approver) if !context.never_ask => {
+                context.waiting.during(approver.approve(&request)).await
+            }
+            _ => Approval::Unavailable,
         };
-        match approval {
+        let error = match approval {
             Approval::Granted => return Ok(()),
-            Approval::Refused => Err(Error::new(
-                ErrorKind::PermissionDenied,
-                "permission denied: approval was refused",
-            )),
-            Approval::Unavailable => Err(Error::new(
+            Approval::Refused => {
+                Error::new(ErrorKind::PermissionDenied, "permission denied: approval was refused")
+            }
+            Approval::Unavailable => Error::new(
                 ErrorKind::ApprovalRequired,
                 "needs a person's approval, and there is nobody to ask",
-            )),
-        }
-        .map_err(|error| error.at(path))
+            ),
+        };
+        Err(error.at(path))
     }
 
     /// Lets a call on one file through, after asking if a rule says to.
@@ -102,7 +103,7 @@ impl Permissions {
             return Err(Error::filtered(path));
         }
         if let Some(operation) = access.stopped_by(Mode::Interrupt, path) {
-            self.ask(operation, action, path, context).await?;
+            self.ask_approver(operation, action, path, context).await?;
             access = access.approve(path);
         }
         narrow(context, access);
@@ -113,6 +114,7 @@ impl Permissions {
         Names::new(&*self.backend, self.access(&[Read], context), context)
     }
 
+    /// Keeps an "is a directory" error from giving away a directory that holds only denied files.
     async fn hide_hollow<T>(
         &self,
         path: &VirtualPath,
@@ -125,7 +127,7 @@ impl Permissions {
         answer
     }
 
-    /// The files that a search passed over because each needs approval (rule S3).
+    /// Adds to `gaps` the files that a search passed over because each needs approval (rule S3).
     async fn awaiting_approval(
         &self,
         root: &VirtualPath,
@@ -218,7 +220,7 @@ impl Backend for Permissions {
         if !is_named && under(strict.clone(), true).await.is_ok() {
             return under(strict, false).await;
         }
-        self.ask(Write, "delete", path, &options.context).await?;
+        self.ask_approver(Write, "delete", path, &options.context).await?;
         under(lenient, false).await
     }
 
@@ -235,7 +237,7 @@ impl Backend for Permissions {
         let mut access = self.access(&[Read], &options.context);
         let is_named = access.stopped_by(Mode::Interrupt, path).is_some();
         if is_named {
-            self.ask(Read, "search", path, &options.context).await?;
+            self.ask_approver(Read, "search", path, &options.context).await?;
             access = access.approve(path);
         }
         let mut narrowed = options.clone();
@@ -299,7 +301,14 @@ impl Backend for Permissions {
     }
 
     fn executor(&self) -> Option<&dyn Executor> {
-        self.backend.executor().filter(|_| self.keep_execute)
+        if self.keep_execute { self.backend.executor() } else { None }
+    }
+
+    fn may_bypass(&self, dir: &VirtualPath) -> bool {
+        let capabilities = self.backend.capabilities();
+        let is_unruled = self.access(&[Read, Write], &CallContext::new()).admits_all_under(dir)
+            || !self.rules.iter().any(|rule| rule.may_stop_in_mount(dir, &capabilities));
+        is_unruled && self.backend.may_bypass(dir)
     }
 
     fn nodes(&self) -> Option<&dyn Nodes> {

@@ -17,6 +17,7 @@ impl Nodes for Permissions {
         mut context: CallContext,
     ) -> Result<Option<Outcome>> {
         match &action {
+            // This only looks at a name, which needs no approval.
             _ if !action.reads() && !action.writes() => context = self.names(&context).narrowed(),
             // These may be about a directory, which only the backend can tell from a file.
             Action::MakeDir(_) | Action::RemoveDir | Action::Change(_) => {

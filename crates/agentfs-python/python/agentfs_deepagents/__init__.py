@@ -7,21 +7,34 @@ agent = create_deep_agent(model, backend=memories)
 from ._anthropic import anthropic_tools, async_anthropic_tools
 from ._backend import TransferResult
 from ._copy import CopyReport, copy_backend
+from ._history import Diff, FileChange, FileDiff, History, Report, Step
 from ._langchain import langchain_tools
 from ._middleware import ToolsMiddleware
-from ._open import open_backend, open_config
+from ._modal import ModalTransport
+from ._open import open_backend, open_config, open_project
 from ._tools import Reply, Tools
+from ._transport import Transport, TransportError
 
 __all__ = [
     "CopyReport",
+    "Diff",
+    "FileChange",
+    "FileDiff",
+    "History",
+    "ModalTransport",
     "Reply",
+    "Report",
+    "Step",
     "Tools",
     "ToolsMiddleware",
     "TransferResult",
+    "Transport",
+    "TransportError",
     "anthropic_tools",
     "async_anthropic_tools",
     "copy_backend",
     "langchain_tools",
     "open_backend",
     "open_config",
+    "open_project",
 ]

@@ -27,6 +27,7 @@ from deepagents.backends.protocol import (
 )
 from deepagents.backends.utils import _get_backend_read_file_type
 
+from ._history import History
 from ._log import logged, logger
 from ._native import Call, Files
 
@@ -92,7 +93,8 @@ class Request(Generic[T]):
 class Backend(BackendProtocol):
     """A backend from `open_backend` or `open_config`."""
 
-    def __init__(self, files: Callable[[], Files], sample: Files) -> None:
+    def __init__(self, files: Callable[[], Files], sample: Files, history: History) -> None:
+        self.history = history
         self._files = files
         # It has the kind of every namespace, for when none is known yet.
         self._sample = sample
@@ -282,7 +284,7 @@ class DiskBackend(Backend, FilesystemBackend):  # type: ignore[misc]
     @property
     def cwd(self) -> Path:  # type: ignore[override]
         """Where a host shell finds `/`, for the system prompt."""
-        return self._files().host_dirs.get("/", Path(os.devnull))
+        return self._files().host_dirs().wait().get("/", Path(os.devnull))
 
     def _real_path(self, path: str) -> str:
         return self._files().real_path(path).wait()

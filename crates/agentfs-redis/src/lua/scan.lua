@@ -1,17 +1,23 @@
 -- One page of a range. Gives the last path looked at unless the range has ended, and the path and
--- meta of each file found. With a scheme, signatures are tested against the hashes that follow.
+-- meta of each file found. With a scheme, signatures are tested against the lists of hashes that
+-- follow, each of which ends with -1. A signature must have all of one list.
 local low, high, limit, containing, scheme = unpack(ARGV, 1, 5)
 limit = tonumber(limit)
-local hashes = {}
-for i = 6, #ARGV do hashes[i - 5] = tonumber(ARGV[i]) end
+local alternatives, hashes = {}, {}
+for i = 6, #ARGV do
+  local hash = tonumber(ARGV[i])
+  if hash >= 0 then
+    hashes[#hashes + 1] = hash
+  else
+    alternatives[#alternatives + 1], hashes = hashes, {}
+  end
+end
 local band, rshift, byte = bit.band, bit.rshift, string.byte
 
 -- The first byte of a stored signature is its scheme.
-local function admits(signature)
-  if not signature or byte(signature, 1) ~= scheme then return true end
-  local mask = #signature - 2
-  if mask < 0 then return false end
-  for _, hash in ipairs(hashes) do
+local function has_all(signature, mask, hashes)
+  for i = 1, #hashes do
+    local hash = hashes[i]
     if band(rshift(byte(signature, band(rshift(hash, 3), mask) + 2), band(hash, 7)), 1) == 0 then
       return false
     end
@@ -19,8 +25,18 @@ local function admits(signature)
   return true
 end
 
+local function admits(signature)
+  if not signature or byte(signature, 1) ~= scheme then return true end
+  local mask = #signature - 2
+  if mask < 0 then return false end
+  for i = 1, #alternatives do
+    if has_all(signature, mask, alternatives[i]) then return true end
+  end
+  return false
+end
+
 scheme = tonumber(scheme)
-local count = (containing == '' and #hashes == 0) and math.min(limit, 2000) or 2000
+local count = (containing == '' and #ARGV <= 6) and math.min(limit, 2000) or 2000
 local batch, named = range(low, high, count), {}
 for _, path in ipairs(batch) do
   if string.find(path, containing, 1, true) then named[#named + 1] = path end

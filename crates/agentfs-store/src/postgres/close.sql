@@ -11,7 +11,10 @@ BEGIN
     SELECT DISTINCT c.oid::regclass AS name, coalesce(quote_ident(r.rolname), 'PUBLIC') AS grantee
     FROM pg_class c CROSS JOIN aclexplode(c.relacl) a LEFT JOIN pg_roles r ON r.oid = a.grantee
     WHERE c.relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'agentfs_format'::regclass)
-      AND c.relname IN ('agentfs_format', 'agentfs_files', 'agentfs_files_id_seq', 'agentfs_contents', 'agentfs_appends')
+      AND c.relname IN (
+        'agentfs_format', 'agentfs_files', 'agentfs_files_id_seq', 'agentfs_contents', 'agentfs_appends',
+        'agentfs_segments', 'agentfs_segments_id_seq', 'agentfs_segment_parts', 'agentfs_changes'
+      )
       AND a.grantee <> c.relowner AND (a.grantee = 0 OR r.rolname IN ('anon', 'authenticated'))
   LOOP
     -- Two revokes at once on one table would fail.

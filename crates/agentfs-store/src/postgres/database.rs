@@ -14,8 +14,9 @@ use tokio::sync::OnceCell;
 use super::{
     errors::{at_commit, before_commit},
     pool::{Lease, Pool},
-    setup::{Server, set_up},
+    setup::{Server, has_tables, set_up},
 };
+use crate::index::Schedule;
 
 pub(super) struct Database {
     pool: Pool,
@@ -24,11 +25,15 @@ pub(super) struct Database {
     is_known_pooled: bool,
     server: OnceCell<Server>,
     pub(super) traffic: Traffic,
+    pub(super) schedule: Schedule,
 }
 
 impl Database {
     pub(super) fn new(pool: Pool, schema: Option<String>, is_known_pooled: bool) -> Self {
-        Self { pool, schema, is_known_pooled, server: OnceCell::new(), traffic: Traffic::new() }
+        let server = OnceCell::new();
+        let traffic = Traffic::new();
+        let schedule = Schedule::new();
+        Self { pool, schema, is_known_pooled, server, traffic, schedule }
     }
 
     /// `timeout` is that of the whole request.
@@ -51,6 +56,13 @@ impl Database {
         let (lease, server) = self.lease(timeout).await?;
         lease.release();
         Ok(server)
+    }
+
+    pub(super) async fn has_tables(&self, timeout: Duration) -> Result<bool> {
+        let mut lease = self.pool.lease(timeout).await?;
+        let found = has_tables(lease.connection()?, self.schema.as_deref()).await?;
+        lease.release();
+        Ok(found)
     }
 
     pub(super) async fn fetch<T>(
@@ -85,12 +97,14 @@ impl Database {
         Ok(rows)
     }
 
-    /// Makes a direct session find our tables, unless that would change the application's own.
+    /// Makes a direct session find our tables, and says whether it now does. It does not if the
+    /// session is the application's, whose search path must stay as it is.
     async fn set_search_path(&self, lease: &mut Lease) -> Result<bool> {
         let Some(schema) = &self.schema else { return Ok(true) };
         let Some(has_search_path) = lease.has_search_path() else { return Ok(false) };
-        // If this fails, the connection is closed.
-        if !std::mem::replace(has_search_path, true) {
+        // The flag can be set first, since the connection is closed if the statement fails.
+        if !*has_search_path {
+            *has_search_path = true;
             let set = AssertSqlSafe(format!("SET search_path = {schema}"));
             lease.connection()?.execute(set).await.map_err(before_commit)?;
         }

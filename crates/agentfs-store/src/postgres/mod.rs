@@ -1,5 +1,6 @@
 mod database;
 mod errors;
+mod index;
 mod pool;
 mod setup;
 mod storage;
@@ -7,10 +8,15 @@ mod url;
 
 use std::{fmt, sync::Arc};
 
-use agentfs_core::{IntoNamespace, Result};
-use agentfs_kit::{Settings, StorageBackend, namespace_key};
+use agentfs_core::{Backend, IntoNamespace, Result, async_trait};
+use agentfs_kit::{
+    Settings, StorageBackend,
+    catalog::{self, Catalog},
+    namespace_key,
+};
 use sqlx::PgPool;
 
+use crate::index::{Limits, update_now};
 use database::Database;
 use pool::Pool;
 use storage::PostgresStorage;
@@ -34,6 +40,7 @@ use url::Address;
 pub struct PostgresStore {
     database: Arc<Database>,
     settings: Settings,
+    limits: Limits,
 }
 
 impl PostgresStore {
@@ -57,7 +64,8 @@ impl PostgresStore {
     /// It must be called within a Tokio runtime.
     pub fn connect_lazy(url: &str) -> Result<Self> {
         let address = Address::parse(url)?;
-        let (schema, is_pooled) = (address.schema.clone(), address.is_pooled);
+        let schema = address.schema.clone();
+        let is_pooled = address.is_pooled;
         Ok(Self::new(Database::new(Pool::new(address)?, schema, is_pooled)))
     }
 
@@ -73,13 +81,31 @@ impl PostgresStore {
     }
 
     fn new(database: Database) -> Self {
-        Self { database: Arc::new(database), settings: Settings::new() }
+        Self { database: Arc::new(database), settings: Settings::new(), limits: Limits::default() }
     }
 
     /// Replaces the settings, for the scopes made from this store.
     #[must_use]
     pub fn with_settings(self, settings: Settings) -> Self {
         Self { settings, ..self }
+    }
+
+    /// Sets how many files a namespace must have to be indexed. The default is 20,000.
+    #[must_use]
+    pub fn index_from(self, files: usize) -> Self {
+        Self { limits: Limits { min_files: files, ..self.limits }, ..self }
+    }
+
+    /// Whether a search may start work on an index, which writes to the database. The default is yes.
+    #[must_use]
+    pub fn index_in_background(self, in_background: bool) -> Self {
+        Self { limits: Limits { in_background, ..self.limits }, ..self }
+    }
+
+    /// Brings a namespace's index up to date, as searches otherwise do in the background. Says
+    /// whether it is large enough to have one.
+    pub async fn update_index(&self, namespace: impl IntoNamespace) -> Result<bool> {
+        update_now(&self.storage(&namespace_key(&namespace.into_namespace()?))).await
     }
 
     /// Reaches the server, and creates, migrates or checks the schema.
@@ -91,12 +117,47 @@ impl PostgresStore {
         }
     }
 
+    /// Whether agentfs has its tables there. Unlike every other call, this does not create them.
+    #[doc(hidden)]
+    pub async fn has_tables(&self) -> Result<bool> {
+        self.database.has_tables(self.settings.timeout).await
+    }
+
     /// The files of one namespace.
     pub fn scope(&self, namespace: impl IntoNamespace) -> Result<StorageBackend> {
-        let namespace = namespace_key(&namespace.into_namespace()?);
-        let (database, timeout) = (self.database.clone(), self.settings.timeout);
-        let storage = PostgresStorage { database, namespace, timeout };
-        Ok(StorageBackend::new(storage).with_settings(self.settings))
+        Ok(StorageBackend::of_namespace(namespace.into_namespace()?, |key| self.by_key(key)))
+    }
+
+    fn by_key(&self, key: &str) -> StorageBackend {
+        StorageBackend::new(self.storage(key)).with_settings(self.settings)
+    }
+
+    fn storage(&self, key: &str) -> PostgresStorage {
+        let database = self.database.clone();
+        let timeout = self.settings.timeout;
+        PostgresStorage { database, namespace: key.into(), timeout, limits: self.limits }
+    }
+}
+
+#[doc(hidden)]
+#[async_trait]
+impl Catalog for PostgresStore {
+    async fn keys(&self) -> Result<Vec<String>> {
+        let mut keys: Vec<String> = Vec::new();
+        loop {
+            let after = keys.last().cloned().unwrap_or_default();
+            let query = sqlx::query_as(include_str!("keys.sql")).bind(after);
+            let page: Vec<(String,)> = self.database.fetch(query, self.settings.timeout).await?;
+            if page.is_empty() {
+                return Ok(keys);
+            }
+            keys.extend(page.into_iter().map(|(key,)| key));
+        }
+    }
+
+    fn files(&self, key: &str) -> Result<Arc<dyn Backend>> {
+        catalog::require_namespace(key)?;
+        Ok(Arc::new(self.by_key(key)))
     }
 }
 

@@ -59,7 +59,8 @@ impl Pool {
         let invalid = |message| Error::new(ErrorKind::InvalidConfig, message);
         let runtime = tokio::runtime::Handle::try_current()
             .map_err(|_| invalid("a Tokio runtime must be running"))?;
-        let (size, idle_timeout) = (address.pool_size, address.idle_timeout);
+        let size = address.pool_size;
+        let idle_timeout = address.idle_timeout;
         // The newest connection is used first, so that the others can grow idle.
         let pool = deadpool::managed::Pool::builder(Connector(address))
             .max_size(size)

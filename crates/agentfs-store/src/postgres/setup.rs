@@ -26,7 +26,8 @@ const IS_POOLED: &str = "SELECT count(*) < 2, current_setting('server_encoding')
 pub(super) async fn set_up(connection: &mut PgConnection, schema: Option<&str>) -> Result<Server> {
     let mut setup = Setup { connection, schema };
     let row = setup.row(IS_POOLED).await?;
-    let (is_pooled, encoding): (bool, String) = (column(&row, 0)?, column(&row, 1)?);
+    let is_pooled: bool = column(&row, 0)?;
+    let encoding: String = column(&row, 1)?;
     if !matches!(&encoding[..], "UTF8" | "SQL_ASCII") {
         tracing::warn!("the Postgres database is in {encoding}, so a path must fit that encoding");
     }
@@ -41,6 +42,14 @@ pub(super) async fn set_up(connection: &mut PgConnection, schema: Option<&str>) 
     Ok(Server { format, is_pooled })
 }
 
+pub(super) async fn has_tables(
+    connection: &mut PgConnection,
+    schema: Option<&str>,
+) -> Result<bool> {
+    Ok(Setup { connection, schema }.format().await? != Format(0))
+}
+
+/// Takes away the rights that PUBLIC, `anon` and `authenticated` have on the tables.
 const CLOSE: &str = include_str!("close.sql");
 
 fn column<'r, T: sqlx::Decode<'r, sqlx::Postgres> + sqlx::Type<sqlx::Postgres>>(
@@ -76,8 +85,11 @@ impl Setup<'_> {
 }
 
 impl Migrate for Setup<'_> {
-    const SCRIPTS: &'static [&'static str] =
-        &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+    const SCRIPTS: &'static [&'static str] = &[
+        include_str!("migrations/1.sql"),
+        include_str!("migrations/2.sql"),
+        include_str!("migrations/3.sql"),
+    ];
 
     async fn format(&mut self) -> Result<Format> {
         // It reads the catalogue as a table, since a cached lookup can miss what was just committed.

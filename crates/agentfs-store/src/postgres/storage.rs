@@ -8,17 +8,22 @@ use agentfs_kit::{
 };
 
 use super::database::Database;
-use crate::rows;
+use crate::{
+    index::{self, Limits},
+    rows,
+};
 
 /// Each method is one statement, most of them a call of a function in `migrations`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct PostgresStorage {
     pub(super) database: Arc<Database>,
     pub(super) namespace: String,
     pub(super) timeout: Duration,
+    pub(super) limits: Limits,
 }
 
-/// The version that the functions expect: NULL for any, and empty for none.
+/// The version that the functions expect: NULL for any, and empty for no file. A version that
+/// cannot be ours is sent as `never`, so that the condition fails.
 fn expected(precondition: &Precondition) -> Option<&str> {
     match precondition {
         Precondition::Any => None,
@@ -33,23 +38,8 @@ fn is_ours(version: &Version) -> bool {
     !version.as_str().is_empty() && !version.as_str().contains('\0')
 }
 
-impl PostgresStorage {
-    async fn scan(&self, scan: &Scan, probe: Option<&Probe>) -> Result<Page> {
-        let range = scan.range();
-        let query = sqlx::query_as("SELECT * FROM agentfs_scan($1, $2, $3, $4, $5, $6, $7)")
-            .bind(&self.namespace)
-            .bind(range.start)
-            .bind(range.end)
-            .bind(rows::count(scan.limit))
-            .bind(&scan.containing)
-            .bind(probe.map(|_| i16::from(Signature::SCHEME)))
-            .bind(rows::padded_hashes(probe).collect::<Vec<_>>());
-        rows::page(self.database.fetch(query, self.timeout).await?, scan)
-    }
-}
-
 /// One field of each item, as an array for a function to take.
-fn column<'a, I, T>(items: &'a [I], field: impl Fn(&'a I) -> T) -> Vec<T> {
+pub(super) fn column<'a, I, T>(items: &'a [I], field: impl Fn(&'a I) -> T) -> Vec<T> {
     items.iter().map(field).collect()
 }
 
@@ -115,6 +105,7 @@ impl Storage for PostgresStorage {
             .bind(range.start)
             .bind(range.end);
         let counts: Vec<(i64,)> = self.database.fetch(query, self.timeout).await?;
+        index::erase_after_delete(self, dir).await;
         Ok(Swept::new(counts.iter().map(|(count,)| count.unsigned_abs()).sum(), true))
     }
 
@@ -186,11 +177,11 @@ impl Storage for PostgresStorage {
     }
 
     async fn list(&self, scan: &Scan) -> Result<Page> {
-        self.scan(scan, None).await
+        index::page(self, scan, None).await
     }
 
     async fn candidates(&self, scan: &Scan, probe: &Probe) -> Result<Page> {
-        self.scan(scan, Some(probe)).await
+        index::page(self, scan, Some(probe)).await
     }
 
     async fn children(&self, scan: &Scan) -> Result<Page> {

@@ -55,7 +55,7 @@ impl Address {
                 ("connect_timeout", _) => {
                     // To libpq, 0 means no limit.
                     let span = Duration::from_secs(number::<u32>(name, &value)?.into());
-                    address.connect_timeout = Some(span).filter(|span| !span.is_zero());
+                    address.connect_timeout = if span.is_zero() { None } else { Some(span) };
                 }
                 ("schema", _) => address.schema = Some(quote_schema(&value)?),
                 ("pgbouncer", _) => address.is_pooled = value.eq_ignore_ascii_case("true"),

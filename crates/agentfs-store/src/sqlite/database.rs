@@ -15,8 +15,12 @@ use sqlx::{
 use tokio::sync::OnceCell;
 
 use super::errors::{convert, full, not_ours};
-use crate::migration::{Format, Migrate, migrate};
+use crate::{
+    index::Schedule,
+    migration::{Format, Migrate, migrate},
+};
 
+/// Marks a database file as ours. It is "agfs" in ASCII.
 const APPLICATION_ID: i64 = 0x6167_6673;
 /// Several attempts must fit in the adapter's timeout.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(7);
@@ -32,6 +36,7 @@ pub(super) struct Database {
     path: PathBuf,
     pools: OnceCell<Pools>,
     pub(super) traffic: Traffic,
+    pub(super) schedule: Schedule,
 }
 
 #[derive(Debug)]
@@ -50,7 +55,12 @@ impl Database {
     pub(super) fn new(path: &Path) -> Result<Self> {
         // An absolute path cannot be mistaken for a `file:` URI or for `:memory:`.
         let path = std::path::absolute(path).map_err(|error| no_directory(path, &error))?;
-        Ok(Self { path, pools: OnceCell::new(), traffic: Traffic::new() })
+        Ok(Self {
+            path,
+            pools: OnceCell::new(),
+            traffic: Traffic::new(),
+            schedule: Schedule::new(),
+        })
     }
 
     pub(super) async fn pools(&self) -> Result<&Pools> {
@@ -150,7 +160,8 @@ async fn open(path: PathBuf) -> Result<Pools> {
     .await?;
 
     let mut connection = options.connect().await.map_err(convert)?;
-    let (started, mut format) = (Instant::now(), migrate(&mut connection).await);
+    let started = Instant::now();
+    let mut format = migrate(&mut connection).await;
     // Changing the journal mode does not wait for other processes, as other statements do.
     while format.as_ref().is_err_and(Error::is_retryable) && started.elapsed() < BUSY_TIMEOUT {
         tokio::time::sleep(Duration::from_millis(10)).await;
@@ -172,7 +183,11 @@ async fn open(path: PathBuf) -> Result<Pools> {
 }
 
 impl Migrate for SqliteConnection {
-    const SCRIPTS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+    const SCRIPTS: &[&str] = &[
+        include_str!("migrations/1.sql"),
+        include_str!("migrations/2.sql"),
+        include_str!("migrations/3.sql"),
+    ];
 
     async fn format(&mut self) -> Result<Format> {
         let identify = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) \

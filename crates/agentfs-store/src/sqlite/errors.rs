@@ -7,6 +7,17 @@ use agentfs_core::{Error, ErrorKind};
 /// `SQLITE_IOERR_SHMSIZE`: the index of the log could not be given its size.
 const NO_ROOM_FOR_INDEX: u32 = 4874;
 
+// SQLite's primary result codes, by their own names.
+const BUSY: u32 = 5;
+const LOCKED: u32 = 6;
+const READONLY: u32 = 8;
+const IOERR: u32 = 10;
+const CORRUPT: u32 = 11;
+const FULL: u32 = 13;
+const CANTOPEN: u32 = 14;
+const TOOBIG: u32 = 18;
+const NOTADB: u32 = 26;
+
 pub(super) fn not_ours() -> Error {
     let message = "the file is not an agentfs database. It was left untouched";
     Error::new(ErrorKind::Incompatible, message)
@@ -24,15 +35,19 @@ pub(super) fn convert(error: sqlx::Error) -> Error {
     let code = error.as_database_error().and_then(|error| error.code()?.parse::<u32>().ok());
     // The low byte of an extended result code is the primary one.
     match code.map(|code| code & 0xff) {
-        Some(5 | 6) => busy(),
-        Some(8) => Error::new(ErrorKind::PermissionDenied, "the database is read-only"),
-        Some(10) if code == Some(NO_ROOM_FOR_INDEX) => full(),
-        Some(10) => Error::new(ErrorKind::Other, "the disk refused to read or write the database"),
-        Some(11) => Error::new(ErrorKind::Incompatible, "the database is damaged"),
-        Some(13) => full(),
-        Some(14) => Error::new(ErrorKind::InvalidConfig, "the database file cannot be opened"),
-        Some(18) => Error::new(ErrorKind::TooLarge, "is larger than SQLite can store"),
-        Some(26) => not_ours(),
+        Some(BUSY | LOCKED) => busy(),
+        Some(READONLY) => Error::new(ErrorKind::PermissionDenied, "the database is read-only"),
+        Some(IOERR) if code == Some(NO_ROOM_FOR_INDEX) => full(),
+        Some(IOERR) => {
+            Error::new(ErrorKind::Other, "the disk refused to read or write the database")
+        }
+        Some(CORRUPT) => Error::new(ErrorKind::Incompatible, "the database is damaged"),
+        Some(FULL) => full(),
+        Some(CANTOPEN) => {
+            Error::new(ErrorKind::InvalidConfig, "the database file cannot be opened")
+        }
+        Some(TOOBIG) => Error::new(ErrorKind::TooLarge, "is larger than SQLite can store"),
+        Some(NOTADB) => not_ours(),
         _ if matches!(error, sqlx::Error::PoolTimedOut) => busy(),
         _ => Error::new(ErrorKind::Other, "the database failed"),
     }

@@ -1,13 +1,15 @@
 mod database;
 mod errors;
+mod index;
 mod storage;
 mod transfer;
 
 use std::{path::Path, sync::Arc};
 
-use agentfs_core::{IntoNamespace, Result};
-use agentfs_kit::{Settings, StorageBackend, namespace_key};
+use agentfs_core::{Backend, IntoNamespace, Result, async_trait};
+use agentfs_kit::{Settings, StorageBackend, catalog::Catalog, namespace_key};
 
+use crate::index::{Limits, update_now};
 use database::Database;
 use storage::SqliteStorage;
 
@@ -18,6 +20,7 @@ use storage::SqliteStorage;
 pub struct SqliteStore {
     database: Arc<Database>,
     settings: Settings,
+    limits: Limits,
     unscoped: StorageBackend,
 }
 
@@ -37,8 +40,14 @@ impl SqliteStore {
     /// As [`open`](Self::open), but the first call opens the file, so the disk may be full now.
     pub fn open_lazy(path: impl AsRef<Path>) -> Result<Self> {
         let database = Arc::new(Database::new(path.as_ref())?);
-        let storage = SqliteStorage { database: database.clone(), namespace: String::new() };
-        Ok(Self { database, settings: Settings::new(), unscoped: StorageBackend::new(storage) })
+        Ok(Self::assemble(database, Settings::new(), Limits::default()))
+    }
+
+    fn assemble(database: Arc<Database>, settings: Settings, limits: Limits) -> Self {
+        let storage =
+            SqliteStorage { database: database.clone(), namespace: String::new(), limits };
+        let unscoped = StorageBackend::new(storage).with_settings(settings);
+        Self { database, settings, limits, unscoped }
     }
 
     /// Opens the file, and creates, migrates or checks the schema.
@@ -49,18 +58,59 @@ impl SqliteStore {
     /// Replaces the settings, for this store and the scopes made from it.
     #[must_use]
     pub fn with_settings(self, settings: Settings) -> Self {
-        Self { unscoped: self.unscoped.with_settings(settings), settings, ..self }
+        Self::assemble(self.database, settings, self.limits)
+    }
+
+    /// Sets how many files a namespace must have to be indexed. The default is 20,000.
+    #[must_use]
+    pub fn index_from(self, files: usize) -> Self {
+        Self::assemble(self.database, self.settings, Limits { min_files: files, ..self.limits })
+    }
+
+    /// Whether a search may start work on an index, which writes to the database. The default is yes.
+    #[must_use]
+    pub fn index_in_background(self, in_background: bool) -> Self {
+        Self::assemble(self.database, self.settings, Limits { in_background, ..self.limits })
+    }
+
+    /// Brings a namespace's index up to date, as searches otherwise do in the background. Says
+    /// whether it is large enough to have one.
+    pub async fn update_index(&self, namespace: impl IntoNamespace) -> Result<bool> {
+        update_now(&self.storage(&namespace_key(&namespace.into_namespace()?))).await
     }
 
     /// The files of one namespace.
     pub fn scope(&self, namespace: impl IntoNamespace) -> Result<StorageBackend> {
-        let namespace = namespace_key(&namespace.into_namespace()?);
-        let storage = SqliteStorage { database: self.database.clone(), namespace };
-        Ok(StorageBackend::new(storage).with_settings(self.settings))
+        Ok(StorageBackend::of_namespace(namespace.into_namespace()?, |key| self.by_key(key)))
+    }
+
+    fn by_key(&self, key: &str) -> StorageBackend {
+        StorageBackend::new(self.storage(key)).with_settings(self.settings)
+    }
+
+    fn storage(&self, key: &str) -> SqliteStorage {
+        SqliteStorage {
+            database: self.database.clone(),
+            namespace: key.into(),
+            limits: self.limits,
+        }
     }
 
     /// Closes every connection. If no other process has the database open, it is then one file.
     pub async fn close(&self) {
         self.database.close().await;
+    }
+}
+
+#[doc(hidden)]
+#[async_trait]
+impl Catalog for SqliteStore {
+    async fn keys(&self) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar("SELECT DISTINCT namespace FROM files");
+        query.fetch_all(&self.database.pools().await?.readers).await.map_err(errors::convert)
+    }
+
+    fn files(&self, key: &str) -> Result<Arc<dyn Backend>> {
+        Ok(Arc::new(self.by_key(key)))
     }
 }

@@ -10,37 +10,24 @@ use serde_json::{Value, json};
 use sqlx::{Sqlite, SqliteConnection, SqlitePool, Transaction};
 
 use super::{database::Database, errors::convert, transfer};
-use crate::rows;
+use crate::{
+    index::{self, Limits},
+    rows,
+};
 
 /// About what a file takes besides its content and its signature.
 const ROW_BYTES: u64 = 512;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct SqliteStorage {
     pub(super) database: Arc<Database>,
     pub(super) namespace: String,
+    pub(super) limits: Limits,
 }
 
 impl SqliteStorage {
-    async fn readers(&self) -> Result<&SqlitePool> {
+    pub(super) async fn readers(&self) -> Result<&SqlitePool> {
         Ok(&self.database.pools().await?.readers)
-    }
-
-    async fn scan(&self, scan: &Scan, probe: Option<&Probe>) -> Result<Page> {
-        let range = scan.range();
-        let mut query = sqlx::query_as(include_str!("scan.sql"))
-            .bind(&self.namespace)
-            .bind(range.start)
-            .bind(range.end)
-            .bind(rows::count(scan.limit))
-            .bind(&scan.containing)
-            .bind(probe.map(|_| Signature::SCHEME))
-            .bind(probe.is_none_or(|probe| probe.hashes().is_empty()));
-        for hash in rows::padded_hashes(probe).chain(std::iter::repeat(0)).take(Probe::MAX_HASHES) {
-            let bytes_with_bit = (0..=u8::MAX).filter(|byte| byte >> (hash & 7) & 1 == 1);
-            query = query.bind(hash >> 3).bind(bytes_with_bit.collect::<Vec<_>>());
-        }
-        rows::page(query.fetch_all(self.readers().await?).await.map_err(convert)?, scan)
     }
 
     /// Begins a change that stores `puts`, if the disk has room for them.
@@ -48,7 +35,7 @@ impl SqliteStorage {
         self.begin_with_room(puts.iter().map(|put| put.bytes.len() as u64 + ROW_BYTES).sum()).await
     }
 
-    async fn begin_with_room(&self, bytes: u64) -> Result<Transaction<'static, Sqlite>> {
+    pub(super) async fn begin_with_room(&self, bytes: u64) -> Result<Transaction<'static, Sqlite>> {
         let mut connection =
             self.database.pools().await?.writer.acquire().await.map_err(convert)?;
         if bytes > 0 {
@@ -94,15 +81,16 @@ impl SqliteStorage {
         };
         let mut describe = |put: &&Put| {
             let (start, length) = add(&put.bytes);
-            let signature = put.signature.as_ref().map(|it| add(it.as_bytes())).unzip();
+            let signature = put.signature.as_ref().map(|it| add(it.as_bytes()));
+            let (signature_start, signature_length) = signature.unzip();
             json!([
                 put.path,
                 put.version,
                 micros::from_time(put.time),
                 start,
                 length,
-                signature.0,
-                signature.1
+                signature_start,
+                signature_length
             ])
         };
         let files = puts.iter().map(&mut describe).collect::<Value>().to_string();
@@ -158,14 +146,17 @@ impl Storage for SqliteStorage {
         let found = self
             .inspect(&mut transaction, &Vec::from_iter(puts.iter().map(|put| &put.path)))
             .await?;
-        let answer = |(put, (version, is_dir, under_file)): (&Put, (Option<String>, _, _))| {
-            put.precondition.check(&put.path, version.map(Version::new).as_ref())?;
-            match (is_dir, under_file) {
-                (true, _) => Err(Error::is_a_directory(&put.path)),
-                (_, true) => Err(Error::parent_is_a_file(&put.path)),
-                _ => Ok(put.version.clone()),
-            }
-        };
+        let answer =
+            |(put, (version, is_dir, under_file)): (&Put, (Option<String>, bool, bool))| {
+                put.precondition.check(&put.path, version.map(Version::new).as_ref())?;
+                if is_dir {
+                    return Err(Error::is_a_directory(&put.path));
+                }
+                if under_file {
+                    return Err(Error::parent_is_a_file(&put.path));
+                }
+                Ok(put.version.clone())
+            };
         let answers: Vec<_> = puts.iter().zip(found).map(answer).collect();
         let allowed: Vec<_> = puts
             .iter()
@@ -182,6 +173,7 @@ impl Storage for SqliteStorage {
         let mut transaction = self.begin(&[]).await?;
         let Some(version) = self.version(&mut transaction, path).await? else { return Ok(false) };
         precondition.check(path, Some(&version))?;
+        // A path has no control character, so this range holds only the path itself.
         self.delete_range(&mut transaction, path.as_str(), &format!("{path}\u{1}")).await?;
         transaction.commit().await.map_err(convert)?;
         Ok(true)
@@ -192,6 +184,7 @@ impl Storage for SqliteStorage {
         let mut transaction = self.begin(&[]).await?;
         let files = self.delete_range(&mut transaction, &range.start, &range.end).await?;
         transaction.commit().await.map_err(convert)?;
+        index::erase_after_delete(self, dir).await;
         Ok(Swept::new(files, true))
     }
 
@@ -256,11 +249,11 @@ impl Storage for SqliteStorage {
     }
 
     async fn list(&self, scan: &Scan) -> Result<Page> {
-        self.scan(scan, None).await
+        index::page(self, scan, None).await
     }
 
     async fn candidates(&self, scan: &Scan, probe: &Probe) -> Result<Page> {
-        self.scan(scan, Some(probe)).await
+        index::page(self, scan, Some(probe)).await
     }
 
     async fn children(&self, scan: &Scan) -> Result<Page> {

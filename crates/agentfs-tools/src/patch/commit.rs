@@ -1,11 +1,13 @@
 //! Writing what a patch was worked out to, and taking all of it back if a write fails.
 
 use agentfs_core::{
-    BackendExt, Bytes, CallContext, DeleteOptions, Download, Error, ErrorKind, Precondition,
-    Result, StatOptions, TransferOptions, Upload, UploadOptions, Version, VirtualPath, Waiting,
+    Action, BackendExt, Bytes, CallContext, DeleteOptions, Download, Error, ErrorKind, NodeChange,
+    Precondition, Result, StatOptions, TransferOptions, Upload, UploadOptions, Version,
+    VirtualPath, Waiting,
 };
 use agentfs_kit::{background::see_through, log_failure};
 
+use super::real_form::RealForm;
 use crate::Tools;
 
 pub(super) enum Step {
@@ -26,28 +28,53 @@ impl Step {
 
 /// One change that has been made, and what was there before it.
 enum Done {
-    Wrote { path: VirtualPath, old: Option<Bytes>, was: Option<Version>, version: Version },
-    Moved { from: VirtualPath, to: VirtualPath, was: Option<Version>, version: Option<Version> },
-    Deleted { file: Download },
+    Wrote {
+        path: VirtualPath,
+        old: Option<Bytes>,
+        old_version: Option<Version>,
+        version: Version,
+    },
+    Moved {
+        from: VirtualPath,
+        to: VirtualPath,
+        old_version: Option<Version>,
+        version: Option<Version>,
+    },
+    Deleted {
+        file: Download,
+        form: RealForm,
+    },
+}
+
+pub(super) enum Committed {
+    Whole,
+    /// Another writer changed this file before the patch had changed anything.
+    LostRaceFor(VirtualPath),
 }
 
 pub(super) fn nothing_changed(error: Error) -> Error {
     agentfs_kit::with_note(error, "Nothing was changed")
 }
 
-pub(super) async fn run(tools: &Tools, steps: Vec<Step>) -> Result<()> {
+pub(super) async fn run(tools: &Tools, steps: Vec<Step>) -> Result<Committed> {
     // Between two writes, no wait makes it safe to drop the patch. So it tells nobody of its waits,
     // and goes on to its end or is taken back.
     let tools = tools.clone().with_waiting(Waiting::default());
     see_through(Waiting::default(), async move {
         let mut commit = Commit { tools: &tools, done: Vec::new() };
         for step in steps {
-            if let Err(error) = commit.take(step).await {
+            let path = step.path().clone();
+            // A move between stores may fail after it has made a copy.
+            let fails_cleanly = commit.done.is_empty() && !matches!(step, Step::Move { .. });
+            if let Err(error) = commit.carry_out(step).await {
+                if error.kind() == ErrorKind::PreconditionFailed && fails_cleanly {
+                    return Ok(Committed::LostRaceFor(path));
+                }
                 return Err(commit.take_back(error).await);
             }
         }
         commit.tell_conversation();
-        Ok(())
+        Ok(Committed::Whole)
     })
     .await
 }
@@ -58,29 +85,32 @@ struct Commit<'a> {
 }
 
 impl Commit<'_> {
-    async fn take(&mut self, step: Step) -> Result<()> {
+    async fn carry_out(&mut self, step: Step) -> Result<()> {
         let context = self.tools.context();
         match step {
             Step::Write { path, before, after } => {
-                let (was, old) = before.map(|file| (file.entry.version, file.bytes)).unzip();
-                self.write(path, old, was.flatten(), after).await
+                let (old_version, old) =
+                    before.map(|file| (file.entry.version, file.bytes)).unzip();
+                self.write(path, old, old_version.flatten(), after).await
             }
             Step::Move { file, to, after } => {
-                let (from, was) = (file.entry.path, file.entry.version);
+                let from = file.entry.path;
+                let old_version = file.entry.version;
                 let now = self.version(&from, &context).await?;
-                Precondition::unchanged(was.clone()).check(&from, now.as_ref())?;
+                Precondition::unchanged(old_version.clone()).check(&from, now.as_ref())?;
                 self.rename(&from, &to, &context).await?;
                 let moved = self.version(&to, &context).await;
                 let version = moved.clone().ok().flatten();
-                self.done.push(Done::Moved { from, to: to.clone(), was, version });
+                self.done.push(Done::Moved { from, to: to.clone(), old_version, version });
                 if after == file.bytes {
                     return Ok(());
                 }
                 self.write(to, Some(file.bytes), moved?, after).await
             }
             Step::Delete { file } => {
+                let form = RealForm::of(&*self.tools.backend, &file.entry.path, &context).await?;
                 self.delete(&file.entry.path, file.entry.version.clone(), &context).await?;
-                self.done.push(Done::Deleted { file });
+                self.done.push(Done::Deleted { file, form });
                 Ok(())
             }
         }
@@ -90,11 +120,11 @@ impl Commit<'_> {
         &mut self,
         path: VirtualPath,
         old: Option<Bytes>,
-        was: Option<Version>,
+        old_version: Option<Version>,
         new: Bytes,
     ) -> Result<()> {
-        let version = self.put(&path, new, was.clone(), &self.tools.context()).await?;
-        self.done.push(Done::Wrote { path, old, was, version });
+        let version = self.put(&path, new, old_version.clone(), &self.tools.context()).await?;
+        self.done.push(Done::Wrote { path, old, old_version, version });
         Ok(())
     }
 
@@ -105,17 +135,16 @@ impl Commit<'_> {
         let mut stuck = Vec::new();
         for done in self.done.iter().rev() {
             let (path, undone) = match done {
-                Done::Wrote { path, old: Some(old), was, version } => {
+                Done::Wrote { path, old: Some(old), old_version, version } => {
                     let put = self.put(path, old.clone(), Some(version.clone()), &context).await;
-                    (path, put.map(|now| self.tools.saw_restored(path, was.as_ref(), &now)))
+                    (path, put.map(|now| self.tools.saw_restored(path, old_version.as_ref(), &now)))
                 }
                 Done::Wrote { path, version, .. } => {
                     (path, self.delete(path, Some(version.clone()), &context).await)
                 }
                 Done::Moved { from, to, .. } => (from, self.rename(to, from, &context).await),
-                Done::Deleted { file } => {
-                    let path = &file.entry.path;
-                    (path, self.put(path, file.bytes.clone(), None, &context).await.map(drop))
+                Done::Deleted { file, form } => {
+                    (&file.entry.path, self.restore(file, form, &context).await)
                 }
             };
             if let Err(failure) = undone {
@@ -137,18 +166,38 @@ impl Commit<'_> {
         }
     }
 
+    /// Puts back what was deleted.
+    async fn restore(&self, file: &Download, form: &RealForm, context: &CallContext) -> Result<()> {
+        let path = &file.entry.path;
+        let backend = &self.tools.backend;
+        if let RealForm::Link { target } = form {
+            let make = Action::MakeLink(target.clone());
+            return match backend.perform_on_nodes(path, make, context.clone()).await? {
+                Some(_) => Ok(()),
+                None => Err(Error::new(ErrorKind::Unsupported, "cannot be made a link").at(path)),
+            };
+        }
+        self.put(path, file.bytes.clone(), None, context).await?;
+        if let RealForm::File { mode } = form {
+            let mut change = NodeChange::default();
+            change.mode = Some(*mode);
+            backend.perform_on_nodes(path, Action::Change(change), context.clone()).await?;
+        }
+        Ok(())
+    }
+
     fn tell_conversation(&self) {
         let tools = self.tools;
         for done in &self.done {
             match done {
-                Done::Wrote { path, was, version, .. } => {
-                    tools.saw_change(path, was.as_ref(), version)
+                Done::Wrote { path, old_version, version, .. } => {
+                    tools.saw_change(path, old_version.as_ref(), version)
                 }
-                Done::Moved { from, to, was, version } => {
-                    tools.saw_transfer(from, was.as_ref(), to, version.as_ref());
+                Done::Moved { from, to, old_version, version } => {
+                    tools.saw_transfer(from, old_version.as_ref(), to, version.as_ref());
                     tools.forget(from);
                 }
-                Done::Deleted { file } => tools.forget(&file.entry.path),
+                Done::Deleted { file, .. } => tools.forget(&file.entry.path),
             }
         }
     }
@@ -166,10 +215,11 @@ impl Commit<'_> {
         &self,
         path: &VirtualPath,
         bytes: Bytes,
-        was: Option<Version>,
+        old_version: Option<Version>,
         context: &CallContext,
     ) -> Result<Version> {
-        let file = Upload::new(path.clone(), bytes).precondition(Precondition::unchanged(was));
+        let file =
+            Upload::new(path.clone(), bytes).precondition(Precondition::unchanged(old_version));
         Ok(self
             .tools
             .backend
@@ -191,11 +241,11 @@ impl Commit<'_> {
     async fn delete(
         &self,
         path: &VirtualPath,
-        was: Option<Version>,
+        old_version: Option<Version>,
         context: &CallContext,
     ) -> Result<()> {
         let options = DeleteOptions::new()
-            .precondition(Precondition::unchanged(was))
+            .precondition(Precondition::unchanged(old_version))
             .context(context.clone());
         self.tools.backend.delete(path, options).await.map(drop)
     }

@@ -39,7 +39,10 @@ pub(super) fn splices(text: &str, hunks: &[Hunk], notes: &mut String) -> Result<
             }
             match (line, changes.last_mut()) {
                 (Line::Added(text), Some((_, added))) => added.push(text),
-                (Line::Removed(_), Some((span, _))) => (at, span.end) = (at + 1, at + 1),
+                (Line::Removed(_), Some((span, _))) => {
+                    at += 1;
+                    span.end = at;
+                }
                 _ => at += 1,
             }
         }

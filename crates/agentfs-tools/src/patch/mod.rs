@@ -7,19 +7,24 @@ mod commit;
 mod hunks;
 mod parse;
 mod plan;
+mod real_form;
 mod search;
 
 use agentfs_core::{ErrorKind, Result};
+use agentfs_kit::{Settings, rewrite::Race};
 
 pub(crate) use parse::{Operation, parse, paths_named};
 
 use crate::Tools;
+use commit::Committed;
 
-/// How often a patch is worked out again because another writer came between.
+/// How often a patch is tried that another writer stops half way. Each such attempt writes files
+/// and takes them back, so their number is bounded, and not only their time.
 const ATTEMPTS: usize = 16;
 
 /// Gives a line for each operation.
 pub(crate) async fn apply(tools: &Tools, operations: Vec<Operation>) -> Result<String> {
+    let mut race = Race::new(Settings::new().timeout);
     let mut attempts = 1;
     loop {
         let mut plan = plan::Plan::new(tools);
@@ -29,10 +34,12 @@ pub(crate) async fn apply(tools: &Tools, operations: Vec<Operation>) -> Result<S
         }
         let steps = plan.into_steps().await.map_err(commit::nothing_changed)?;
         match commit::run(tools, steps).await {
+            Ok(Committed::Whole) => return Ok(lines.join("\n")),
+            Ok(Committed::LostRaceFor(path)) => race.pause(&path).await?,
             Err(error) if error.kind() == ErrorKind::PreconditionFailed && attempts < ATTEMPTS => {
                 attempts += 1
             }
-            committed => return committed.map(|()| lines.join("\n")),
+            Err(error) => return Err(error),
         }
     }
 }

@@ -79,12 +79,13 @@ pub(crate) fn parse(patch: &str) -> Result<Vec<Operation>> {
             return Err(invalid(format!("a patch takes at most {MAX_OPERATIONS} files. Split it")));
         }
     }
-    match operations.is_empty() {
-        true => Err(invalid("the patch names no file")),
-        false => Ok(operations),
+    if operations.is_empty() {
+        return Err(invalid("the patch names no file"));
     }
+    Ok(operations)
 }
 
+/// The first number of a header in git's form, such as the 5 of `-5,3 +5,4 @@`.
 fn line_number(anchor: &str) -> Option<usize> {
     let (old, _) = anchor.strip_prefix('-')?.split_once(" +")?;
     old.split(',').next()?.parse().ok()
@@ -163,10 +164,10 @@ impl<'a> Parser<'a> {
             hunk.is_nested = headers > 1;
             hunk.lines = self.hunk_lines()?;
             hunk.is_at_end = self.0.next_if(|(line, _)| line.trim_end() == END_OF_FILE).is_some();
-            match (hunk.lines.is_empty(), headers) {
-                (false, _) => hunks.push(hunk),
-                (true, 0) => {}
-                (true, _) => return Err(bad_line(first, "is followed by no lines")),
+            if !hunk.lines.is_empty() {
+                hunks.push(hunk);
+            } else if headers > 0 {
+                return Err(bad_line(first, "is followed by no lines"));
             }
         }
         Ok(hunks)

@@ -8,7 +8,7 @@ use agentfs_core::{
 };
 use agentfs_kit::{Settings, unblock};
 
-use super::{Operation, commit::Step, hunks, parse::Hunk};
+use super::{Operation, commit::Step, hunks, parse::Hunk, real_form::is_link};
 use crate::{Tools, tool::scratch_note};
 
 /// Every file is held until the end, to be put back if a write fails (rule U1).
@@ -27,6 +27,8 @@ struct File {
     after: Option<Bytes>,
     /// Where the file was before the patch moved it here.
     came_from: Option<VirtualPath>,
+    /// The patch has taken away the file that was here, and put another in its place.
+    is_replaced: bool,
 }
 
 impl<'a> Plan<'a> {
@@ -46,17 +48,20 @@ impl<'a> Plan<'a> {
                 let path = self.tools.path(&path)?;
                 let file = self.file(&path).await?;
                 file.came_from = None;
-                file.after.take().ok_or_else(|| Error::not_found(&path))?;
+                if file.after.is_none() {
+                    return Err(Error::not_found(&path));
+                }
+                file.after = None;
                 Ok(format!("Deleted {path}."))
             }
             Operation::Update { path, move_to, hunks } => {
                 let path = self.tools.path(&path)?;
                 let updated = self.update(&path, hunks).await?;
                 let Some(to) = move_to else {
-                    return Ok(updated.map_or_else(
-                        || format!("Nothing changed in {path}."),
-                        |notes| format!("Updated {path}.{notes}"),
-                    ));
+                    return Ok(match updated {
+                        Some(notes) => format!("Updated {path}.{notes}"),
+                        None => format!("Nothing changed in {path}."),
+                    });
                 };
                 let to = self.tools.new_file_path(&to).await?;
                 self.rename(&path, &to).await?;
@@ -65,6 +70,7 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// The file as the patch has left it so far. It is downloaded when it is first named.
     async fn file(&mut self, path: &VirtualPath) -> Result<&mut File> {
         if !self.files.contains_key(path) {
             let options = DownloadOptions::new().context(self.tools.context());
@@ -78,7 +84,7 @@ impl<'a> Plan<'a> {
                 let message = "takes the patch's files past 128 MiB in all. Split the patch";
                 return Err(Error::new(ErrorKind::TooLarge, message).at(path));
             }
-            self.files.insert(path.clone(), File { before, after, came_from: None });
+            self.files.insert(path.clone(), File { before, after, ..File::default() });
         }
         Ok(self.files.entry(path.clone()).or_default())
     }
@@ -87,7 +93,8 @@ impl<'a> Plan<'a> {
     async fn vacant(&mut self, path: &VirtualPath) -> Result<&mut File> {
         let is_taken = match self.files.get(path) {
             Some(file) => file.after.is_some(),
-            None => self.tools.find(path).await?.is_some(),
+            // A link that leads nowhere is not found, and a write would go through it.
+            None => self.tools.find(path).await?.is_some() || is_link(self.tools, path).await?,
         };
         // Deleting a file and adding it again is a rewrite.
         if !is_taken && self.files.contains_key(path) {
@@ -97,7 +104,9 @@ impl<'a> Plan<'a> {
             let message = "already exists. Update it, or delete it earlier in the patch";
             return Err(Error::new(ErrorKind::AlreadyExists, message).at(path));
         }
-        Ok(self.files.entry(path.clone()).or_default())
+        let file = self.files.entry(path.clone()).or_default();
+        file.is_replaced = file.before.is_some();
+        Ok(file)
     }
 
     /// Gives what the model should know of the change, or `None` if it changes nothing.
@@ -130,9 +139,11 @@ impl<'a> Plan<'a> {
         }
         agentfs_kit::check_lasts(&*self.tools.backend, from, to)?;
         let file = self.file(from).await?;
-        let (after, came_from) = (file.after.take(), file.came_from.take().unwrap_or(from.clone()));
+        let after = file.after.take();
+        let came_from = file.came_from.take().unwrap_or(from.clone());
         let file = self.vacant(to).await?;
-        (file.after, file.came_from) = (after, Some(came_from));
+        file.after = after;
+        file.came_from = Some(came_from);
         Ok(())
     }
 
@@ -142,18 +153,32 @@ impl<'a> Plan<'a> {
         let mut steps = Vec::new();
         // A real move keeps what bytes do not hold, such as a mode.
         for to in Vec::from_iter(self.files.keys().cloned()) {
+            let Some(from) = self.files[&to].came_from.clone() else { continue };
             let is_new = self.files[&to].before.is_none();
-            let from =
-                self.files[&to].came_from.clone().filter(|from| is_new && !to.starts_with(from));
-            let source =
-                from.and_then(|from| self.files.get_mut(&from)).filter(|it| it.after.is_none());
-            if let Some(file) = source.and_then(|source| source.before.take()) {
+            if !is_new || to.starts_with(&from) {
+                continue;
+            }
+            let Some(source) = self.files.get_mut(&from) else { continue };
+            if source.after.is_some() {
+                continue;
+            }
+            if let Some(file) = source.before.take() {
                 let after = self.files.remove(&to).and_then(|file| file.after).unwrap_or_default();
+                // In its new place, a relative link may lead to another file.
+                if after != file.bytes && is_link(self.tools, &from).await? {
+                    let message = "is a link, which one patch cannot both move and update. Update \
+                                   the file that it leads to";
+                    return Err(Error::new(ErrorKind::InvalidInput, message).at(&from));
+                }
                 steps.push(Step::Move { file, to, after });
             }
         }
         let mut deletes = Vec::new();
-        for (path, File { before, after, .. }) in self.files {
+        for (path, File { mut before, after, is_replaced, .. }) in self.files {
+            // A write would go through the link, and replace a file that the patch does not name.
+            if is_replaced && is_link(self.tools, &path).await? {
+                deletes.extend(before.take());
+            }
             match (before, after) {
                 (Some(file), None) => deletes.push(file),
                 (Some(file), Some(after)) if file.bytes == after => {}

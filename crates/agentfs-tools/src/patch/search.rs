@@ -11,6 +11,7 @@ use agentfs_kit::explain_miss;
 use super::parse::{Hunk, Line};
 use crate::budget::head;
 
+/// Gives the part of a line that is compared.
 type Loosen = fn(&str) -> &str;
 
 const EXACTLY: Loosen = |line| line;
@@ -25,7 +26,7 @@ pub(super) struct Search<'a> {
     lines: Vec<&'a str>,
     /// The first line that no hunk has reached.
     next: usize,
-    /// The furthest anchor so far.
+    /// The line of the furthest anchor so far. An anchor is a line that a hunk names after `@@`.
     last_anchor: usize,
     comparisons: usize,
 }
@@ -71,6 +72,7 @@ impl<'a> Search<'a> {
         })
     }
 
+    /// Where the hunk starts, if its `@@` gives a line number and its lines are exactly there.
     fn at_its_number(&mut self, hunk: &Hunk, old: &[&str]) -> Result<Option<usize>> {
         match hunk.line_number.map(|number| number.saturating_sub(1)) {
             Some(start) if !old.is_empty() && (self.next..self.lines.len()).contains(&start) => {
@@ -85,7 +87,9 @@ impl<'a> Search<'a> {
         let is_anchored = self.pass_anchors(hunk, old)?;
         let mut end = self.lines.len();
         if hunk.is_at_end {
-            end -= usize::from(self.lines.last() == Some(&""));
+            if self.lines.last() == Some(&"") {
+                end -= 1;
+            }
             if let Some(start) = self.first(old, end.saturating_sub(old.len())..end)? {
                 return Ok(start);
             }
@@ -117,7 +121,8 @@ impl<'a> Search<'a> {
         ))
     }
 
-    /// Goes on to just after the hunk's anchors. Says no if it has a header that leads nowhere.
+    /// Goes on to just after the hunk's anchors. Gives `false` if its `@@` names a line that is not
+    /// in the file, or gives only a line number, which has not matched.
     fn pass_anchors(&mut self, hunk: &Hunk, old: &[&str]) -> Result<bool> {
         let mut is_anchored = hunk.line_number.is_none();
         for (depth, anchor) in hunk.anchors.iter().enumerate() {
@@ -140,7 +145,8 @@ impl<'a> Search<'a> {
             {
                 return Err(out_of_order(meant));
             }
-            (self.next, self.last_anchor) = (self.next.max(at + 1), self.last_anchor.max(at));
+            self.next = self.next.max(at + 1);
+            self.last_anchor = self.last_anchor.max(at);
             is_anchored = true;
         }
         Ok(is_anchored)

@@ -64,7 +64,9 @@ fn as_patch(operation: &Value) -> Option<String> {
     // A line break in a path would start a line of the patch.
     let one_line = |path: &str| path.replace(['\n', '\r'], "\0");
     let mut patch = format!("*** {action} File: {}\n", one_line(field("path")?));
-    patch.extend(field("move_to").map(|path| format!("*** Move to: {}\n", one_line(path))));
+    if let Some(path) = field("move_to") {
+        patch += &format!("*** Move to: {}\n", one_line(path));
+    }
     Some(patch + field("diff").unwrap_or_default())
 }
 

@@ -58,8 +58,10 @@ pub(super) async fn edit(
     let before = tools.version_if_seen(path).await?;
     let edited = tools.backend.edit(path, EditOptions::new(edits).context(tools.context())).await?;
     tools.saw_change(path, before.as_ref(), &edited.version);
-    Ok(Reply::text(match changes_nothing {
-        true => format!("Nothing changed in {path}: the new text is the same as the old."),
-        false => format!("Made {} in {path}.", counted(edited.replacements, "replacement")),
-    }))
+    let text = if changes_nothing {
+        format!("Nothing changed in {path}: the new text is the same as the old.")
+    } else {
+        format!("Made {} in {path}.", counted(edited.replacements, "replacement"))
+    };
+    Ok(Reply::text(text))
 }

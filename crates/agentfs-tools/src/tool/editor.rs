@@ -1,10 +1,13 @@
 //! The commands that Anthropic's memory tool and text editor share (rule M15).
 
-use agentfs_core::{
-    BackendExt, DownloadOptions, Error, ErrorKind, Precondition, ReadOptions, Replacement, Result,
-    Upload, UploadOptions, VirtualPath,
+use std::sync::Arc;
+
+use agentfs_core::{Error, ErrorKind, ReadOptions, Replacement, Result, VirtualPath};
+use agentfs_kit::{
+    Settings, Splice,
+    documents::is_notebook,
+    rewrite::{self, Change},
 };
-use agentfs_kit::{Settings, Splice, unblock};
 
 use super::edit_file;
 use crate::{
@@ -16,8 +19,6 @@ use crate::{
 
 /// The vendor's models expect two levels of a directory.
 const VIEW_DEPTH: usize = 2;
-/// How often an insert starts again because another writer came between.
-const ATTEMPTS: usize = 8;
 
 /// An argument that the schema leaves optional, and this command needs.
 pub(super) fn needed<T>(argument: Option<T>, name: &str) -> Result<T> {
@@ -42,17 +43,20 @@ pub(super) async fn view(
             ));
         }
     };
-    let (offset, line) =
-        (format!("offset {}", options.offset), format!("line {}", options.offset + 1));
-    match tools.page(path, options, Paging::ViewRange).await {
-        Err(error) if error.kind() == ErrorKind::InvalidInput => {
-            Err(invalid(error.message().replacen(&offset, &line, 1)).at(path))
-        }
-        Err(error) if error.kind() == ErrorKind::IsADirectory => {
-            tools.tree(path, VIEW_DEPTH).await.map(Reply::text)
-        }
-        page => page,
+    let first_line = options.offset + 1;
+    let error = match tools.page(path, options, Paging::ViewRange).await {
+        Ok(page) => return Ok(page),
+        Err(error) => error,
+    };
+    if error.kind() == ErrorKind::IsADirectory {
+        return tools.tree(path, VIEW_DEPTH).await.map(Reply::text);
     }
+    // The backend speaks of an offset from 0, and these tools count lines from 1.
+    if let Some(lines) = error.lines_in_file() {
+        let why = format!("line {first_line} is past the end: it has {}", counted(lines, "line"));
+        return Err(invalid(why).at(path));
+    }
+    Err(error)
 }
 
 /// With no `new`, the old text is deleted.
@@ -63,13 +67,8 @@ pub(super) async fn str_replace(
     new: Option<String>,
 ) -> Result<Reply> {
     let replacement = Replacement::new(needed(old, "old_str")?, new.unwrap_or_default());
-    edit_file::edit(tools, path, vec![replacement]).await.map_err(|error| {
-        // These tools have no such argument.
-        match error.message().split_once(", or set replace_all") {
-            Some((rest, _)) => Error::new(error.kind(), rest.to_owned()).at(path),
-            None => error,
-        }
-    })
+    // These tools have no `replace_all`.
+    edit_file::edit(tools, path, vec![replacement]).await.map_err(Error::without_suggested_option)
 }
 
 pub(super) async fn insert(
@@ -78,38 +77,31 @@ pub(super) async fn insert(
     after_line: Option<u64>,
     text: Option<String>,
 ) -> Result<Reply> {
+    if tools.backend.capabilities().shows_documents() && is_notebook(path) {
+        let why = "is a notebook, whose lines as shown are not the file's. Use str_replace";
+        return Err(invalid(why).at(path));
+    }
     let after_line = needed(after_line, "insert_line")?;
     let text = needed(text, "insert_text")?.replace("\r\n", "\n");
     check_no_nul(&text).map_err(|error| error.at(path))?;
-    let context = tools.context();
-    for _ in 0..ATTEMPTS {
-        let file = tools
-            .backend
-            .download_one(path, DownloadOptions::new().context(context.clone()))
-            .await?;
-        let settings = Settings::new().for_file(&*tools.backend, &file, &context).await;
-        let (version, lines) = (file.entry.version.clone(), text.clone());
-        let bytes = unblock(move || {
-            let choose = |shown: &str| Ok(vec![insertion(shown, after_line, &lines)?]);
-            agentfs_kit::splice(&file.entry.path, &file.bytes, &settings, choose)
-        });
-        let upload = Upload::new(path.clone(), bytes.await?)
-            .precondition(Precondition::unchanged(version.clone()));
-        match tools.backend.upload_one(upload, UploadOptions::new().context(context.clone())).await
-        {
-            Err(error) if error.kind() == ErrorKind::PreconditionFailed => continue,
-            written => tools.saw_change(path, version.as_ref(), &written?.version),
-        }
-        let count = counted(text.lines().count().max(1) as u64, "line");
-        return Ok(Reply::text(format!("Inserted {count} after line {after_line} of {path}.")));
-    }
-    Err(Error::new(ErrorKind::Unavailable, "keeps being changed by another writer. Try again")
-        .at(path))
+    let count = counted(text.lines().count().max(1) as u64, "line");
+    let target = path.clone();
+    let insert: Change<_> = Arc::new(move |file, settings| {
+        let file = file.ok_or_else(|| Error::not_found(&target))?;
+        let choose = |shown: &str| Ok(vec![insertion(shown, after_line, &text)?]);
+        let bytes = agentfs_kit::splice(&target, &file.bytes, settings, choose)?;
+        Ok((bytes, file.entry.version))
+    });
+    let (written, old_version) =
+        rewrite::through(&*tools.backend, path, insert, Settings::new(), &tools.context()).await?;
+    tools.saw_change(path, old_version.as_ref(), &written.version);
+    Ok(Reply::text(format!("Inserted {count} after line {after_line} of {path}.")))
 }
 
 /// The text becomes whole lines, whether or not it or the file ends in a line end.
 fn insertion(shown: &str, after_line: u64, text: &str) -> Result<Splice> {
-    let (mut position, mut lines) = (0, shown.split_inclusive('\n'));
+    let mut position = 0;
+    let mut lines = shown.split_inclusive('\n');
     for total in 0..after_line {
         let Some(line) = lines.next() else {
             return Err(invalid(format!(

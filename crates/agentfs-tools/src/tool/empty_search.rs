@@ -9,10 +9,15 @@ use agentfs_core::{
     CallContext, Content, GlobOptions, GrepMode, GrepOptions, ReadOptions, StatOptions, VirtualPath,
 };
 
+use agentfs_kit::documents::{is_document, is_notebook};
+
 use crate::{Tools, budget::head};
 
 /// For all the trials together. An empty answer is often the right one, and must stay quick.
 const TRIAL_TIME: Duration = Duration::from_millis(300);
+
+/// How many files are looked at, to find a document among them.
+const FILES_LOOKED_AT: usize = 500;
 
 pub(super) struct EmptySearch<'a> {
     tools: &'a Tools,
@@ -57,14 +62,41 @@ impl<'a> EmptySearch<'a> {
             }
         }
         let mut hints = Vec::from_iter(pattern_hint(search).map(str::to_owned));
+        if !self.tools.backend.capabilities().shows_documents() {
+            hints.extend(self.documents_passed_over(search).await);
+        }
         if !search.include_ignored && self.tools.may_ignore(self.root) {
             let mut wider = search.clone().mode(GrepMode::Files).limit(1).include_ignored(true);
-            (wider.deadline, wider.context) = (Some(self.deadline), self.context(self.root));
+            wider.deadline = Some(self.deadline);
+            wider.context = self.context(self.root);
             let found = self.tools.backend.grep(self.root, wider).await.ok();
             let found = found.filter(|found| !found.files.is_empty() || !found.gaps.timed_out);
             hints.extend(ignored_hint(found.map(|found| !found.files.is_empty())));
         }
         hints
+    }
+
+    /// Says so if the search may have passed over documents, which this backend cannot read as text
+    /// (rule I5).
+    async fn documents_passed_over(&self, search: &GrepOptions) -> Option<String> {
+        let mut options =
+            GlobOptions::all().limit(FILES_LOOKED_AT).context(self.context(self.root));
+        options.pattern.clone_from(&search.glob);
+        options.deadline = Some(self.deadline);
+        options.include_ignored = search.include_ignored;
+        let found = self.tools.backend.glob(self.root, options).await.ok()?;
+        let names_a_type = search.glob.as_ref().is_some_and(|glob| glob.contains("*."));
+        let mut paths = found.files.iter().map(|file| &file.path);
+        match paths.find(|path| is_document(path) && !is_notebook(path)) {
+            Some(path) => Some(format!(
+                "PDF and Office documents were passed over, such as {}.",
+                head(path.as_str(), 200)
+            )),
+            None if !names_a_type && (found.gaps.capped || found.gaps.timed_out) => {
+                Some("Any PDF and Office documents were passed over.".to_owned())
+            }
+            None => None,
+        }
     }
 
     /// What is wrong with the way that a glob is written.
@@ -85,9 +117,11 @@ impl<'a> EmptySearch<'a> {
             return Some(moved);
         }
         let literal = GlobOptions::new(glob.replace('[', "\\[").replace(']', "\\]"));
-        (glob.contains('[') && self.finds(self.root, literal).await == Some(true)).then(|| {
-            "Brackets are a character class: write \\[ and \\] for brackets in a name.".to_owned()
-        })
+        if glob.contains('[') && self.finds(self.root, literal).await == Some(true) {
+            let why = "Brackets are a character class: write \\[ and \\] for brackets in a name.";
+            return Some(why.to_owned());
+        }
+        None
     }
 
     /// A directory from which the glob, or the end of it, does match.
@@ -127,19 +161,23 @@ impl<'a> EmptySearch<'a> {
         self.tools.backend.stat(&dir, options).await.ok()?.is_dir.then_some(dir)
     }
 
-    /// `None` if it could not be told in time.
+    /// Whether a glob matches any file, or `None` if that could not be told in time.
     async fn finds(&self, dir: &VirtualPath, options: GlobOptions) -> Option<bool> {
         let mut options = options.limit(1).context(self.context(dir));
         options.deadline = Some(self.deadline);
         let found = self.tools.backend.glob(dir, options).await.ok()?;
-        (!found.files.is_empty() || !found.gaps.timed_out).then_some(!found.files.is_empty())
+        if found.files.is_empty() && found.gaps.timed_out {
+            return None;
+        }
+        Some(!found.files.is_empty())
     }
 
     async fn is_binary_file(&self) -> bool {
         if self.root.is_root() {
             return false;
         }
-        let options = ReadOptions::new().limit(1).max_text_bytes(1);
+        // A raw read tells that an image is binary without the work of scaling it down.
+        let options = ReadOptions::new().limit(1).max_text_bytes(1).raw(!is_document(self.root));
         let read = self.tools.backend.read(self.root, options.context(self.context(self.root)));
         let read = tokio::time::timeout_at(self.deadline.into(), read).await;
         matches!(read, Ok(Ok(read)) if matches!(read.content, Content::Binary(_)))
@@ -172,9 +210,9 @@ fn pattern_hint(search: &GrepOptions) -> Option<&'static str> {
         || [".*", ".+", "(?"].iter().any(|it| pattern.contains(it));
     if pattern.contains('\n') {
         Some("A pattern cannot span lines: search for one of its lines.")
+    } else if !search.regex && looks_like_regex {
+        Some("The pattern was taken as plain text: set regex if it is a regular expression.")
     } else {
-        (!search.regex && looks_like_regex).then_some(
-            "The pattern was taken as plain text: set regex if it is a regular expression.",
-        )
+        None
     }
 }

@@ -7,12 +7,13 @@ use serde::Deserialize;
 use crate::{
     Reply, Tools,
     instructions::{NO_JOBS, NO_NETWORK},
-    offload::Area,
+    offload::{Area, Shown},
     screen,
 };
 
-/// Room in an offloaded file for the note that marks a cut, and in a reply for the exit code.
+/// Room in an offloaded file for the note that marks a cut.
 const MARGIN_BYTES: usize = 256;
+/// Room in a reply for the exit code and the remarks that follow the output.
 const MARGIN_TOKENS: usize = 150;
 /// What common programs say when there is no network.
 const NETWORK_FAILURES: [&str; 8] = [
@@ -33,15 +34,18 @@ pub(super) fn description(tools: &Tools) -> String {
          with no input.",
         executor.working_dir()
     );
+    let mut at_same_path = Vec::new();
     for mount in tools.backend.capabilities().mounts() {
         let files = mount.path.dir_prefix();
-        text += &match executor.locate(mount) {
-            Some(dir) if dir == mount.path.as_str() => {
-                format!(" Commands see {files} at the same path as the file tools.")
-            }
-            Some(dir) => format!(" Commands see the file tools' {files} at {dir}."),
-            None => format!(" Commands cannot see the file tools' {files}."),
-        };
+        match executor.locate(mount) {
+            Some(dir) if dir == mount.path.as_str() => at_same_path.push(files),
+            Some(dir) => text += &format!(" Commands see the file tools' {files} at {dir}."),
+            None => text += &format!(" Commands cannot see the file tools' {files}."),
+        }
+    }
+    if !at_same_path.is_empty() {
+        let dirs = at_same_path.join(" and ");
+        text += &format!(" Commands see {dirs} at the same path as the file tools.");
     }
     text
 }
@@ -67,15 +71,14 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     options.timeout = arguments.timeout.filter(|seconds| *seconds > 0).map(Duration::from_secs);
     let ran = executor.execute(&arguments.command, options).await?;
 
-    let (id, budget) = (
-        tools.call_id.as_deref().unwrap_or("execute"),
-        tools.options.result_tokens - MARGIN_TOKENS,
-    );
+    let notes = fit_notes(tools, &ran.notes);
+    let budget = tools.options.result_tokens - MARGIN_TOKENS - (tools.options.count_tokens)(&notes);
+    let id = tools.call_id.as_deref().unwrap_or("execute");
     let (output, was_redrawn) =
         agentfs_kit::unblock(move || Ok(screen::settle(ran.output))).await?;
     let lacks_network =
         !executor.has_network() && NETWORK_FAILURES.iter().any(|sign| output.contains(sign));
-    let mut text = tools.offload(Area::Results, id, output, budget).await;
+    let Shown { mut text, saved_as } = tools.offload(Area::Results, id, output, budget).await;
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }
@@ -94,7 +97,20 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     if !executor.keeps_background_jobs() && leaves_a_job(&arguments.command) {
         text += &format!("[{NO_JOBS}]\n");
     }
-    Ok(Reply::text(format!("{text}[exit code {}]", ran.exit_code)))
+    Ok(Reply { saved_as, ..Reply::text(format!("{text}{notes}[exit code {}]", ran.exit_code)) })
+}
+
+/// As many notes as a quarter of the reply holds, a line each, and a count of the rest.
+fn fit_notes(tools: &Tools, notes: &[String]) -> String {
+    let mut lines = String::new();
+    for (shown, note) in notes.iter().enumerate() {
+        let longer = format!("{lines}[{note}]\n");
+        if (tools.options.count_tokens)(&longer) > tools.options.result_tokens / 4 {
+            return format!("{lines}[{} more such notes are not shown.]\n", notes.len() - shown);
+        }
+        lines = longer;
+    }
+    lines
 }
 
 /// Whether a command seems to start something with `&`, and not to wait for it.

@@ -29,8 +29,8 @@ pub(super) struct Arguments {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let (path, offset) =
-        (tools.search_root(arguments.path, Some(&arguments.pattern))?, offset(arguments.offset)?);
+    let path = tools.search_root(arguments.path, Some(&arguments.pattern))?;
+    let offset = offset(arguments.offset)?;
     let include_ignored = arguments.include_ignored.unwrap_or_default();
     let mut options = GlobOptions::new(&arguments.pattern)
         .limit(offset.saturating_add(DEFAULT_CAP))

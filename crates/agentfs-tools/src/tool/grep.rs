@@ -19,11 +19,17 @@ const MAX_COUNT: usize = 20_000;
 /// One match with all its context must fit in a reply.
 const MAX_CONTEXT: usize = 20;
 
-pub(super) fn description(_: &Tools) -> String {
-    "Search inside text files, line by line. The pattern is plain text and case matters, unless \
-     you set regex or ignore_case. By default you get the paths of the files that match; set \
-     output_mode to content for the lines with their numbers."
-        .to_owned()
+pub(super) fn description(tools: &Tools) -> String {
+    let files = if tools.backend.capabilities().shows_documents() {
+        "text files, notebooks, and PDF, Word, Excel and PowerPoint files"
+    } else {
+        "text files"
+    };
+    format!(
+        "Search inside {files}, line by line. The pattern is plain text and case matters, unless \
+         you set regex or ignore_case. By default you get the paths of the files that match; set \
+         output_mode to content for the lines with their numbers."
+    )
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -62,8 +68,8 @@ enum OutputMode {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let (path, offset) =
-        (tools.search_root(arguments.path, arguments.glob.as_deref())?, offset(arguments.offset)?);
+    let path = tools.search_root(arguments.path, arguments.glob.as_deref())?;
+    let offset = offset(arguments.offset)?;
     let max_count = arguments.max_count.filter(|count| *count > 0).unwrap_or(DEFAULT_CAP);
     let context = arguments.context.unwrap_or_default();
     let mode = match arguments.output_mode {
@@ -99,9 +105,11 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
         why = EmptySearch::new(tools, &path).of_grep(&options).await;
     }
     Ok(Reply::text(tools.options.fit(results.len(), |count| {
-        let (mut lines, mut heading) = (Vec::new(), None);
+        let mut lines = Vec::new();
+        let mut heading = None;
         for (file, text) in &results[..count] {
-            if mode == GrepMode::Lines && heading.replace(&file.path) != Some(&file.path) {
+            if mode == GrepMode::Lines && heading != Some(&file.path) {
+                heading = Some(&file.path);
                 lines.push(format!("{}:", file.path));
             }
             lines.push(text.clone());
@@ -122,8 +130,10 @@ fn results<'a>(file: &'a FileMatches, options: &GrepOptions) -> Vec<(&'a FileMat
         GrepMode::Count => return vec![(file, format!("{}: {}", file.path, file.count))],
         _ => return vec![(file, file.path.to_string())],
     }
-    let (mut results, mut lines) = (Vec::new(), file.lines.iter().peekable());
+    let mut results = Vec::new();
+    let mut lines = file.lines.iter().peekable();
     while lines.peek().is_some() {
+        // One result is the context before a match, the match, and the context after it.
         let mut shown: Vec<_> =
             std::iter::from_fn(|| lines.next_if(|line| !line.is_match())).collect();
         shown.extend(lines.next());
@@ -131,7 +141,10 @@ fn results<'a>(file: &'a FileMatches, options: &GrepOptions) -> Vec<(&'a FileMat
         shown.extend(std::iter::from_fn(|| {
             lines.next_if(|line| !line.is_match() && line.number <= last)
         }));
-        results.push((file, shown.into_iter().map(show).collect::<Vec<_>>().join("\n")));
+        let place = shown.iter().find(|line| line.is_match()).and_then(|line| line.place.as_ref());
+        let place = place.map(|place| format!("  [{place}]"));
+        let shown: Vec<_> = place.into_iter().chain(shown.into_iter().map(show)).collect();
+        results.push((file, shown.join("\n")));
     }
     results
 }

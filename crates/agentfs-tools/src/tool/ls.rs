@@ -44,9 +44,12 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     }
     let mut options = LsOptions::new().limit(PAGE).context(tools.reading(&path));
     // A listing shows whole paths, so that is what a model may give back.
-    options.after = arguments.after.filter(|after| !after.is_empty()).map(|after| {
-        after.strip_prefix(&path.dir_prefix()).map_or_else(|| after.clone(), str::to_owned)
-    });
+    if let Some(after) = arguments.after.as_deref()
+        && !after.is_empty()
+    {
+        let name = after.strip_prefix(&path.dir_prefix()).unwrap_or(after);
+        options.after = Some(name.to_owned());
+    }
     let listing = tools.backend.ls(&path, options).await?;
 
     Ok(Reply::text(tools.options.fit(listing.entries.len(), |count| {

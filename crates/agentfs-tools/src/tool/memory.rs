@@ -57,20 +57,19 @@ enum Command {
 /// Parses a path that is `/memories` or is under it.
 pub(super) fn path(text: &str) -> Result<VirtualPath> {
     let path = VirtualPath::parse(text)?;
-    match path.starts_with(&TOP.parse()?) {
-        true => Ok(path),
-        false => Err(invalid(format!("is not under {TOP}, where all memory is kept")).at(&path)),
+    if !path.starts_with(&TOP.parse()?) {
+        return Err(invalid(format!("is not under {TOP}, where all memory is kept")).at(&path));
     }
+    Ok(path)
 }
 
 /// Parses the path of something to change, which the directory itself is not.
 fn path_inside(text: Option<String>, name: &str) -> Result<VirtualPath> {
-    match path(&needed(text, name)?)? {
-        top if top == TOP => {
-            Err(invalid("is the memory itself. Name something inside it").at(&top))
-        }
-        inside => Ok(inside),
+    let parsed = path(&needed(text, name)?)?;
+    if parsed == TOP {
+        return Err(invalid("is the memory itself. Name something inside it").at(&parsed));
     }
+    Ok(parsed)
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {

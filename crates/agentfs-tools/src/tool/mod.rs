@@ -18,6 +18,8 @@ mod text_editor;
 mod transfer;
 mod write_file;
 
+use std::sync::LazyLock;
+
 use agentfs_core::{Backend, Capability, Result, VirtualPath};
 use serde_json::Value;
 
@@ -49,12 +51,18 @@ macro_rules! tools {
 
             fn whole_schema(self) -> Value {
                 match self {
-                    $(Self::$variant => arguments::schema::<$module::Arguments>()),*
+                    $(Self::$variant => {
+                        // Each call is checked against the schema, so it is derived only once.
+                        static SCHEMA: LazyLock<Value> =
+                            LazyLock::new(arguments::schema::<$module::Arguments>);
+                        SCHEMA.clone()
+                    })*
                 }
             }
 
             pub(crate) async fn run(self, tools: &Tools, json: Value) -> Result<Reply> {
-                let (json, schema) = (self.in_our_form(json)?, self.schema(tools));
+                let json = self.in_our_form(json)?;
+                let schema = self.schema(tools);
                 match self {
                     $(Self::$variant => {
                         Box::pin($module::run(tools, arguments::parse(json, &schema)?)).await
@@ -119,12 +127,15 @@ impl Tool {
 
     /// The schema, as the options make it.
     pub(crate) fn schema(self, tools: &Tools) -> Value {
-        let (mut schema, options) = (self.whole_schema(), &tools.options);
+        let mut schema = self.whole_schema();
+        let options = &tools.options;
         let Some(properties) = schema["properties"].as_object_mut() else { return schema };
         match self {
             Self::Ls if !options.ls_depth => properties.retain(|name, _| name != "depth"),
             Self::ReadFile => {
                 properties.retain(|name, _| options.read_tail || name != "tail");
+                let shows_documents = tools.backend.capabilities().shows_documents();
+                properties.retain(|name, _| shows_documents || name != "raw");
                 let limit =
                     format!("The most lines to show. The default is {}.", options.page_lines);
                 properties["limit"]["description"] = limit.into();

@@ -5,11 +5,17 @@ use serde::Deserialize;
 use crate::{Reply, Tools, arguments::invalid, page::Paging};
 
 pub(super) fn description(tools: &Tools) -> String {
+    let others = if tools.backend.capabilities().shows_documents() {
+        "PDF, Word, Excel and PowerPoint files and notebooks come back as their text, with a \
+         marker for each page, sheet, slide or cell. edit_file takes a notebook cell's text as \
+         it is shown. Images, audio and video come back as themselves."
+    } else {
+        "Images, audio, video, PDFs and slides come back as themselves."
+    };
     format!(
         "Read a file. Text comes back as numbered lines, {} at a time unless you set limit; the \
          number and the two spaces after it are not part of the file. When there is more, the last \
-         line of the reply says how to read on. Images, audio, video, PDFs and slides come back as \
-         themselves.",
+         line of the reply says how to read on. {others}",
         tools.options.page_lines
     )
 }
@@ -27,6 +33,8 @@ pub(super) struct Arguments {
     char_offset: Option<u64>,
     /// Show this many lines from the end of the file, instead of using offset and limit.
     tail: Option<u64>,
+    /// Give the file as it is stored: a PDF with its pictures, a notebook's JSON, an image at full size.
+    raw: Option<bool>,
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
@@ -34,20 +42,27 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let mut options = ReadOptions::new()
         .offset(arguments.offset.unwrap_or_default().try_into().unwrap_or_default())
         .limit(arguments.limit.filter(|limit| *limit > 0).unwrap_or(tools.options.page_lines))
-        .char_offset(arguments.char_offset.unwrap_or_default());
-    let from_the_end = arguments.offset.filter(|offset| *offset < 0 && tools.options.read_tail);
-    if let Some(tail @ 1..) = from_the_end.map(i64::unsigned_abs).or(arguments.tail) {
+        .char_offset(arguments.char_offset.unwrap_or_default())
+        .raw(arguments.raw.unwrap_or_default());
+    let tail = match arguments.offset {
+        // A negative offset counts from the end.
+        Some(offset) if offset < 0 && tools.options.read_tail => Some(offset.unsigned_abs()),
+        _ => arguments.tail,
+    };
+    if let Some(tail @ 1..) = tail {
         if options.offset > 0 {
             return Err(invalid("give tail or offset, not both"));
         }
-        options = options.offset(count_lines(tools, &path).await?.saturating_sub(tail)).limit(tail);
+        let total = count_lines(tools, &path, options.raw).await?;
+        options = options.offset(total.saturating_sub(tail)).limit(tail);
     }
     tools.page(&path, options, Paging::Offset).await
 }
 
 /// A binary file has none.
-async fn count_lines(tools: &Tools, path: &VirtualPath) -> Result<u64> {
-    let options = ReadOptions::new().limit(0).max_binary_bytes(tools.options.max_media_bytes);
+async fn count_lines(tools: &Tools, path: &VirtualPath, raw: bool) -> Result<u64> {
+    let options =
+        ReadOptions::new().limit(0).raw(raw).max_binary_bytes(tools.options.max_media_bytes);
     match tools.backend.read(path, options.context(tools.reading(path))).await?.text() {
         Some(window) if window.total_is_partial => {
             let message = "is too large for its lines to be counted to the end";

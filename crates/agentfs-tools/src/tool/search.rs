@@ -9,7 +9,8 @@ use crate::{Tools, arguments::invalid, budget::head};
 pub(super) const DEFAULT_CAP: usize = 1000;
 const SKIPPED_SHOWN: usize = 5;
 
-/// What is skipped is still found first, and held in memory.
+/// Checks the argument `offset`. It has a limit, since the results that it skips are still found
+/// first, and held in memory.
 pub(super) fn offset(offset: Option<usize>) -> Result<usize> {
     match offset.unwrap_or_default() {
         offset @ ..=100_000 => Ok(offset),

@@ -59,19 +59,23 @@ pub(super) async fn transfer(
     destination: &VirtualPath,
     options: TransferOptions,
 ) -> Result<Reply> {
-    let (is_move, options) = (options.is_move, options.context(tools.context()));
+    let is_move = options.is_move;
+    let options = options.context(tools.context());
     if is_move {
         tools.check_may_go(source)?;
         agentfs_kit::check_lasts(&*tools.backend, source, destination)?;
     }
-    let replaced = match options.overwrite {
-        true => tools.check_may_land(source, destination).await?,
-        false => Vec::new(),
+    let replaced = if options.overwrite {
+        tools.check_may_land(source, destination).await?
+    } else {
+        Vec::new()
     };
     let known = tools.versions_under(source).await;
     let files = agentfs_kit::transfer(&*tools.backend, source, destination, options).await?.files;
 
-    replaced.iter().for_each(|path| tools.forget(path));
+    for path in &replaced {
+        tools.forget(path);
+    }
     for (path, before) in known {
         if let Ok(to) = path.rebase(source, destination)
             && let Ok(Some(file)) = tools.find(&to).await
@@ -82,7 +86,8 @@ pub(super) async fn transfer(
     if is_move {
         tools.forget(source);
     }
-    let (verb, files) = (if is_move { "Moved" } else { "Copied" }, counted(files, "file"));
+    let verb = if is_move { "Moved" } else { "Copied" };
+    let files = counted(files, "file");
     let note = scratch_note(tools, destination).unwrap_or_default();
     Ok(Reply::text(format!("{verb} {source} to {destination} ({files}).{note}")))
 }

@@ -26,26 +26,31 @@ pub(super) struct Arguments {
     append: Option<bool>,
 }
 
-/// A model that gives a relative path, or the host's, would not otherwise learn that it missed.
+/// A warning that `path` will not last, if some other mount would. A model that gave a relative
+/// path, or the host's, would not otherwise learn that its file went to the wrong place.
 pub(crate) fn scratch_note(tools: &Tools, path: &VirtualPath) -> Option<String> {
     let capabilities = tools.backend.capabilities();
-    capabilities.mount_of(path).filter(|mount| mount.is_scratch)?;
+    if !capabilities.mount_of(path)?.is_scratch {
+        return None;
+    }
     let lasting: Vec<_> = capabilities
         .mounts()
         .iter()
         .filter(|it| !it.is_scratch && !it.is_read_only)
         .map(|it| it.path.dir_prefix())
         .collect();
-    (!lasting.is_empty()).then(|| {
-        format!(" That is scratch space. To keep a file, put it in {}.", lasting.join(" or "))
-    })
+    if lasting.is_empty() {
+        return None;
+    }
+    Some(format!(" That is scratch space. To keep a file, put it in {}.", lasting.join(" or ")))
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let path = tools.new_file_path(&arguments.file_path).await?;
-    match arguments.append.unwrap_or_default() {
-        true => append(tools, &path, &arguments.content).await,
-        false => replace(tools, &path, &arguments.content).await,
+    if arguments.append.unwrap_or_default() {
+        append(tools, &path, &arguments.content).await
+    } else {
+        replace(tools, &path, &arguments.content).await
     }
 }
 
@@ -70,7 +75,9 @@ pub(super) async fn replace(tools: &Tools, path: &VirtualPath, text: &str) -> Re
     tools.saw(path, Some(&written.version));
 
     let mut reply = format!("Wrote {} to {path}.", counted(written.size, "byte"));
-    reply.extend(written.old_form.map(|old| what_changed(&old, text)));
+    if let Some(old) = &written.old_form {
+        reply += &what_changed(old, text);
+    }
     Ok(Reply::text(reply + &scratch_note(tools, path).unwrap_or_default()))
 }
 

@@ -1,0 +1,85 @@
+//! Bubblewrap, AppArmor and FUSE.
+
+use std::path::{Path, PathBuf};
+
+use agentfs_config::Opener;
+use agentfs_mount::MountBuilder;
+
+use super::finding::{Finding, Verdict};
+use crate::terminal::with_last_cause;
+
+const APPARMOR_SWITCH: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+
+pub(super) async fn examine() -> Vec<Finding> {
+    let bubblewrap = bubblewrap().await;
+    let apparmor = apparmor(bubblewrap.verdict == Verdict::Ok);
+    vec![bubblewrap, apparmor, fuse().await]
+}
+
+fn find_program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH")?;
+    std::env::split_paths(&path).map(|dir| dir.join(name)).find(|file| file.is_file())
+}
+
+#[cfg(not(feature = "local"))]
+async fn bubblewrap() -> Finding {
+    Finding::warning("bubblewrap", "this build has no sandbox")
+        .remedy(crate::features::how_to_add("local"))
+}
+
+#[cfg(feature = "local")]
+async fn bubblewrap() -> Finding {
+    let Err(error) = agentfs_exec::Sandbox::check_machine("/").await else {
+        return Finding::ok("bubblewrap", "it can make a sandbox");
+    };
+    if find_program("bwrap").is_none() {
+        return Finding::warning("bubblewrap", "it is not installed, so there is no sandbox")
+            .remedy("Run `sudo apt install bubblewrap`, or `sudo dnf install bubblewrap`.");
+    }
+    Finding::warning("bubblewrap", with_last_cause(&error)).remedy(
+        "See that `sysctl user.max_user_namespaces` is not 0. In a Docker container, start that with\n\
+         --security-opt seccomp=unconfined --security-opt systempaths=unconfined.",
+    )
+}
+
+/// Ubuntu lets a program use a user namespace only if it has a profile that says so.
+fn apparmor(bubblewrap_works: bool) -> Finding {
+    let restricts = std::fs::read_to_string(APPARMOR_SWITCH).is_ok_and(|text| text.trim() == "1");
+    if !restricts {
+        return Finding::ok("AppArmor", "it does not restrict user namespaces");
+    }
+    if bubblewrap_works {
+        return Finding::ok("AppArmor", "it restricts user namespaces, and lets bubblewrap pass");
+    }
+    let program = find_program("bwrap").unwrap_or_else(|| "/usr/bin/bwrap".into());
+    Finding::warning("AppArmor", "it restricts user namespaces, which bubblewrap needs").remedy(
+        format!(
+            "Put these two lines in /etc/apparmor.d/bwrap, and run `sudo systemctl reload apparmor`:\n  \
+             abi <abi/4.0>,\n  \
+             profile bwrap {} flags=(unconfined) {{ userns, }}",
+            program.display()
+        ),
+    )
+}
+
+async fn fuse() -> Finding {
+    let Err(error) = try_a_mount().await else {
+        return Finding::ok("FUSE", "it can mount");
+    };
+    let cause =
+        std::error::Error::source(&error).map_or_else(|| error.to_string(), with_last_cause);
+    let detail = format!("it cannot mount, so commands work on a copy, which is slower: {cause}");
+    let remedy = if !Path::new("/dev/fuse").exists() {
+        "Run `sudo modprobe fuse`. In a Docker container, start that with --device /dev/fuse --cap-add SYS_ADMIN."
+    } else if find_program("fusermount3").is_none() {
+        "Run `sudo apt install fuse3`, or `sudo dnf install fuse3`."
+    } else {
+        "See that you may read and write /dev/fuse. In a Docker container, add --cap-add SYS_ADMIN."
+    };
+    Finding::warning("FUSE", detail).remedy(remedy)
+}
+
+async fn try_a_mount() -> agentfs_core::Result<()> {
+    let nothing = Opener::new().open_url("state:").await?.backend(None)?;
+    MountBuilder::new(nothing).at_temporary_dir().await?.unmount().await
+}

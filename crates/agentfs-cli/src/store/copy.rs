@@ -1,0 +1,94 @@
+//! `store copy`.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use agentfs_core::{Entry, GlobOptions};
+use anyhow::Result;
+use futures::TryStreamExt;
+
+use super::{
+    AT_ONCE, in_background,
+    reading::read_all,
+    spaces::Space,
+    writing::{Target, is_same_time},
+};
+use crate::{progress::Progress, terminal::count_of};
+
+struct Run {
+    target: Target,
+    compare_bytes: bool,
+    progress: Progress,
+    namespaces: AtomicU64,
+    only_in_target: AtomicU64,
+}
+
+/// Gives how many of the namespaces have files.
+pub(super) async fn run(
+    spaces: Vec<Space>,
+    target: &Target,
+    compare_bytes: bool,
+    progress: &Progress,
+) -> Result<u64> {
+    let run = Arc::new(Run {
+        target: target.clone(),
+        compare_bytes,
+        progress: progress.clone(),
+        namespaces: AtomicU64::new(0),
+        only_in_target: AtomicU64::new(0),
+    });
+    let batches = pin!(read_all(spaces, |space| run.clone().choose(space), progress));
+    batches
+        .try_for_each_concurrent(AT_ONCE, |it| in_background(target.clone().receive(it)))
+        .await?;
+
+    let extra = run.only_in_target.load(Relaxed);
+    if extra > 0 {
+        let files = count_of(extra, "file");
+        progress.note(format_args!(
+            "the target keeps {files} that these namespaces lack in the source"
+        ));
+    }
+    Ok(run.namespaces.load(Relaxed))
+}
+
+impl Run {
+    /// The files of a namespace that an earlier run has not copied.
+    async fn choose(self: Arc<Self>, space: Space) -> Result<Vec<Entry>> {
+        let mut files = space.list(GlobOptions::all(), &self.progress).await?.files;
+        if files.is_empty() {
+            return Ok(files);
+        }
+        self.namespaces.fetch_add(1, Relaxed);
+        self.progress.expect(files.iter().map(|file| file.size).sum());
+        let there = match Space::of(&self.target.store, space.name) {
+            Ok(there) => there.list(GlobOptions::all(), &self.progress).await?.files,
+            Err(error) => {
+                self.progress.failed(error);
+                return Ok(Vec::new());
+            }
+        };
+
+        let mut there: HashMap<_, _> = there.iter().map(|file| (&file.path, file)).collect();
+        files.retain(|file| {
+            let looks_same = there.remove(&file.path).is_some_and(|copy| {
+                copy.size == file.size && is_same_time(copy.modified, file.modified)
+            });
+            // An object's time is not one that we gave it, and may have only whole seconds.
+            let is_done =
+                looks_same && !self.compare_bytes && self.target.store.catalog.keeps_times();
+            if is_done {
+                self.progress.unchanged(file.size);
+            }
+            !is_done
+        });
+        self.only_in_target.fetch_add(there.len() as u64, Relaxed);
+        Ok(files)
+    }
+}

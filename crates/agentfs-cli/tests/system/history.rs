@@ -1,0 +1,497 @@
+//! History and drafts through the binary, with commands, rules, tenants and kills.
+
+use std::{thread, time::Duration};
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use xtask::Service;
+
+use crate::{
+    Tests, add,
+    binary::{User, eventually},
+    one_tree::{NO_ENV, both_ways},
+    processes::backend_of,
+    support::{Login, Need, unique},
+};
+
+/// Every name, kind, mode, target and byte.
+pub(crate) const PICTURE: &str =
+    "find . -mindepth 1 -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {} + | sort";
+const COMMIT: &str = "git -c user.name=A -c user.email=a@b commit -qm";
+
+pub(crate) fn register(tests: &mut Tests) {
+    both_ways!(tests, Need::Nothing =>
+        h2_a_command_is_one_step_that_git_can_apply_and_undo_takes_back,
+        h5_a_commit_is_undone_unless_the_repository_has_been_used_since,
+        h5_a_worktrees_commit_stays_once_another_rests_on_it,
+        y2_commands_build_and_commit_in_a_draft_and_its_apply_can_be_undone,
+    );
+    add!(tests, Need::Fuse =>
+        h2_a_background_job_is_recorded_as_it_writes_to_an_open_file,
+        h8_a_kill_during_a_command_leaves_a_step_that_undoes,
+        h5_a_save_and_a_mark_during_a_command_are_told,
+        h5_a_command_that_is_undone_while_it_runs_stays_undone,
+        y3_a_file_that_was_open_during_an_apply_takes_no_more_writes,
+        y2_a_draft_in_a_store_leaves_what_a_link_leads_to,
+    );
+    add!(tests, Need::Nothing =>
+        h5_undo_names_what_it_leaves_and_exits_1,
+        h6_an_unconfined_command_is_said_to_be,
+        h1_a_patch_that_fails_half_way_leaves_no_step,
+        h5_a_step_in_a_mount_that_is_missing_is_not_passed_over,
+        h7_a_history_ends_with_the_files_that_it_is_about,
+        h7_a_later_rule_hides_a_file_and_the_stores_are_out_of_reach,
+        h8_y4_an_undo_and_an_apply_that_are_killed_are_finished_by_the_next,
+        y3_drafts_are_apart_and_need_no_configuration,
+        h5_links_and_modes_in_a_namespace_are_undone,
+        y2_a_draft_of_a_namespace_takes_links_for_links,
+        h5_the_first_step_in_a_namespace_is_undone,
+        n2_a_link_tells_nothing_of_other_namespaces,
+    );
+    add!(tests, Need::Shared(Service::Postgres) => h7_tenants_share_a_store_and_no_history);
+    add!(tests, Need::Shared(Service::Minio) => h7_prefixes_that_end_alike_share_no_history);
+}
+
+pub(crate) fn project(way: &str, more: &str) -> User {
+    User::new().with(&["--project", "."]).configured(&format!("project.mounts = '{way}'\n{more}"))
+}
+
+fn on_disk(more: &str) -> User {
+    User::new().configured(&format!("backend = 'disk:.?sync=false'\n[history]\n{more}"))
+}
+
+fn log(user: &User) -> Vec<Value> {
+    let log: Value = serde_json::from_str(&user.ok(&["log", "--json"])).unwrap();
+    log["steps"].as_array().unwrap().clone()
+}
+
+fn h2_a_command_is_one_step_that_git_can_apply_and_undo_takes_back(
+    way: &str,
+    _: String,
+) -> Result<()> {
+    let files = "mkdir src; seq 20 > src/a; echo 1 | tee run old .env; printf '\\0' > logo";
+    let (user, copy) = (project(way, NO_ENV).made_by(files), User::new().made_by(files));
+    let (start, mut mcp) = (user.on_host(PICTURE), user.mcp());
+    mcp.script("cat run; echo scratch > /tmp/x");
+    mcp.script(
+        "mv src lib; sed -i s/7/x/ lib/a; chmod +x run; rm old; ln -s run go; echo 1 > /memories/m",
+    );
+    let steps = log(&user);
+    assert_eq!((steps.len(), &steps[0]["name"]), (1, &json!("execute")));
+    assert!(steps[0]["detail"].as_str().unwrap().contains("mv src lib"), "{steps:?}");
+
+    let diff = user.run(&["diff"]);
+    assert!(diff.stdout.contains(" 4 files changed, 3 lines added, 3 removed\n"), "{diff:?}");
+    assert!(diff.stderr.contains("/memories/m: not shown, being outside /workspace"), "{diff:?}");
+    std::fs::write(copy.home.join("patch"), diff.stdout)?;
+    assert_eq!(copy.on_host(&format!("git apply ~/patch; {PICTURE}")), user.on_host(PICTURE));
+
+    user.ok(&["undo", "--call", steps[0]["call_id"].as_str().unwrap()]);
+    assert_eq!(user.on_host(PICTURE), start);
+    assert_eq!(mcp.script("ls . /memories"), ".:\nlogo\nold\nrun\nsrc\n\n/memories:\n");
+    Ok(())
+}
+
+fn h5_a_commit_is_undone_unless_the_repository_has_been_used_since(
+    way: &str,
+    _: String,
+) -> Result<()> {
+    let user =
+        project(way, "").made_by(&format!("git init -q; echo 1 > a; git add a; {COMMIT} one"));
+    let start = user.on_host(PICTURE);
+    let commit = format!("echo 2 > b; git add b; {COMMIT} two");
+    user.ok(&["exec", &commit]);
+    user.ok(&["undo"]);
+    assert_eq!(user.on_host(PICTURE), start);
+
+    // A new branch changes none of the step's files, and needs its objects.
+    user.ok(&["exec", &commit]);
+    user.on_host("git branch kept");
+    let undo = user.run(&["undo", "--force"]);
+    assert!(undo.status == 1 && undo.stderr.contains(".git has been used since"), "{undo:?}");
+    assert_eq!(user.on_host("git fsck --no-progress; ls; git show kept:b"), "a\n2\n");
+    Ok(())
+}
+
+fn h5_a_worktrees_commit_stays_once_another_rests_on_it(way: &str, _: String) -> Result<()> {
+    let mut user = project(way, "").made_by(&format!(
+        "git init -q main; cd main; {COMMIT} one --allow-empty; git worktree add -q ../own"
+    ));
+    user.project.push("own");
+    user.ok(&["exec", &format!("echo 2 > b; git add b; {COMMIT} two")]);
+    user.on_host(&format!("{COMMIT} three --allow-empty"));
+    let undo = user.run(&["undo"]);
+    assert!(undo.status == 1 && undo.stderr.contains("/git has been used since"), "{undo:?}");
+    assert_eq!(user.on_host("git fsck --no-progress; git show HEAD~:b"), "2\n");
+    Ok(())
+}
+
+async fn h5_a_save_and_a_mark_during_a_command_are_told(_: String) -> Result<()> {
+    let user = project("fuse", "").made_by("echo old | tee a b");
+    let command = "echo agent | tee a b; until test -e go; do sleep .05; done; touch b";
+    thread::scope(|scope| {
+        scope.spawn(|| user.ok(&["exec", command]));
+        eventually("the command has written", || user.on_host("cat b") == "agent\n");
+        user.ok(&["mark", "during"]);
+        user.on_host("sleep 1.5; echo human >> a; touch go");
+    });
+    let diff = user.run(&["diff"]);
+    assert!(diff.stderr.contains("step 1 had not ended at the mark"), "{diff:?}");
+    assert_eq!(user.run(&["undo"]).status, 1);
+    assert_eq!(user.on_host("cat a b"), "agent\nhuman\nold\n");
+    Ok(())
+}
+
+async fn h5_a_command_that_is_undone_while_it_runs_stays_undone(_: String) -> Result<()> {
+    let user = project("fuse", "").made_by("echo old > a");
+    thread::scope(|scope| {
+        scope.spawn(|| user.ok(&["exec", "echo bad > a; until test -e go; do sleep .05; done"]));
+        eventually("the command has written", || user.on_host("cat a") == "bad\n");
+        user.run(&["undo"]);
+        user.on_host("touch go");
+    });
+    user.ok(&["undo", "--since", "0"]);
+    assert_eq!((user.on_host("cat a"), log(&user).len()), ("old\n".into(), 2));
+    Ok(())
+}
+
+async fn y3_a_file_that_was_open_during_an_apply_takes_no_more_writes(_: String) -> Result<()> {
+    let user = project("fuse", "").with(&["--draft", "d"]);
+    let command = "exec 3> out; echo 1 >&3; until test -e go; do sleep .05; done; echo 2 >&3";
+    let ran = thread::scope(|scope| {
+        let running = scope.spawn(|| user.run(&["exec", command]));
+        eventually("the command has written", || user.run(&["read", "out"]).stdout == "1\n");
+        user.run(&["apply"]);
+        user.on_host("touch go");
+        running.join().unwrap()
+    });
+    assert!(ran.status != 0 && format!("{ran:?}").contains("Open it again"), "{ran:?}");
+    assert_eq!(user.on_host("cat out"), "1\n");
+    Ok(())
+}
+
+async fn h5_a_step_in_a_mount_that_is_missing_is_not_passed_over(_: String) -> Result<()> {
+    let owner = User::new().with(&["--project", "."]);
+    let agent = owner.clone().with(&["--mount", "/workspace/db/=sqlite:~/files.db"]);
+    agent.ok(&["write", "db/a", "x"]);
+    let undo = owner.run(&["undo"]);
+    assert!(undo.status == 1 && undo.stderr.contains("with other mounts"), "{undo:?}");
+    agent.ok(&["undo"]);
+    Ok(())
+}
+
+async fn h1_a_patch_that_fails_half_way_leaves_no_step(_: String) -> Result<()> {
+    let user = on_disk("[tools]\nadd = ['apply_patch']\n[[quotas]]\nmax_file_bytes = 9");
+    let user = user.made_by("echo 1 | tee a b");
+    let patch = "*** Begin Patch\n*** Update File: /a\n@@\n-1\n+2\n*** Add File: /c\n\
+                 +more than the quota\n*** End Patch";
+    let reply = user.run(&["call", "apply_patch", &json!({"patch": patch}).to_string()]);
+    assert!(reply.status == 1 && format!("{reply:?}").contains("/c"), "{reply:?}");
+    assert_eq!((user.on_host("cat *"), log(&user)), ("1\n1\n".into(), vec![]));
+    Ok(())
+}
+
+async fn h7_a_history_ends_with_the_files_that_it_is_about(_: String) -> Result<()> {
+    let user = User::new().configured("backend = 'state:'\n[history]");
+    let thread = user.clone().with(&["--thread", "t"]);
+    for user in [&user, &thread] {
+        user.ok(&["write", "/a", "x"]);
+    }
+    assert_eq!((log(&user).len(), log(&thread).len()), (0, 1));
+    thread.ok(&["forget"]);
+    assert_eq!((log(&thread).len(), thread.run(&["forget"]).status), (0, 1));
+    Ok(())
+}
+
+async fn h7_prefixes_that_end_alike_share_no_history(url: String) -> Result<()> {
+    let (user, name) = (User::new().logged_in(&Login::parse(&url)), unique());
+    let user = user.configured("[history]");
+    let [ann, dan] = ["ann", "dan"].map(|who| {
+        let files = backend_of(Service::Minio, &url, &format!("{name}/{who}@example.com"));
+        user.clone().with(&["--backend", &files])
+    });
+    ann.ok(&["write", "/a", "ann's"]);
+    assert_eq!((log(&ann).len(), log(&dan).len()), (1, 0));
+    Ok(())
+}
+
+fn y2_commands_build_and_commit_in_a_draft_and_its_apply_can_be_undone(
+    way: &str,
+    _: String,
+) -> Result<()> {
+    let owner = project(way, "").made_by(&format!(
+        "git init -q; mkdir pkg; echo 'N = 1' > pkg/m.py; echo __pycache__ > .gitignore
+        printf '#!/bin/sh\\npython3 -c \"import pkg.m; print(pkg.m.N)\"' > run; chmod +x run; git add .; {COMMIT} one"
+    ));
+    let (start, agent) = (owner.on_host(PICTURE), owner.clone().with(&["--draft", "fix"]));
+    assert_eq!(agent.ok(&["exec", "cd pkg; sed -i s/1/22/ m.py; ls; cd ..; ./run"]), "m.py\n22\n");
+    agent.ok(&["write", "/memories/note", "kept in the draft"]);
+    agent.ok(&["write", "junk", "x"]);
+    agent.ok(&["undo"]);
+    let commit = format!("git status -s; git add .; {COMMIT} two; git gc -q; ./run");
+    assert_eq!(agent.ok(&["exec", &commit]), " M pkg/m.py\n22\n");
+    assert_eq!(agent.ok(&["glob", "*"]), "/workspace/pkg/m.py\n/workspace/run\n");
+    assert!(agent.ok(&["diff"]).contains("-N = 1\n+N = 22\n"));
+    assert_eq!((owner.on_host(PICTURE), log(&owner).len()), (start.clone(), 0));
+
+    agent.ok(&["apply"]);
+    assert_eq!(owner.ok(&["read", "/memories/note"]), "kept in the draft");
+    assert_eq!(
+        owner.on_host("git fsck --no-progress; git log --format=%s; cat pkg/m.py"),
+        "two\none\nN = 22\n"
+    );
+    assert_eq!((log(&agent).len(), &log(&owner)[0]["name"]), (0, &json!("apply")));
+    owner.ok(&["undo"]);
+    assert_eq!(owner.on_host(PICTURE), start);
+    Ok(())
+}
+
+async fn h2_a_background_job_is_recorded_as_it_writes_to_an_open_file(_: String) -> Result<()> {
+    let user = project("fuse", "").made_by("echo old > out");
+    let mut mcp = user.mcp();
+    mcp.script("(exec >> out; echo first; until test -e /memories/go; do sleep .05; done; echo late; sleep 99) & sleep .3");
+    user.ok(&["mark", "quiet"]);
+    user.ok(&["write", "/memories/go", ""]);
+    let is_recorded = |step: &Value| step["name"] == "background" && step["notes"] == json!([]);
+    eventually("the job's write is a step", || is_recorded(&log(&user)[0]));
+    assert!(user.ok(&["diff"]).ends_with(" old\n first\n+late\n"));
+    user.ok(&["undo", "--since", "0"]);
+    assert_eq!(user.on_host("cat out"), "old\n");
+    Ok(())
+}
+
+async fn h8_a_kill_during_a_command_leaves_a_step_that_undoes(_: String) -> Result<()> {
+    let user = project("fuse", "").made_by("mkdir d; for n in $(seq 30); do echo $n > d/$n; done");
+    let start = user.on_host(PICTURE);
+    for delay in [0, 15, 70] {
+        let mut mcp = user.mcp();
+        let churn = "touch begun; while :; do sed -i s/$/x/ d/*; mv d e; cp -r e d; rm -r e; done";
+        mcp.start("execute", json!({"command": churn}));
+        eventually("the command has begun", || user.project.join("begun").exists());
+        thread::sleep(Duration::from_millis(delay));
+        mcp.child.kill()?;
+        mcp.child.wait()?;
+        assert!(log(&user)[0]["notes"][0].as_str().unwrap().contains("interrupted"));
+        user.ok(&["undo"]);
+        assert_eq!(user.on_host(PICTURE), start);
+    }
+    Ok(())
+}
+
+async fn h5_undo_names_what_it_leaves_and_exits_1(_: String) -> Result<()> {
+    let user = on_disk("");
+    for name in ["a", "b"] {
+        user.ok(&[
+            "call",
+            "write_file",
+            &json!({"file_path": name, "content": "1"}).to_string(),
+            "--id",
+            name,
+        ]);
+    }
+    user.on_host("echo mine > a");
+    let undo = user.run(&["undo", "--call", "a", "--call", "b"]);
+    assert_eq!((undo.status, &undo.stdout[..]), (1, "D /b\n1 change taken back\n"));
+    assert_eq!(
+        undo.stderr,
+        "agentfs: /a has been changed by someone else since, and was left alone\n"
+    );
+    assert!(user.clone().env("CLICOLOR_FORCE", "1").ok(&["log"]).contains("\x1b[31mD\x1b[m /b\n"));
+    assert!(user.run(&["diff", "--since", "typo"]).stderr.contains("there is no mark \"typo\""));
+    assert_eq!(User::new().run(&["--backend", "disk:.", "log"]).status, 2);
+    Ok(())
+}
+
+async fn h6_an_unconfined_command_is_said_to_be(_: String) -> Result<()> {
+    let user = User::new().configured("backend = 'shell:.'\n[history]");
+    user.ok(&["write", "a", "1"]);
+    user.ok(&["exec", "touch b"]);
+    let said = "a command was not confined";
+    assert!(user.ok(&["log"]).contains(said));
+    for command in ["diff", "undo"] {
+        assert!(user.run(&[command]).stderr.contains(said));
+    }
+    assert_eq!(user.on_host("ls"), "b\n");
+    Ok(())
+}
+
+async fn h7_a_later_rule_hides_a_file_and_the_stores_are_out_of_reach(_: String) -> Result<()> {
+    let stores = "store = 'disk:kept'\n[drafts]\nstore = 'sqlite:drafts.db'\n";
+    let user = on_disk(stores).made_by("echo SECRET > key");
+    user.ok(&["write", "key", "SECRET too", "--append"]);
+    user.ok(&["--draft", "d", "write", "key", "SECRET three"]);
+    let rule = "[[permissions]]\noperations = ['read']\npaths = ['/key']\nmode = 'deny'";
+    std::fs::write(
+        user.home.join("agentfs.toml"),
+        format!("backend = 'disk:.'\n[history]\n{stores}{rule}"),
+    )?;
+    for arguments in [
+        &["log"][..],
+        &["diff"],
+        &["--draft", "d", "diff"],
+        &["--draft", "d", "log"],
+        &["ls"],
+        &["grep", "key"],
+    ] {
+        assert_eq!(user.ok(arguments), "", "{arguments:?}");
+    }
+    let mounted =
+        User::new().configured("backend = 'sqlite:f.db'\nhistory.store = 'sqlite:./f.db'");
+    assert!(mounted.run(&["ls"]).stderr.contains("its store is also mounted"));
+    Ok(())
+}
+
+async fn h8_y4_an_undo_and_an_apply_that_are_killed_are_finished_by_the_next(
+    _: String,
+) -> Result<()> {
+    let owner = on_disk("").made_by("mkdir d; for n in $(seq 150); do echo $n > d/$n; done");
+    let (start, agent) = (owner.on_host(PICTURE), owner.clone().with(&["--draft", "d"]));
+    let moved = start.replace("./d", "./e");
+    agent.ok(&["move", "d", "e"]);
+    for (user, arguments, sign, end) in [
+        (&agent, &["apply"][..], "e/1", &moved),
+        (&owner, &["undo", "--since", "0"], "d/1", &start),
+    ] {
+        let mut child = user.spawn(arguments);
+        while !owner.project.join(sign).exists() && child.try_wait()?.is_none() {
+            thread::yield_now();
+        }
+        child.kill()?;
+        child.wait()?;
+        user.ok(arguments);
+        assert_eq!(owner.on_host(PICTURE), *end);
+    }
+    Ok(())
+}
+
+async fn y3_drafts_are_apart_and_need_no_configuration(_: String) -> Result<()> {
+    let owner = User::new().with(&["--backend", "disk:."]).made_by("echo 0 > a");
+    let [ann, dan] = ["ann", "dan/2"].map(|name| owner.clone().with(&["--draft", name]));
+    ann.ok(&["edit", "a", "0", "ann"]);
+    dan.ok(&["edit", "a", "0", "dan"]);
+    dan.ok(&["write", "b", "dan"]);
+    ann.ok(&["apply"]);
+    let apply = dan.run(&["apply"]);
+    assert!(apply.status == 1 && apply.stderr.contains("/a has been changed"), "{apply:?}");
+    assert_eq!(owner.on_host("cat *"), "ann\n");
+    dan.ok(&["discard"]);
+    assert_eq!((dan.ok(&["read", "a"]), dan.run(&["discard"]).status), ("ann\n".into(), 1));
+    assert_eq!(owner.run(&["apply"]).status, 2);
+    Ok(())
+}
+
+async fn h7_tenants_share_a_store_and_no_history(url: String) -> Result<()> {
+    let [files, journal] = [(); 2].map(|()| backend_of(Service::Postgres, &url, &unique()));
+    let user = User::new().configured(&format!(
+        "backend = '{files}&namespace={{user}}'\nhistory.store = '{journal}'"
+    ));
+    let [ann, dan] = ["user=ann", "user=dan"].map(|var| user.clone().with(&["--var", var]));
+    for (tenant, text) in [(&ann, "ann's"), (&dan, "dan's")] {
+        tenant.ok(&["write", "/a", text]);
+        tenant.ok(&["delete", "/", "--all"]);
+    }
+    let saved =
+        || User::new().ok(&["--backend", &journal, "glob", "**/contents/*"]).lines().count();
+    assert_eq!(saved(), 2);
+    ann.ok(&["log", "--erase"]);
+    assert_eq!((log(&ann).len(), log(&dan).len(), ann.run(&["undo"]).status), (0, 2, 1));
+    dan.ok(&["undo"]);
+    assert_eq!(dan.ok(&["read", "/a"]), "dan's");
+    assert_eq!(saved(), 1);
+    Ok(())
+}
+
+/// A namespace on a disk, with a link of each kind. The rules deny `/secret`.
+fn namespace_with_links() -> User {
+    let config = "backend = 'disk:.?sync=false&namespace=n'\n\
+                  permissions = [{operations = ['read', 'write'], paths = ['/secret/**'], mode = 'deny'}]\n\
+                  [history]";
+    User::new().configured(config).made_by(
+        "mkdir -p n,/dir n,/secret; cd n,; echo 1 | tee run dir/g; echo hush > secret/key; \
+         chmod 755 run; ln -s run file; ln -s dir folder; ln -s secret hidden; ln -s gone broken",
+    )
+}
+
+const CHANGES_TO_LINKS: [&[&str]; 9] = [
+    &["move", "/folder", "/moved"],
+    &["delete", "/folder"],
+    &["delete", "/hidden"],
+    &["delete", "/file"],
+    &["delete", "/broken"],
+    &["delete", "/run"],
+    &["write", "/file", "2"],
+    &["write", "/folder/new", "2"],
+    &["write", "/broken", "2"],
+];
+
+async fn h5_links_and_modes_in_a_namespace_are_undone(_: String) -> Result<()> {
+    let user = namespace_with_links();
+    let start = user.on_host(PICTURE);
+    for change in CHANGES_TO_LINKS {
+        user.ok(change);
+        assert_ne!(user.on_host(PICTURE), start, "{change:?}");
+        assert!(!user.ok(&["diff"]).contains("hush"), "{change:?}");
+        user.ok(&["undo"]);
+        assert_eq!(user.on_host(PICTURE), start, "{change:?}");
+    }
+    Ok(())
+}
+
+async fn y2_a_draft_of_a_namespace_takes_links_for_links(_: String) -> Result<()> {
+    for change in CHANGES_TO_LINKS {
+        let direct = namespace_with_links();
+        direct.ok(change);
+        let drafted = namespace_with_links().with(&["--draft", "idea"]);
+        drafted.ok(change);
+        assert!(!drafted.ok(&["diff"]).contains("hush"), "{change:?}");
+        drafted.ok(&["apply"]);
+        assert_eq!(drafted.on_host(PICTURE), direct.on_host(PICTURE), "{change:?}");
+    }
+    Ok(())
+}
+
+/// The namespace has no directory until something is put in it.
+async fn h5_the_first_step_in_a_namespace_is_undone(_: String) -> Result<()> {
+    let user = User::new().configured("backend = 'disk:.?sync=false&namespace=n'\n[history]");
+    user.ok(&["--draft", "idea", "write", "/a/b", "1"]);
+    assert_eq!(user.on_host("ls"), "");
+    user.ok(&["--draft", "idea", "apply"]);
+    assert_eq!(user.on_host("cat n,/a/b"), "1");
+    user.ok(&["undo"]);
+    assert_eq!(user.on_host("find . -mindepth 2"), "");
+
+    user.on_host("rm -rf n,");
+    user.ok(&["undo"]);
+    assert_eq!(user.on_host("cat n,/a/b"), "1");
+    Ok(())
+}
+
+async fn n2_a_link_tells_nothing_of_other_namespaces(_: String) -> Result<()> {
+    let user = namespace_with_links().made_by("mkdir other,");
+    for target in ["../other,/../n,/run", "../nobody,/../n,/run", "$PWD/other,/../n,/run", ".."] {
+        user.on_host(&format!("ln -sfn {target} n,/out"));
+        let read = user.run(&["read", "/out"]);
+        assert!(read.stderr.contains("a link that leads outside the root"), "{target}: {read:?}");
+    }
+    for target in ["dir/../run", "$(pwd -P)/n,/run"] {
+        user.on_host(&format!("ln -sfn {target} n,/in"));
+        assert!(user.ok(&["read", "/in"]).contains('1'), "{target}");
+    }
+    Ok(())
+}
+
+async fn y2_a_draft_in_a_store_leaves_what_a_link_leads_to(_: String) -> Result<()> {
+    let user = project("fuse", "drafts.store = 'sqlite:~/drafts.db'\ntools.add = ['apply_patch']")
+        .made_by("mkdir dir; echo 1 | tee run dir/g; ln -s run file; ln -s dir folder")
+        .with(&["--draft", "idea"]);
+    let moved = user.run(&["move", "/workspace/folder", "/workspace/moved"]);
+    assert!(moved.status == 1 && moved.stderr.contains("link"), "{moved:?}");
+    assert_eq!(user.ok(&["exec", "find . -type l | sort; rm -r folder"]), "./file\n./folder\n");
+    let patch = "*** Begin Patch\n*** Delete File: file\n*** Add File: file\n+2\n*** End Patch";
+    user.ok(&["call", "apply_patch", &json!({"patch": patch}).to_string()]);
+    let undo = user.run(&["undo"]);
+    assert!(undo.status == 1 && undo.stderr.contains("only a disk can hold"), "{undo:?}");
+    user.ok(&["apply"]);
+    assert_eq!(user.on_host("ls -F; cat run dir/g file"), "dir/\nfile\nrun\n1\n1\n2\n");
+    Ok(())
+}

@@ -1,0 +1,215 @@
+//! Running `agentfs serve`, calling it, and signing tokens for it.
+
+use std::{
+    io::{BufRead, BufReader},
+    process::Child,
+    sync::{Arc, LazyLock, Mutex},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use anyhow::{Result, ensure};
+use aws_lc_rs::{
+    rand::SystemRandom,
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair},
+};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use reqwest::{Client, Method, RequestBuilder};
+use serde_json::{Value, json};
+
+use crate::binary::User;
+
+pub(crate) const ANN: &str = "the-secret-of-ann";
+pub(crate) const BOB: &str = "the-secret-of-bob";
+pub(crate) const TOKENS: &str = "
+    [[server.tokens]]
+    token = 'the-secret-of-ann'
+    vars = { user = 'ann' }
+
+    [[server.tokens]]
+    token = 'the-secret-of-bob'
+    vars = { user = 'bob' }
+";
+
+/// A server of our own, which ends when this is dropped.
+pub(crate) struct Replica {
+    pub(crate) child: Child,
+    pub(crate) url: String,
+    log: Arc<Mutex<String>>,
+}
+
+impl Replica {
+    pub(crate) fn start(user: &User) -> Self {
+        let mut child = user.spawn(&["serve", "--listen", "127.0.0.1:0"]);
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut log = String::new();
+        let url = loop {
+            let line = lines.next().unwrap_or_else(|| panic!("it did not start: {log}"));
+            match line.split_once("listening on ") {
+                Some((_, url)) => break url.to_owned(),
+                None => log += &line,
+            }
+        };
+        let log = Arc::new(Mutex::new(log));
+        let kept = log.clone();
+        std::thread::spawn(move || lines.for_each(|it| *kept.lock().unwrap() += &(it + "\n")));
+        Self { child, url, log }
+    }
+
+    pub(crate) fn caller(&self, token: &str) -> Caller {
+        Caller { url: self.url.clone(), token: token.into(), thread: None }
+    }
+
+    /// Waits for a line of the log that has this text.
+    pub(crate) async fn logged(&self, text: &str) -> String {
+        let find = || self.log.lock().unwrap().lines().find(|it| it.contains(text)).map(Into::into);
+        until(text, async || find()).await
+    }
+
+    /// Waits until this gauge has this value.
+    pub(crate) async fn reaches(&self, gauge: &str, value: u64) {
+        let line = format!("\nagentfs_{gauge} {value}\n");
+        until(&line, async || self.metrics().await.contains(&line).then_some(())).await;
+    }
+
+    pub(crate) async fn metrics(&self) -> String {
+        let response = self.caller("").request(Method::GET, "/metrics").send().await;
+        response.unwrap().text().await.unwrap()
+    }
+}
+
+impl Drop for Replica {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub(crate) async fn until<T>(what: &str, look: impl AsyncFn() -> Option<T>) -> T {
+    for _ in 0..600 {
+        if let Some(found) = look().await {
+            return found;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    panic!("waited in vain for {what}");
+}
+
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) url: String,
+    /// If it is empty, none is sent.
+    pub(crate) token: String,
+    pub(crate) thread: Option<String>,
+}
+
+impl Caller {
+    pub(crate) fn in_thread(&self, id: &str) -> Self {
+        Self { thread: Some(id.into()), ..self.clone() }
+    }
+
+    pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        static CLIENT: LazyLock<Client> =
+            LazyLock::new(|| Client::builder().no_proxy().build().unwrap());
+        let mut request = CLIENT.request(method, format!("{}{path}", self.url));
+        if !self.token.is_empty() {
+            request = request.bearer_auth(&self.token);
+        }
+        if let Some(thread) = &self.thread {
+            request = request.header("Agentfs-Thread", thread);
+        }
+        request
+    }
+
+    pub(crate) fn file(&self, method: Method, path: &str) -> RequestBuilder {
+        self.request(method, &format!("/files{path}"))
+    }
+
+    pub(crate) async fn put(&self, path: &str, text: &str) -> u16 {
+        status(self.file(Method::PUT, path).body(text.to_owned())).await
+    }
+
+    /// The file's text, or else the status.
+    pub(crate) async fn get(&self, path: &str) -> Result<String, u16> {
+        let response = self.file(Method::GET, path).send().await.unwrap();
+        match response.status().as_u16() {
+            200 => Ok(response.text().await.unwrap()),
+            status => Err(status),
+        }
+    }
+
+    pub(crate) fn tool_request(&self, name: &str, arguments: Value) -> RequestBuilder {
+        let params = json!({"name": name, "arguments": arguments});
+        self.request(Method::POST, "/mcp")
+            .header("Accept", "application/json, text/event-stream")
+            .header("MCP-Protocol-Version", "2025-06-18")
+            .json(&json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}))
+    }
+
+    /// The reply's text, which is the error if the tool failed.
+    pub(crate) async fn call(&self, name: &str, arguments: Value) -> Result<String> {
+        let response = self.tool_request(name, arguments).send().await?.error_for_status()?;
+        let reply: Value = response.json().await?;
+        let text = reply["result"]["content"][0]["text"].as_str();
+        ensure!(text.is_some() && reply["result"]["isError"] != true, "{reply}");
+        Ok(text.unwrap_or_default().to_owned())
+    }
+}
+
+pub(crate) async fn status(request: RequestBuilder) -> u16 {
+    request.send().await.unwrap().status().as_u16()
+}
+
+pub(crate) fn base64(bytes: impl AsRef<[u8]>) -> String {
+    URL_SAFE_NO_PAD.encode(bytes)
+}
+
+pub(crate) fn now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs()
+}
+
+/// One signing key of an identity provider. It does not use the crate that the server checks with.
+pub(crate) struct Issuer {
+    id: &'static str,
+    key: EcdsaKeyPair,
+}
+
+impl Issuer {
+    pub(crate) fn new(id: &'static str) -> Self {
+        Self { id, key: EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap() }
+    }
+
+    pub(crate) fn jwk(&self) -> Value {
+        let (x, y) = self.key.public_key().as_ref()[1..].split_at(32);
+        json!({"kty": "EC", "crv": "P-256", "kid": self.id, "x": base64(x), "y": base64(y)})
+    }
+
+    pub(crate) fn table(jwks: &str) -> String {
+        format!(
+            "[server.jwt]\nissuer = 'https://id.example'\naudience = 'agentfs'\njwks = '{jwks}'\n\
+             vars = {{ tenant = 'org.id', user = 'sub' }}\n"
+        )
+    }
+
+    /// Writes the key where the table that this gives will find it.
+    pub(crate) fn publish(&self, user: &User) -> String {
+        std::fs::write(user.project.join("keys.json"), json!({"keys": [self.jwk()]}).to_string())
+            .unwrap();
+        Self::table("keys.json")
+    }
+
+    pub(crate) fn claims(tenant: &str, user: &str) -> Value {
+        let (iss, exp) = ("https://id.example", now() + 3600);
+        json!({"iss": iss, "aud": "agentfs", "exp": exp, "org": {"id": tenant}, "sub": user})
+    }
+
+    pub(crate) fn token(&self, claims: &Value) -> String {
+        jwt(&json!({"alg": "ES256", "kid": self.id}), claims, |message| {
+            self.key.sign(&SystemRandom::new(), message).unwrap().as_ref().to_vec()
+        })
+    }
+}
+
+pub(crate) fn jwt(header: &Value, claims: &Value, sign: impl Fn(&[u8]) -> Vec<u8>) -> String {
+    let message = format!("{}.{}", base64(header.to_string()), base64(claims.to_string()));
+    format!("{message}.{}", base64(sign(message.as_bytes())))
+}

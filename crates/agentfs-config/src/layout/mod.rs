@@ -1,0 +1,148 @@
+//! One configuration, connected once and bound for each of many identities (rules N5 and N6).
+
+mod bindings;
+mod identity;
+mod tenancy;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use agentfs_core::{Error, ErrorKind, Namespace, Result, VirtualPath};
+use agentfs_kit::unblock;
+use tempfile::TempDir;
+
+use crate::{Config, Opened, Opener, invalid, opener::Purpose, threads};
+use bindings::Bindings;
+pub use identity::Identity;
+use tenancy::Tenancy;
+
+/// A configuration with its connections open. It is cheap to clone.
+///
+/// Binding it for an identity gives that identity's own mounts, rules, quotas, audit, history and
+/// threads, and opens no connection. A binding is kept for the next call, until it has been idle.
+///
+/// ```
+/// use agentfs_config::{Config, Identity, Opener};
+/// use agentfs_core::BackendExt;
+///
+/// # #[tokio::main] async fn main() -> agentfs_core::Result<()> {
+/// let layout = Opener::new().connect(&Config::new("state:")).await?;
+/// let (ann, bob) = (Identity::new().var("user", "ann"), Identity::new().var("user", "bob"));
+/// layout.bind(&ann).await?.backend.write_text("/plan.md", "Ship it.\n").await?;
+///
+/// assert!(layout.bind(&ann).await?.backend.exists("/plan.md").await?);
+/// assert!(!layout.bind(&bob).await?.backend.exists("/plan.md").await?);
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+pub struct Layout(Arc<Connected>);
+
+#[derive(Debug)]
+struct Connected {
+    opener: Opener,
+    config: Config,
+    tenancy: Tenancy,
+    default_thread: Option<String>,
+    bindings: Arc<Bindings>,
+    /// Where a trial's sandbox has its `/workspace`. Only a layout that needs it makes one.
+    trial_dir: Option<TempDir>,
+}
+
+impl Layout {
+    pub(crate) async fn connect(opener: Opener, config: Config) -> Result<Self> {
+        let to_read = config.clone();
+        let fixed = opener.vars.clone();
+        let (tenancy, trial_dir) = unblock(move || {
+            let tenancy = Tenancy::of(&to_read, &fixed)?;
+            let dir = tenancy.has_own_sandboxes.then(tempfile::tempdir).transpose();
+            let no_dir = |cause| invalid("no temporary directory can be made").with_source(cause);
+            Ok((tenancy, dir.map_err(no_dir)?))
+        })
+        .await?;
+        let keeps_threads = !threads::named_stores(&config)?.is_empty();
+        let mut default_thread = opener.thread.clone();
+        if default_thread.is_none() && keeps_threads {
+            default_thread = Some(threads::DEFAULT_THREAD.to_owned());
+        }
+        let bindings = Bindings::start();
+        let connected = Connected { opener, config, tenancy, default_thread, bindings, trial_dir };
+        let layout = Self(Arc::new(connected));
+        let trial = layout.sample().await?;
+        // Ending a sandbox blocks.
+        unblock(move || {
+            drop(trial);
+            Ok(layout)
+        })
+        .await
+    }
+
+    /// The whole stack for this identity. Hold it for as long as a call on it lasts.
+    ///
+    /// It fails with `PermissionDenied` if a variable is missing, or has a value that cannot be in
+    /// a namespace or that would lead to others' files, and with `InvalidInput` for a bad thread.
+    pub async fn bind(&self, identity: &Identity) -> Result<Arc<Opened>> {
+        let Connected { opener, config, tenancy, default_thread, bindings, .. } = &*self.0;
+        let mut identity = identity.clone();
+        identity.thread = identity.thread.or_else(|| default_thread.clone());
+        let mut vars = opener.vars.clone();
+        vars.extend(identity.vars.clone());
+        // A request that is refused must not push out a binding to make room.
+        tenancy.admit(&vars)?;
+        check_thread(identity.thread.as_deref())?;
+        let assemble = || async {
+            let vars = vars.clone();
+            let thread = identity.thread.clone();
+            let opener = Opener { purpose: Purpose::Tenant, vars, thread, ..opener.clone() };
+            Box::pin(opener.assemble(config)).await.map(Arc::new)
+        };
+        let slot = bindings.slot(&identity);
+        let opened = slot.get_or_try_init(assemble).await?;
+        if !opened.is_erased().await {
+            return Ok(opened.clone());
+        }
+        bindings.evict(&identity, slot);
+        bindings.slot(&identity).get_or_try_init(assemble).await.cloned()
+    }
+
+    /// Sets how long a binding is kept with no call on it. The default is 30 minutes. What it has
+    /// only in memory, or in a sandbox's scratch, goes with it.
+    pub fn set_max_idle(&self, time: Duration) {
+        self.0.bindings.set_max_idle(time);
+    }
+
+    /// How many bindings are kept now.
+    #[doc(hidden)]
+    pub fn bindings(&self) -> usize {
+        self.0.bindings.len()
+    }
+
+    /// The variables that each identity must have.
+    pub fn variables(&self) -> &BTreeSet<String> {
+        &self.0.tenancy.variables
+    }
+
+    /// The mounts, `/` included, whose files every identity can change and see.
+    pub fn shared_mounts(&self) -> &[VirtualPath] {
+        &self.0.tenancy.shared_mounts
+    }
+
+    /// A binding for nobody, from which to learn what any would offer. Write nothing to it.
+    #[doc(hidden)]
+    pub async fn sample(&self) -> Result<Opened> {
+        let Connected { opener, config, tenancy, default_thread, trial_dir, .. } = &*self.0;
+        let dir = trial_dir.as_ref().map(|dir| dir.path().to_owned()).unwrap_or_default();
+        let mut opener = Opener { purpose: Purpose::Trial(dir), draft: None, ..opener.clone() };
+        for name in &tenancy.variables {
+            opener.vars.insert(name.clone(), format!("{{{name}}}"));
+        }
+        opener.thread.clone_from(default_thread);
+        Box::pin(opener.assemble(config)).await
+    }
+}
+
+fn check_thread(thread: Option<&str>) -> Result<()> {
+    if thread.is_some_and(|id| Namespace::new([id]).is_err()) {
+        let message = "a thread id has from 1 to 4,096 bytes, and no '*' or '?'";
+        return Err(Error::new(ErrorKind::InvalidInput, message));
+    }
+    Ok(())
+}

@@ -1,0 +1,267 @@
+//! Making git work in the sandbox, without letting a command leave something for the host's git to
+//! run (rule J3).
+
+use std::{
+    collections::VecDeque,
+    path::{Component, Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use agentfs_core::Result;
+use agentfs_policy::{Mode, Operation, Rule};
+
+use super::{Parts, WORKSPACE, is_within, read_small, user_path};
+use crate::{shield::escape, url::encode};
+
+/// Where a worktree's repository is mounted.
+const REPOSITORY: &str = "/git";
+/// What says which programs git runs, or where it looks for that, within a repository's directory.
+const SETTINGS: [&str; 2] =
+    ["{,modules/**/}{config,config.worktree,commondir,gitdir}", "{,modules/**/}hooks/**"];
+/// The user's own settings that commits depend on. None of them names a program or a secret.
+const KEPT_SETTINGS: [&str; 6] =
+    ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "core.eol", "pull.rebase"];
+/// The search for repositories inside the project must cost little, whatever its size.
+const MAX_NAMES_SEARCHED: usize = 2000;
+
+const MAX_INCLUDE_DEPTH: usize = 3;
+
+/// Adds the rules for each repository that is there now, and the mount that a worktree needs.
+pub(super) fn protect(project: &Path, parts: &mut Parts) -> Result<()> {
+    let shown = |path: &Path| {
+        Some(format!("{WORKSPACE}/{}", escape(path.strip_prefix(project).ok()?.to_str()?)))
+    };
+    // The globs of what an agent may not write.
+    let mut closed = Vec::new();
+    for dot_git in find_repositories(project) {
+        if dot_git.is_symlink() || dot_git.is_file() {
+            closed.extend(shown(&dot_git));
+        }
+        // With a `HEAD` there and a broken `.git`, git takes the work tree for a bare repository.
+        let head = dot_git.with_file_name("HEAD");
+        if !head.exists() {
+            closed.extend(shown(&head));
+        }
+        if let Some(dir) = git_dir(&dot_git)
+            && let Some(glob) = shown(&dir)
+        {
+            closed.extend(settings_of(&glob, &dir, None));
+            closed.extend(
+                included(&dir.join("config"), MAX_INCLUDE_DEPTH)
+                    .iter()
+                    .filter_map(|file| shown(file)),
+            );
+        }
+    }
+    if let Some(worktree) = Worktree::of(project) {
+        worktree.mount(parts, &mut closed)?;
+    }
+    if !closed.is_empty() {
+        parts.rules.push(Rule::new([Operation::Write], closed, Mode::Deny)?);
+    }
+    Ok(())
+}
+
+/// The files that a file of settings takes in, whether or not they are there yet.
+fn included(config: &Path, depth: usize) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    let mut is_include = false;
+    for line in read_small(config).unwrap_or_default().lines().map(str::trim) {
+        if line.starts_with('[') {
+            is_include = line.to_ascii_lowercase().starts_with("[include");
+        } else if is_include && let Some((_, value)) = line.split_once('=') {
+            let named = crate::url::expand_home(value.trim().trim_matches('"').as_ref());
+            files.extend(named.map(|file| without_dots(&config.with_file_name("").join(file))));
+        }
+    }
+    if depth > 1 {
+        let nested: Vec<_> = files.iter().flat_map(|file| included(file, depth - 1)).collect();
+        files.extend(nested);
+    }
+    files
+}
+
+fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for step in path.components() {
+        match step {
+            Component::ParentDir => {
+                plain.pop();
+            }
+            step => plain.push(step),
+        }
+    }
+    plain
+}
+
+/// The globs to close to writing in the repository `dir`, which the tools see at `glob`. Git would
+/// prune the other worktrees, since commands cannot see them. So what those have is closed too,
+/// except for the logs, which `git gc` must be able to shorten.
+fn settings_of(glob: &str, dir: &Path, own_worktree: Option<&Path>) -> Vec<String> {
+    let glob = glob.trim_end_matches('/');
+    let mut closed = Vec::from(SETTINGS.map(|files| format!("{glob}/{files}")));
+    for worktree in children(&dir.join("worktrees")) {
+        let name = |path: &Path| escape(&path.file_name().unwrap_or_default().to_string_lossy());
+        let glob = format!("{glob}/worktrees/{}", name(&worktree));
+        closed.extend(SETTINGS.map(|files| format!("{glob}/{files}")));
+        let theirs = children(&worktree)
+            .filter(|it| own_worktree != Some(&worktree) && !it.ends_with("logs"));
+        closed.extend(theirs.map(|child| format!("{glob}/{}/**", name(&child))));
+    }
+    closed
+}
+
+fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    dir.read_dir().into_iter().flatten().flatten().map(|child| child.path())
+}
+
+/// The `.git` of the project, of its submodules, and of any other repository near its top.
+fn find_repositories(project: &Path) -> Vec<PathBuf> {
+    let modules = read_small(&project.join(".gitmodules")).unwrap_or_default();
+    let modules = modules.lines().filter_map(|line| line.split_once('='));
+    let modules = modules.filter(|(key, _)| key.trim() == "path").map(|(_, path)| path.trim());
+    let mut dirs: Vec<_> =
+        modules.filter_map(|path| project.join(path).canonicalize().ok()).collect();
+
+    let mut pending = VecDeque::from([project.to_owned()]);
+    let mut names_left = MAX_NAMES_SEARCHED;
+    while let Some(dir) = pending.pop_front() {
+        if names_left > 0 {
+            for child in dir.read_dir().into_iter().flatten().flatten().take(names_left) {
+                names_left -= 1;
+                let name = child.file_name();
+                let is_output = name.as_encoded_bytes().starts_with(b".")
+                    || name == "node_modules"
+                    || name == "target";
+                if !is_output && child.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    pending.push_back(child.path());
+                }
+            }
+        }
+        dirs.push(dir);
+    }
+    dirs.sort();
+    dirs.dedup();
+    dirs.into_iter()
+        .map(|dir| dir.join(".git"))
+        .filter(|it| it.symlink_metadata().is_ok())
+        .collect()
+}
+
+/// Where a `.git` that is a file points, as it is written.
+fn pointer(dot_git: &Path) -> Option<PathBuf> {
+    Some(read_small(dot_git)?.strip_prefix("gitdir:")?.trim().into())
+}
+
+fn git_dir(dot_git: &Path) -> Option<PathBuf> {
+    let pointed = pointer(dot_git).and_then(|dir| Some(dot_git.parent()?.join(dir)));
+    pointed.as_deref().unwrap_or(dot_git).canonicalize().ok()
+}
+
+/// The `.git` that a directory in a repository's `worktrees` names as its own.
+fn dot_git_of(worktree: &Path) -> Option<PathBuf> {
+    worktree.join(read_small(&worktree.join("gitdir"))?.trim()).canonicalize().ok()
+}
+
+/// A project whose repository is elsewhere.
+struct Worktree {
+    /// The repository's directory, which all its worktrees share.
+    common: PathBuf,
+    /// This one's directory in `common/worktrees`.
+    own: PathBuf,
+    /// Where git will look for that, from `/workspace`.
+    expected_at: PathBuf,
+}
+
+impl Worktree {
+    /// The repository must name the project in turn, or a `.git` could ask for anybody's.
+    fn of(project: &Path) -> Option<Self> {
+        let dot_git = project.join(".git");
+        let pointer = pointer(&dot_git)?;
+        let own = git_dir(&dot_git)?;
+        let common = own.parent().filter(|it| it.ends_with("worktrees"))?.parent()?.to_owned();
+        let named = dot_git_of(&own)?;
+
+        if named != dot_git || common.starts_with(project) {
+            return None;
+        }
+        let expected_at = without_dots(&Path::new(WORKSPACE).join(pointer));
+        Some(Self { common, own, expected_at })
+    }
+
+    fn mount(&self, parts: &mut Parts, closed: &mut Vec<String>) -> Result<()> {
+        let url = format!("disk:{}?gitignore=false", encode(&self.common.to_string_lossy()));
+        parts.mounts.push((REPOSITORY.into(), url));
+        if let Some(worktrees) = self.expected_at.parent() {
+            parts.link(worktrees, &format!("{REPOSITORY}/worktrees"));
+        }
+        closed.extend(settings_of(REPOSITORY, &self.common, Some(&self.own)));
+        // These are the main checkout's.
+        closed.push(format!("{REPOSITORY}/{{HEAD,index}}"));
+
+        // A bare repository may hold its worktrees. Here they would be under none of the rules.
+        for worktree in children(&self.common.join("worktrees")) {
+            let dot_git = dot_git_of(&worktree);
+            let inside =
+                dot_git.as_deref().and_then(|it| it.parent()?.strip_prefix(&self.common).ok());
+            if let Some(inside) = inside {
+                let glob = format!("{REPOSITORY}/{}/**", escape(&inside.to_string_lossy()));
+                parts.rules.push(Rule::new(
+                    [Operation::Read, Operation::Write],
+                    [glob],
+                    Mode::Deny,
+                )?);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Git is asked from within the project, since the user's settings may depend on the directory.
+fn user_settings(project: &Path) -> Option<String> {
+    let mut programs = user_path().into_iter().map(|dir| dir.join("git"));
+    let mut git = Command::new(programs.find(|it| it.is_file() && !is_within(it, project))?);
+    git.args(["config", "--list", "--null", "--show-scope"])
+        .current_dir(project)
+        .stdin(Stdio::null());
+    Some(String::from_utf8_lossy(&git.output().ok()?.stdout).into_owned())
+}
+
+/// Gives the sandbox's `HOME` the user's name, and the files that they always ignore.
+pub(super) fn introduce_user(project: &Path, parts: &mut Parts) {
+    let listed = user_settings(project).unwrap_or_default();
+
+    // The files may have another owner than the one that git runs as, and nobody is at an editor.
+    let mut config = "[safe]\n\tdirectory = *\n[core]\n\teditor = true\n".to_owned();
+    let config_dir = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
+    let config_dir = config_dir.or_else(|| Some(dirs::home_dir()?.join(".config")));
+    let mut ignored = config_dir.map(|dir| dir.join("git/ignore"));
+    let mut fields = listed.split('\0');
+    while let (Some(scope), Some(setting)) = (fields.next(), fields.next()) {
+        // The repository's own are in the sandbox already, and an agent may have written them.
+        if !matches!(scope, "system" | "global") {
+            continue;
+        }
+        let Some((key, value)) = setting.split_once('\n') else { continue };
+        if key == "core.excludesfile" {
+            ignored = crate::url::expand_home(value.as_ref()).ok().filter(|it| it.is_absolute());
+        }
+        if KEPT_SETTINGS.contains(&key)
+            && let Some((section, name)) = key.split_once('.')
+        {
+            let value = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            config += &format!("[{section}]\n\t{name} = \"{value}\"\n");
+        }
+    }
+    parts.home_files.push((".gitconfig".into(), config));
+    if let Some(patterns) = ignored.and_then(|file| read_small(&file)) {
+        parts.home_files.push((".config/git/ignore".into(), patterns));
+    }
+    parts.inherit(&[
+        "GIT_AUTHOR_NAME",
+        "GIT_AUTHOR_EMAIL",
+        "GIT_COMMITTER_NAME",
+        "GIT_COMMITTER_EMAIL",
+        "EMAIL",
+    ]);
+}

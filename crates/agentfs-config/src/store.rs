@@ -1,0 +1,65 @@
+//! Opening a whole store, for its operator.
+
+use std::sync::Arc;
+
+use agentfs_core::Result;
+use agentfs_kit::catalog::Catalog;
+
+use crate::{invalid, schemes, side_stores::make_private_dir, url::Url};
+
+/// Whatever limit its files were written under, they must all be read.
+const MAX_FILE_BYTES: u64 = 2 << 30;
+
+/// Every namespace at one URL.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Store {
+    /// Its namespaces.
+    pub catalog: Arc<dyn Catalog>,
+    /// The size of the largest file that it takes.
+    pub max_file_bytes: u64,
+}
+
+impl Store {
+    /// Opens a store that is there, and creates nothing if it is not.
+    pub async fn open(url: &str) -> Result<Self> {
+        let mut url = parse(url)?;
+        url.must_exist = true;
+        Self::at(url).await
+    }
+
+    /// Opens a store, and creates it if need be.
+    pub async fn create(url: &str) -> Result<Self> {
+        let url = parse(url)?;
+        if url.scheme == "disk" {
+            make_private_dir(url.path()?).await?;
+        }
+        Self::at(url).await
+    }
+
+    async fn at(mut url: Url) -> Result<Self> {
+        let max_file_bytes = url.number("max_file_bytes")?.unwrap_or(MAX_FILE_BYTES);
+        url.add("max_file_bytes", max_file_bytes.to_string());
+        let source = Box::pin(schemes::open(url)).await?;
+        // Listing a large namespace must not set about indexing it.
+        let source = source.for_readers.as_deref().unwrap_or(&source);
+        Ok(Self { catalog: source.catalog.clone().ok_or_else(no_store)?, max_file_bytes })
+    }
+}
+
+fn parse(text: &str) -> Result<Url> {
+    let url = Url::parse(text)?;
+    if !schemes::is_store(&url) {
+        return Err(no_store());
+    }
+    if url.has("namespace") || url.has("virtual_mode") {
+        return Err(invalid(
+            "this URL names a whole store, so it takes no namespace. Choose some with --under",
+        ));
+    }
+    Ok(url)
+}
+
+fn no_store() -> agentfs_core::Error {
+    invalid("a store is one of disk:, sqlite:, postgres:, redis:, s3:, gs: and az:")
+}

@@ -1,0 +1,174 @@
+//! Showing a tree to a sandbox. A disk under no policy is bound as it is, and the rest is
+//! *served*: commands reach it by FUSE or through a synced copy, and so under the policies.
+
+use std::{path::PathBuf, sync::Arc};
+
+use agentfs_core::{Result, VirtualPath};
+use agentfs_kit::unblock;
+
+use super::{
+    Commands, Machine, OneTree, OneTreeBuilder, Way,
+    host_copy::{self, inside},
+    is_read_only,
+    view::{Place, View},
+};
+use crate::{
+    Sandbox,
+    sandbox::{Bind, MountPoints, Plan, Runner, Setup},
+};
+
+/// A tree's directories, sorted by how commands get them.
+#[derive(Clone, Default)]
+struct Shown {
+    direct: Vec<Bind>,
+    /// Each with whether it is read-only.
+    served: Vec<(VirtualPath, bool)>,
+    /// The host paths that are not to be reached directly, each with the mount that serves it.
+    guarded: Vec<(PathBuf, Option<VirtualPath>)>,
+}
+
+impl OneTreeBuilder {
+    /// Runs commands in `sandbox`, which must be the tree's default backend, with each mount at its
+    /// own path. It fails if that cannot be done, and never does less.
+    pub async fn in_sandbox(self, sandbox: &Sandbox) -> Result<OneTree> {
+        let setup = sandbox.setup();
+        let shown = self.sort_mounts(setup);
+        let (runner, view) = match self.way {
+            _ if shown.served.is_empty() => {
+                (shown.start(setup, PathBuf::new(), MountPoints::Given).await?, View::Direct)
+            }
+            Some(Way::Fuse) => self.by_fuse(setup, &shown).await?,
+            Some(Way::Sync) => self.by_sync(setup, &shown).await?,
+            None => match self.by_fuse(setup, &shown).await {
+                Ok(started) => started,
+                Err(error) => {
+                    let started = self.by_sync(setup, &shown).await?;
+                    tracing::warn!(
+                        "{error}. So commands work on a copy, and their changes are sent back when \
+                         each ends"
+                    );
+                    started
+                }
+            },
+        };
+        let machine = Machine::Sandbox(runner, sandbox.clone());
+        Ok(self.finish(Commands { machine, view, shown: shown.paths().collect() }))
+    }
+
+    fn sort_mounts(&self, setup: &Setup) -> Shown {
+        let layout = &setup.layout;
+        let capabilities = self.tree.capabilities();
+        let mut shown = Shown::default();
+        shown.guarded.extend(self.hidden.iter().map(|path| (path.clone(), None)));
+        for mount in capabilities.mounts() {
+            let at = mount.path.clone();
+            let is_read_only = is_read_only(mount, &capabilities);
+            let may_bypass = self.tree.may_bypass(&at) || (!self.confine && layout.owns(mount));
+            let has_room = layout.has_room_at(&at);
+            if !may_bypass && let Some(dir) = &mount.host_dir {
+                let served_at = has_room.then(|| at.clone());
+                shown.guarded.push((dir.clone(), served_at));
+            }
+            if !has_room {
+                tracing::warn!(
+                    "commands cannot see the mount {at}, since the system has that path"
+                );
+                continue;
+            }
+
+            let holds_mount =
+                capabilities.mounts().iter().any(|it| it.path != at && it.path.starts_with(&at));
+            // Binding it directly would mean making mount points in a directory that is read-only.
+            let is_in_the_way = is_read_only && holds_mount && !mount.is_scratch;
+            if may_bypass
+                && !is_in_the_way
+                && let Some(dir) = mount.host_dir.clone()
+            {
+                let bind =
+                    if mount.is_scratch { Bind::scratch(dir, at) } else { Bind::writable(dir, at) };
+                shown.direct.push(Bind { is_read_only, ..bind });
+            } else {
+                shown.served.push((at, is_read_only));
+            }
+        }
+        for data in &layout.data {
+            if !self.confine || self.tree.may_bypass(&data.at) {
+                shown.direct.push(data.clone());
+            } else {
+                shown.served.push((data.at.clone(), true));
+            }
+        }
+        shown
+    }
+
+    #[cfg(target_os = "linux")]
+    async fn by_fuse(&self, setup: &Arc<Setup>, shown: &Shown) -> Result<(Runner, View)> {
+        let mount = agentfs_mount::MountBuilder::new(self.tree.clone())
+            .max_file_bytes(self.max_file_bytes)
+            .anchors(shown.paths().chain(setup.layout.reserved()));
+        let mounted = mount.at_temporary_dir().await?;
+        let runner = shown.start(setup, mounted.dir().to_owned(), MountPoints::Given).await?;
+        Ok((runner, View::Mounted(mounted)))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    async fn by_fuse(&self, _: &Arc<Setup>, _: &Shown) -> Result<(Runner, View)> {
+        Err(agentfs_core::Error::new(
+            agentfs_core::ErrorKind::Unsupported,
+            "FUSE is used only on Linux",
+        ))
+    }
+
+    async fn by_sync(&self, setup: &Arc<Setup>, shown: &Shown) -> Result<(Runner, View)> {
+        let served: Vec<_> = shown.served.iter().map(|(path, _)| path.clone()).collect();
+        let owner = setup.clone();
+        let dirs = served.clone();
+        let max_file_bytes = self.max_file_bytes;
+        let copy = unblock(move || {
+            let top = owner.layout.private_dir()?;
+            host_copy::make_dirs(&top, &dirs)?;
+            host_copy::open(top, max_file_bytes)
+        })
+        .await?;
+        let top = copy.host_dir().to_owned();
+
+        let mut not_scratch: Vec<_> =
+            setup.layout.data.iter().map(|it| inside(&top, &it.at)).collect();
+        for mount in self.tree.capabilities().mounts() {
+            if mount.is_scratch || !served.contains(&mount.path) {
+                continue;
+            }
+            host_copy::check_apart(&top, mount.host_dir.as_deref())?;
+            not_scratch.push(inside(&top, &mount.path));
+        }
+        setup.monitor.count_too(top, not_scratch);
+        let runner = shown.start(setup, copy.host_dir().to_owned(), MountPoints::Forced).await?;
+
+        let direct = shown.direct.iter().map(|bind| bind.at.clone());
+        let sync = self.sync(served).leave_out(direct.chain(setup.layout.reserved()));
+        Ok((runner, View::copied(sync.in_backend(copy).await, Place::Scratch(setup.clone()))))
+    }
+}
+
+impl Shown {
+    fn paths(&self) -> impl Iterator<Item = VirtualPath> {
+        let direct = self.direct.iter().map(|bind| bind.at.clone());
+        direct.chain(self.served.iter().map(|(path, _)| path.clone()))
+    }
+
+    /// `top` is the host directory that has the served ones, at their own paths.
+    async fn start(
+        &self,
+        setup: &Arc<Setup>,
+        top: PathBuf,
+        mount_points: MountPoints,
+    ) -> Result<Runner> {
+        let Self { mut direct, served, guarded } = self.clone();
+        for (at, is_read_only) in served {
+            direct.push(Bind { source: inside(&top, &at), at, is_read_only, mount_points });
+        }
+        let owner = setup.clone();
+        let plan = unblock(move || Plan::new(&owner.layout, direct, &guarded)).await?;
+        Runner::start(setup.clone(), plan).await
+    }
+}

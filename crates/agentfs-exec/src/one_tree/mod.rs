@@ -1,0 +1,206 @@
+//! Commands over a finished tree (rules X6 and X7).
+//!
+//! The tree holds the backend that runs commands, and goes on above it through mounts and policies.
+//! This puts the commands back on top, so that they take the same way as the file tools.
+
+mod far_copy;
+mod host_copy;
+mod in_sandbox;
+mod on_remote;
+mod view;
+
+use std::{path::PathBuf, sync::Arc};
+
+use agentfs_core::{
+    Backend, Capabilities, Capability, ExecuteOptions, Execution, Executor, Mount, Result,
+    VirtualPath, async_trait,
+};
+use agentfs_kit::Settings;
+use agentfs_mount::SyncBuilder;
+
+use crate::{Remote, Sandbox, sandbox::Runner};
+pub use host_copy::HostCopy;
+use view::View;
+
+/// A tree whose commands see every mount, and are held to every policy. It is cheap to clone.
+///
+/// ```no_run
+/// # use agentfs_composite::Composite;
+/// # use agentfs_exec::{OneTree, Sandbox};
+/// # use agentfs_policy::{Mode, Operation, Permissions, Rule};
+/// # async fn example(memories: impl agentfs_core::Backend + 'static) -> agentfs_core::Result<()> {
+/// let sandbox = Sandbox::builder(agentfs_disk::Disk::open("./project")?).start().await?;
+/// let mounts = Composite::builder(sandbox.clone()).mount("/memories/", memories).build()?;
+/// let secrets = Rule::new([Operation::Read, Operation::Write], ["/workspace/**/.env"], Mode::Deny)?;
+///
+/// let fs = OneTree::builder(Permissions::new(mounts, [secrets])).in_sandbox(&sandbox).await?;
+/// // `cat /memories/notes.md` now works, and `cat .env` does not.
+/// # Ok(()) }
+/// ```
+#[derive(Debug, Clone)]
+pub struct OneTree {
+    files: Arc<dyn Backend>,
+    commands: Arc<Commands>,
+}
+
+agentfs_core::forward_backend!(OneTree, |this| this.files, executor = Some(this));
+
+/// How commands reach the files that they cannot be given as they are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Way {
+    /// Each system call goes through the tree as it is made.
+    Fuse,
+    /// Commands work on a copy, and their changes go through the tree when they end.
+    Sync,
+}
+
+/// The options of a [`OneTree`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct OneTreeBuilder {
+    tree: Arc<dyn Backend>,
+    confine: bool,
+    way: Option<Way>,
+    max_file_bytes: u64,
+    max_sync_bytes: Option<u64>,
+    hidden: Vec<PathBuf>,
+    shared: Vec<VirtualPath>,
+}
+
+#[derive(Debug)]
+struct Commands {
+    // Its processes end before the view that they work in.
+    machine: Machine,
+    view: View,
+    /// The mounts that commands see.
+    shown: Vec<VirtualPath>,
+}
+
+#[derive(Debug)]
+enum Machine {
+    Sandbox(Runner, Sandbox),
+    Remote(Remote),
+}
+
+impl OneTree {
+    /// Starts with the whole tree, under its policies.
+    pub fn builder(tree: impl Backend + 'static) -> OneTreeBuilder {
+        OneTreeBuilder {
+            tree: Arc::new(tree),
+            confine: true,
+            way: None,
+            max_file_bytes: Settings::new().max_file_bytes,
+            max_sync_bytes: None,
+            hidden: Vec::new(),
+            shared: Vec::new(),
+        }
+    }
+
+    /// The same commands, with `files` for everything else.
+    ///
+    /// To audit commands and all that they do, build on the audited tree, give the unaudited one
+    /// here, and audit the result. Each call is then recorded once.
+    #[must_use]
+    pub fn with_files(self, files: impl Backend + 'static) -> Self {
+        Self { files: Arc::new(files), ..self }
+    }
+
+    /// The way that was taken, or `None` if every mount is a plain directory under no policy.
+    pub fn way(&self) -> Option<Way> {
+        self.commands.view.way()
+    }
+
+    fn machine(&self) -> &dyn Executor {
+        match &self.commands.machine {
+            Machine::Sandbox(_, sandbox) => sandbox,
+            Machine::Remote(remote) => remote,
+        }
+    }
+}
+
+impl OneTreeBuilder {
+    /// With `false`, commands get the files of their own backend directly, round any policy. The
+    /// other mounts are held to the policies either way. The default is `true`.
+    pub fn confine(self, confine: bool) -> Self {
+        Self { confine, ..self }
+    }
+
+    /// Insists on one way. The default is FUSE where it can be had, and else sync, with a warning.
+    pub fn way(self, way: Way) -> Self {
+        Self { way: Some(way), ..self }
+    }
+
+    /// The largest file that the tree's stores take. The default is 64 MiB.
+    pub fn max_file_bytes(self, max_file_bytes: u64) -> Self {
+        Self { max_file_bytes, ..self }
+    }
+
+    /// The most that sync copies of one mount. The default is 4 GiB.
+    pub fn max_sync_bytes(self, max_sync_bytes: u64) -> Self {
+        Self { max_sync_bytes: Some(max_sync_bytes), ..self }
+    }
+
+    /// Hides a host file that a system folder would show, such as a database of the tree's.
+    pub fn hide(mut self, host_path: impl Into<PathBuf>) -> Self {
+        self.hidden.push(host_path.into());
+        self
+    }
+
+    fn sync(&self, dirs: Vec<VirtualPath>) -> SyncBuilder {
+        let sync = SyncBuilder::new(self.tree.clone(), dirs);
+        match self.max_sync_bytes {
+            Some(bytes) => sync.max_bytes(bytes),
+            None => sync,
+        }
+    }
+
+    fn finish(self, commands: Commands) -> OneTree {
+        OneTree { files: self.tree, commands: Arc::new(commands) }
+    }
+}
+
+fn is_read_only(mount: &Mount, capabilities: &Capabilities) -> bool {
+    mount.is_read_only || !capabilities.has(Capability::Write)
+}
+
+#[async_trait]
+#[deny(clippy::missing_trait_methods)]
+impl Executor for OneTree {
+    async fn execute(&self, command: &str, options: ExecuteOptions) -> Result<Execution> {
+        let Commands { machine, view, .. } = &*self.commands;
+        let context = options.context.clone();
+        match machine {
+            Machine::Sandbox(runner, _) => {
+                let limits = runner.check(command, &options)?;
+                view.around(&context, runner.run(command, limits)).await
+            }
+            Machine::Remote(remote) => {
+                view.around(&context, remote.execute(command, options)).await
+            }
+        }
+    }
+
+    fn working_dir(&self) -> String {
+        self.machine().working_dir()
+    }
+
+    fn locate(&self, mount: &Mount) -> Option<String> {
+        let path = self.commands.shown.iter().find(|path| **path == mount.path)?;
+        Some(match &self.commands.machine {
+            Machine::Sandbox(..) => path.to_string(),
+            Machine::Remote(remote) => {
+                let root = remote.locate(&Mount::new(VirtualPath::root()))?;
+                if path.is_root() { root } else { format!("{}{path}", root.trim_end_matches('/')) }
+            }
+        })
+    }
+
+    fn has_network(&self) -> bool {
+        self.machine().has_network()
+    }
+
+    fn keeps_background_jobs(&self) -> bool {
+        self.machine().keeps_background_jobs()
+    }
+}

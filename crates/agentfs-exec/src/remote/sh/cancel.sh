@@ -1,2 +1,0 @@
-# Argument: the directory of a running command. Its watchdog kills it within a second of this.
-rm -rf "$1"

@@ -1,0 +1,216 @@
+//! What is mounted where, and in which order.
+//!
+//! Bubblewrap follows links, on the host, when it makes a mount point or finds a source. So no
+//! command may be able to put a link on the way to either. A mount point cannot be replaced while it
+//! is mounted on, so each writable directory on the way to one is mounted on itself.
+
+use std::{
+    fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use agentfs_core::{Result, VirtualPath};
+
+use super::{
+    invalid,
+    layout::{KERNEL, Layout},
+};
+
+/// A host directory, and where commands see it.
+#[derive(Debug, Clone)]
+pub(crate) struct Bind {
+    pub(crate) source: PathBuf,
+    pub(crate) at: VirtualPath,
+    pub(crate) is_read_only: bool,
+    pub(crate) mount_points: MountPoints,
+}
+
+/// How a directory comes by the mount points that are in it.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum MountPoints {
+    /// It has them already.
+    Given,
+    /// They are made, unless something of its owner's is in the way.
+    Made,
+    /// They are made, whatever is in the way. It is only scratch.
+    Forced,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Step {
+    Bind(Bind),
+    /// `/dev` or `/proc`.
+    Kernel(VirtualPath),
+    /// A directory in memory, which is read-only once the steps in it have been taken.
+    Frame(VirtualPath),
+    /// An empty file.
+    Blank(VirtualPath),
+    Link {
+        at: VirtualPath,
+        target: VirtualPath,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    /// Each comes after those that hold it.
+    pub(super) steps: Vec<Step>,
+    /// The host directories that must be there first, each with how, and its path inside.
+    mount_points: Vec<(PathBuf, MountPoints, VirtualPath)>,
+}
+
+/// A program on the host, such as `git clean`, can remove an empty directory that is a mount point
+/// only inside the sandbox. The mount then goes with it.
+#[derive(Debug)]
+pub(super) struct MountPointsHeld(Vec<(PathBuf, fs::File)>);
+
+impl MountPointsHeld {
+    /// It blocks.
+    pub(super) fn are_there(&self) -> bool {
+        let id = |found: io::Result<fs::Metadata>| found.ok().map(|it| (it.dev(), it.ino()));
+        self.0.iter().all(|(dir, held)| id(fs::symlink_metadata(dir)) == id(held.metadata()))
+    }
+}
+
+impl Bind {
+    pub(crate) fn writable(source: PathBuf, at: VirtualPath) -> Self {
+        Self { source, at, is_read_only: false, mount_points: MountPoints::Made }
+    }
+
+    pub(crate) fn scratch(source: PathBuf, at: VirtualPath) -> Self {
+        Self { source, at, is_read_only: false, mount_points: MountPoints::Forced }
+    }
+
+    pub(crate) fn read_only(source: PathBuf, at: VirtualPath) -> Self {
+        Self { source, at, is_read_only: true, mount_points: MountPoints::Given }
+    }
+}
+
+impl Step {
+    pub(super) fn at(&self) -> &VirtualPath {
+        match self {
+            Self::Bind(Bind { at, .. }) | Self::Link { at, .. } => at,
+            Self::Kernel(at) | Self::Frame(at) | Self::Blank(at) => at,
+        }
+    }
+}
+
+impl Plan {
+    /// `mounts` are the tree's and the layout's data. `guarded` are the host paths that commands must
+    /// not reach directly, each with the mount that serves it instead, if any does.
+    pub(crate) fn new(
+        layout: &Layout,
+        mounts: Vec<Bind>,
+        guarded: &[(PathBuf, Option<VirtualPath>)],
+    ) -> Result<Self> {
+        let mut steps: Vec<_> = layout.frames.iter().cloned().map(Step::Frame).collect();
+        for dir in KERNEL {
+            steps.push(Step::Kernel(dir.parse()?));
+        }
+        steps.extend(layout.programs.iter().chain(&mounts).cloned().map(Step::Bind));
+
+        for (at, target) in &layout.links {
+            if !layout.read_only().any(|bind| at.starts_with(&bind.at)) {
+                steps.push(Step::Link { at: at.clone(), target: target.clone() });
+            }
+        }
+        steps.extend(covers(layout, &mounts, guarded));
+        steps.sort_by(|a, b| a.at().cmp(b.at()));
+
+        let mut plan = Self { steps: Vec::new(), mount_points: Vec::new() };
+        for step in steps {
+            plan.add(step);
+        }
+        Ok(plan)
+    }
+
+    /// Adds a step, and notes the mount points that it needs. Each directory between it and the
+    /// bind that holds it is first bound on itself, so that no command can replace that with a
+    /// link.
+    fn add(&mut self, step: Step) {
+        let holder = self.steps.iter().rev().find(|held| step.at().starts_with(held.at()));
+        if let Some(Step::Bind(holder)) = holder.cloned()
+            && holder.mount_points != MountPoints::Given
+        {
+            let mut way: Vec<_> = step.at().ancestors().collect();
+            way.reverse();
+            for at in way.into_iter().chain([step.at().clone()]) {
+                let Some(rest) = at.relative_to(&holder.at).filter(|it| !it.is_empty()) else {
+                    continue;
+                };
+                let source = holder.source.join(rest);
+                self.mount_points.push((source.clone(), holder.mount_points, at.clone()));
+                if at != *step.at() {
+                    self.steps.push(Step::Bind(Bind { source, at, ..holder.clone() }));
+                }
+            }
+        }
+        self.steps.push(step);
+    }
+
+    /// Opens each mount point, so that it can be told later whether it is still there. It blocks.
+    pub(super) fn hold_mount_points(&self) -> MountPointsHeld {
+        let hold = |(dir, ..): &(PathBuf, _, _)| Some((dir.clone(), fs::File::open(dir).ok()?));
+        MountPointsHeld(self.mount_points.iter().filter_map(hold).collect())
+    }
+
+    /// Makes sure that every mount point is a directory, and not a link to one. It blocks.
+    pub(super) fn make_mount_points(&self) -> Result<()> {
+        for (dir, how, at) in &self.mount_points {
+            make_dir(dir, *how).map_err(|error| {
+                let message = format!("commands cannot be shown {at}: {}", error.kind());
+                invalid(message).with_source(error)
+            })?;
+        }
+        Ok(())
+    }
+}
+
+/// The steps that mount something over parts of the read-only directories. A project in
+/// `/usr/src/app` would otherwise show there, under none of its rules. No link can be made in such
+/// a directory, so a link there becomes a second mount of its target.
+fn covers(
+    layout: &Layout,
+    mounts: &[Bind],
+    guarded: &[(PathBuf, Option<VirtualPath>)],
+) -> Vec<Step> {
+    let is_direct = |data: &&Bind| mounts.iter().any(|it| it.source == data.source);
+    let direct = || layout.programs.iter().chain(layout.data.iter().filter(is_direct));
+    let again = |at: &VirtualPath, mount: &VirtualPath| {
+        let bind = mounts.iter().find(|bind| bind.at == *mount)?;
+        Some(Step::Bind(Bind { at: at.clone(), ..bind.clone() }))
+    };
+    let links = layout.links.iter().filter(|(at, _)| direct().any(|bind| at.starts_with(&bind.at)));
+    let mut covers: Vec<_> = links.filter_map(|(at, target)| again(at, target)).collect();
+
+    let hidden = layout.hidden.iter().map(|path| (path, None));
+    for (path, mount) in hidden.chain(guarded.iter().map(|(path, at)| (path, at.as_ref()))) {
+        let Ok(path) = path.canonicalize() else { continue };
+        for at in Layout::where_shown(direct(), &path) {
+            covers.push(match mount.and_then(|mount| again(&at, mount)) {
+                Some(served) => served,
+                None if path.is_dir() => Step::Frame(at),
+                None => Step::Blank(at),
+            });
+        }
+    }
+    // What is inside a cover is covered.
+    covers.sort_by_key(|cover| cover.at().dir_prefix());
+    covers.dedup_by(|inner, outer| inner.at().starts_with(outer.at()));
+    covers
+}
+
+fn make_dir(dir: &Path, how: MountPoints) -> io::Result<()> {
+    match fs::symlink_metadata(dir) {
+        Ok(found) if found.is_dir() => return Ok(()),
+        Ok(_) if how == MountPoints::Forced => fs::remove_file(dir)?,
+        Ok(_) => return Err(io::ErrorKind::NotADirectory.into()),
+        Err(_) => {}
+    }
+    match fs::create_dir(dir) {
+        // Another command that is starting has made it.
+        Err(_) if fs::symlink_metadata(dir).is_ok_and(|found| found.is_dir()) => Ok(()),
+        made => made,
+    }
+}

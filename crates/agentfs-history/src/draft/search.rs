@@ -1,0 +1,129 @@
+//! Searching both sides, each in its own way, and merging what they find.
+
+use agentfs_core::{
+    CallContext, Gaps, GlobOptions, GlobResult, GrepOptions, GrepResult, NodeKind, Result,
+    StatOptions, VirtualPath,
+};
+use agentfs_kit::{GlobCollector, GrepCollector};
+
+use super::{
+    ignores::Unignored,
+    links::Resolved,
+    view::{Side, View},
+};
+use crate::tree::if_there;
+
+/// What a search is about, whatever it looks for.
+struct Asked<'a> {
+    root: &'a Resolved,
+    context: &'a CallContext,
+    glob: Option<&'a str>,
+    include_ignored: bool,
+}
+
+impl View {
+    /// The sides to search, each with its context. With two, either may lack the directory.
+    async fn legs(&self, asked: Asked<'_>) -> Result<Vec<(Side, CallContext)>> {
+        let root = &asked.root.real;
+        let context = asked.root.context(asked.context);
+        if !self.claims.reaches(root) && !self.claims.hides(root) {
+            return Ok(vec![(Side::Base, context)]);
+        }
+        let (side, node) =
+            self.find(root).await?.ok_or_else(|| asked.root.missing(&context.filter))?;
+        if node.kind != NodeKind::Dir {
+            return Ok(vec![(side, context)]);
+        }
+        self.on(side, root).backend.stat(root, StatOptions::new().context(context.clone())).await?;
+        let mut own = context.clone();
+        if self.draft.0.options.gitignore && !asked.include_ignored {
+            own.filter = own.filter.and(Unignored::load(self, root, asked.glob, &context).await?);
+        }
+        let mut legs = vec![(Side::Layer, own)];
+        if !self.claims.hides(root) {
+            legs.push((Side::Base, self.uncovered(&context, !asked.include_ignored)));
+        }
+        Ok(legs)
+    }
+
+    /// Adds one side's files to the others', under the names that were asked for.
+    fn gather<T>(
+        &self,
+        side: Side,
+        root: &Resolved,
+        mut files: Vec<T>,
+        missed: Gaps,
+        path_of: impl Fn(&mut T) -> &mut VirtualPath,
+        gaps: &mut Gaps,
+    ) -> Vec<T> {
+        files.retain_mut(|file| {
+            let path = path_of(file);
+            let shows = side == Side::Layer || !self.claims.hides(path);
+            *path = root.as_asked(path);
+            shows
+        });
+        gaps.capped |= missed.capped;
+        gaps.timed_out |= missed.timed_out;
+        for mut skipped in missed.skipped {
+            skipped.path = root.as_asked(&skipped.path);
+            gaps.skipped.push(skipped);
+        }
+        files
+    }
+
+    pub(super) async fn glob(&self, root: &Resolved, options: GlobOptions) -> Result<GlobResult> {
+        let glob = options.pattern.as_deref();
+        let include_ignored = options.include_ignored;
+        let legs =
+            self.legs(Asked { root, context: &options.context, glob, include_ignored }).await?;
+        let mut found = GlobCollector::new(&options);
+        let mut files = Vec::new();
+        let may_lack = legs.len() > 1;
+        for (side, context) in legs {
+            // The layer's own disk knows nothing of the base's ignore rules.
+            let leg = options
+                .clone()
+                .context(context)
+                .include_ignored(include_ignored || side == Side::Layer);
+            let part = self.on(side, &root.real).backend.glob(&root.real, leg).await;
+            let part = if may_lack { if_there(part)?.unwrap_or_default() } else { part? };
+            found.count(part.unlisted);
+            let shown =
+                self.gather(side, root, part.files, part.gaps, |it| &mut it.path, found.gaps());
+            files.extend(shown);
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        files.dedup_by(|a, b| a.path == b.path);
+        for file in files {
+            found.push(file);
+        }
+        Ok(found.finish())
+    }
+
+    pub(super) async fn grep(&self, root: &Resolved, options: GrepOptions) -> Result<GrepResult> {
+        let glob = options.glob.as_deref();
+        let include_ignored = options.include_ignored;
+        let legs =
+            self.legs(Asked { root, context: &options.context, glob, include_ignored }).await?;
+        let mut found = GrepCollector::new(&options);
+        let mut files = Vec::new();
+        let may_lack = legs.len() > 1;
+        for (side, context) in legs {
+            let leg = options
+                .clone()
+                .context(context)
+                .include_ignored(include_ignored || side == Side::Layer);
+            let part = self.on(side, &root.real).backend.grep(&root.real, leg).await;
+            let part = if may_lack { if_there(part)?.unwrap_or_default() } else { part? };
+            let shown =
+                self.gather(side, root, part.files, part.gaps, |it| &mut it.path, found.gaps());
+            files.extend(shown);
+        }
+        files.sort_by(|a, b| a.path.cmp(&b.path));
+        files.dedup_by(|a, b| a.path == b.path);
+        for file in files {
+            found.push(file);
+        }
+        Ok(found.finish())
+    }
+}

@@ -1,0 +1,186 @@
+//! Writes, edits and uploads. Each path is made the layer's, and the layer then does the rest.
+
+use std::collections::HashSet;
+
+use agentfs_core::{
+    BackendExt, CallContext, DownloadOptions, EditOptions, Edited, Error, ErrorKind, Node,
+    NodeKind, Precondition, Result, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+};
+use agentfs_kit::Settings;
+
+use super::{
+    copy_up::Parents,
+    links::Resolved,
+    view::{Side, View},
+};
+use crate::concurrently;
+
+/// The new files of one call. They are claimed together.
+#[derive(Default)]
+struct Fresh {
+    files: HashSet<VirtualPath>,
+    parents: HashSet<Option<VirtualPath>>,
+}
+
+type Found = Option<(Side, Node)>;
+
+impl View {
+    async fn find_file(
+        &self,
+        path: &VirtualPath,
+        context: &CallContext,
+    ) -> Result<(Resolved, Found)> {
+        let target = self.resolve(path, true, &context.filter).await?;
+        target.check(&context.filter)?;
+        let found = self.find(&target.real).await.map_err(|error| target.error(error))?;
+        match found.as_ref().map(|(_, node)| node.kind) {
+            None | Some(NodeKind::File) => Ok((target, found)),
+            Some(NodeKind::Dir) => Err(Error::is_a_directory(path)),
+            Some(_) => {
+                let message = "is a pipe, a socket or a device, not a file";
+                Err(Error::new(ErrorKind::Unsupported, message).at(path))
+            }
+        }
+    }
+
+    /// Readies the layer for a write to `path`. Gives the precondition as it stands for the layer,
+    /// whose versions are not the base's.
+    async fn prepare(
+        &mut self,
+        path: &VirtualPath,
+        found: Found,
+        precondition: Precondition,
+        fresh: &mut Fresh,
+    ) -> Result<Precondition> {
+        match found {
+            // An earlier file of the same call is about to be there.
+            None if fresh.files.contains(path) => {}
+            Some((Side::Layer, _)) => self.cover(&[(path.clone(), Side::Layer)]).await?,
+            Some((Side::Base, _)) if precondition == Precondition::Any => {
+                self.copy_up(path).await?;
+            }
+            Some((Side::Base, _)) => {
+                let version = self.base.stat(path).await?.and_then(|file| file.version);
+                precondition.check(path, version.as_ref())?;
+                if self.copy_up(path).await? {
+                    let copy = self.layer(path).stat(path).await?;
+                    return Ok(Precondition::unchanged(copy.and_then(|file| file.version)));
+                }
+            }
+            None => {
+                precondition.check(path, None)?;
+                if path.ancestors().any(|dir| fresh.files.contains(&dir)) {
+                    return Err(Error::parent_is_a_file(path));
+                }
+                if !fresh.parents.contains(&path.parent()) {
+                    self.make_way(path, Parents::Make).await?;
+                    fresh.parents.insert(path.parent());
+                }
+                fresh.files.insert(path.clone());
+            }
+        }
+        Ok(precondition)
+    }
+
+    async fn claim(&mut self, fresh: Fresh) -> Result<()> {
+        self.claim_new(&Vec::from_iter(fresh.files)).await
+    }
+
+    pub(super) async fn write(
+        mut self,
+        path: VirtualPath,
+        text: String,
+        options: WriteOptions,
+    ) -> Result<Written> {
+        let (target, found) = self.find_file(&path, &options.context).await?;
+        let write = async {
+            let real = &target.real;
+            let mut fresh = Fresh::default();
+            let precondition =
+                self.prepare(real, found, options.precondition.clone(), &mut fresh).await?;
+            self.claim(fresh).await?;
+            let context = target.context(&options.context);
+            let options = options.precondition(precondition).context(context);
+            self.layer(real).backend.write(real, &text, options).await
+        };
+        write.await.map_err(|error| target.error(error))
+    }
+
+    pub(super) async fn edit(mut self, path: VirtualPath, options: EditOptions) -> Result<Edited> {
+        let (target, found) = self.find_file(&path, &options.context).await?;
+        let edit = async {
+            let real = &target.real;
+            match found {
+                None => return Err(Error::not_found(real)),
+                Some((Side::Base, _)) => self.try_edit(real, &options).await?,
+                Some((Side::Layer, _)) => {}
+            }
+            let precondition = options.precondition.clone();
+            let precondition =
+                self.prepare(real, found, precondition, &mut Fresh::default()).await?;
+            let context = target.context(&options.context);
+            self.layer(real)
+                .backend
+                .edit(real, options.precondition(precondition).context(context))
+                .await
+        };
+        edit.await.map_err(|error| target.error(error))
+    }
+
+    /// A copy has a new version, so an edit that is going to miss must not make one.
+    async fn try_edit(&self, path: &VirtualPath, options: &EditOptions) -> Result<()> {
+        let base = &*self.base.backend;
+        let context = &self.base.context;
+        let file = base.download_one(path, DownloadOptions::new().context(context.clone())).await?;
+        options.precondition.check(path, file.entry.version.as_ref())?;
+        let settings = Settings::new().for_file(base, &file, context).await;
+        agentfs_kit::edit(path, &file.bytes, &options.replacements, &settings).map(drop)
+    }
+
+    pub(super) async fn upload(
+        mut self,
+        files: Vec<Upload>,
+        options: UploadOptions,
+    ) -> Result<Vec<Result<Written>>> {
+        let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
+        let in_base = self.base.sizes_around(&paths).await?;
+        let find = async |Upload { path, .. }: &Upload| {
+            if in_base.as_ref().is_some_and(|base| !base.reaches(path))
+                && !self.claims.reaches(path)
+            {
+                let target = Resolved { asked: path.clone(), real: path.clone() };
+                return Ok(target.check(&options.context.filter).map(|()| (target, None)));
+            }
+            Ok(self.find_file(path, &options.context).await)
+        };
+        let found = concurrently(files.iter().map(find).collect()).await?;
+        let mut fresh = Fresh::default();
+        let mut ready = Vec::new();
+        let mut targets = Vec::<Result<Resolved>>::new();
+        for (file, found) in files.into_iter().zip(found) {
+            let prepare = async {
+                let (target, found) = found?;
+                let precondition =
+                    self.prepare(&target.real, found, file.precondition, &mut fresh).await;
+                let precondition = precondition.map_err(|error| target.error(error))?;
+                ready.push(Upload::new(target.real.clone(), file.bytes).precondition(precondition));
+                Ok(target)
+            };
+            targets.push(prepare.await);
+        }
+        self.claim(fresh).await?;
+        let mut stored = self.real_layer().backend.upload(ready, options).await.into_iter();
+        let mut answers = Vec::with_capacity(targets.len());
+        for target in targets {
+            match target {
+                Ok(target) => {
+                    if let Some(written) = stored.next() {
+                        answers.push(written.map_err(|error| target.error(error)));
+                    }
+                }
+                Err(refusal) => answers.push(Err(refusal)),
+            }
+        }
+        Ok(answers)
+    }
+}

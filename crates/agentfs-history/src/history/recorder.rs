@@ -1,0 +1,401 @@
+//! Choosing each change's step, and recording a path's outcome when its change is over.
+//!
+//! A tool's change is over when its call returns. A command's is over when the command ends, so a
+//! file that it writes a thousand times is read twice. A background job's is over when the path has
+//! been quiet for a moment. Until then the path is *pending*.
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use agentfs_core::{Backend, CallContext, Capabilities, Result, ToolCall, VirtualPath};
+use agentfs_kit::{background, log_failure};
+
+use super::{
+    build_output::BuildOutput,
+    open_step::{Linked, OpenStep, Scribe, heading, unrecorded},
+    reach::Reach,
+};
+use crate::{
+    access::matters,
+    journal::Journal,
+    lock,
+    tree::Tree,
+    turns::{Turns, common_top},
+};
+
+/// A background job's change to a path is over when the path has been left alone for this long.
+const QUIET_TIME: Duration = Duration::from_millis(400);
+/// Nothing tells when a tool call has ended, so the steps of this many stay open.
+const OPEN_CALLS: usize = 32;
+/// Past this many, the names that have been seen of hard-linked files are all forgotten.
+const MAX_LINKED_FILES: usize = 100_000;
+
+#[derive(Debug)]
+pub(super) struct Recorder {
+    pub(super) files: Arc<dyn Backend>,
+    pub(super) capabilities: Capabilities,
+    pub(super) journal: Journal,
+    pub(super) build_output: BuildOutput,
+    turns: Turns,
+    open: Mutex<Open>,
+}
+
+#[derive(Debug, Default)]
+struct Open {
+    /// In the order that they began.
+    commands: Vec<Arc<OpenStep>>,
+    /// The step of what programs change while no command is running.
+    background: Option<Arc<OpenStep>>,
+    /// The steps of the latest tool calls, newest first.
+    calls: VecDeque<(ToolCall, Arc<OpenStep>)>,
+    pending: HashMap<VirtualPath, Pending>,
+    /// Whether the task that closes quiet paths is running.
+    is_awaiting_quiet: bool,
+    /// The names that have been seen of each file that has several, by device and inode.
+    linked: HashMap<(u64, u64), Vec<VirtualPath>>,
+}
+
+/// A path whose old state has been recorded, and whose outcome has not.
+#[derive(Debug)]
+struct Pending {
+    step: Arc<OpenStep>,
+    /// When it was last about to change.
+    touched: Instant,
+}
+
+impl Open {
+    /// A mount cannot tell which command a change is from, so it goes to the one that began last.
+    fn program_step(&self) -> Option<&Arc<OpenStep>> {
+        self.commands.last().or(self.background.as_ref())
+    }
+
+    fn is_running(&self, step: &Arc<OpenStep>) -> bool {
+        self.commands.iter().any(|command| Arc::ptr_eq(command, step))
+    }
+}
+
+impl Recorder {
+    pub(super) fn new(
+        files: Arc<dyn Backend>,
+        journal: Journal,
+        build_output: BuildOutput,
+    ) -> Self {
+        Self {
+            capabilities: files.capabilities(),
+            files,
+            journal,
+            build_output,
+            turns: Turns::default(),
+            open: Mutex::default(),
+        }
+    }
+
+    pub(super) fn records(&self, path: &VirtualPath) -> bool {
+        self.capabilities.mount_of(path).is_some_and(|mount| matters(mount, &self.capabilities))
+    }
+
+    pub(super) fn scribe(&self, context: &CallContext) -> Scribe<'_> {
+        let tree = Tree::new(&self.files, context);
+        let journal = self.journal.for_call(context);
+        Scribe {
+            tree,
+            journal,
+            build_output: &self.build_output,
+            mounts: self.capabilities.mounts(),
+        }
+    }
+
+    /// Makes `change`, with a record before and after it.
+    pub(super) async fn record<T, F>(
+        self: &Arc<Self>,
+        operation: &'static str,
+        reach: Reach,
+        context: &CallContext,
+        change: impl FnOnce(CallContext) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        let tops = reach.tops();
+        if !tops.iter().any(|top| self.records(top) || self.capabilities.holds_mount(top)) {
+            return change(context.clone()).await;
+        }
+        let recorder = self.clone();
+        let recorded = move |context| async move {
+            recorder.record_now(operation, &reach, context, change).await
+        };
+        self.turns.run(tops, context, recorded).await
+    }
+
+    async fn record_now<T, F: Future<Output = Result<T>>>(
+        self: &Arc<Self>,
+        operation: &'static str,
+        reach: &Reach,
+        context: CallContext,
+        change: impl FnOnce(CallContext) -> F,
+    ) -> Result<T> {
+        let scribe = self.scribe(&context);
+        let mut reached = reach.find(&scribe.tree, &context.filter, &self.capabilities).await?;
+        // What is kept in the exempt directory, such as offloaded results, is no change of the
+        // agent's. The root is exempt only while a failed patch is taken back, which is recorded.
+        let own_dir = context.exempt.as_ref().filter(|dir| !dir.is_root());
+        let is_exempt = |path: &VirtualPath| own_dir.is_some_and(|dir| path.starts_with(dir));
+        reached.paths.retain(|path| self.records(path) && !is_exempt(path));
+        let Some(first) = reached.paths.first().cloned() else { return change(context).await };
+
+        let step = self.step_for(operation, &context);
+        let step = self.unless_overtaken(step, &scribe).await.map_err(|e| unrecorded(e, &first))?;
+        let opened = async {
+            self.open_paths(&scribe, &step, &mut reached.paths, reach.is_in_place()).await?;
+            for dir in &reached.gaps {
+                let text = "held something that could not be listed, which was not kept";
+                step.note(&scribe, Some(dir), text).await.map_err(|e| unrecorded(e, dir))?;
+            }
+            Ok(())
+        };
+        let answer = match opened.await {
+            Ok(()) => change(context.clone()).await,
+            Err(error) => Err(error),
+        };
+        self.touch(&reached.paths);
+        if !context.from_program && !reach.goes_on() {
+            self.close_paths(&scribe, &step, &reached.paths).await;
+        } else if !lock(&self.open).is_running(&step) {
+            self.await_quiet();
+        }
+        answer
+    }
+
+    fn step_for(&self, operation: &str, context: &CallContext) -> Arc<OpenStep> {
+        let mut open = lock(&self.open);
+        if context.from_program {
+            if let Some(step) = open.program_step() {
+                return step.clone();
+            }
+            let step = OpenStep::background();
+            open.background = Some(step.clone());
+            return step;
+        }
+        let Some(call) = &context.tool_call else {
+            return OpenStep::new(heading(operation, context));
+        };
+        let known = open.calls.iter().position(|(known, _)| known == call);
+        let step = match known.and_then(|index| open.calls.remove(index)) {
+            Some((_, step)) => step,
+            None => OpenStep::new(heading(call.name(), context)),
+        };
+        open.calls.push_front((call.clone(), step.clone()));
+        open.calls.truncate(OPEN_CALLS);
+        step
+    }
+
+    /// A background job's changes are one step until another step, or a mark, comes between.
+    async fn unless_overtaken(
+        &self,
+        step: Arc<OpenStep>,
+        scribe: &Scribe<'_>,
+    ) -> Result<Arc<OpenStep>> {
+        let is_background =
+            lock(&self.open).background.as_ref().is_some_and(|it| Arc::ptr_eq(it, &step));
+        if !is_background || step.is_newest(scribe).await? {
+            return Ok(step);
+        }
+        Ok(lock(&self.open).background.insert(OpenStep::background()).clone())
+    }
+
+    /// Makes `step` the one that records the changes of `call`.
+    pub(super) fn expect(&self, call: &ToolCall, step: Arc<OpenStep>) {
+        lock(&self.open).calls.push_front((call.clone(), step));
+    }
+
+    /// Notes that the pending ones among `paths` are being changed now. A modification time up to
+    /// this moment is then not taken for someone else's write.
+    pub(super) fn touch(&self, paths: &[VirtualPath]) {
+        let mut open = lock(&self.open);
+        for path in paths {
+            if let Some(pending) = open.pending.get_mut(path) {
+                pending.touched = Instant::now();
+            }
+        }
+    }
+
+    /// Whether `path` is already pending in the step that a program's next write would go to. If
+    /// so, it is touched, and that write needs no record of its own.
+    pub(super) fn keep_pending(&self, path: &VirtualPath, context: &CallContext) -> bool {
+        if !context.from_program {
+            return false;
+        }
+        let mut open = lock(&self.open);
+        let Some(current) = open.program_step().cloned() else { return false };
+        let Some(pending) = open.pending.get_mut(path) else { return false };
+        if !Arc::ptr_eq(&pending.step, &current) {
+            return false;
+        }
+        pending.touched = Instant::now();
+        true
+    }
+
+    /// The step in which `path` is pending. If that is `own`, the path is touched too.
+    fn pending_step(&self, path: &VirtualPath, own: &Arc<OpenStep>) -> Option<Arc<OpenStep>> {
+        let mut open = lock(&self.open);
+        let pending = open.pending.get_mut(path)?;
+        if Arc::ptr_eq(&pending.step, own) {
+            pending.touched = Instant::now();
+        }
+        Some(pending.step.clone())
+    }
+
+    /// Makes the paths pending in `step`, and adds to them the other names of the same files.
+    async fn open_paths(
+        &self,
+        scribe: &Scribe<'_>,
+        step: &Arc<OpenStep>,
+        paths: &mut Vec<VirtualPath>,
+        is_in_place: bool,
+    ) -> Result<()> {
+        let mut twins = Vec::new();
+        for Linked { path, host_id, links } in self.open_each(scribe, step, paths).await? {
+            let names = lock(&self.open).linked.get(&host_id).cloned().unwrap_or_default();
+            let earlier = twins.len();
+            twins.extend(names.into_iter().filter(|name| *name != path));
+            let other_names = (twins.len() - earlier) as u64;
+            if is_in_place && other_names < links - 1 {
+                let text = "has other hard links, whose changes were not recorded";
+                step.note(scribe, Some(&path), text).await.map_err(|e| unrecorded(e, &path))?;
+            }
+        }
+        twins.sort();
+        twins.dedup();
+        paths.extend(twins.clone());
+        self.open_each(scribe, step, &twins).await.map(drop)
+    }
+
+    /// Makes the paths pending in `step`, after closing those that are pending in another. Gives
+    /// the files among them that have several names.
+    async fn open_each(
+        &self,
+        scribe: &Scribe<'_>,
+        step: &Arc<OpenStep>,
+        paths: &[VirtualPath],
+    ) -> Result<Vec<Linked>> {
+        let mut fresh = Vec::new();
+        for path in paths {
+            match self.pending_step(path, step) {
+                Some(known) if Arc::ptr_eq(&known, step) => continue,
+                Some(other) => self.close_paths(scribe, &other, std::slice::from_ref(path)).await,
+                None => {}
+            }
+            fresh.push(path.clone());
+        }
+        let linked = step.write_before(scribe, &fresh).await?;
+        let pending = fresh
+            .into_iter()
+            .map(|path| (path, Pending { step: step.clone(), touched: Instant::now() }));
+        lock(&self.open).pending.extend(pending);
+        Ok(linked)
+    }
+
+    /// Records the outcome of those of `paths` that are pending in `step`. The change has been
+    /// made, so a failure here is only logged, and a reader then goes by the files.
+    async fn close_paths(&self, scribe: &Scribe<'_>, step: &Arc<OpenStep>, paths: &[VirtualPath]) {
+        let mut touched = BTreeMap::new();
+        for path in paths {
+            let mut open = lock(&self.open);
+            let is_in_step = open.pending.get(path).is_some_and(|it| Arc::ptr_eq(&it.step, step));
+            if !is_in_step {
+                continue;
+            }
+            if let Some(pending) = open.pending.remove(path) {
+                touched.insert(path.clone(), pending.touched);
+            }
+        }
+        let linked =
+            step.write_after(scribe, &touched).await.inspect_err(log_failure).unwrap_or_default();
+        let mut open = lock(&self.open);
+        if open.linked.len() > MAX_LINKED_FILES {
+            open.linked.clear();
+        }
+        for Linked { path, host_id, .. } in linked {
+            let names = open.linked.entry(host_id).or_default();
+            if !names.contains(&path) {
+                names.push(path);
+            }
+        }
+        if self.journal.is_due_for_trim() {
+            let journal = self.journal.clone();
+            background::spawn(async move {
+                if let Err(error) = journal.trim().await {
+                    log_failure(&error);
+                }
+            });
+        }
+    }
+
+    /// Closes the pending paths that `is_over` picks, once no change to them is on its way.
+    async fn close_where(
+        self: &Arc<Self>,
+        is_over: impl Fn(&Open, &Arc<OpenStep>, Instant) -> bool,
+    ) {
+        let mut steps = Vec::<(Arc<OpenStep>, Vec<VirtualPath>)>::new();
+        {
+            let open = lock(&self.open);
+            for (path, Pending { step, touched }) in &open.pending {
+                if !is_over(&open, step, *touched) {
+                    continue;
+                }
+                match steps.iter_mut().find(|(known, _)| Arc::ptr_eq(known, step)) {
+                    Some((_, paths)) => paths.push(path.clone()),
+                    None => steps.push((step.clone(), vec![path.clone()])),
+                }
+            }
+        }
+        for (step, paths) in steps {
+            let recorder = self.clone();
+            let top = common_top(&paths);
+            let close = move |context| async move {
+                recorder.close_paths(&recorder.scribe(&context), &step, &paths).await;
+                Ok(())
+            };
+            if let Err(error) = self.turns.run(vec![top], &CallContext::new(), close).await {
+                log_failure(&error);
+            }
+        }
+    }
+
+    /// Starts the task that closes a background job's paths as they fall quiet, unless it is
+    /// running. It ends when all that is still pending belongs to running commands.
+    fn await_quiet(self: &Arc<Self>) {
+        let was_awaiting = std::mem::replace(&mut lock(&self.open).is_awaiting_quiet, true);
+        if was_awaiting {
+            return;
+        }
+        let recorder = self.clone();
+        background::spawn(async move {
+            loop {
+                tokio::time::sleep(QUIET_TIME / 2).await;
+                let is_quiet = |open: &Open, step: &_, touched: Instant| {
+                    !open.is_running(step) && touched.elapsed() >= QUIET_TIME
+                };
+                recorder.close_where(is_quiet).await;
+                let mut open = lock(&recorder.open);
+                if open.pending.values().all(|pending| open.is_running(&pending.step)) {
+                    open.is_awaiting_quiet = false;
+                    return;
+                }
+            }
+        });
+    }
+
+    pub(super) fn begin_command(&self, step: Arc<OpenStep>) {
+        lock(&self.open).commands.push(step);
+    }
+
+    pub(super) async fn end_command(self: Arc<Self>, ended: Arc<OpenStep>) {
+        lock(&self.open).commands.retain(|step| !Arc::ptr_eq(step, &ended));
+        self.close_where(|_, step, _| Arc::ptr_eq(step, &ended)).await;
+    }
+}

@@ -1,0 +1,98 @@
+//! The journal's files, in any backend. `docs/formats.md` describes them.
+//!
+//! Several processes may share one journal. Each step has one writer, which got its number by
+//! creating its first file.
+
+mod contents;
+mod records;
+mod steps;
+mod trim;
+
+use std::sync::Arc;
+
+use agentfs_core::{Backend, CallContext, ErrorKind, Precondition, Result, VirtualPath};
+use serde::{Deserialize, Serialize};
+
+use crate::{FORMAT, check_format, lines, tree::Tree, unless_missing};
+
+pub(crate) use records::{Class, Heading, Record, StoredStep};
+pub(crate) use steps::{Listed, StepWriter};
+
+const STEPS: &str = "steps";
+const CONTENTS: &str = "contents";
+/// Where a trim sets content aside, until it is sure that no newer step needs it.
+const TRASH: &str = "trash";
+
+#[derive(Debug, Clone)]
+pub(crate) struct Journal {
+    tree: Tree,
+    max_bytes: u64,
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    /// The newest step that this process knows of.
+    newest: tokio::sync::Mutex<Option<u64>>,
+    growth: trim::Growth,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FormatFile {
+    format: u64,
+}
+
+fn path_of(relative: &str) -> Result<VirtualPath> {
+    VirtualPath::root().join(relative)
+}
+
+impl Journal {
+    pub(crate) fn new(backend: Arc<dyn Backend>, max_bytes: u64) -> Self {
+        Self { tree: Tree::new(&backend, &CallContext::new()), max_bytes, shared: Arc::default() }
+    }
+
+    /// The same journal, for use on the call's own thread if it has one.
+    pub(crate) fn for_call(&self, context: &CallContext) -> Self {
+        let mut journal = self.clone();
+        journal.tree.context.may_block = context.may_block;
+        journal
+    }
+
+    /// How much content one step may save.
+    pub(crate) fn room_for(&self, class: Class) -> u64 {
+        let quarters = if class == Class::Source { 3 } else { 1 };
+        self.max_bytes / 4 * quarters
+    }
+
+    /// Fails for a newer format. Says whether the journal has been begun.
+    async fn check_format(&self) -> Result<bool> {
+        let Some(bytes) = unless_missing(self.tree.download(&path_of("format.json")?).await)?
+        else {
+            return Ok(false);
+        };
+        let found = lines::decode::<FormatFile>(&bytes, "history")?.records;
+        check_format("history", found.first().map_or(0, |file| file.format)).map(|()| true)
+    }
+
+    async fn begin_or_check(&self) -> Result<()> {
+        if self.check_format().await? {
+            return Ok(());
+        }
+        let text = format!("{{\"format\":{FORMAT}}}\n");
+        match self.tree.upload(&path_of("format.json")?, text.into(), Precondition::Absent).await {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                self.check_format().await.map(drop)
+            }
+            begun => begun,
+        }
+    }
+
+    /// The steps go first, so that none is left without its content.
+    pub(crate) async fn erase(&self) -> Result<()> {
+        self.check_format().await?;
+        for name in [STEPS, CONTENTS, TRASH, "format.json"] {
+            self.tree.delete(&path_of(name)?).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,157 @@
+//! A whole store, seen as its operator sees it: every namespace, by its key (rule N4).
+
+use std::{fmt, sync::Arc};
+
+use agentfs_core::{
+    Backend, BackendExt, Error, ErrorKind, Filter, Namespace, PathFilter, Precondition, Result,
+    Upload, UploadOptions, VirtualPath, async_trait,
+};
+
+use crate::namespace_key::{namespace_key, read_back, spell_out};
+
+/// The key of the files that are in no namespace.
+pub const NO_NAMESPACE: &str = "";
+/// The key under which the file `/HASH` spells out the namespace that has that hash as its key. No
+/// namespace has this key, since it has no comma.
+pub const NAMES: &str = "=names";
+
+/// A store that can say which namespaces it holds.
+#[async_trait]
+pub trait Catalog: fmt::Debug + Send + Sync {
+    /// The keys that may have files, in any order. [`NAMES`] and [`NO_NAMESPACE`] may be among them.
+    async fn keys(&self) -> Result<Vec<String>>;
+
+    /// The files under a key for which [`is_key`] holds, or in no namespace.
+    fn files(&self, key: &str) -> Result<Arc<dyn Backend>>;
+
+    /// Which of the paths of [`NO_NAMESPACE`] are really its own.
+    fn own_paths(&self) -> Filter {
+        Filter::default()
+    }
+
+    /// Whether a file is given the time that its upload names.
+    fn keeps_times(&self) -> bool {
+        true
+    }
+}
+
+/// Whether this is the key of a namespace with a long name.
+pub fn is_hash(key: &str) -> bool {
+    key.len() == 64 && key.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
+
+/// Whether this is the key of a namespace, or [`NAMES`].
+pub fn is_key(text: &str) -> bool {
+    text == NAMES || is_hash(text) || namespace_of(text, text).is_some()
+}
+
+/// The namespace of `key`, if `spelling` is its own: the key itself, or its file in [`NAMES`].
+pub fn namespace_of(key: &str, spelling: &str) -> Option<Namespace> {
+    read_back(spelling).filter(|namespace| namespace_key(namespace) == key)
+}
+
+/// The file in [`NAMES`] that spells out a namespace, if it needs one.
+pub fn name_file(namespace: &Namespace) -> Option<Upload> {
+    let key = namespace_key(namespace);
+    if !is_hash(&key) {
+        return None;
+    }
+    Some(Upload::new(VirtualPath::root().join(&key).ok()?, spell_out(namespace)))
+}
+
+/// Puts a namespace's name in `names`, if it needs one and that is missing.
+pub async fn record_name(names: &dyn Backend, namespace: &Namespace) -> Result<()> {
+    let Some(file) = name_file(namespace) else { return Ok(()) };
+    let record = async {
+        if !names.exists(file.path.as_str()).await? {
+            names.upload_one(file.precondition(Precondition::Absent), UploadOptions::new()).await?;
+        }
+        Ok::<_, Error>(())
+    };
+    match record.await {
+        // Credentials may be good for the namespace's own keys only, and its files matter more.
+        Err(error)
+            if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::PermissionDenied) =>
+        {
+            Ok(())
+        }
+        Err(error) => {
+            // The caller's own write has not been sent, whatever became of this one.
+            let is_lost = error.kind() == ErrorKind::OutcomeUnknown;
+            let kind = if is_lost { ErrorKind::Unavailable } else { error.kind() };
+            let message = format!("the namespace's name was not stored: {}", error.message());
+            Err(Error::new(kind, message).with_source(error))
+        }
+        Ok(()) => Ok(()),
+    }
+}
+
+/// Fails on [`NO_NAMESPACE`], for a store that has every file in one.
+pub fn require_namespace(key: &str) -> Result<()> {
+    if key != NO_NAMESPACE {
+        return Ok(());
+    }
+    let message = "this kind of store keeps files only in namespaces. Move these with download, \
+                   and upload to a URL with ?namespace=NAME";
+    Err(Error::new(ErrorKind::Unsupported, message))
+}
+
+/// The keys of a store in which each namespace is a directory at the top of `whole`.
+pub async fn directory_keys(whole: &dyn Backend) -> Result<Vec<String>> {
+    let dirs = whole.list("/").await?.into_iter().filter(|entry| entry.is_dir);
+    let keys = dirs.map(|dir| dir.path.name().to_owned()).filter(|name| is_key(name));
+    Ok(keys.chain([NO_NAMESPACE.to_owned()]).collect())
+}
+
+/// The paths of such a store that are in none of those directories.
+pub fn outside_directories() -> Filter {
+    Filter::default().and(OutsideDirectories)
+}
+
+#[derive(Debug)]
+struct OutsideDirectories;
+
+impl PathFilter for OutsideDirectories {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        path.parent().is_none_or(|dir| self.enters(&dir))
+    }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        !dir.segments().next().is_some_and(is_key)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(16),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn n4_every_namespace_is_read_back(
+            components in prop::collection::vec("[a=,%/ 租🙂]{1,30}", 1..4)
+        ) {
+            let namespace = Namespace::new(components).unwrap();
+            let key = namespace_key(&namespace);
+            let spelling = name_file(&namespace).map_or(key.clone().into(), |file| file.bytes);
+            prop_assert!(is_key(&key));
+            let read = namespace_of(&key, std::str::from_utf8(&spelling).unwrap());
+            prop_assert_eq!(read, Some(namespace));
+        }
+    }
+
+    #[test]
+    fn n4_only_our_own_spelling_is_a_key() {
+        let too_long = format!("{},", "a".repeat(128));
+        for other in ["", ",", "docs", "a b,", "a,,", "=61,", "=2f,", "=FF,", "../a,", &too_long] {
+            assert!(!is_key(other), "{other}");
+        }
+    }
+}

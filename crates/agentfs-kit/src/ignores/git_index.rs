@@ -1,0 +1,90 @@
+//! The paths that a git repository tracks, from its index (rule K4).
+//!
+//! Only the names are wanted, and they take a page of code. `gix-index` would bring in several dozen
+//! crates, and opens host paths where we have handles.
+
+use std::ops::Range;
+
+/// The times, ids, mode and size that an entry starts with.
+const STAT_BYTES: usize = 40;
+/// The index does not say whether its hashes are SHA-1 or SHA-256.
+const HASH_BYTES: [usize; 2] = [20, 32];
+/// Version 4 stores each name as a change to the last, so a small file could stand for any amount.
+const MAX_NAME_BYTES: usize = 256 << 20;
+
+/// The names in an index.
+#[derive(Debug, Default)]
+pub struct GitIndex {
+    text: Vec<u8>,
+    /// Where each path is in `text`, in the byte order of the paths.
+    paths: Vec<Range<usize>>,
+}
+
+impl GitIndex {
+    /// Gives `None` for anything but an index of version 2, 3 or 4.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        HASH_BYTES.into_iter().find_map(|hash_bytes| Self::parse_with(bytes, hash_bytes))
+    }
+
+    /// Whether the file at the relative `path` is tracked, or for a directory, anything in it.
+    pub fn tracks(&self, path: &str, is_dir: bool) -> bool {
+        let first_from = |wanted: &[u8]| {
+            let at = self.paths.partition_point(|range| &self.text[range.clone()] < wanted);
+            self.paths.get(at).map_or(&[][..], |range| &self.text[range.clone()])
+        };
+        let prefix = [path, "/"].concat();
+        // A submodule is a directory that is tracked as one path.
+        first_from(path.as_bytes()) == path.as_bytes()
+            || is_dir && first_from(prefix.as_bytes()).starts_with(prefix.as_bytes())
+    }
+
+    fn parse_with(bytes: &[u8], hash_bytes: usize) -> Option<Self> {
+        let mut rest = bytes.strip_prefix(b"DIRC")?;
+        let version = u32::from_be_bytes(take(&mut rest)?);
+        let count = u32::from_be_bytes(take(&mut rest)?);
+        if !(2..=4).contains(&version) {
+            return None;
+        }
+        let mut index = Self::default();
+        let mut name = Vec::new();
+        for _ in 0..count {
+            let before = rest.len();
+            rest.split_off(..STAT_BYTES + hash_bytes)?;
+            let flags = u16::from_be_bytes(take(&mut rest)?);
+            if flags & 0x4000 != 0 {
+                take::<2>(&mut rest)?;
+            }
+            let kept = if version == 4 { name.len().checked_sub(varint(&mut rest)?)? } else { 0 };
+            name.truncate(kept);
+            name.extend(rest.split_off(..rest.iter().position(|byte| *byte == 0)?)?);
+            let padding = if version == 4 { 1 } else { 8 - (before - rest.len()) % 8 };
+            rest.split_off(..padding)?;
+            // The flags repeat the name's length, which tells a wrong guess of the hash's.
+            if usize::from(flags & 0xfff) != name.len().min(0xfff)
+                || index.text.len() > MAX_NAME_BYTES
+            {
+                return None;
+            }
+            index.paths.push(index.text.len()..index.text.len() + name.len());
+            index.text.extend(&name);
+        }
+        Some(index)
+    }
+}
+
+fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
+    rest.split_off(..N)?.try_into().ok()
+}
+
+/// Git's own encoding, in which each further byte also adds one to what came before.
+fn varint(rest: &mut &[u8]) -> Option<usize> {
+    let mut value = 0_usize;
+    loop {
+        let [byte] = take(rest)?;
+        value += usize::from(byte & 0x7f);
+        if byte < 0x80 {
+            return Some(value);
+        }
+        value = value.checked_add(1)?.checked_mul(0x80)?;
+    }
+}

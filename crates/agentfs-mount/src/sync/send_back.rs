@@ -1,0 +1,241 @@
+//! The order in which a command's changes go to the tree, so that a refusal loses nothing old.
+//!
+//! Moves go first, since they need no room under a quota. Then come the writes, a [`Stage`] at a
+//! time, and last the deletions. Each is held back if the [`Losses`] so far speak against it.
+//!
+//! Some writes can be tried only once the old place is gone, as when a file is moved into a new
+//! directory of its own name. If one of those is refused, the file is put beside its old place.
+
+use std::collections::HashMap;
+
+use agentfs_core::{Error, ErrorKind, NodeKind, Result, VirtualPath};
+
+use super::{
+    carry::{Carrier, Change},
+    losses::{Likenesses, Losses, are_alike},
+    pairs::Side,
+    survey::{Item, Survey},
+};
+
+use crate::conflict;
+
+const REFUSED: &str = "another change of the command was refused. Do it in a command of its own";
+const COPY_HAD_GONE: &str =
+    "the copy of this whole directory had gone, so it is made again, and nothing was deleted";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    /// Directories, and git's objects, without which no ref and no work tree may change.
+    Groundwork,
+    New,
+    Replacing,
+    /// What was there looks to have been moved, or is of another kind.
+    ReplacingMoved,
+}
+
+/// Something that a write takes the place of.
+struct Replaced {
+    /// The path that is written. It is this one's own, or a directory above it.
+    by: VirtualPath,
+    path: VirtualPath,
+    item: Item,
+}
+
+/// One of the synced directories, while its changes are being sent back.
+pub(super) struct Part<'a> {
+    pub(super) carry: Carrier<'a>,
+    pub(super) top: &'a VirtualPath,
+    pub(super) survey: &'a Survey,
+    /// What is missing from the copy was deleted by a program, and not just lost.
+    pub(super) may_delete: bool,
+}
+
+/// A file may have been moved from one directory to another, so each step is taken in all of them.
+pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
+    let mut changes = Vec::new();
+    let mut arrivals = Likenesses::default();
+    let mut moved = Vec::new();
+    for part in &mut parts {
+        moved.push(part.follow_moves());
+        let own = part.carry.changes(part.survey);
+        for (_, item) in &own {
+            arrivals.add(item);
+        }
+        // A program may have moved files into a directory, and then made it unreadable.
+        if own.iter().any(|(path, _)| part.survey.is_unread(path)) {
+            losses.add_unknown();
+        }
+        changes.push(own);
+    }
+    for stage in [Stage::Groundwork, Stage::New, Stage::Replacing, Stage::ReplacingMoved] {
+        let mut due = Vec::new();
+        let mut replaced = Vec::new();
+        for (part, waiting) in parts.iter_mut().zip(&mut changes) {
+            let mut own: Vec<_> =
+                waiting.extract_if(.., |it| part.stage(*it, &arrivals) == stage).collect();
+            own.retain(|change| !part.holds_back(*change, &losses));
+            if stage == Stage::ReplacingMoved {
+                replaced.extend(own.iter().flat_map(|(path, _)| part.replaced_by(path)));
+            }
+            due.push(own);
+        }
+        for (part, own) in parts.iter_mut().zip(due) {
+            for (path, kind) in part.carry.write(&own) {
+                losses.add(part.survey, &path, kind);
+                part.rescue(&path, &replaced);
+            }
+        }
+    }
+    for (mut part, moved) in parts.into_iter().zip(moved) {
+        for file in &moved {
+            part.carry.occupy(file);
+        }
+        part.spare(&losses);
+        part.carry.delete(part.survey);
+        part.carry.finish();
+    }
+}
+
+impl Part<'_> {
+    fn stage(&self, (path, new): Change<'_>, arrivals: &Likenesses) -> Stage {
+        if self.other_kind_at(path).is_some() {
+            return Stage::ReplacingMoved;
+        }
+        match self.carry.in_source(path).filter(|old| old.kind == NodeKind::File) {
+            Some(old) if arrivals.may_have(old, Some(new)) => Stage::ReplacingMoved,
+            Some(_) => Stage::Replacing,
+            None if path.segments().any(|it| it == "objects")
+                && self.survey.is_in_git_dir(path) =>
+            {
+                Stage::Groundwork
+            }
+            None if new.kind == NodeKind::Dir => Stage::Groundwork,
+            None => Stage::New,
+        }
+    }
+
+    /// Moves in the tree each file whose inode is at a new path in the copy, and gives the new
+    /// paths. A file that only seems to have been moved still shows as changed, and is then
+    /// written.
+    fn follow_moves(&mut self) -> Vec<VirtualPath> {
+        let mut moved = Vec::new();
+        let inode_of = |path: VirtualPath| Some((self.carry.in_source(&path)?.inode()?, path));
+        let mut gone: HashMap<_, _> =
+            self.carry.gone(self.survey).into_iter().filter_map(inode_of).collect();
+        if gone.is_empty() {
+            return moved;
+        }
+        for (path, new) in self.carry.changes(self.survey) {
+            let Some(old_path) = new.inode().and_then(|inode| gone.remove(&inode)) else {
+                continue;
+            };
+            let is_it = self.carry.in_source(&old_path).is_some_and(|old| old.stamp == new.stamp);
+            let is_free =
+                self.carry.in_target(path).is_none() && self.other_kind_at(path).is_none();
+            if new.kind == NodeKind::File && is_it && is_free && self.follow_move(&old_path, path) {
+                moved.push(path.clone());
+            }
+        }
+        moved
+    }
+
+    /// If it cannot be done, the file goes as a write and a deletion.
+    fn follow_move(&mut self, from: &VirtualPath, to: &VirtualPath) -> bool {
+        let carry = &mut self.carry;
+        let Ok(unchanged) = carry.unchanged(from) else { return false };
+        let Ok(Some(now)) = carry.target.version(from) else { return false };
+        if unchanged.check(from, Some(&now)).is_err() || carry.rename(from, to, false).is_err() {
+            return false;
+        }
+        carry.pairs.rename(from, to);
+        let in_tree = carry.look_at_target(to);
+        carry.pairs.see(Side::Tree, to, in_tree);
+        true
+    }
+
+    /// The path at or above `path` that was a thing of another kind.
+    fn other_kind_at(&self, path: &VirtualPath) -> Option<VirtualPath> {
+        path.ancestors().chain([path.clone()]).find_map(|path| {
+            let old = self.carry.in_source(&path)?;
+            let new = self.survey.items.get(&path)?;
+            (old.kind != new.kind).then_some(path)
+        })
+    }
+
+    fn replaced_by(&self, top: &VirtualPath) -> Vec<Replaced> {
+        let paths = self.carry.pairs.beneath(top).into_iter().chain([top.clone()]);
+        let replaced = |path| {
+            Some(Replaced { item: self.carry.in_source(&path)?.clone(), by: top.clone(), path })
+        };
+        paths.filter_map(replaced).collect()
+    }
+
+    /// Called when the write of `path` has failed. If the file looks to have been moved from a
+    /// place that is `replaced`, it is saved beside that place, so that its content is not lost.
+    fn rescue(&self, path: &VirtualPath, replaced: &[Replaced]) {
+        let Some(file) = self.survey.items.get(path) else { return };
+        let was_it = |old: &&Replaced| old.path != *path && are_alike(&old.item, file);
+        let Some(old) = replaced.iter().find(was_it) else { return };
+        let save = || -> Result<_> {
+            let beside = conflict::name_beside(&old.by)?;
+            self.carry.target.create(&beside, self.carry.source.download(path)?.bytes)?;
+            Ok(beside)
+        };
+        let outcome = match save() {
+            Ok(beside) => format!("so it is kept as {beside}"),
+            Err(error) => format!("and could not be put back: {error}"),
+        };
+        self.tell(path, format!("may have been moved from {}, {outcome}", old.path));
+    }
+
+    /// Takes back a change that could replace the last copy of something. Says whether it did.
+    fn holds_back(&mut self, (path, item): Change<'_>, losses: &Losses) -> bool {
+        let is_held = match (self.other_kind_at(path), self.carry.in_source(path)) {
+            (Some(top), _) => self
+                .replaced_by(&top)
+                .iter()
+                .any(|old| losses.forbids_deleting(self.survey, &top, &old.item)),
+            (None, Some(old)) if old.kind == NodeKind::File => {
+                losses.forbids_replacing(self.survey, path, old) && !self.has_only_grown(path)
+            }
+            (None, _) => losses.breaks_git(self.survey, path),
+        };
+        if is_held {
+            self.tell(path, format!("was not changed, since {REFUSED}"));
+            self.carry.pairs.take_back(path, Some(item.clone()));
+        }
+        is_held
+    }
+
+    /// Whether the file was only appended to, so that writing it loses nothing. Git's logs do not
+    /// count, since their new lines could name objects that are not there.
+    fn has_only_grown(&self, path: &VirtualPath) -> bool {
+        let Some(old) = self.carry.pairs.content(path) else { return false };
+        if self.survey.is_in_git_dir(path) {
+            return false;
+        }
+        self.carry.source.download(path).is_ok_and(|new| old.starts(&new.bytes))
+    }
+
+    /// Takes back the deletions that could lose something, so that the copy gets those files again.
+    fn spare(&mut self, losses: &Losses) {
+        for path in self.carry.gone(self.survey) {
+            let is_kept = |old| losses.forbids_deleting(self.survey, &path, old);
+            if self.may_delete && !self.carry.in_source(&path).is_some_and(is_kept) {
+                continue;
+            }
+            if self.carry.in_target(&path).is_some_and(|item| item.kind != NodeKind::Dir) {
+                if self.may_delete {
+                    self.tell(&path, format!("was not deleted, since {REFUSED}"));
+                } else {
+                    self.tell(self.top, COPY_HAD_GONE.to_owned());
+                }
+            }
+            self.carry.pairs.take_back(&path, None);
+        }
+    }
+
+    fn tell(&self, path: &VirtualPath, message: String) {
+        self.carry.target.keep_refusal(Error::new(ErrorKind::Other, message).at(path));
+    }
+}

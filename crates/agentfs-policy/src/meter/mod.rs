@@ -1,0 +1,290 @@
+//! Keeping count of what a quota covers, without counting for every write.
+//!
+//! The meter holds an upper bound: the last count, plus each write since as if it made a new file,
+//! and less no delete. Whatever fits under that surely fits. Only a write that does not is worked
+//! out exactly, so a refusal always rests on a fresh count.
+
+mod exact;
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use agentfs_core::{
+    Backend, Error, ErrorKind, GlobOptions, Result, StatOptions, Tally, TransferOptions, Upload,
+    VirtualPath, Written, async_trait,
+};
+use agentfs_kit::log_failure;
+use tokio::sync::Mutex;
+
+use crate::{
+    Limits,
+    judged::{Arrival, Judge, Store, store_allowed},
+};
+
+/// How long a count is trusted to cover what other processes write.
+const RECOUNT_AFTER: Duration = Duration::from_secs(5);
+/// A count that took longer than this is worth keeping out of a write's way.
+const SLOW_COUNT: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Clone)]
+pub(crate) struct Meter {
+    backend: Arc<dyn Backend>,
+    dir: VirtualPath,
+    limits: Limits,
+    /// It is held for the whole of a write, so that writes take turns.
+    usage: Arc<Mutex<Option<Usage>>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Usage {
+    counted: Tally,
+    /// The most that has been added since the count began.
+    added: Tally,
+    began: Instant,
+    took: Duration,
+    /// While a count runs in the background: the most that has been added since that began.
+    added_since_recount: Option<Tally>,
+}
+
+impl Usage {
+    fn at_most(&self) -> Tally {
+        self.counted + self.added
+    }
+
+    fn add(&mut self, growth: Tally) {
+        self.added = self.added + growth;
+        self.added_since_recount = self.added_since_recount.map(|added| added + growth);
+    }
+
+    fn is_recent(&self) -> bool {
+        self.began.elapsed() < RECOUNT_AFTER + self.took
+    }
+}
+
+impl Meter {
+    pub(crate) fn new(backend: Arc<dyn Backend>, limits: Limits) -> Self {
+        let dir = limits.dir.clone().unwrap_or_else(VirtualPath::root);
+        Self { backend, dir, limits, usage: Arc::default() }
+    }
+
+    async fn count(&self) -> Result<Usage> {
+        let began = Instant::now();
+        let found = match self.backend.glob(&self.dir, GlobOptions::all().only_totals(true)).await {
+            Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                Default::default()
+            }
+            found => found?,
+        };
+        // A mount that is down would otherwise count as empty.
+        let capabilities = self.backend.capabilities();
+        let is_mount = |path: &VirtualPath| *path != self.dir && capabilities.holds_mount(path);
+        for gap in found.gaps.skipped.iter().filter(|gap| is_mount(&gap.path)) {
+            let root = GlobOptions::all().limit(0);
+            if let Err(error) = self.backend.glob(&gap.path, root).await {
+                let message = format!("the quota cannot be counted: {}", error.message());
+                return Err(Error::new(error.kind(), message).with_source(error));
+            }
+        }
+        let counted = found.totals();
+        let added = Tally::default();
+        Ok(Usage { counted, added, began, took: began.elapsed(), added_since_recount: None })
+    }
+
+    /// Fails if `growth` would take a total from `used` to past its limit.
+    fn check(&self, used: Tally, growth: Tally) -> Result<()> {
+        let after = used + growth;
+        let totals = [
+            (growth.bytes, after.bytes, self.limits.max_total_bytes, "bytes"),
+            (growth.files, after.files, self.limits.max_files, "files"),
+        ];
+        for (growth, after, limit, unit) in totals {
+            if let Some(limit) = limit
+                && growth > 0
+                && after > limit
+            {
+                let message =
+                    format!("would pass the quota of {limit} {unit}. Delete something first");
+                return Err(Error::new(ErrorKind::NoSpace, message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether `growth` may go ahead on the last count. If that is too old, a new one is started.
+    fn has_room(&self, usage: &mut Usage, growth: Tally) -> bool {
+        if usage.is_recent() {
+            return self.check(usage.at_most(), growth).is_ok();
+        }
+        let after = usage.at_most() + growth;
+        // A slow count is not waited for if the quota has room for twice what may be in use.
+        let is_far_below = usage.took >= SLOW_COUNT && self.check(after, after).is_ok();
+        if is_far_below && usage.added_since_recount.is_none() {
+            usage.added_since_recount = Some(Tally::default());
+            tokio::spawn(self.clone().recount(usage.began));
+        }
+        is_far_below
+    }
+
+    /// Replaces the count that began at `stale`, unless a write has done so meanwhile.
+    async fn recount(self, stale: Instant) {
+        let counted = self.count().await.inspect_err(log_failure);
+        let mut slot = self.usage.lock().await;
+        if let Some(old) = slot.take_if(|usage| usage.began == stale) {
+            let added = old.added_since_recount.unwrap_or_default();
+            *slot = counted.ok().map(|usage| Usage { added, ..usage });
+        }
+    }
+
+    /// Lets through the files that fit, by what each adds to the file that it replaces.
+    async fn admit_each(&self, usage: &mut Usage, files: &[Upload]) -> Vec<Result<Upload>> {
+        let mut sizes = HashMap::new();
+        let mut verdicts = Vec::with_capacity(files.len());
+        for file in files {
+            let old = match sizes.get(&file.path) {
+                Some(size) => Ok(Some(*size)),
+                None => self.size_of(&file.path).await,
+            };
+            let old = match old {
+                Ok(old) => old,
+                Err(error) => {
+                    verdicts.push(Err(error));
+                    continue;
+                }
+            };
+            let size = file.bytes.len() as u64;
+            let growth = Tally::new(old.is_none().into(), size.saturating_sub(old.unwrap_or(0)));
+            if let Err(refusal) = self.check(usage.at_most(), growth) {
+                verdicts.push(Err(refusal.at(&file.path)));
+                continue;
+            }
+            usage.add(growth);
+            sizes.insert(file.path.clone(), size);
+            verdicts.push(Ok(file.clone()));
+        }
+        verdicts
+    }
+
+    /// Gives each file, or why it may not be stored. What is let through is added to the bound.
+    async fn admit(
+        &self,
+        slot: &mut Option<Usage>,
+        files: &[Upload],
+    ) -> Result<Vec<Result<Upload>>> {
+        let bytes = files.iter().map(|file| file.bytes.len() as u64).sum();
+        let as_new_files = Tally::new(files.len() as u64, bytes);
+        let all = || files.iter().cloned().map(Ok).collect();
+        if let Some(usage) = slot {
+            if self.has_room(usage, as_new_files) {
+                usage.add(as_new_files);
+                return Ok(all());
+            }
+            if usage.is_recent() {
+                let verdicts = self.admit_each(usage, files).await;
+                if verdicts.iter().all(Result::is_ok) {
+                    return Ok(verdicts);
+                }
+            }
+        }
+        let usage = slot.insert(self.count().await?);
+        if self.has_room(usage, as_new_files) {
+            usage.add(as_new_files);
+            return Ok(all());
+        }
+        Ok(self.admit_each(usage, files).await)
+    }
+
+    async fn size_of(&self, path: &VirtualPath) -> Result<Option<u64>> {
+        match self.backend.stat(path, StatOptions::new()).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            file => Ok(Some(file?.size)),
+        }
+    }
+
+    fn check_size(&self, path: &VirtualPath, size: u64) -> Result<()> {
+        match self.limits.max_file_bytes {
+            Some(limit) if size > limit => Err(Error::too_large(path, size, limit)),
+            _ => Ok(()),
+        }
+    }
+
+    fn has_totals(&self) -> bool {
+        self.limits.max_total_bytes.is_some() || self.limits.max_files.is_some()
+    }
+
+    async fn store_within_totals(
+        &self,
+        files: Vec<Upload>,
+        store: Store<'_>,
+    ) -> Vec<Result<Written>> {
+        if !self.has_totals() {
+            return store(files).await;
+        }
+        let mut slot = self.usage.lock().await;
+        if self.limits.is_exact {
+            return self.store_exactly(files, store).await;
+        }
+        match self.admit(&mut slot, &files).await {
+            Ok(verdicts) => store_allowed(verdicts, store).await,
+            Err(error) => files.iter().map(|file| Err(error.clone().at(&file.path))).collect(),
+        }
+    }
+}
+
+#[async_trait]
+impl Judge for Meter {
+    async fn judge(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>> {
+        let check_size =
+            |file: Upload| self.check_size(&file.path, file.bytes.len() as u64).map(|()| file);
+        let files = files.into_iter().map(check_size).collect();
+        store_allowed(files, |files| self.store_within_totals(files, store)).await
+    }
+
+    async fn judge_transfer(
+        &self,
+        _: &dyn Backend,
+        destination: &VirtualPath,
+        arrivals: &[Arrival],
+        options: &TransferOptions,
+    ) -> Result<()> {
+        for arrival in arrivals {
+            self.check_size(&arrival.to, arrival.file.size)?;
+        }
+        if !self.has_totals() {
+            return Ok(());
+        }
+        let mut new_files = 0;
+        let mut new_bytes = 0u64;
+        let mut old_bytes = 0u64;
+        for Arrival { file, to } in arrivals {
+            let old = if options.overwrite { self.size_of(to).await? } else { None };
+            new_files += u64::from(old.is_none());
+            new_bytes += file.size;
+            old_bytes += old.unwrap_or(0);
+        }
+        let added = Tally::new(new_files, new_bytes.saturating_sub(old_bytes));
+        let mut slot = self.usage.lock().await;
+        if let Some(usage) = slot.as_mut()
+            && !self.limits.is_exact
+            && self.has_room(usage, added)
+        {
+            usage.add(added);
+            return Ok(());
+        }
+        let usage = slot.insert(self.count().await?);
+        self.check(usage.at_most(), added).map_err(|error| error.at(destination))?;
+        usage.add(added);
+        Ok(())
+    }
+
+    /// Other processes may have found the same room, and only a write can be taken back.
+    fn must_store_each(&self) -> bool {
+        self.limits.is_exact && self.has_totals()
+    }
+
+    fn dir(&self) -> Option<&VirtualPath> {
+        Some(&self.dir)
+    }
+}

@@ -1,0 +1,126 @@
+//! What it takes to keep a copy of other mounts on a remote machine, besides the files' content:
+//! their modes, links, and a lease (a turn) that lets one holder at a time work in the copy.
+
+use std::path::PathBuf;
+
+use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
+
+use crate::{
+    Remote,
+    runner::garbled,
+    storage::{ARGUMENT_BYTES, words::relative},
+};
+
+/// A remote, as the holder of a copy.
+#[derive(Debug, Clone)]
+pub struct RemoteCopy(pub Remote);
+
+/// Splits files into runs that each fit in one request.
+fn in_runs(files: &[VirtualPath]) -> Vec<Vec<String>> {
+    let mut runs: Vec<Vec<String>> = Vec::new();
+    let mut bytes = 0;
+    for path in files.iter().map(relative) {
+        bytes += path.len();
+        match runs.last_mut() {
+            Some(run) if bytes <= ARGUMENT_BYTES / 2 => run.push(path),
+            _ => {
+                bytes = path.len();
+                runs.push(vec![path]);
+            }
+        }
+    }
+    runs
+}
+
+fn parse_path(printed: &str) -> Option<VirtualPath> {
+    VirtualPath::parse_exact(printed.strip_prefix('.')?).ok()
+}
+
+impl RemoteCopy {
+    async fn request(&self, verb: &str, arguments: Vec<String>) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.request_bytes(verb, arguments).await?).into_owned())
+    }
+
+    async fn request_bytes(&self, verb: &str, mut arguments: Vec<String>) -> Result<Vec<u8>> {
+        const SCRIPT: &str = concat!(
+            include_str!("storage/sh/prelude.sh"),
+            include_str!("storage/sh/lock.sh"),
+            include_str!("sh/copy.sh"),
+        );
+        arguments.insert(0, verb.to_owned());
+        let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+        let runner = self.0.runner();
+        runner.run_when_free(SCRIPT, &arguments, runner.timeout).await
+    }
+
+    /// The mode of each of these files that is there.
+    pub async fn modes(&self, files: &[VirtualPath]) -> Result<Vec<(VirtualPath, u32)>> {
+        let mut modes = Vec::new();
+        for run in in_runs(files) {
+            for line in self.request("modes", run).await?.lines() {
+                let (mode, path) = line.split_once(' ').ok_or_else(garbled)?;
+                let mode = u32::from_str_radix(mode, 8).map_err(|_| garbled())?;
+                modes.push((parse_path(path).ok_or_else(garbled)?, mode & 0o777));
+            }
+        }
+        Ok(modes)
+    }
+
+    /// Gives files one mode.
+    pub async fn set_mode(&self, files: &[VirtualPath], mode: u32) -> Result<()> {
+        for mut run in in_runs(files) {
+            run.insert(0, format!("{mode:o}"));
+            self.request("chmod", run).await?;
+        }
+        Ok(())
+    }
+
+    /// Each link beneath a directory, with its target.
+    pub async fn links(&self, dir: &VirtualPath) -> Result<Vec<(VirtualPath, PathBuf)>> {
+        let answer = self.request_bytes("links", vec![relative(dir)]).await?;
+        let mut fields = answer.split(|byte| *byte == 0);
+        let mut links = Vec::new();
+        while let (Some(path), Some(target)) = (fields.next(), fields.next()) {
+            // A link that could not be read must not be taken for one that has been deleted.
+            let unread = || Error::new(ErrorKind::Unavailable, "a link could not be read");
+            let target = target.strip_suffix(b"\n").ok_or_else(unread)?;
+            if let (Ok(path), Ok(target)) = (str::from_utf8(path), str::from_utf8(target))
+                && let Some(path) = parse_path(path)
+            {
+                links.push((path, target.into()));
+            }
+        }
+        Ok(links)
+    }
+
+    /// Makes a link where there is nothing, or with no target, removes a link.
+    pub async fn set_link(&self, path: &VirtualPath, target: Option<PathBuf>) -> Result<()> {
+        let failed = |why| Error::new(ErrorKind::Other, why).at(path);
+        let mut arguments = vec![relative(path)];
+        if let Some(target) = target {
+            let target =
+                target.to_str().ok_or_else(|| failed("leads to a name that is not UTF-8"))?;
+            arguments.push(target.to_owned());
+        }
+        match self.request("link", arguments).await?.trim() {
+            "done" => Ok(()),
+            _ => Err(failed("is a link, which could not be changed in the sandbox")),
+        }
+    }
+
+    /// Takes the turn to work in the copy of `dirs` for some seconds, or with 0 gives it up. It says
+    /// whether it could. The turn is `holder`'s to take again, and nobody else's until it runs out.
+    pub async fn take_turn(
+        &self,
+        dirs: &[VirtualPath],
+        holder: &str,
+        seconds: u64,
+    ) -> Result<bool> {
+        let mut arguments = vec![holder.to_owned(), seconds.to_string()];
+        for dir in dirs {
+            let real_path = format!("{}{dir}", self.0.runner().root.trim_end_matches('/'));
+            arguments.push(blake3::hash(real_path.as_bytes()).to_hex().to_string());
+        }
+        Ok(self.request("turn", arguments).await?.trim() != "busy")
+    }
+}

@@ -1,0 +1,216 @@
+//! One Daytona sandbox.
+
+use std::time::Duration;
+
+use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
+use agentfs_remote::{
+    Instance, Transport, TransportOutput, gone,
+    http::{Refusal, file_form},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use reqwest::{Method, RequestBuilder, Response, header::HeaderValue};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::{Daytona, NAME, has_ended, repeating};
+
+/// How long the toolbox holds a request, waiting for a process to end.
+const HOLD_MS: &str = "30000";
+
+#[derive(Debug)]
+pub(super) struct Sandbox {
+    account: Daytona,
+    id: String,
+    /// The URL of the toolbox, which is Daytona's service for a sandbox's commands and files.
+    toolbox: String,
+    /// The toolbox does not take the account's key, and its tokens last an hour.
+    token: Mutex<Option<HeaderValue>>,
+}
+
+impl Sandbox {
+    pub(super) fn new(account: Daytona, about: &Value) -> Result<Self> {
+        let service = &account.service;
+        let id = service.plain(&service.text(about, "id")?)?.to_owned();
+        let toolbox = match service.text(about, "toolbox_proxy_url")? {
+            url if url.contains("{sandbox_id}") => url.replace("{sandbox_id}", &id),
+            url => format!("{}/{id}", url.trim_end_matches('/')),
+        };
+        let token =
+            about["access_token"].as_str().map(|it| service.secret(&format!("Bearer {it}")));
+        let toolbox = service.endpoint(&toolbox)?;
+        let token = Mutex::new(token.transpose()?);
+        Ok(Self { account, id, toolbox, token })
+    }
+
+    /// Sends a request about this sandbox to the account's API.
+    async fn control(&self, action: &str) -> Result<Response> {
+        let request = self.account.request(Method::POST, &format!("/{}/{action}", self.id));
+        match self.account.service.send(request.json(&json!({}))).await? {
+            Ok(response) => Ok(response),
+            Err(refusal) => Err(self.explained(refusal).await),
+        }
+    }
+
+    /// A token, other than the one that has been `refused`.
+    async fn token(&self, refused: Option<&HeaderValue>) -> Result<HeaderValue> {
+        let mut kept = self.token.lock().await;
+        if let Some(token) = kept.as_ref().filter(|token| Some(*token) != refused) {
+            return Ok(token.clone());
+        }
+        let service = &self.account.service;
+        let minted =
+            repeating(|| async { service.json(self.control("access-token").await?).await }).await?;
+        let token =
+            service.secret(&format!("Bearer {}", service.text(&minted, "access_token")?))?;
+        Ok(kept.insert(token).clone())
+    }
+
+    /// Sends a request to the toolbox. It is sent again only if its token was refused.
+    async fn send(
+        &self,
+        method: Method,
+        route: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Result<Response, Refusal>> {
+        let service = &self.account.service;
+        let url = format!("{}{route}", self.toolbox);
+        let attempt = |token: HeaderValue| {
+            service.send(fill(service.request(method.clone(), &url).header("authorization", token)))
+        };
+        let token = self.token(None).await?;
+        match attempt(token.clone()).await? {
+            Err(Refusal { status: 401, .. }) => attempt(self.token(Some(&token)).await?).await,
+            answer => Ok(answer),
+        }
+    }
+
+    async fn call(
+        &self,
+        method: Method,
+        route: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Value> {
+        match self.send(method, route, fill).await? {
+            Ok(response) => self.account.service.json(response).await,
+            Err(refusal) => Err(self.explained(refusal).await),
+        }
+    }
+
+    async fn read(&self, route: &str, query: &[(&str, &str)]) -> Result<Value> {
+        repeating(|| self.call(Method::GET, route, |request| request.query(query))).await
+    }
+
+    /// Tells a sandbox that has gone, or is asleep, from any other failure.
+    async fn explained(&self, refusal: Refusal) -> Error {
+        if !matches!(refusal.status, 400 | 404 | 409 | 410 | 502) {
+            return refusal.into();
+        }
+        match self.account.look_up(&self.id).await {
+            Ok(about) if about.as_ref().is_none_or(has_ended) => gone(NAME),
+            _ if refusal.body["code"] == "SANDBOX_NOT_RUNNING" => Error::new(
+                ErrorKind::Unavailable,
+                format!("the {NAME} sandbox is stopped or paused"),
+            ),
+            _ => refusal.into(),
+        }
+    }
+
+    /// Waits for a process that has begun, and gathers what it wrote.
+    async fn follow(&self, mut process: Value) -> Result<TransportOutput> {
+        let service = &self.account.service;
+        let route = format!("/processes/{}", service.plain(&service.text(&process, "id")?)?);
+        // The logs in an answer are whole only if the process had ended by then.
+        let mut logs =
+            if process["state"] == "terminal" { process["logs"].take() } else { Value::Null };
+        while process["state"] != "terminal" {
+            // Its `timed_out` may only mean that the wait has ended, so the record is what counts.
+            self.read(&format!("{route}/wait"), &[("timeoutMs", HOLD_MS)]).await?;
+            process = self.read(&route, &[]).await?;
+        }
+        let code = process["exitCode"].as_i64().and_then(|code| code.try_into().ok());
+        let mut output = TransportOutput::new(Vec::new(), Vec::new(), code.unwrap_or(-1));
+        loop {
+            if logs["truncatedHead"] == true {
+                let message = format!(
+                    "the request was carried out, but {NAME} kept only the end of its answer"
+                );
+                return Err(Error::new(ErrorKind::TooLarge, message));
+            }
+            for frame in logs["frames"].as_array().into_iter().flatten() {
+                let stream = if frame["channel"] == "stderr" {
+                    &mut output.stderr
+                } else {
+                    &mut output.stdout
+                };
+                let data = frame["data"].as_str().unwrap_or_default();
+                STANDARD.decode_vec(data, stream).map_err(|_| service.garbled())?;
+            }
+            if logs["eof"] == true {
+                return Ok(output);
+            }
+            if logs["frames"].as_array().is_some_and(Vec::is_empty) {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+            let cursor = logs["nextCursor"].as_str().map(|cursor| ("cursor", cursor));
+            let query: Vec<_> = [("encoding", "base64")].into_iter().chain(cursor).collect();
+            logs = self.read(&format!("{route}/logs"), &query).await?;
+        }
+    }
+}
+
+#[async_trait]
+impl Transport for Sandbox {
+    async fn run(&self, script: &str, timeout: Duration) -> Result<TransportOutput> {
+        let wanted = json!({
+            "kind": "exec", "argv": ["/bin/sh", "-c", script], "stdin": "closed",
+            "timeoutMs": u32::try_from(timeout.as_millis()).unwrap_or(u32::MAX), "keepLogs": "on_exit_ttl",
+        });
+        let fill = |request: RequestBuilder| {
+            request.query(&[("waitMs", HOLD_MS), ("logs", "base64")]).json(&wanted)
+        };
+        let process = self.call(Method::POST, "/processes", fill).await?;
+        // It has begun, so no failure from here on may invite another try.
+        match self.follow(process).await {
+            Err(error) if error.is_retryable() => {
+                Err(self.account.service.lost().with_source(error))
+            }
+            output => output,
+        }
+    }
+
+    async fn upload(&self, path: &str, bytes: Bytes) -> Result<()> {
+        let fill = |request: RequestBuilder| {
+            request.query(&[("path", path)]).multipart(file_form(bytes.clone()))
+        };
+        match self.send(Method::POST, "/files/upload", fill).await? {
+            Ok(_) => Ok(()),
+            Err(refusal) => Err(self.explained(refusal).await),
+        }
+    }
+
+    async fn download(&self, path: &str) -> Result<Option<Bytes>> {
+        let fill = |request: RequestBuilder| request.query(&[("path", path)]);
+        match self.send(Method::GET, "/files/download", fill).await? {
+            Ok(response) => {
+                response.bytes().await.map(Some).map_err(|error| self.account.service.failed(error))
+            }
+            Err(refusal) if refusal.body["code"] == "FILE_NOT_FOUND" => Ok(None),
+            Err(refusal) => Err(self.explained(refusal).await),
+        }
+    }
+}
+
+#[async_trait]
+impl Instance for Sandbox {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    async fn keep_alive(&self, _: Duration) -> Result<()> {
+        self.control("reset-idle-timer").await.map(drop)
+    }
+
+    async fn remove(&self) -> Result<()> {
+        self.account.delete(&self.id).await
+    }
+}

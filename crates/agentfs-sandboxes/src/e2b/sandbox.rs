@@ -1,0 +1,195 @@
+//! One E2B sandbox.
+
+use std::time::Duration;
+
+use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
+use agentfs_remote::{
+    Instance, Transport, TransportOutput, gone,
+    http::{Refusal, file_form, fit_to_show},
+};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use reqwest::{Method, RequestBuilder, Response, header::HeaderValue};
+use serde_json::{Value, json};
+use tokio::sync::RwLock;
+
+use super::{
+    DOMAIN, E2b, NAME,
+    frames::{Frames, framed},
+};
+
+const DAEMON_PORT: &str = "49983";
+const PING_SECONDS: u64 = 50;
+/// A silence of two pings is a dead connection.
+const SILENCE: Duration = Duration::from_secs(2 * PING_SECONDS);
+
+#[derive(Debug)]
+pub(super) struct Sandbox {
+    account: E2b,
+    id: String,
+    url: String,
+    lifetime: Duration,
+    /// A sandbox that is not secured has none.
+    token: RwLock<Option<HeaderValue>>,
+}
+
+fn token_in(account: &E2b, about: &Value) -> Result<Option<HeaderValue>> {
+    about["envdAccessToken"].as_str().map(|token| account.service.secret(token)).transpose()
+}
+
+impl Sandbox {
+    pub(super) fn new(account: E2b, about: &Value, lifetime: Duration) -> Result<Self> {
+        let id = account.service.plain(&account.service.text(about, "sandboxID")?)?.to_owned();
+        let url = match (&account.sandbox_url, about["domain"].as_str().unwrap_or(&account.domain))
+        {
+            (Some(url), _) => url.clone(),
+            (None, DOMAIN) => format!("https://sandbox.{DOMAIN}"),
+            (None, domain) => format!("https://{DAEMON_PORT}-{id}.{domain}"),
+        };
+        Ok(Self { token: RwLock::new(token_in(&account, about)?), account, id, url, lifetime })
+    }
+
+    async fn reconnect(&self) -> Result<()> {
+        let about =
+            self.account.connect(&self.id, self.lifetime).await?.ok_or_else(|| gone(NAME))?;
+        *self.token.write().await = token_in(&self.account, &about)?;
+        Ok(())
+    }
+
+    /// Sends a request to the daemon. It is sent again only if its token was refused.
+    async fn send(
+        &self,
+        method: Method,
+        route: &str,
+        fill: impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Result<Response, Refusal>> {
+        let service = &self.account.service;
+        let attempt = async || {
+            let request = service.request(method.clone(), &format!("{}{route}", self.url));
+            let mut request =
+                request.header("e2b-sandbox-id", &self.id).header("e2b-sandbox-port", DAEMON_PORT);
+            if let Some(token) = &*self.token.read().await {
+                request = request.header("x-access-token", token);
+            }
+            service.send(fill(request)).await
+        };
+        match attempt().await? {
+            Err(Refusal { status: 401, .. }) => {
+                self.reconnect().await?;
+                attempt().await
+            }
+            // The gateway says this of a sandbox that is paused or gone, and of one that fails midway.
+            Err(refusal @ Refusal { status: 502, .. }) => {
+                Err(self.unless_gone(refusal.into()).await)
+            }
+            answer => Ok(answer),
+        }
+    }
+
+    /// Gives `error`, unless the sandbox turns out to have gone, which is then the better one.
+    async fn unless_gone(&self, error: Error) -> Error {
+        match self.reconnect().await {
+            Err(cause) if cause.kind() == ErrorKind::InvalidConfig => cause,
+            _ => error,
+        }
+    }
+
+    /// Gathers a command's output from the daemon's stream, until the event that ends it.
+    async fn listen(&self, mut response: Response) -> Result<TransportOutput> {
+        let service = &self.account.service;
+        let mut frames = Frames::default();
+        let mut output = TransportOutput::default();
+        while let Ok(chunk) = tokio::time::timeout(SILENCE, response.chunk()).await
+            && let Some(chunk) = chunk.map_err(|error| service.failed(error))?
+        {
+            for frame in frames.feed(&chunk)? {
+                let message: Value =
+                    serde_json::from_slice(&frame.json).map_err(|_| service.lost())?;
+                if frame.is_last {
+                    let why = fit_to_show(
+                        message["error"]["message"].as_str().unwrap_or("no reason"),
+                        &[],
+                    );
+                    let message = format!(
+                        "{NAME} ended the request, which may or may not have been carried out ({why})"
+                    );
+                    return Err(Error::new(ErrorKind::OutcomeUnknown, message));
+                }
+                let event = &message["event"];
+                for (name, stream) in
+                    [("stdout", &mut output.stdout), ("stderr", &mut output.stderr)]
+                {
+                    if let Some(data) = event["data"][name].as_str() {
+                        STANDARD.decode_vec(data, stream).map_err(|_| service.lost())?;
+                    }
+                }
+                if let Some(end) = event.get("end") {
+                    // A code of 0 is left out.
+                    let code = end["exitCode"].as_i64().unwrap_or(0);
+                    output.exit_code = code.try_into().unwrap_or(-1);
+                    // A connection is used again only if its answer is read to the end.
+                    let _ = tokio::time::timeout(Duration::from_secs(1), response.bytes()).await;
+                    return Ok(output);
+                }
+            }
+        }
+        Err(service.lost())
+    }
+}
+
+#[async_trait]
+impl Transport for Sandbox {
+    async fn run(&self, script: &str, timeout: Duration) -> Result<TransportOutput> {
+        // A login shell has the PATH that the template set up.
+        let start =
+            json!({"process": {"cmd": "/bin/bash", "args": ["-l", "-c", script]}, "stdin": false});
+        let body = Bytes::from(framed(start.to_string().as_bytes()));
+        let fill = |request: RequestBuilder| {
+            request
+                .header("content-type", "application/connect+json")
+                .header("connect-protocol-version", "1")
+                .header("connect-timeout-ms", timeout.as_millis().to_string())
+                .header("keepalive-ping-interval", PING_SECONDS)
+                .body(body.clone())
+        };
+        let response = self.send(Method::POST, "/process.Process/Start", fill).await??;
+        match self.listen(response).await {
+            Err(error) => Err(self.unless_gone(error).await),
+            output => output,
+        }
+    }
+
+    async fn upload(&self, path: &str, bytes: Bytes) -> Result<()> {
+        let fill = |request: RequestBuilder| {
+            request.query(&[("path", path)]).multipart(file_form(bytes.clone()))
+        };
+        self.send(Method::POST, "/files", fill).await??;
+        Ok(())
+    }
+
+    async fn download(&self, path: &str) -> Result<Option<Bytes>> {
+        match self.send(Method::GET, "/files", |request| request.query(&[("path", path)])).await? {
+            Err(Refusal { status: 404, .. }) => Ok(None),
+            answer => {
+                answer?.bytes().await.map(Some).map_err(|error| self.account.service.failed(error))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Instance for Sandbox {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Connecting only ever lengthens the lifetime. E2B's route for setting one could also cut
+    /// short a lifetime that the owner has chosen.
+    async fn keep_alive(&self, _: Duration) -> Result<()> {
+        self.reconnect().await
+    }
+
+    async fn remove(&self) -> Result<()> {
+        let request = self.account.request(Method::DELETE, &format!("/sandboxes/{}", self.id));
+        self.account.service.send_unless(request, 404).await.map(drop)
+    }
+}

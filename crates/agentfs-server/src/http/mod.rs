@@ -1,0 +1,174 @@
+//! MCP and plain files over HTTP, for many tenants.
+//!
+//! A request passes [`observe`], then [`origins`], then [`admission`], and only then comes to
+//! [`mcp`] or [`files`]. Nothing is kept between two requests but the identity's binding.
+
+mod admission;
+mod auth;
+mod body;
+mod conditions;
+mod files;
+mod listener;
+mod mcp;
+mod metadata;
+mod metrics;
+mod observe;
+mod origins;
+mod refusal;
+mod settings;
+mod slots;
+
+use std::{fmt, path::Path, sync::Arc};
+
+use agentfs_config::{Config, Layout, Opener, is_too_wide};
+use agentfs_core::{Error, ErrorKind, Result};
+use agentfs_kit::unblock;
+use axum::{Router, middleware::from_fn_with_state, routing::get};
+use tokio::net::TcpListener;
+
+use crate::calls;
+use auth::Authenticator;
+use metrics::Metrics;
+use settings::Settings;
+use slots::Slots;
+
+/// A layout, served as its `[server]` table says: `/mcp`, `/files/PATH`, `/healthz` and `/metrics`.
+///
+/// ```
+/// use agentfs_config::{Config, Opener};
+/// use agentfs_server::HttpServer;
+///
+/// # #[tokio::main] async fn main() -> agentfs_core::Result<()> {
+/// let config = Config::from_toml(
+///     r#"
+///     backend = "state:"
+///
+///     [[server.tokens]]
+///     token = "a long and random secret"
+///     vars = { user = "ann" }
+///     "#,
+/// )?;
+/// let server = HttpServer::start(Opener::new(), config).await?;
+/// let app: axum::Router = axum::Router::new().nest("/agentfs", server.router());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct HttpServer(Arc<Service>);
+
+/// What all requests share.
+struct Service {
+    layout: Layout,
+    settings: Settings,
+    authenticator: Authenticator,
+    slots: Slots,
+    metrics: Metrics,
+    instructions: String,
+}
+
+impl HttpServer {
+    /// Connects to the layout's stores and reads the signing keys. It fails if either cannot be
+    /// done, or if tenants would share files that the configuration does not say they may.
+    pub async fn start(opener: Opener, config: Config) -> Result<Self> {
+        let (opener, mut config) = calls::prepare(opener, config);
+        let has_default_workspace = config.clone().remove_default_workspace();
+        if has_default_workspace && is_started_too_high().await? {
+            return Err(invalid(
+                "the default layout would serve all of / or of the home directory. Start in a \
+                 project, or give --config",
+            ));
+        }
+        let settings: Settings = config.server()?;
+        settings.check()?;
+        let authenticator = Authenticator::start(&settings).await?;
+        if let Some(file) = authenticator.key_file() {
+            config = config.own_file(file);
+        }
+
+        let layout = opener.connect(&config).await?;
+        authenticator.check_sets(layout.variables())?;
+        if authenticator.has_tenants() {
+            settings.check_shared(layout.shared_mounts())?;
+        }
+        if let Some(time) = settings.idle_timeout() {
+            layout.set_max_idle(time);
+        }
+
+        let sample = layout.sample().await?;
+        let instructions = sample.tools.instructions();
+        let metrics = Metrics::new(sample.tools.definitions().iter().map(|tool| tool.name));
+        // Ending a sandbox blocks.
+        tokio::task::spawn_blocking(move || drop(sample));
+        let slots = Slots::new(settings.max_calls());
+        Ok(Self(Arc::new(Service {
+            layout,
+            settings,
+            authenticator,
+            slots,
+            metrics,
+            instructions,
+        })))
+    }
+
+    /// The layout, through which the program itself can reach any identity's files.
+    pub fn layout(&self) -> &Layout {
+        &self.0.layout
+    }
+
+    /// All the routes. Without authentication, serve them on a loopback address only.
+    pub fn router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
+        let service = &self.0;
+        let for_callers = mcp::routes(service).merge(files::routes());
+        for_callers
+            .route_layer(from_fn_with_state(service.clone(), admission::admit))
+            .merge(metadata::routes())
+            .route("/healthz", get(async || "ok\n"))
+            .route("/metrics", get(metrics::show))
+            .layer(origins::cors(&service.settings))
+            .layer(from_fn_with_state(service.clone(), origins::guard))
+            .layer(from_fn_with_state(service.clone(), observe::observe))
+            .with_state(service.clone())
+    }
+
+    /// Listens on `address`, which is `HOST:PORT`. Without authentication, only loopback will do.
+    pub async fn listen(&self, address: &str) -> Result<TcpListener> {
+        let failed = |cause| invalid(format!("cannot listen on {address}: {cause}"));
+        let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(failed)?.collect();
+        for resolved in &addresses {
+            self.check_address(*resolved)?;
+        }
+        listener::bind(&addresses).map_err(failed)
+    }
+
+    /// Serves until `stop` ends, and then gives the requests in progress 25 seconds to finish.
+    pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<()> {
+        let no_address = |cause| invalid("the listener has no address").with_source(cause);
+        self.check_address(listener.local_addr().map_err(no_address)?)?;
+        listener::serve(listener, self.router(), stop).await;
+        Ok(())
+    }
+
+    fn check_address(&self, address: std::net::SocketAddr) -> Result<()> {
+        if self.0.authenticator.is_open() && !address.ip().to_canonical().is_loopback() {
+            return Err(invalid(format!(
+                "with no authentication, anyone who reaches {address} could use the files. Listen \
+                 on 127.0.0.1, or add [server.jwt] or [[server.tokens]] to the config"
+            )));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for HttpServer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpServer").finish_non_exhaustive()
+    }
+}
+
+/// Whether the current directory is too wide to serve, as `/` and the home directory are.
+async fn is_started_too_high() -> Result<bool> {
+    unblock(|| Ok(is_too_wide(Path::new(".")))).await
+}
+
+fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidConfig, message.into())
+}
