@@ -1,9 +1,9 @@
 //! Getting a document's text: from the cache, or else by extracting it, once (rule I4).
 
-use std::{slice, sync::Arc};
+use std::sync::Arc;
 
 use agentfs_core::{
-    Backend, CallContext, Download, DownloadOptions, Entry, Error, Result, VirtualPath,
+    Backend, BackendExt, CallContext, Download, DownloadOptions, Entry, Result, VirtualPath,
 };
 use tokio::sync::Mutex;
 
@@ -81,8 +81,6 @@ impl Views {
         path: &VirtualPath,
         context: CallContext,
     ) -> Result<Download> {
-        let options = DownloadOptions::new().context(context);
-        let answer = self.files.download(slice::from_ref(path), options).await.pop();
-        answer.unwrap_or_else(|| Err(Error::not_found(path)))
+        self.files.download_one(path, DownloadOptions::new().context(context)).await
     }
 }
