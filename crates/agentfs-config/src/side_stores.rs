@@ -9,7 +9,7 @@ use std::{
 
 use agentfs_composite::{RealFiles, Subtree};
 use agentfs_core::{Backend, Result};
-use agentfs_kit::unblock;
+use agentfs_kit::{Settings, unblock};
 
 use crate::{
     Config, Opener, Source,
@@ -41,11 +41,15 @@ pub(crate) async fn files_of(url: &str) -> Result<Vec<PathBuf>> {
 impl Stores<'_> {
     /// A directory in the user's data, for this project or this very layout.
     fn default_url(&self, name: &str) -> Result<String> {
+        // A draft must hold any file that a mount can, and a journal's own files may be larger than
+        // a mount's low limit.
+        let max_file_bytes =
+            mounts::max_file_bytes(self.config)?.max(Settings::new().max_file_bytes);
         // Files that end with the process need no record that outlasts it.
         let is_in_memory = self.mounts.values().all(|place| place.starts_with("state:"));
         let is_trial = matches!(self.opener.purpose, Purpose::Trial(_));
         if is_trial || (is_in_memory && self.opener.thread.is_none()) {
-            return Ok("state:".to_owned());
+            return Ok(format!("state:?max_file_bytes={max_file_bytes}"));
         }
         let dir = match &self.config.project_data {
             Some(dir) => dir.clone(),
@@ -56,7 +60,8 @@ impl Stores<'_> {
         };
         // Two more syncs would double the time of an edit. A draft's files are the only copy.
         let sync = name == "drafts";
-        Ok(format!("disk:{}?sync={sync}", encode(&dir.join(name).to_string_lossy())))
+        let dir = encode(&dir.join(name).to_string_lossy());
+        Ok(format!("disk:{dir}?sync={sync}&max_file_bytes={max_file_bytes}"))
     }
 
     /// Where on this host the stores are. Other runs use them, whether or not this one does.

@@ -74,7 +74,8 @@ fn edited(
     if !replacements.iter().all(|it| it.old.contains('"') && !it.replace_all) {
         return Err(in_no_cell(path));
     }
-    let (json, count) = match agentfs_kit::edit(path, bytes, replacements, &Settings::new()) {
+    let settings = Settings::new().with_room_for(bytes);
+    let (json, count) = match agentfs_kit::edit(path, bytes, replacements, &settings) {
         Err(error) if error.kind() == ErrorKind::NoMatch => return Err(in_no_cell(path)),
         edited => edited?,
     };
@@ -105,9 +106,9 @@ fn in_cells(
     }
 
     let edit = || {
-        let (edited, count) =
-            agentfs_kit::edit(path, all.as_bytes(), replacements, &Settings::new())
-                .map_err(|error| without_line_numbers(error, path))?;
+        let settings = Settings::new().with_room_for(bytes);
+        let (edited, count) = agentfs_kit::edit(path, all.as_bytes(), replacements, &settings)
+            .map_err(|error| without_line_numbers(error, path))?;
         let edited = String::from_utf8_lossy(&edited);
         if edited.split(BETWEEN).count() != sources.len() {
             let why = "an edit cannot add a cell or join two. Edit the raw JSON for that";

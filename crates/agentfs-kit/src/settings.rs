@@ -50,6 +50,16 @@ impl Settings {
         }
     }
 
+    /// These settings, with a limit that lets `file` double.
+    ///
+    /// It is for a change that is worked out above a backend, whose own limit is not known and may be
+    /// higher than the default. The backend applies that limit when the result is stored.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_room_for(self, file: &[u8]) -> Self {
+        self.max_file_bytes(self.max_file_bytes.max(2 * file.len() as u64))
+    }
+
     /// Fails if a file of `size` bytes is over the limit.
     pub fn check_size(&self, path: &VirtualPath, size: u64) -> Result<()> {
         if size > self.max_file_bytes {

@@ -133,7 +133,8 @@ impl View {
         let context = &self.base.context;
         let file = base.download_one(path, DownloadOptions::new().context(context.clone())).await?;
         options.precondition.check(path, file.entry.version.as_ref())?;
-        let settings = Settings::new().for_file(base, &file, context).await;
+        let settings =
+            Settings::new().with_room_for(&file.bytes).for_file(base, &file, context).await;
         agentfs_kit::edit(path, &file.bytes, &options.replacements, &settings).map(drop)
     }
 

@@ -117,7 +117,7 @@ impl<'a> Plan<'a> {
         if hunks.is_empty() {
             return Ok(None);
         }
-        let mut settings = Settings::new();
+        let mut settings = Settings::new().with_room_for(&bytes);
         if let Some(before) = &file.before {
             settings = settings.for_file(&*tools.backend, before, &tools.context()).await;
         }

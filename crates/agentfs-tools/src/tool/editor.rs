@@ -89,7 +89,8 @@ pub(super) async fn insert(
     let insert: Change<_> = Arc::new(move |file, settings| {
         let file = file.ok_or_else(|| Error::not_found(&target))?;
         let choose = |shown: &str| Ok(vec![insertion(shown, after_line, &text)?]);
-        let bytes = agentfs_kit::splice(&target, &file.bytes, settings, choose)?;
+        let settings = settings.with_room_for(&file.bytes);
+        let bytes = agentfs_kit::splice(&target, &file.bytes, &settings, choose)?;
         Ok((bytes, file.entry.version))
     });
     let (written, old_version) =
