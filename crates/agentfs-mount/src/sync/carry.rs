@@ -157,7 +157,7 @@ impl<'a> Carrier<'a> {
         let made = match self.in_target(path) {
             Some(old) => Some(old.clone()),
             None => match self.act(path, Action::MakeDir(item.mode.unwrap_or(0o755) | OWNER)) {
-                Err(error) if is_system(&error, io::ErrorKind::AlreadyExists) => {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     self.act(path, Action::Describe)?
                 }
                 made => made?,
@@ -269,6 +269,10 @@ impl<'a> Carrier<'a> {
     /// one's version is not in a listing, so it is asked for, and then the file is looked at again.
     pub(super) fn unchanged(&self, path: &VirtualPath) -> Result<Precondition> {
         let Some(agreed) = self.in_target(path) else { return Ok(Precondition::Absent) };
+        // A program must not replace what it has never seen, as `>>` on a missing file would.
+        if self.from == Side::Copy && self.pairs.is_passed_over(path) {
+            return Err(Precondition::Any.failure(path));
+        }
         if let Stamp::Stored(version) = &agreed.stamp {
             return Ok(Precondition::Matches(version.clone()));
         }

@@ -30,6 +30,8 @@ struct Pair {
     content: Option<Fingerprint>,
     /// The copy must be made to match the tree, though the tree may not have changed.
     is_behind: bool,
+    /// The tree's item could not be carried, so no program has seen it.
+    is_passed_over: bool,
 }
 
 impl Side {
@@ -60,6 +62,10 @@ impl Pairs {
 
     pub(super) fn is_behind(&self, path: &VirtualPath) -> bool {
         self.0.get(path).is_some_and(|pair| pair.is_behind)
+    }
+
+    pub(super) fn is_passed_over(&self, path: &VirtualPath) -> bool {
+        self.0.get(path).is_some_and(|pair| pair.is_passed_over)
     }
 
     /// Each directory comes before what it holds.
@@ -120,6 +126,7 @@ impl Pairs {
         pair.items[Side::Tree as usize] = in_tree;
         pair.content = None;
         pair.is_behind = false;
+        pair.is_passed_over = true;
     }
 
     pub(super) fn rename(&mut self, from: &VirtualPath, to: &VirtualPath) {
