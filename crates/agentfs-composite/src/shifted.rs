@@ -161,9 +161,8 @@ impl Backend for Shifted {
         mounts.retain_mut(|mount| self.outward(&mut mount.path));
         if !mounts.iter().any(|mount| mount.path == self.outer) {
             let holder = capabilities.mount_of(&self.inner);
-            let mut root = Mount::new(self.outer.clone())
-                .is_scratch(holder.is_some_and(|it| it.is_scratch))
-                .ignores_files(holder.is_some_and(|it| it.ignores_files));
+            let mut root = holder.cloned().unwrap_or_else(|| Mount::new(VirtualPath::root()));
+            root.path = self.outer.clone();
             root.host_dir = holder.and_then(|holder| {
                 Some(holder.host_dir.as_ref()?.join(self.inner.relative_to(&holder.path)?))
             });

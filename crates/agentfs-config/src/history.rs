@@ -118,7 +118,7 @@ pub(crate) async fn record(
         if let Some(journal) = &journal {
             builder = builder.journal(journal.clone());
         }
-        let opened = builder.gitignore(true).access(access.clone()).open().await?;
+        let opened = builder.access(access.clone()).open().await?;
         backend = Arc::new(opened.clone());
         draft = Some(opened);
         if let Some(journal) = journal {

@@ -102,7 +102,9 @@ impl Url {
 
     /// Every value of an option that may be repeated.
     pub(crate) fn all(&mut self, name: &'static str) -> Vec<String> {
-        self.known.push(name);
+        if !self.known.contains(&name) {
+            self.known.push(name);
+        }
         self.options.extract_if(.., |(own, _)| own == name).map(|(_, value)| value).collect()
     }
 

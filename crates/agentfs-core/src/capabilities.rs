@@ -57,12 +57,28 @@ pub struct Mount {
     /// Its searches pass over ignored files. A mount with a `host_dir` may do so without saying it
     /// here.
     pub ignores_files: bool,
+    /// The most bytes that it reads or writes whole (rule T4).
+    pub max_file_bytes: u64,
+    /// The WHATWG name of the encoding in which it reads text that is not Unicode, unless it guesses
+    /// (rule T2).
+    pub legacy_encoding: Option<&'static str>,
 }
 
 impl Mount {
+    /// The default of [`max_file_bytes`](field@Self::max_file_bytes), which is 64 MiB.
+    pub const DEFAULT_MAX_FILE_BYTES: u64 = 64 << 20;
+
     /// A backend at `path` that is not a host directory.
     pub fn new(path: VirtualPath) -> Self {
-        Self { path, host_dir: None, is_scratch: false, is_read_only: false, ignores_files: false }
+        Self {
+            path,
+            host_dir: None,
+            is_scratch: false,
+            is_read_only: false,
+            ignores_files: false,
+            max_file_bytes: Self::DEFAULT_MAX_FILE_BYTES,
+            legacy_encoding: None,
+        }
     }
 
     fn has_real_files(&self) -> bool {
@@ -75,6 +91,8 @@ setters!(Mount {
     is_scratch: (bool),
     is_read_only: (bool),
     ignores_files: (bool),
+    max_file_bytes: (u64),
+    legacy_encoding: (Option<&'static str>),
 });
 
 /// What a backend declares about itself.

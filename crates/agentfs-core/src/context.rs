@@ -183,6 +183,10 @@ pub struct CallContext {
     pub tool_call: Option<ToolCall>,
     /// The call is made for a program that works in a mount, or on a copy.
     pub from_program: bool,
+    /// A read or a search takes text that is not Unicode to be in this encoding, whatever the
+    /// backend's own setting. It is for a backend that holds another's files, as a draft's does.
+    #[doc(hidden)]
+    pub legacy_encoding: Option<&'static str>,
 }
 
 new_is_default!(CallContext);

@@ -211,10 +211,12 @@ impl Disk {
 #[async_trait]
 impl Backend for Disk {
     fn capabilities(&self) -> Capabilities {
+        let root =
+            Mount::new(VirtualPath::root()).host_dir(self.host_dir()).ignores_files(self.gitignore);
         Capabilities::standard()
             .with(Capability::AtomicTree)
             .with(Capability::EmptyDirectories)
-            .with_mounts([Mount::new(VirtualPath::root()).host_dir(self.host_dir())])
+            .with_mounts([self.settings.declared_in(root)])
     }
 
     async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {

@@ -40,21 +40,22 @@ pub(crate) async fn edit(
     path: &VirtualPath,
     options: EditOptions,
 ) -> Result<Edited> {
+    let settings = Settings::of_mount(&views.files.capabilities(), path);
     let attempt = || async {
         let old = views.download(path, options.context.clone()).await?;
         options.precondition.check(path, old.entry.version.as_ref())?;
         let unchanged = as_it_was_read(Some(&old));
         let at = path.clone();
         let replacements = options.replacements.clone();
-        let Some((json, count)) = unblock(move || edited(&at, &old.bytes, &replacements)).await?
-        else {
+        let edit = move || edited(&at, &old.bytes, &replacements, &settings);
+        let Some((json, count)) = unblock(edit).await? else {
             return views.files.edit(path, options.clone()).await.map(Some);
         };
         let write = WriteOptions::new().precondition(unchanged).context(options.context.clone());
         let written = views.files.write(path, &json, write).await;
         none_if_race_lost(written.map(|written| Edited::new(written, count)))
     };
-    retry_lost_races(path, Settings::new().timeout, attempt).await
+    retry_lost_races(path, settings.timeout, attempt).await
 }
 
 /// The new JSON and the count of replacements, or `None` if it is no notebook.
@@ -62,11 +63,12 @@ fn edited(
     path: &VirtualPath,
     bytes: &[u8],
     replacements: &[Replacement],
+    settings: &Settings,
 ) -> Result<Option<(String, u64)>> {
     if Format::of(bytes) != Some(Format::Notebook) {
         return Ok(None);
     }
-    if let Some(edited) = in_cells(path, bytes, replacements) {
+    if let Some(edited) = in_cells(path, bytes, replacements, settings) {
         return edited.map(Some);
     }
     // Only what is plainly a piece of the JSON is looked for there. Otherwise a second try at
@@ -74,8 +76,7 @@ fn edited(
     if !replacements.iter().all(|it| it.old.contains('"') && !it.replace_all) {
         return Err(in_no_cell(path));
     }
-    let settings = Settings::new().with_room_for(bytes);
-    let (json, count) = match agentfs_kit::edit(path, bytes, replacements, &settings) {
+    let (json, count) = match agentfs_kit::edit(path, bytes, replacements, settings) {
         Err(error) if error.kind() == ErrorKind::NoMatch => return Err(in_no_cell(path)),
         edited => edited?,
     };
@@ -90,6 +91,7 @@ fn in_cells(
     path: &VirtualPath,
     bytes: &[u8],
     replacements: &[Replacement],
+    settings: &Settings,
 ) -> Option<Result<(String, u64)>> {
     let json = str::from_utf8(bytes).ok()?;
     let notebook: Notebook = serde_json::from_str(json.trim_start_matches('\u{feff}')).ok()?;
@@ -106,8 +108,7 @@ fn in_cells(
     }
 
     let edit = || {
-        let settings = Settings::new().with_room_for(bytes);
-        let (edited, count) = agentfs_kit::edit(path, all.as_bytes(), replacements, &settings)
+        let (edited, count) = agentfs_kit::edit(path, all.as_bytes(), replacements, settings)
             .map_err(|error| without_line_numbers(error, path))?;
         let edited = String::from_utf8_lossy(&edited);
         if edited.split(BETWEEN).count() != sources.len() {

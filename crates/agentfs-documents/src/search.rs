@@ -116,11 +116,7 @@ impl Search<'_> {
         let mut searches = Vec::new();
         for (file, key) in listed.files.into_iter().zip(keys) {
             match key.and_then(|key| cached.remove(&key)) {
-                Some(CacheEntry {
-                    kind: Ok(Kind::Whole | Kind::Plain),
-                    matches: Some(false),
-                    ..
-                }) => {}
+                Some(CacheEntry { kind: Ok(Kind::Whole), matches: Some(false), .. }) => {}
                 entry => searches.push(Box::pin(self.of_document(file, entry, &lines))),
             }
         }
@@ -166,6 +162,11 @@ impl Search<'_> {
             let lines = lines.clone();
             let found = GrepCollector::new(self.options);
             match view {
+                Ok(View { kind: Kind::Plain, .. }) => {
+                    let mut options = self.options.clone();
+                    options.glob = None;
+                    self.views.files.grep(&path, options).await
+                }
                 Ok(view) => unblock(move || Ok(search_view(&path, &view, &lines, found))).await,
                 Err(why) => Ok(gap(Skipped::new(path, why.to_string()))),
             }
@@ -180,7 +181,7 @@ impl Search<'_> {
 
     /// The answer, if the cache's own search has given all of it.
     fn without_text(&self, path: &VirtualPath, entry: &CacheEntry) -> Option<GrepResult> {
-        let mut found = gaps_of(path, entry.kind.ok()?);
+        let mut found = gaps_of(path, entry.kind.ok().filter(|kind| *kind != Kind::Plain)?);
         if !entry.matches? {
             return Some(found);
         }

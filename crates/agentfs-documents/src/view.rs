@@ -71,7 +71,7 @@ impl<'a> Places<'a> {
     const HEADING_BYTES: usize = 120;
 
     pub(crate) fn new(view: &'a View) -> Self {
-        let text = if view.kind == Kind::Plain { "" } else { &view.text };
+        let text = &view.text;
         Self { rest: text.lines(), lines_read: 0, marker: None, heading: None }
     }
 

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use agentfs_core::VirtualPath;
 use serde::Serialize;
 
-use crate::state::State;
+use crate::state::{ContentId, State, Target};
 
 /// What became of one path.
 #[derive(Debug, Clone)]
@@ -96,6 +96,48 @@ pub(crate) fn exact_renames(changes: &[Change]) -> HashMap<usize, usize> {
         }
     }
     renames
+}
+
+/// What a move carries from one path to another.
+#[derive(PartialEq, Eq, Hash)]
+enum Cargo<'a> {
+    Content(&'a ContentId),
+    Link(&'a Target),
+}
+
+impl<'a> Cargo<'a> {
+    fn of(state: &'a State) -> Option<Self> {
+        match state {
+            State::File { id, .. } => Some(Self::Content(id)),
+            State::Link { target } => Some(Self::Link(target)),
+            _ => None,
+        }
+    }
+}
+
+/// Pairs the index of each change that brings a file or a link with that of a change which takes
+/// the same away. Unlike [`exact_renames`], it also finds a move that replaced something.
+pub(crate) fn moves(
+    changes: &[Change],
+    may_be_source: impl Fn(&Change) -> bool,
+) -> Vec<(usize, usize)> {
+    let differs = |(_, it): &(usize, &Change)| Cargo::of(&it.before) != Cargo::of(&it.after);
+    let mut taken = HashMap::<_, VecDeque<usize>>::new();
+    for (index, change) in changes.iter().enumerate().filter(differs) {
+        if may_be_source(change)
+            && let Some(cargo) = Cargo::of(&change.before)
+        {
+            taken.entry(cargo).or_default().push_back(index);
+        }
+    }
+    let mut pairs = Vec::new();
+    for (index, change) in changes.iter().enumerate().filter(differs) {
+        let sources = Cargo::of(&change.after).and_then(|cargo| taken.get_mut(&cargo));
+        if let Some(source) = sources.and_then(VecDeque::pop_front) {
+            pairs.push((index, source));
+        }
+    }
+    pairs
 }
 
 /// The changes as a person is told of them. A rename is one change, and a directory that only came

@@ -29,7 +29,11 @@ impl Sources {
         Ok(None)
     }
 
+    /// Gives nothing for a file that is too large to compare.
     pub(crate) async fn bytes(&self, path: &VirtualPath, id: &ContentId) -> Result<Option<Bytes>> {
+        if id.hash().is_none() {
+            return Ok(None);
+        }
         match self.get(path, id).await? {
             Some(Content::Bytes(bytes)) => Ok(Some(bytes)),
             _ => Ok(None),

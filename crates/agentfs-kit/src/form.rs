@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use agentfs_core::{Backend, CallContext, Download, ReadOptions, ReadResult, TextForm};
+use agentfs_core::TextForm;
 use encoding_rs::UTF_8;
 
 use crate::{Settings, charset::Charset};
@@ -38,27 +38,5 @@ pub fn in_line_ends<'a>(text: &'a str, form: Option<&TextForm>) -> Cow<'a, str> 
     match form.and_then(|form| form.line_end) {
         None => Cow::Borrowed(text),
         Some(line_end) => Cow::Owned(text.replace("\r\n", "\n").replace('\n', line_end)),
-    }
-}
-
-impl Settings {
-    /// These settings, with the encoding in which `backend` reads a file that came from it.
-    ///
-    /// It is for a change that is worked out above the backend, whose own settings are not known.
-    #[doc(hidden)]
-    pub async fn for_file(
-        self,
-        backend: &dyn Backend,
-        file: &Download,
-        context: &CallContext,
-    ) -> Self {
-        if simdutf8::basic::from_utf8(&file.bytes).is_ok() {
-            return self;
-        }
-        let options =
-            ReadOptions::new().limit(0).max_binary_bytes(0).raw(true).context(context.clone());
-        let read = backend.read(&file.entry.path, options).await.ok();
-        let encoding = read.as_ref().and_then(ReadResult::text).map(|window| &window.encoding);
-        encoding.and_then(|label| self.legacy_encoding(label).ok()).unwrap_or(self)
     }
 }

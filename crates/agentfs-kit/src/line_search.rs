@@ -60,7 +60,7 @@ impl LineSearch {
             max_line_bytes: options.max_line_bytes.unwrap_or(usize::MAX),
             deadline: options.deadline,
             cancel: Cancel::default().until(options.deadline),
-            settings: *settings,
+            settings: settings.reading(options.context.legacy_encoding),
         })
     }
 

@@ -60,6 +60,7 @@ pub async fn through<T: Send + 'static>(
     settings: Settings,
     context: &CallContext,
 ) -> Result<(Written, T)> {
+    let settings = settings.with_encoding_at(&backend.capabilities(), path);
     let attempt = || async {
         let download = DownloadOptions::new().context(context.clone());
         let old = match backend.download_one(path, download).await {
@@ -68,10 +69,6 @@ pub async fn through<T: Send + 'static>(
             Err(error) => return Err(error),
         };
         let unchanged = as_it_was_read(old.as_ref());
-        let settings = match &old {
-            Some(file) => settings.for_file(backend, file, context).await,
-            None => settings,
-        };
         let change = change.clone();
         let (bytes, value) = unblock(move || change(old, &settings)).await?;
         let new = Upload::new(path.clone(), bytes).precondition(unchanged);

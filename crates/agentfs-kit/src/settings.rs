@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
+use agentfs_core::{Capabilities, Error, ErrorKind, Mount, Result, VirtualPath};
 use encoding_rs::Encoding;
 
 /// The settings that every backend shares.
@@ -15,7 +15,11 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { max_file_bytes: 64 << 20, timeout: Duration::from_secs(30), legacy_encoding: None }
+        Self {
+            max_file_bytes: Mount::DEFAULT_MAX_FILE_BYTES,
+            timeout: Duration::from_secs(30),
+            legacy_encoding: None,
+        }
     }
 }
 
@@ -50,14 +54,29 @@ impl Settings {
         }
     }
 
-    /// These settings, with a limit that lets `file` double.
+    /// The size limit and the encoding of the mount that holds `path`.
     ///
-    /// It is for a change that is worked out above a backend, whose own limit is not known and may be
-    /// higher than the default. The backend applies that limit when the result is stored.
-    #[doc(hidden)]
+    /// They are for a change that is worked out above a backend, and must come out as it would there.
+    pub fn of_mount(capabilities: &Capabilities, path: &VirtualPath) -> Self {
+        let Some(mount) = capabilities.mount_of(path) else { return Self::new() };
+        Self::new().max_file_bytes(mount.max_file_bytes).reading(mount.legacy_encoding)
+    }
+
+    /// `mount`, with the size limit and the encoding of these settings.
     #[must_use]
-    pub fn with_room_for(self, file: &[u8]) -> Self {
-        self.max_file_bytes(self.max_file_bytes.max(2 * file.len() as u64))
+    pub fn declared_in(&self, mount: Mount) -> Mount {
+        let encoding = self.legacy_encoding.map(Encoding::name);
+        mount.max_file_bytes(self.max_file_bytes).legacy_encoding(encoding)
+    }
+
+    /// These settings, with the encoding of the mount that holds `path`, if that has one.
+    pub(crate) fn with_encoding_at(self, capabilities: &Capabilities, path: &VirtualPath) -> Self {
+        self.reading(capabilities.mount_of(path).and_then(|mount| mount.legacy_encoding))
+    }
+
+    /// These settings, with this encoding if there is one.
+    pub(crate) fn reading(self, encoding: Option<&str>) -> Self {
+        encoding.and_then(|label| self.legacy_encoding(label).ok()).unwrap_or(self)
     }
 
     /// Fails if a file of `size` bytes is over the limit.

@@ -71,6 +71,25 @@ async fn m14_a_patch_that_replaces_a_link_leaves_its_target() {
 }
 
 #[tokio::test]
+async fn m14_a_patch_that_has_two_names_for_one_file_is_refused() {
+    let project = Project::patched(&[("f", b"a\n")]);
+    symlink("f", project.dir.join("link")).unwrap();
+    symlink(".", project.dir.join("here")).unwrap();
+    for (patch, says) in [
+        ("*** Update File: /w/f\n*** Move to: /w/here/f\n", "same file as /w/f"),
+        (
+            "*** Delete File: /w/here/f\n*** Update File: /w/f\n*** Move to: /w/here/f\n",
+            "same file",
+        ),
+        ("*** Delete File: /w/link\n*** Update File: /w/f\n-a\n+b\n", "same file as /w/link"),
+        ("*** Update File: /w/link\n-a\n+b\n*** Delete File: /w/link\n", "both delete and update"),
+    ] {
+        has(&project.patch(patch).await, says);
+        assert_eq!(project.bytes("link").unwrap(), b"a\n");
+    }
+}
+
+#[tokio::test]
 async fn m14_a_patch_writes_through_no_link_to_a_file_that_it_has_not_read() {
     let project = Project::patched(&[("f", b"a\n"), ("g", b"")]);
     fs::create_dir(project.dir.join("dir")).unwrap();

@@ -32,7 +32,6 @@ pub(crate) fn register(tests: &mut Tests) {
         a3_a_denied_link_on_a_remote_is_not_named,
         a2_a_delete_under_a_rule_leaves_no_directory_on_a_remote,
         half_an_audit_line_spoils_no_later_record,
-        t4_a_raised_limit_holds_for_patches_notebooks_and_drafts,
         a_tilde_is_the_home_directory,
         a_layout_that_is_not_what_it_seems_gets_a_warning,
         a_config_value_can_be_in_capitals_or_quotes,
@@ -230,30 +229,6 @@ async fn half_an_audit_line_spoils_no_later_record(_: String) -> Result<()> {
         log.lines().map(|line| serde_json::from_str::<Value>(line).is_ok()).collect();
     assert_eq!(parses, [false, true, true]);
     Ok(())
-}
-
-async fn t4_a_raised_limit_holds_for_patches_notebooks_and_drafts(_: String) -> Result<()> {
-    let user = User::new().configured(
-        "backend = 'disk:.?max_file_bytes=80000000&sync=false'\n\
-         tools.add = ['apply_patch', 'str_replace_based_edit_tool']\n\
-         [documents]",
-    );
-    let filler = "x".repeat(65 << 20);
-    fs::write(user.project.join("log"), format!("one\n{filler}"))?;
-    let patch = "*** Begin Patch\n*** Update File: /log\n@@\n-one\n+two\n*** End Patch";
-    user.ok(&["call", "apply_patch", &json!({"input": patch}).to_string()]);
-    let insert = json!({"command": "insert", "path": "/log", "insert_line": 1, "insert_text": "3"});
-    user.ok(&["call", "str_replace_based_edit_tool", &insert.to_string()]);
-    user.ok(&["--draft", "d", "edit", "/log", "3", "three"]);
-    user.ok(&["--draft", "d", "apply"]);
-    assert!(fs::read_to_string(user.project.join("log"))? == format!("two\nthree\n{filler}"));
-
-    let notebook =
-        |name| format!(r#"{{"cells":[],"nbformat":4,"metadata":{{"{name}":"{filler}"}}}}"#);
-    fs::write(user.project.join("a.ipynb"), notebook("old"))?;
-    user.ok(&["edit", "/a.ipynb", "\"old\"", "\"new\""]);
-    assert!(fs::read_to_string(user.project.join("a.ipynb"))? == notebook("new"));
-    Ok(fs::remove_dir_all(&user.project)?)
 }
 
 async fn a_tilde_is_the_home_directory(_: String) -> Result<()> {

@@ -25,10 +25,12 @@ mod indexes;
 mod lasting;
 mod layouts;
 mod lifetimes;
+mod links;
 mod lost_replies;
 mod mcp;
 mod migrations;
 mod mirrors;
+mod mount_options;
 mod mounts;
 mod one_tree;
 mod outages;
@@ -124,6 +126,8 @@ fn main() -> std::process::ExitCode {
         layouts::register,
         budgets::register,
         lifetimes::register,
+        links::register,
+        mount_options::register,
         hosted_postgres::register,
         hosted_buckets::register,
         transfers::register,

@@ -8,7 +8,7 @@ mod survey;
 use std::{ffi::OsStr, os::fd::OwnedFd};
 
 use agentfs_core::{
-    Error, ErrorKind, Filter, Mover, Result, TransferOptions, Transferred, VirtualPath, async_trait,
+    Error, ErrorKind, Mover, Result, TransferOptions, Transferred, VirtualPath, async_trait,
 };
 use agentfs_kit::{check_apart, visible};
 use rustix::fs::{FileType, Stat, fstat};
@@ -78,8 +78,7 @@ impl Disk {
     ) -> Result<u64> {
         let from = self.locate_source(source, options)?;
         let is_dir = from.kind() == Some(FileType::Directory);
-        let filter = options.destination_context().filter;
-        let mut to = self.locate_destination(destination, is_dir, &filter)?;
+        let mut to = self.locate_destination(destination, is_dir, options)?;
         if let Some((from, to)) = from.real_path().zip(to.real_path()) {
             check_apart(&from, &to).map_err(|error| error.at(destination))?;
         }
@@ -107,15 +106,19 @@ impl Disk {
         Ok(place)
     }
 
-    /// A link to a directory stands for that directory. Any other link is replaced.
+    /// A link to a directory stands for that directory, but not for a program's `rename`. Any other
+    /// link is replaced.
     fn locate_destination(
         &self,
         path: &VirtualPath,
         is_dir: bool,
-        filter: &Filter,
+        options: &TransferOptions,
     ) -> Result<Place> {
+        let filter = &options.destination_context().filter;
         let place = match self.locate(path, LastLink::Follow) {
-            Ok(place) if place.kind() == Some(FileType::Directory) => place,
+            Ok(place) if !options.is_system_call && place.kind() == Some(FileType::Directory) => {
+                place
+            }
             _ => self.locate_discreetly(path, LastLink::Keep, filter)?,
         };
         let allows =

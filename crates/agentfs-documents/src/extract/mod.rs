@@ -13,8 +13,8 @@ mod xml;
 
 use std::io::Cursor;
 
-use agentfs_core::{Bytes, Entry, ReadOptions, VirtualPath};
-use agentfs_kit::Settings;
+use agentfs_core::Bytes;
+use agentfs_kit::{Settings, text_form};
 
 use crate::{
     limits::Budget,
@@ -59,7 +59,7 @@ pub(crate) fn view(bytes: &Bytes, budget: &Budget) -> Extracted<View> {
         Some(Format::Package) => read_package(&Package::open(bytes, budget)?, &mut text)?,
         Some(Format::Compound) => read_compound(bytes, &mut text)?,
         Some(Format::Notebook) => notebook::read(bytes, &mut text)?,
-        None => return as_plain_text(bytes, budget),
+        None => return as_plain_text(bytes),
     }
     budget.check_time()?;
     Ok(View { text: text.finish()?, kind })
@@ -91,14 +91,11 @@ fn read_compound(bytes: &[u8], text: &mut Text) -> Extracted<()> {
 }
 
 /// Such as an export in HTML that is named `.xls`, or a notebook whose JSON needs mending.
-fn as_plain_text(bytes: &Bytes, budget: &Budget) -> Extracted<View> {
-    let nameless = Entry::dir(VirtualPath::root());
-    let all = ReadOptions::new().limit(u64::MAX);
-    let read =
-        agentfs_kit::read(nameless, bytes.clone(), &all, &Settings::new()).map_err(broken)?;
-    let text = read.text().ok_or(Unreadable::Broken)?.text.clone();
-    budget.check_text(text.len())?;
-    Ok(View { text, kind: Kind::Plain })
+///
+/// The view has no text. The file's own backend reads and searches it, since that knows its encoding.
+fn as_plain_text(bytes: &[u8]) -> Extracted<View> {
+    text_form(bytes, &Settings::new()).ok_or(Unreadable::Broken)?;
+    Ok(View { text: String::new(), kind: Kind::Plain })
 }
 
 fn broken(cause: impl std::fmt::Debug) -> Unreadable {

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Diff, DiffOptions, Progress, Report,
-    change::{Change, Notes, exact_renames, is_within},
+    change::{Change, Notes, is_within, moves},
     concurrently, diff,
     journal::Journal,
     restore::Plan,
@@ -146,6 +146,10 @@ impl View {
         let after = match own.node {
             // A store's directory has no mode, and so is the base's as it was.
             Some(_) if own.is_dir() && own.state.is_absent() && before.is_dir() => before.clone(),
+            // So is a directory on the way to a mount, whose mode cannot be seen.
+            Some(_) if own.is_dir() && before.is_absent() && !self.claims.hides(path) => {
+                State::Absent
+            }
             None if !self.claims.hides(path) => before.clone(),
             _ => own.state,
         };
@@ -217,8 +221,10 @@ impl View {
 /// where it was.
 fn set_apart(changes: Vec<Change>, tops: &[VirtualPath]) -> (Vec<Change>, Vec<Change>) {
     let is_named = |change: &Change| tops.iter().any(|top| change.path.starts_with(top));
-    let moves = exact_renames(&changes).into_iter().filter(|(to, _)| is_named(&changes[*to]));
-    let staying: HashSet<_> = moves.map(|(_, from)| changes[from].path.clone()).collect();
+    // A path that has been given other content keeps it, as when a backup is left out.
+    let is_vacated = |it: &Change| it.after.content().is_none() && !it.after.is_dir();
+    let undone = moves(&changes, is_vacated).into_iter().filter(|(to, _)| is_named(&changes[*to]));
+    let staying: HashSet<_> = undone.map(|(_, from)| changes[from].path.clone()).collect();
     changes.into_iter().partition(|change| !is_named(change) && !staying.contains(&change.path))
 }
 

@@ -111,7 +111,8 @@ impl Backend for Draft {
         }
         let (view, target) = self.locate(path, &options.context).await?;
         let backend = view.backend_of(&target, &options.context).await?;
-        let context = target.context(&options.context);
+        let mut context = target.context(&options.context);
+        context.legacy_encoding = self.encoding_at(path);
         let mut read = backend
             .read(&target.real, options.context(context))
             .await

@@ -26,7 +26,10 @@ impl Draft {
         let mut copied = Vec::new();
         for (path, base) in &view.claims.bases {
             let may_be_copied = !view.claims.covers(path) && !base.is_dir();
-            if may_be_copied && view.in_layer(path).await?.is_some() {
+            // A directory on the way to a mount has no state, and so its claim looks like a file's.
+            if may_be_copied
+                && view.in_layer(path).await?.is_some_and(|it| it.kind != NodeKind::Dir)
+            {
                 copied.push((path.clone(), Side::Layer));
             }
         }

@@ -38,7 +38,7 @@ impl Unignored {
             root: root.clone(),
             scope: Scope::new(root, glob, &Default::default())?,
             rules: HashMap::new(),
-            mounts: view.draft.0.real.clone(),
+            mounts: view.draft.ignoring_mounts(),
         };
         let claimed = view.claims.beneath(root).filter_map(|(path, _)| path.parent());
         let above = std::iter::successors(Some(root.clone()), VirtualPath::parent);

@@ -21,6 +21,7 @@ mod write;
 use std::sync::Arc;
 
 use agentfs_core::{Backend, CallContext, Capabilities, Capability, Result, VirtualPath};
+use agentfs_kit::Settings;
 
 use crate::{Access, access::matters, tree::Tree, turns::Turns};
 use claims::ClaimsFile;
@@ -70,7 +71,6 @@ pub struct DraftBuilder {
     base: Arc<dyn Backend>,
     store: Arc<dyn Backend>,
     journal: Option<Arc<dyn Backend>>,
-    gitignore: bool,
     access: Access,
 }
 
@@ -80,12 +80,6 @@ async fn has_real_files(backend: &Arc<dyn Backend>, dir: &VirtualPath) -> Result
 }
 
 impl DraftBuilder {
-    /// Whether searches skip the new files that a `.gitignore` names, as they do on a base that is
-    /// a disk with that option. The default is no.
-    pub fn gitignore(self, gitignore: bool) -> Self {
-        Self { gitignore, ..self }
-    }
-
     /// Sets the rules for its diff and its apply.
     pub fn access(self, access: Access) -> Self {
         Self { access, ..self }
@@ -143,7 +137,7 @@ impl Draft {
     pub fn builder(base: impl Backend + 'static, store: impl Backend + 'static) -> DraftBuilder {
         let base = Arc::new(base);
         let store = Arc::new(store);
-        DraftBuilder { base, store, journal: None, gitignore: false, access: Access::default() }
+        DraftBuilder { base, store, journal: None, access: Access::default() }
     }
 
     fn base(&self) -> &Arc<dyn Backend> {
@@ -161,6 +155,30 @@ impl Draft {
     /// Whether anything at or beneath `path` is drafted.
     fn holds_drafted(&self, path: &VirtualPath) -> bool {
         self.is_drafted(path) || self.0.drafted.iter().any(|mount| mount.starts_with(path))
+    }
+
+    /// The base's settings for `path`. They hold for its copy in the layer too.
+    fn settings_at(&self, path: &VirtualPath) -> Settings {
+        Settings::of_mount(&self.0.capabilities, path)
+    }
+
+    fn encoding_at(&self, path: &VirtualPath) -> Option<&'static str> {
+        self.0.capabilities.mount_of(path)?.legacy_encoding
+    }
+
+    /// Whether the store would work a change to `path` out just as the base would.
+    fn is_set_like_store(&self, path: &VirtualPath) -> bool {
+        let settings = |capabilities: &Capabilities| {
+            capabilities.mount_of(path).map(|it| (it.max_file_bytes, it.legacy_encoding))
+        };
+        settings(&self.0.capabilities) == settings(&self.0.options.store.capabilities())
+    }
+
+    /// The mounts whose searches skip what a `.gitignore` names.
+    fn ignoring_mounts(&self) -> Vec<VirtualPath> {
+        let mounts = self.0.capabilities.mounts().iter();
+        let ignoring = mounts.filter(|it| it.ignores_files && self.0.real.contains(&it.path));
+        ignoring.map(|mount| mount.path.clone()).collect()
     }
 
     fn has_real_base(&self, path: &VirtualPath) -> bool {

@@ -1,12 +1,15 @@
 //! Searching both sides, each in its own way, and merging what they find.
 
+use std::collections::BTreeSet;
+
 use agentfs_core::{
-    CallContext, Gaps, GlobOptions, GlobResult, GrepOptions, GrepResult, NodeKind, Result,
-    StatOptions, VirtualPath,
+    CallContext, Gaps, GlobOptions, GlobResult, GrepOptions, GrepResult, NodeKind, PathFilter,
+    Result, StatOptions, VirtualPath,
 };
 use agentfs_kit::{GlobCollector, GrepCollector};
 
 use super::{
+    Draft,
     ignores::Unignored,
     links::Resolved,
     view::{Side, View},
@@ -21,29 +24,61 @@ struct Asked<'a> {
     include_ignored: bool,
 }
 
+/// Admits the files of the mounts that have this encoding.
+#[derive(Debug)]
+struct InEncoding(Draft, Option<&'static str>);
+
+impl PathFilter for InEncoding {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        self.0.encoding_at(path) == self.1
+    }
+
+    fn enters(&self, _: &VirtualPath) -> bool {
+        true
+    }
+}
+
 impl View {
-    /// The sides to search, each with its context. With two, either may lack the directory.
+    /// The sides to search, each with its context. With several, any may lack the directory.
     async fn legs(&self, asked: Asked<'_>) -> Result<Vec<(Side, CallContext)>> {
         let root = &asked.root.real;
-        let context = asked.root.context(asked.context);
+        let mut context = asked.root.context(asked.context);
         if !self.claims.reaches(root) && !self.claims.hides(root) {
             return Ok(vec![(Side::Base, context)]);
         }
         let (side, node) =
             self.find(root).await?.ok_or_else(|| asked.root.missing(&context.filter))?;
         if node.kind != NodeKind::Dir {
+            context.legacy_encoding = self.draft.encoding_at(root);
             return Ok(vec![(side, context)]);
         }
         self.on(side, root).backend.stat(root, StatOptions::new().context(context.clone())).await?;
         let mut own = context.clone();
-        if self.draft.0.options.gitignore && !asked.include_ignored {
+        if !self.draft.ignoring_mounts().is_empty() && !asked.include_ignored {
             own.filter = own.filter.and(Unignored::load(self, root, asked.glob, &context).await?);
         }
-        let mut legs = vec![(Side::Layer, own)];
+        let mut legs =
+            Vec::from_iter(self.by_encoding(own).into_iter().map(|it| (Side::Layer, it)));
         if !self.claims.hides(root) {
             legs.push((Side::Base, self.uncovered(&context, !asked.include_ignored)));
         }
         Ok(legs)
+    }
+
+    /// The layer holds the files of every mount, so it is searched once for each of their encodings.
+    fn by_encoding(&self, context: CallContext) -> Vec<CallContext> {
+        let mounts = self.draft.0.capabilities.mounts();
+        let encodings = BTreeSet::from_iter(mounts.iter().map(|mount| mount.legacy_encoding));
+        let is_mixed = encodings.len() > 1;
+        let narrowed = |encoding| {
+            let mut context = context.clone();
+            context.legacy_encoding = encoding;
+            if is_mixed {
+                context.filter = context.filter.and(InEncoding(self.draft.clone(), encoding));
+            }
+            context
+        };
+        encodings.into_iter().map(narrowed).collect()
     }
 
     /// Adds one side's files to the others', under the names that were asked for.

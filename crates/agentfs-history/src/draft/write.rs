@@ -6,7 +6,7 @@ use agentfs_core::{
     BackendExt, CallContext, DownloadOptions, EditOptions, Edited, Error, ErrorKind, Node,
     NodeKind, Precondition, Result, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
 };
-use agentfs_kit::Settings;
+use agentfs_kit::rewrite::{self, appending, editing};
 
 use super::{
     copy_up::Parents,
@@ -95,13 +95,22 @@ impl View {
         let (target, found) = self.find_file(&path, &options.context).await?;
         let write = async {
             let real = &target.real;
+            let settings = self.draft.settings_at(real);
+            settings.check_size(real, text.len() as u64)?;
             let mut fresh = Fresh::default();
             let precondition =
                 self.prepare(real, found, options.precondition.clone(), &mut fresh).await?;
             self.claim(fresh).await?;
             let context = target.context(&options.context);
             let options = options.precondition(precondition).context(context);
-            self.layer(real).backend.write(real, &text, options).await
+            let layer = &*self.layer(real).backend;
+            if !options.append || self.draft.is_set_like_store(real) {
+                return layer.write(real, &text, options).await;
+            }
+            let append = appending(real, &text, &options);
+            let (written, old_form) =
+                rewrite::through(layer, real, append, settings, &options.context).await?;
+            Ok(written.old_form(old_form))
         };
         write.await.map_err(|error| target.error(error))
     }
@@ -119,22 +128,24 @@ impl View {
             let precondition =
                 self.prepare(real, found, precondition, &mut Fresh::default()).await?;
             let context = target.context(&options.context);
-            self.layer(real)
-                .backend
-                .edit(real, options.precondition(precondition).context(context))
-                .await
+            let layer = &*self.layer(real).backend;
+            if self.draft.is_set_like_store(real) {
+                return layer.edit(real, options.precondition(precondition).context(context)).await;
+            }
+            let edit = editing(real, options.replacements, precondition);
+            let settings = self.draft.settings_at(real);
+            let (written, count) = rewrite::through(layer, real, edit, settings, &context).await?;
+            Ok(Edited::new(written, count))
         };
         edit.await.map_err(|error| target.error(error))
     }
 
     /// A copy has a new version, so an edit that is going to miss must not make one.
     async fn try_edit(&self, path: &VirtualPath, options: &EditOptions) -> Result<()> {
-        let base = &*self.base.backend;
-        let context = &self.base.context;
-        let file = base.download_one(path, DownloadOptions::new().context(context.clone())).await?;
+        let download = DownloadOptions::new().context(self.base.context.clone());
+        let file = self.base.backend.download_one(path, download).await?;
         options.precondition.check(path, file.entry.version.as_ref())?;
-        let settings =
-            Settings::new().with_room_for(&file.bytes).for_file(base, &file, context).await;
+        let settings = self.draft.settings_at(path);
         agentfs_kit::edit(path, &file.bytes, &options.replacements, &settings).map(drop)
     }
 
@@ -161,6 +172,9 @@ impl View {
         for (file, found) in files.into_iter().zip(found) {
             let prepare = async {
                 let (target, found) = found?;
+                self.draft
+                    .settings_at(&file.path)
+                    .check_size(&file.path, file.bytes.len() as u64)?;
                 let precondition =
                     self.prepare(&target.real, found, file.precondition, &mut fresh).await;
                 let precondition = precondition.map_err(|error| target.error(error))?;

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Progress, Report,
-    change::{Change, exact_renames, is_within},
+    change::{Change, is_within, moves},
     journal::{Class, Journal},
     restore::Plan,
     sources::Sources,
@@ -141,7 +141,7 @@ impl History {
 
 /// A file whose old place is taken stays at its new one.
 fn spare_what_cannot_move_back(plan: &mut Plan, changes: &[Change]) {
-    for (to, from) in exact_renames(changes) {
+    for (to, from) in moves(changes, |_| true) {
         let to = &changes[to].path;
         let from = &changes[from].path;
         if plan.left_alone.contains_key(to) && plan.tasks.contains_key(from) {

@@ -117,8 +117,7 @@ impl Tree {
         };
         let Some(entry) = entry else { return Ok((Seen::NOTHING, None)) };
         let node = node_of(&entry);
-        let bytes = if entry.size <= MAX_FILE_BYTES { bytes } else { None };
-        let state = match bytes.clone() {
+        let state = match bytes.clone().filter(|_| entry.size <= MAX_FILE_BYTES) {
             _ if entry.is_dir => State::Absent,
             Some(bytes) => {
                 let id = self.blocking(path, move || Ok(ContentId::of(&bytes))).await?;

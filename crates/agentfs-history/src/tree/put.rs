@@ -2,7 +2,7 @@
 
 use std::{
     fs::{File, Permissions},
-    io::{self, Write},
+    io::{self, Read, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
     sync::Arc,
     time::SystemTime,
@@ -12,10 +12,11 @@ use agentfs_core::{
     Action, BackendExt, Bytes, DeleteOptions, Error, ErrorKind, NodeChange, NodeKind, Opening,
     Precondition, Result, TransferOptions, Upload, UploadOptions, VirtualPath,
 };
+use agentfs_kit::Settings;
 
 use super::{Content, Seen, Tree, if_there, is_real};
 use crate::{
-    state::{MAX_FILE_BYTES, State, Target},
+    state::{State, Target},
     unless_missing,
 };
 
@@ -86,21 +87,18 @@ impl Tree {
         old: &Seen,
     ) -> Result<()> {
         self.check_unchanged(path, old).await?;
-        // An upload keeps the old file's owner, but refuses one that is read-only.
+        // An upload keeps the old file's owner, but refuses one that is read-only or over the limit.
         if let (Content::Bytes(bytes), State::File { mode: Some(mode), .. }) =
             (&new.content, &old.state)
             && mode & 0o200 != 0
+            && self.check_size(path, bytes.len() as u64).is_ok()
         {
             self.upload(path, bytes.clone(), Precondition::Any).await?;
             return self.set_mode(path, new.mode.filter(|new| new != mode)).await;
         }
         let unfinished = unfinished_name(path)?;
         let Some(file) = self.create(&unfinished, new.mode.unwrap_or(0o666)).await? else {
-            let Content::Bytes(bytes) = new.content else {
-                let message = format!("is over {MAX_FILE_BYTES} bytes, and can go only to a disk");
-                return Err(Error::new(ErrorKind::TooLarge, message).at(path));
-            };
-            return self.put_stored(path, bytes, old).await;
+            return self.put_stored(path, new.content, old).await;
         };
         // It is held until it has gone. After that, the name may be another process's unfinished file.
         let held = Arc::new(file);
@@ -116,7 +114,28 @@ impl Tree {
         put.map_err(|error| error.at(path))
     }
 
-    async fn put_stored(&self, path: &VirtualPath, bytes: Bytes, old: &Seen) -> Result<()> {
+    fn check_size(&self, path: &VirtualPath, size: u64) -> Result<()> {
+        Settings::of_mount(&self.backend.capabilities(), path).check_size(path, size)
+    }
+
+    /// Reads a large file for a store, if the store can take it.
+    async fn read_large(&self, path: &VirtualPath, file: File) -> Result<Bytes> {
+        let (file, size) =
+            self.blocking(path, move || file.metadata().map(|it| (file, it.len()))).await?;
+        self.check_size(path, size)?;
+        let read = move || {
+            let mut bytes = Vec::new();
+            file.take(size).read_to_end(&mut bytes)?;
+            Ok(bytes.into())
+        };
+        self.blocking(path, read).await
+    }
+
+    async fn put_stored(&self, path: &VirtualPath, content: Content, old: &Seen) -> Result<()> {
+        let bytes = match content {
+            Content::Bytes(bytes) => bytes,
+            Content::Large(file) => self.read_large(path, file).await?,
+        };
         // A backend may keep empty directories, and yet give no real files.
         if old.is_dir() {
             agentfs_kit::delete_empty_dirs(&*self.backend, path, self.context.clone()).await?;

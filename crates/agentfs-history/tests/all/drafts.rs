@@ -14,7 +14,7 @@ use agentfs_state::State;
 use crate::{Dir, p};
 
 async fn over(base: &Dir, store: &Dir) -> Draft {
-    Draft::builder(base.fs.clone(), store.fs.clone()).gitignore(true).open().await.unwrap()
+    Draft::builder(base.fs.clone(), store.fs.clone()).open().await.unwrap()
 }
 
 async fn apply(draft: &Draft) -> Report {
@@ -207,7 +207,7 @@ async fn k4_searches_skip_what_is_new_and_ignored() {
     let (dir, store) =
         (Dir::with("mkdir old; echo old > .gitignore; echo x | tee old/a tracked.o"), Dir::new());
     let base = agentfs_disk::Disk::open(dir.path()).unwrap().gitignore(true);
-    let draft = Draft::builder(base, store.fs.clone()).gitignore(true).open().await.unwrap();
+    let draft = Draft::builder(base, store.fs.clone()).open().await.unwrap();
     draft.append_text("/.gitignore", "target/\n*.o\n").await.unwrap();
     for path in ["/target/d/a", "/new.o", "/tracked.o", "/old/b", "/.git/HEAD", "/src/a"] {
         draft.write_text(path, "x").await.unwrap();

@@ -74,7 +74,9 @@ impl StorageBackend {
 #[async_trait]
 impl Backend for StorageBackend {
     fn capabilities(&self) -> Capabilities {
-        self.features.capabilities.clone()
+        let own = &self.features.capabilities;
+        let mounts = own.mounts().iter().map(|mount| self.settings.declared_in(mount.clone()));
+        own.clone().with_mounts(mounts)
     }
 
     async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {

@@ -3,8 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use agentfs_core::{
-    Backend, CallContext, Capability, DeleteOptions, Entry, Error, ErrorKind, GlobOptions,
-    LsOptions, Precondition, Result, Skipped, StatOptions, TransferOptions, VirtualPath,
+    Action, Backend, BackendExt, CallContext, Capability, DeleteOptions, Entry, Error, ErrorKind,
+    GlobOptions, LsOptions, NodeKind, Outcome, Precondition, Result, Skipped, StatOptions,
+    TransferOptions, VirtualPath,
 };
 
 use super::checks::{check_apart, check_may_replace};
@@ -140,12 +141,23 @@ impl<'a> Plan<'a> {
 
     /// A search passes a link by, and an upload would write through it.
     pub(crate) async fn check_no_links_in_the_way(&self) -> Result<()> {
-        if self.is_merge && self.may_meet_links() {
+        if !self.may_meet_links() {
+            return Ok(());
+        }
+        if self.is_merge {
             for step in &self.steps {
                 self.check_not_linked(&step.to).await?;
             }
+            return Ok(());
         }
-        Ok(())
+        // Only the last name counts here, and a link that leads nowhere does too.
+        let context = self.options.context.clone().never_ask(true);
+        match self.backend.perform_on_nodes(self.destination, Action::Describe, context).await {
+            Ok(Some(Outcome::Node(node))) if node.kind == NodeKind::Link => {
+                Err(link_refusal(self.destination))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Fails if a source on a disk holds more than its files. A search passes links by, and a

@@ -97,9 +97,9 @@ impl JudgedBackend {
         if entry.size > Traffic::FREE_BYTES {
             return None;
         }
-        let download = DownloadOptions::new().context(context.clone());
+        let download = DownloadOptions::new().context(context);
         let file = self.backend.download_one(path, download).await.ok()?;
-        text_form(&file.bytes, &self.settings.for_file(&*self.backend, &file, &context).await)
+        text_form(&file.bytes, &Settings::of_mount(&self.backend.capabilities(), path))
     }
 
     pub(crate) fn new(backend: Arc<dyn Backend>, judge: impl Judge + 'static) -> Self {

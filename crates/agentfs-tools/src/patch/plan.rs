@@ -1,6 +1,6 @@
 //! Working a whole patch out in memory.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use agentfs_core::{
     BackendExt, Bytes, DeleteOptions, Download, DownloadOptions, Error, ErrorKind, Precondition,
@@ -8,7 +8,13 @@ use agentfs_core::{
 };
 use agentfs_kit::{Settings, unblock};
 
-use super::{Operation, commit::Step, hunks, parse::Hunk, real_form::is_link};
+use super::{
+    Operation,
+    commit::Step,
+    hunks,
+    parse::Hunk,
+    real_form::{is_link, without_links},
+};
 use crate::{Tools, tool::scratch_note};
 
 /// Every file is held until the end, to be put back if a write fails (rule U1).
@@ -17,6 +23,8 @@ const MAX_BYTES: usize = 128 << 20;
 pub(super) struct Plan<'a> {
     tools: &'a Tools,
     files: BTreeMap<VirtualPath, File>,
+    /// The name that the patch has for each file, by the file's path without links.
+    names: HashMap<VirtualPath, VirtualPath>,
     bytes: usize,
 }
 
@@ -31,9 +39,15 @@ struct File {
     is_replaced: bool,
 }
 
+fn updates_link(link: &VirtualPath, verb: &str) -> Error {
+    let message =
+        format!("is a link, which one patch cannot both {verb} and update. Use two patches");
+    Error::new(ErrorKind::InvalidInput, message).at(link)
+}
+
 impl<'a> Plan<'a> {
     pub(super) fn new(tools: &'a Tools) -> Self {
-        Self { tools, files: BTreeMap::new(), bytes: 0 }
+        Self { tools, files: BTreeMap::new(), names: HashMap::new(), bytes: 0 }
     }
 
     /// Applies an operation to the files as the earlier ones left them, and says what it does.
@@ -46,12 +60,7 @@ impl<'a> Plan<'a> {
             }
             Operation::Delete { path } => {
                 let path = self.tools.path(&path)?;
-                let file = self.file(&path).await?;
-                file.came_from = None;
-                if file.after.is_none() {
-                    return Err(Error::not_found(&path));
-                }
-                file.after = None;
+                self.delete(&path).await?;
                 Ok(format!("Deleted {path}."))
             }
             Operation::Update { path, move_to, hunks } => {
@@ -70,8 +79,36 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// Fails if the patch has named the same file by another path. Each path is planned apart, so
+    /// what is done to the one would undo what is done to the other.
+    async fn check_one_name(&mut self, path: &VirtualPath) -> Result<()> {
+        if self.files.contains_key(path) {
+            return Ok(());
+        }
+        let real = without_links(self.tools, path).await;
+        let Some(other) = self.names.insert(real, path.clone()) else { return Ok(()) };
+        let message = format!(
+            "is the same file as {other}, by way of a link. Use only one of the two in a patch"
+        );
+        Err(Error::new(ErrorKind::InvalidInput, message).at(path))
+    }
+
+    async fn delete(&mut self, path: &VirtualPath) -> Result<()> {
+        let tools = self.tools;
+        let file = self.file(path).await?;
+        file.came_from = None;
+        let bytes = file.after.take().ok_or_else(|| Error::not_found(path))?;
+        let is_updated =
+            !file.is_replaced && file.before.as_ref().is_some_and(|it| it.bytes != bytes);
+        if is_updated && is_link(tools, path).await? {
+            return Err(updates_link(path, "delete"));
+        }
+        Ok(())
+    }
+
     /// The file as the patch has left it so far. It is downloaded when it is first named.
     async fn file(&mut self, path: &VirtualPath) -> Result<&mut File> {
+        self.check_one_name(path).await?;
         if !self.files.contains_key(path) {
             let options = DownloadOptions::new().context(self.tools.context());
             let before = match self.tools.backend.download_one(path, options).await {
@@ -91,6 +128,7 @@ impl<'a> Plan<'a> {
 
     /// A path where nothing may be. It is not read, since a new file needs no right to read.
     async fn vacant(&mut self, path: &VirtualPath) -> Result<&mut File> {
+        self.check_one_name(path).await?;
         let is_taken = match self.files.get(path) {
             Some(file) => file.after.is_some(),
             // A link that leads nowhere is not found, and a write would go through it.
@@ -111,15 +149,11 @@ impl<'a> Plan<'a> {
 
     /// Gives what the model should know of the change, or `None` if it changes nothing.
     async fn update(&mut self, path: &VirtualPath, hunks: Vec<Hunk>) -> Result<Option<String>> {
-        let tools = self.tools;
+        let settings = Settings::of_mount(&self.tools.backend.capabilities(), path);
         let file = self.file(path).await?;
         let bytes = file.after.clone().ok_or_else(|| Error::not_found(path))?;
         if hunks.is_empty() {
             return Ok(None);
-        }
-        let mut settings = Settings::new().with_room_for(&bytes);
-        if let Some(before) = &file.before {
-            settings = settings.for_file(&*tools.backend, before, &tools.context()).await;
         }
         let path = path.clone();
         let patch = move || {
@@ -166,9 +200,7 @@ impl<'a> Plan<'a> {
                 let after = self.files.remove(&to).and_then(|file| file.after).unwrap_or_default();
                 // In its new place, a relative link may lead to another file.
                 if after != file.bytes && is_link(self.tools, &from).await? {
-                    let message = "is a link, which one patch cannot both move and update. Update \
-                                   the file that it leads to";
-                    return Err(Error::new(ErrorKind::InvalidInput, message).at(&from));
+                    return Err(updates_link(&from, "move"));
                 }
                 steps.push(Step::Move { file, to, after });
             }

@@ -40,6 +40,15 @@ impl RealForm {
     }
 }
 
+/// The path with no links in it, or `path` itself if that cannot be told.
+pub(super) async fn without_links(tools: &Tools, path: &VirtualPath) -> VirtualPath {
+    let resolve = Action::Resolve { follow_last: true };
+    match tools.backend.perform_on_nodes(path, resolve, tools.context().never_ask(true)).await {
+        Ok(Some(Outcome::Path(real))) => real,
+        _ => path.clone(),
+    }
+}
+
 /// Whether `path` is itself a link. As with any name, one that the rules hide is not there.
 pub(super) async fn is_link(tools: &Tools, path: &VirtualPath) -> Result<bool> {
     use ErrorKind::{NotADirectory, NotFound};

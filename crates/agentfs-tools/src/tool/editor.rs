@@ -89,12 +89,12 @@ pub(super) async fn insert(
     let insert: Change<_> = Arc::new(move |file, settings| {
         let file = file.ok_or_else(|| Error::not_found(&target))?;
         let choose = |shown: &str| Ok(vec![insertion(shown, after_line, &text)?]);
-        let settings = settings.with_room_for(&file.bytes);
-        let bytes = agentfs_kit::splice(&target, &file.bytes, &settings, choose)?;
+        let bytes = agentfs_kit::splice(&target, &file.bytes, settings, choose)?;
         Ok((bytes, file.entry.version))
     });
+    let settings = Settings::of_mount(&tools.backend.capabilities(), path);
     let (written, old_version) =
-        rewrite::through(&*tools.backend, path, insert, Settings::new(), &tools.context()).await?;
+        rewrite::through(&*tools.backend, path, insert, settings, &tools.context()).await?;
     tools.saw_change(path, old_version.as_ref(), &written.version);
     Ok(Reply::text(format!("Inserted {count} after line {after_line} of {path}.")))
 }

@@ -1,0 +1,73 @@
+//! Links, where they meet moves, drafts and undo.
+
+use anyhow::Result;
+
+use crate::{Tests, add, binary::User, history::project, one_tree::both_ways, support::Need};
+
+pub(crate) fn register(tests: &mut Tests) {
+    both_ways!(tests, Need::Nothing =>
+        x6_a_link_to_a_directory_can_be_pointed_at_another,
+        y4_a_move_that_is_left_out_keeps_its_source,
+        h5_a_move_that_replaced_something_stays_if_its_old_place_is_taken,
+    );
+    add!(tests, Need::Nothing => v5_a_move_by_copying_writes_through_no_link);
+}
+
+fn x6_a_link_to_a_directory_can_be_pointed_at_another(way: &str, _: String) -> Result<()> {
+    for flags in [&[][..], &["--draft", "d"]] {
+        let user = project(way, "").made_by("mkdir v1 v2; ln -s v1 now").with(flags);
+        user.ok(&["exec", "set -e; echo 1 > v1/a; ln -sfn v2 now; echo 2 > now/a"]);
+        assert_eq!(user.ok(&["exec", "readlink now; cat v1/a v2/a"]), "v2\n1\n2\n");
+    }
+    Ok(())
+}
+
+fn y4_a_move_that_is_left_out_keeps_its_source(way: &str, _: String) -> Result<()> {
+    for (before, change, after) in [
+        ("echo 1 > a", "mv a b; ln -s b a", "a\nnew\n1\n"),
+        ("echo 1 > a; ln -s a b", "rm b; mv a b", "a\nb@\nnew\n1\n"),
+        ("echo 1 > a; echo 2 > b", "mv a b", "a\nb\nnew\n1\n"),
+        ("echo 1 > c; ln -s c a", "mv a b", "a@\nc\nnew\n1\n"),
+        // A backup is no move.
+        ("echo 1 > a", "mv a b; echo 2 > a", "a\nnew\n2\n"),
+    ] {
+        let user = project(way, "").made_by(before).with(&["--draft", "d"]);
+        user.ok(&["exec", &format!("set -e; {change}; : > new")]);
+        user.ok(&["apply", "--without", "/workspace/b"]);
+        assert_eq!(user.on_host("ls -F; cat a"), after, "{change}");
+    }
+    Ok(())
+}
+
+fn h5_a_move_that_replaced_something_stays_if_its_old_place_is_taken(
+    way: &str,
+    _: String,
+) -> Result<()> {
+    for replaced in ["ln -s c b", "echo old > b"] {
+        let user = project(way, "").made_by(&format!("echo moved > a; {replaced}"));
+        user.ok(&["move", "a", "b", "--overwrite"]);
+        user.on_host("echo mine > a");
+        let undo = user.run(&["undo"]);
+        assert!(undo.status == 1 && undo.stderr.contains("cannot be moved back"), "{undo:?}");
+        assert_eq!(user.on_host("cat a b"), "mine\nmoved\n");
+    }
+    Ok(())
+}
+
+async fn v5_a_move_by_copying_writes_through_no_link(_: String) -> Result<()> {
+    let across_mounts =
+        User::new().configured("backend = 'disk:.'\nmounts = {'/from/' = 'sqlite:~/from.db'}");
+    let in_stored_draft = User::new()
+        .configured("backend = 'disk:.'\ndrafts.store = 'sqlite:~/drafts.db'")
+        .with(&["--draft", "d"]);
+    for user in [across_mounts, in_stored_draft] {
+        user.on_host("echo kept > a; ln -s a link; ln -s none broken");
+        user.ok(&["write", "/from/b", "new"]);
+        for (verb, to) in [("move", "/link"), ("copy", "/link"), ("move", "/broken")] {
+            let ran = user.run(&[verb, "/from/b", to, "--overwrite"]);
+            assert!(ran.status == 1 && ran.stderr.contains("is a link"), "{ran:?}");
+        }
+        assert_eq!(user.ok(&["grep", "-l", "new", "/"]), "/from/b\n");
+    }
+    Ok(())
+}
