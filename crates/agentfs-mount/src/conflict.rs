@@ -8,6 +8,10 @@ use crate::blocking::{BlockingBackend, unless_missing};
 /// How often an append starts again because yet another writer came between.
 const ATTEMPTS: usize = 16;
 
+/// Why a program's file cannot be saved, in words that follow the path.
+pub(crate) const CHANGED: &str = "was changed by another writer meanwhile";
+pub(crate) const UNSEEN: &str = "already holds a file that the command did not see";
+
 pub(crate) enum Resolution {
     /// The file now holds these bytes, at this version.
     #[cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "only FUSE reads them"))]
@@ -22,6 +26,7 @@ pub(crate) fn resolve(
     path: &VirtualPath,
     ours: Bytes,
     appended_from: Option<u64>,
+    why: &str,
 ) -> Result<Resolution> {
     if let Some(added) = appended_from.and_then(|from| ours.get(from as usize..)) {
         for _ in 0..ATTEMPTS {
@@ -35,7 +40,7 @@ pub(crate) fn resolve(
             }
         }
     }
-    let told = keep_beside(path, |beside| blocking.create(beside, ours))?;
+    let told = keep_beside(path, why, |beside| blocking.create(beside, ours))?;
     Ok(Resolution::KeptBeside(told))
 }
 
@@ -47,10 +52,11 @@ pub(crate) fn name_beside(path: &VirtualPath) -> Result<VirtualPath> {
 /// says where the file is, and with `Err` why it could not be saved.
 pub(crate) fn keep_beside(
     path: &VirtualPath,
+    why: &str,
     save: impl FnOnce(&VirtualPath) -> Result<()>,
 ) -> Result<Error> {
     let error = |what_became: String| {
-        let message = format!("was changed by another writer meanwhile. {what_became}");
+        let message = format!("{why}. {what_became}");
         Error::new(ErrorKind::PreconditionFailed, message).at(path)
     };
     match name_beside(path).and_then(|beside| save(&beside).map(|()| beside)) {

@@ -22,6 +22,7 @@ const COMMIT: &str = "git -c user.name=A -c user.email=a@b commit -qm";
 pub(crate) fn register(tests: &mut Tests) {
     both_ways!(tests, Need::Nothing =>
         h2_a_command_is_one_step_that_git_can_apply_and_undo_takes_back,
+        h5_a_directory_that_is_moved_back_leaves_nothing_at_its_new_path,
         h5_a_commit_is_undone_unless_the_repository_has_been_used_since,
         h5_a_worktrees_commit_stays_once_another_rests_on_it,
         y2_commands_build_and_commit_in_a_draft_and_its_apply_can_be_undone,
@@ -36,6 +37,7 @@ pub(crate) fn register(tests: &mut Tests) {
     );
     add!(tests, Need::Nothing =>
         h5_undo_names_what_it_leaves_and_exits_1,
+        h6_a_move_of_what_cannot_be_named_is_noted,
         h6_an_unconfined_command_is_said_to_be,
         h1_a_patch_that_fails_half_way_leaves_no_step,
         h5_a_step_in_a_mount_that_is_missing_is_not_passed_over,
@@ -493,5 +495,25 @@ async fn y2_a_draft_in_a_store_leaves_what_a_link_leads_to(_: String) -> Result<
     assert!(undo.status == 1 && undo.stderr.contains("only a disk can hold"), "{undo:?}");
     user.ok(&["apply"]);
     assert_eq!(user.on_host("ls -F; cat run dir/g file"), "dir/\nfile\nrun\n1\n1\n2\n");
+    Ok(())
+}
+
+fn h5_a_directory_that_is_moved_back_leaves_nothing_at_its_new_path(
+    way: &str,
+    _: String,
+) -> Result<()> {
+    let user = project(way, "").made_by("mkdir -p old/sub; echo 1 > old/sub/a");
+    let before = user.on_host(PICTURE);
+    user.ok(&["exec", "mv old new"]);
+    user.ok(&["undo"]);
+    assert_eq!(user.on_host(PICTURE), before);
+    Ok(())
+}
+
+async fn h6_a_move_of_what_cannot_be_named_is_noted(_: String) -> Result<()> {
+    let user = on_disk("").made_by(r"mkdir old; echo 1 | tee old/a 'old/back\slash'");
+    user.ok(&["move", "/old", "/new"]);
+    let undo = user.run(&["undo"]);
+    assert!(undo.stderr.contains("/old: held something that could not be listed"), "{undo:?}");
     Ok(())
 }

@@ -18,6 +18,10 @@ pub(crate) fn register(tests: &mut Tests) {
         f6_closed_directories_are_no_obstacle_without_privileges,
         f6_sync_is_chosen_by_itself_and_says_so_once,
         f6_a_mount_that_is_too_large_to_copy_is_named,
+        f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal,
+        f6_a_file_that_is_moved_to_an_invalid_name_is_not_overwritten,
+        f6_a_refused_file_is_not_put_in_another_mount_for_its_size,
+        f6_a_file_that_was_never_copied_is_not_blamed_on_another_writer,
     );
 }
 
@@ -100,5 +104,71 @@ async fn f6_a_mount_that_is_too_large_to_copy_is_named(_: String) -> Result<()> 
     mcp.write("/workspace/f", "more than ten bytes");
     let error = mcp.call("execute", json!({"command": "true"})).unwrap_err();
     assert!(error.contains("Nothing was run"), "{error}");
+    Ok(())
+}
+
+async fn f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal(
+    _: String,
+) -> Result<()> {
+    let rules = "quotas = [{path = '/m', max_total_bytes = 30}]\n\
+                 permissions = [{operations = ['write'], paths = ['/m/**/.env'], mode = 'deny'}]";
+    for backend in ["sqlite:~/m.db", "disk:~/m"] {
+        for (change, says, left) in [
+            ("cat d/* > t; seq 20 >> t; rm -r d; mv t d", "quota", "1\n2\n3\n"),
+            (
+                "mv f t; mkdir f; seq 20 | cat t - > f/a; rm t",
+                "kept as /m/f.conflict-",
+                "1\n2\n3\n",
+            ),
+            ("mv f t; mkdir f; cat t t > f/.env; rm t", "kept as /m/f.conflict-", "1\n2\n3\n"),
+            ("cat d/* d/* > t; rm -r d; mv t d; echo done", "done", "1\n1\n2\n2\n3\n"),
+            ("mv f t; mkdir f; cat t t > f/a; rm t; echo done", "done", "1\n2\n3\n3\n"),
+        ] {
+            let user = confined("sync", &format!("mounts = {{'/m/' = '{backend}'}}\n{rules}"));
+            let mut mcp = user.made_by("mkdir ~/m").mcp();
+            mcp.script("cd /m; mkdir d; echo 1 > d/a; echo 2 > d/b; echo 3 > f");
+            let reply = mcp.execute(&format!("cd /m; {change}"));
+            assert!(reply.contains(says), "{change}: {reply}");
+            assert_eq!(mcp.script("grep -rh . /m | sort"), left, "{change}: {reply}");
+        }
+    }
+
+    // The directory cannot go, for a file that the command does not see.
+    let user = confined("sync", NO_ENV).made_by("mkdir d; echo 1 > d/a; echo 2 > d/b; : > d/.env");
+    let reply = user.mcp().execute("cat d/* > t; rm -r d; mv t d");
+    assert!(reply.contains("kept as /workspace/d.conflict-"), "{reply}");
+    assert_eq!(user.on_host("cat d.conflict-*"), "1\n2\n");
+    Ok(())
+}
+
+async fn f6_a_file_that_is_moved_to_an_invalid_name_is_not_overwritten(_: String) -> Result<()> {
+    let user = confined("sync", NO_ENV).made_by("echo old > log");
+    let mut mcp = user.mcp();
+    let reply = mcp.execute(r"mv log 'back\slash'; echo header > log");
+    assert!(reply.contains("/workspace/log: was not changed"), "{reply}");
+    assert_eq!(user.on_host("cat log"), "old\n");
+    mcp.execute("echo later > log");
+    assert_eq!(user.on_host("cat log"), "later\n");
+    Ok(())
+}
+
+async fn f6_a_refused_file_is_not_put_in_another_mount_for_its_size(_: String) -> Result<()> {
+    let rule = "permissions = [{operations = ['write'], paths = ['/workspace/a'], mode = 'deny'}]";
+    let user = confined("sync", &format!("mounts = {{'/m/' = 'state:'}}\n{rule}"))
+        .made_by("echo moved > a");
+    let mut mcp = user.mcp();
+    mcp.write("/m/a", "1234");
+    let reply = mcp.execute("cp a b; printf ours > a; echo replaced > /m/a");
+    assert!(reply.contains("/workspace/a: permission denied"), "{reply}");
+    assert_eq!(mcp.script("ls /m"), "a\n");
+    Ok(())
+}
+
+async fn f6_a_file_that_was_never_copied_is_not_blamed_on_another_writer(_: String) -> Result<()> {
+    let rule = "permissions = [{operations = ['read'], paths = ['/workspace/log'], mode = 'deny'}]";
+    let user = confined("sync", rule).made_by("echo old > log");
+    let reply = user.mcp().execute("echo new >> log");
+    assert!(reply.contains("already holds a file that the command did not see"), "{reply}");
+    assert_eq!(user.on_host("cat log log.conflict-*"), "old\nnew\n");
     Ok(())
 }

@@ -211,7 +211,7 @@ impl OpenStep {
                 "for lack of room"
             }
             _ if file.size > MAX_FILE_BYTES => "being over 64 MiB",
-            _ => "being unreadable",
+            _ => "being unreadable, or too large for its store",
         };
         let text = format!("the old content was not kept, {why}");
         let note = |path: &VirtualPath| {

@@ -133,7 +133,12 @@ async fn transferred(
     {
         let is_allowed = options.source_context().filter.admits(source)
             && options.destination_context().filter.admits(destination);
-        let paths = if is_allowed { vec![source.clone(), destination.clone()] } else { vec![] };
+        if !is_allowed {
+            return Ok(Reached::default());
+        }
+        // Sync may move a file before it has made the new directory.
+        let mut paths = tree.missing_parents(destination).await?;
+        paths.extend([source.clone(), destination.clone()]);
         return Ok(Reached { paths, gaps: Vec::new() });
     }
     let dry_run = options.clone().dry_run(true);
@@ -154,6 +159,7 @@ async fn transferred(
     }
     if options.is_move {
         reached.paths.extend(taken.paths);
+        reached.gaps = taken.gaps;
     }
     Ok(reached)
 }

@@ -96,7 +96,13 @@ impl Buffer {
         let file = Upload::new(path.clone(), bytes.clone()).precondition(unchanged);
         let saved = match tree.blocking.upload(file) {
             Err(error) if error.is_conflict() => {
-                match conflict::resolve(&tree.blocking, path, bytes, self.appended_from) {
+                match conflict::resolve(
+                    &tree.blocking,
+                    path,
+                    bytes,
+                    self.appended_from,
+                    conflict::CHANGED,
+                ) {
                     Ok(Resolution::Merged(bytes, version)) => {
                         self.fill(&bytes)?;
                         Ok(version)

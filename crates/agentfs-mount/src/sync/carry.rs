@@ -16,7 +16,10 @@ use super::{
     pairs::{Fingerprint, Pairs, Side},
     survey::{Item, Stamp, Survey},
 };
-use crate::blocking::{BlockingBackend, system_cause, unless_missing};
+use crate::{
+    blocking::{BlockingBackend, system_cause, unless_missing},
+    conflict,
+};
 
 /// What a directory must allow its owner, for it to be filled or emptied.
 const OWNER: u32 = 0o700;
@@ -271,7 +274,7 @@ impl<'a> Carrier<'a> {
         let Some(agreed) = self.in_target(path) else { return Ok(Precondition::Absent) };
         // A program must not replace what it has never seen, as `>>` on a missing file would.
         if self.from == Side::Copy && self.pairs.is_passed_over(path) {
-            return Err(Precondition::Any.failure(path));
+            return Err(Error::new(ErrorKind::PreconditionFailed, conflict::UNSEEN).at(path));
         }
         if let Stamp::Stored(version) = &agreed.stamp {
             return Ok(Precondition::Matches(version.clone()));
@@ -281,6 +284,12 @@ impl<'a> Carrier<'a> {
             Some(now) if !now.is_same(agreed) => Err(Precondition::Any.failure(path)),
             _ => Ok(Precondition::unchanged(version)),
         }
+    }
+
+    /// Why the tree has not taken a write that was conditional on [`unchanged`](Self::unchanged).
+    pub(super) fn why_conflict(&self, path: &VirtualPath) -> &'static str {
+        let was_seen = self.in_target(path).is_some() && !self.pairs.is_passed_over(path);
+        if was_seen { conflict::CHANGED } else { conflict::UNSEEN }
     }
 
     /// What the source had and now lacks, with each directory after what it held.

@@ -272,7 +272,13 @@ impl Carrier<'_> {
         if !self.target.download(path).is_ok_and(|theirs| theirs.bytes == bytes) {
             let old = self.pairs.content(path).filter(|old| old.starts(bytes));
             let appended_from = old.map(|old| old.size as u64);
-            let resolution = conflict::resolve(self.target, path, bytes.clone(), appended_from)?;
+            let resolution = conflict::resolve(
+                self.target,
+                path,
+                bytes.clone(),
+                appended_from,
+                self.why_conflict(path),
+            )?;
             if let Resolution::KeptBeside(told) = resolution {
                 self.target.keep_refusal(told);
                 self.pairs.take_back(path, Some(item.clone()));

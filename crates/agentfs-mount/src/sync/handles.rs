@@ -119,8 +119,9 @@ impl Carrier<'_> {
         });
         match renamed {
             Err(error) if error.is_conflict() && self.from == Side::Copy => {
-                let told =
-                    conflict::keep_beside(path, |beside| self.rename(first_name, beside, false))?;
+                let told = conflict::keep_beside(path, self.why_conflict(path), |beside| {
+                    self.rename(first_name, beside, false)
+                })?;
                 self.target.keep_refusal(told);
                 self.pairs.take_back(path, Some(item.clone()));
             }

@@ -79,6 +79,11 @@ impl Losses {
         }
     }
 
+    /// Notes a new file that cannot be written, since its name is no valid path.
+    pub(super) fn add_nameless(&mut self) {
+        self.outside_git = true;
+    }
+
     pub(super) fn add_unknown(&mut self) {
         self.has_unknown = true;
     }

@@ -15,6 +15,7 @@ mod losses;
 mod owner;
 mod pairs;
 mod send_back;
+mod spares;
 mod survey;
 
 use std::{
@@ -80,6 +81,8 @@ struct Dir {
     is_ours: bool,
     /// How many names the tree last had that no path can spell.
     unnameable: usize,
+    /// The same for the copy.
+    unnameable_in_copy: usize,
 }
 
 impl SyncBuilder {
@@ -131,6 +134,7 @@ impl SyncBuilder {
             pairs: Pairs::default(),
             is_ours: false,
             unnameable: 0,
+            unnameable_in_copy: 0,
         };
         Synced(Arc::new(Mutex::new(State {
             dirs: self.dirs.iter().map(dir).collect(),
@@ -212,6 +216,11 @@ impl State {
                         );
                         losses.add_unknown();
                     }
+                    // A new one may be an old file, whose path has then been written again.
+                    if survey.unnameable.len() > dir.unnameable_in_copy {
+                        losses.add_nameless();
+                    }
+                    dir.unnameable_in_copy = survey.unnameable.len();
                     surveyed.push((dir, survey, may_delete));
                 }
                 Err(error) => {

@@ -3,17 +3,18 @@
 //! Moves go first, since they need no room under a quota. Then come the writes, a [`Stage`] at a
 //! time, and last the deletions. Each is held back if the [`Losses`] so far speak against it.
 //!
-//! Some writes can be tried only once the old place is gone, as when a file is moved into a new
-//! directory of its own name. If one of those is refused, the file is put beside its old place.
+//! Some writes can be tried only once the old place is gone, as when two files are swapped. If one
+//! of those is refused, the file is put beside its old place.
 
 use std::collections::HashMap;
 
 use agentfs_core::{Error, ErrorKind, NodeKind, Result, VirtualPath};
 
 use super::{
-    carry::{Carrier, Change},
+    carry::{Carrier, Change, is_transient},
     losses::{Likenesses, Losses, are_alike},
-    pairs::Side,
+    pairs::{Fingerprint, Side},
+    spares::Spare,
     survey::{Item, Survey},
 };
 
@@ -39,6 +40,7 @@ struct Replaced {
     by: VirtualPath,
     path: VirtualPath,
     item: Item,
+    content: Option<Fingerprint>,
 }
 
 /// One of the synced directories, while its changes are being sent back.
@@ -69,22 +71,13 @@ pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
     }
     for stage in [Stage::Groundwork, Stage::New, Stage::Replacing, Stage::ReplacingMoved] {
         let mut due = Vec::new();
-        let mut replaced = Vec::new();
         for (part, waiting) in parts.iter_mut().zip(&mut changes) {
             let mut own: Vec<_> =
                 waiting.extract_if(.., |it| part.stage(*it, &arrivals) == stage).collect();
             own.retain(|change| !part.holds_back(*change, &losses));
-            if stage == Stage::ReplacingMoved {
-                replaced.extend(own.iter().flat_map(|(path, _)| part.replaced_by(path)));
-            }
             due.push(own);
         }
-        for (part, own) in parts.iter_mut().zip(due) {
-            for (path, kind) in part.carry.write(&own) {
-                losses.add(part.survey, &path, kind);
-                part.rescue(&path, &replaced);
-            }
-        }
+        write_stage(&mut parts, due, stage, &mut losses);
     }
     for (mut part, moved) in parts.into_iter().zip(moved) {
         for file in &moved {
@@ -96,7 +89,58 @@ pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
     }
 }
 
+/// `due` has the changes of each part.
+fn write_stage(
+    parts: &mut [Part<'_>],
+    mut due: Vec<Vec<Change<'_>>>,
+    stage: Stage,
+    losses: &mut Losses,
+) {
+    let mut spares = Vec::new();
+    let mut replaced = Vec::new();
+    for (part, own) in parts.iter_mut().zip(&mut due) {
+        if stage == Stage::ReplacingMoved {
+            spares.push(part.make_spares(own));
+            replaced.extend(own.iter().flat_map(|(path, _)| part.replaced_by(path)));
+        }
+    }
+    let mut failed = Vec::new();
+    for (part, own) in parts.iter_mut().zip(due) {
+        for (path, kind) in part.carry.write(&own) {
+            losses.add(part.survey, &path, kind);
+            if !spares.iter().flatten().any(|spare| spare.of == path) {
+                part.rescue(&path, &replaced);
+            }
+            failed.push(path);
+        }
+    }
+    for (part, own) in parts.iter().zip(&spares) {
+        for spare in own {
+            part.carry.settle(spare, &failed);
+        }
+    }
+}
+
 impl Part<'_> {
+    /// A change that cannot have its spare is taken out of `due`, with all that is beneath it.
+    fn make_spares(&mut self, due: &mut Vec<Change<'_>>) -> Vec<Spare> {
+        let mut spares = Vec::new();
+        for (path, new) in due.clone() {
+            match self.carry.make_spare(path, new) {
+                Ok(spare) => spares.extend(spare),
+                Err(error) => {
+                    for (dropped, item) in due.extract_if(.., |(it, _)| it.starts_with(path)) {
+                        if !is_transient(error.kind()) {
+                            self.carry.pairs.take_back(dropped, Some(item.clone()));
+                        }
+                    }
+                    self.carry.fail(path, Some(new.clone()), error);
+                }
+            }
+        }
+        spares
+    }
+
     fn stage(&self, (path, new): Change<'_>, arrivals: &Likenesses) -> Stage {
         if self.other_kind_at(path).is_some() {
             return Stage::ReplacingMoved;
@@ -165,7 +209,9 @@ impl Part<'_> {
     fn replaced_by(&self, top: &VirtualPath) -> Vec<Replaced> {
         let paths = self.carry.pairs.beneath(top).into_iter().chain([top.clone()]);
         let replaced = |path| {
-            Some(Replaced { item: self.carry.in_source(&path)?.clone(), by: top.clone(), path })
+            let item = self.carry.in_source(&path)?.clone();
+            let content = self.carry.pairs.content(&path);
+            Some(Replaced { by: top.clone(), path, item, content })
         };
         paths.filter_map(replaced).collect()
     }
@@ -174,11 +220,21 @@ impl Part<'_> {
     /// place that is `replaced`, it is saved beside that place, so that its content is not lost.
     fn rescue(&self, path: &VirtualPath, replaced: &[Replaced]) {
         let Some(file) = self.survey.items.get(path) else { return };
-        let was_it = |old: &&Replaced| old.path != *path && are_alike(&old.item, file);
-        let Some(old) = replaced.iter().find(was_it) else { return };
+        let is_like = |old: &&Replaced| old.path != *path && are_alike(&old.item, file);
+        if !replaced.iter().any(|old| is_like(&old)) {
+            return;
+        }
+        let bytes = self.carry.source.download(path).map(|file| file.bytes);
+        let content = bytes.as_ref().ok().map(|bytes| Fingerprint::of(bytes));
+        // The size alone must not put one mount's file in another.
+        let was_it = |old: &&Replaced| {
+            let is_same_inode = file.inode().is_some() && file.inode() == old.item.inode();
+            is_same_inode || old.content.zip(content).is_none_or(|(old, new)| old == new)
+        };
+        let Some(old) = replaced.iter().filter(is_like).find(was_it) else { return };
         let save = || -> Result<_> {
             let beside = conflict::name_beside(&old.by)?;
-            self.carry.target.create(&beside, self.carry.source.download(path)?.bytes)?;
+            self.carry.target.create(&beside, bytes?)?;
             Ok(beside)
         };
         let outcome = match save() {
