@@ -1,8 +1,45 @@
 //! Actions on real files, through mounts (rule C2).
 
-use agentfs_core::{Action, CallContext, Nodes, Outcome, Result, VirtualPath, async_trait};
+use agentfs_core::{
+    Action, CallContext, ErrorKind, Nodes, Outcome, Result, VirtualPath, async_trait,
+};
+use agentfs_kit::without_links;
 
 use crate::{Composite, junction::or_empty};
+
+fn creates(action: &Action) -> bool {
+    match action {
+        Action::Open(opening) => opening.create.is_some(),
+        Action::MakeDir(_)
+        | Action::MakeLink(_)
+        | Action::MakeSpecial(..)
+        | Action::HardLink(_) => true,
+        _ => false,
+    }
+}
+
+impl Composite {
+    /// A junction shows as a directory though its own disk may lack it, so no caller would make it.
+    async fn create_in_junction(
+        &self,
+        path: &VirtualPath,
+        action: Action,
+        context: CallContext,
+    ) -> Result<Option<Outcome>> {
+        let route = self.route(path);
+        match route.perform(path, action.clone(), context.clone()).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            answer => return answer,
+        }
+        let above = Vec::from_iter(path.ancestors().take_while(|dir| *dir != route.outer));
+        for dir in above.iter().rev() {
+            // It may be there already. If it cannot be made, the action itself fails.
+            let context = context.clone().filter(without_links(dir));
+            let _ = route.perform(dir, Action::MakeDir(0o777), context).await;
+        }
+        route.perform(path, action, context).await
+    }
+}
 
 #[async_trait]
 impl Nodes for Composite {
@@ -21,6 +58,9 @@ impl Nodes for Composite {
             return Ok(None);
         }
         if !self.is_junction(path) {
+            if creates(&action) && path.parent().is_some_and(|dir| self.is_junction(&dir)) {
+                return self.create_in_junction(path, action, context).await;
+            }
             return route.perform(path, action, context).await;
         }
         // A junction is a directory whatever its own backend has there, so that backend is asked

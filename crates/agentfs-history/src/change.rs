@@ -113,31 +113,57 @@ impl<'a> Cargo<'a> {
             _ => None,
         }
     }
+
+    /// What one side of a change has, and the other has not. A file that was emptied or filled is
+    /// too common to be taken for a move.
+    fn only_in(side: &'a State, other: &'a State) -> Option<Self> {
+        let is_empty = side.content().is_some_and(|id| *id == ContentId::of(b""));
+        let cargo = Self::of(side).filter(|_| !is_empty || other.is_absent());
+        cargo.filter(|cargo| Self::of(other).as_ref() != Some(cargo))
+    }
 }
 
-/// Pairs the index of each change that brings a file or a link with that of a change which takes
-/// the same away. Unlike [`exact_renames`], it also finds a move that replaced something.
-pub(crate) fn moves(
-    changes: &[Change],
-    may_be_source: impl Fn(&Change) -> bool,
-) -> Vec<(usize, usize)> {
-    let differs = |(_, it): &(usize, &Change)| Cargo::of(&it.before) != Cargo::of(&it.after);
-    let mut taken = HashMap::<_, VecDeque<usize>>::new();
-    for (index, change) in changes.iter().enumerate().filter(differs) {
-        if may_be_source(change)
-            && let Some(cargo) = Cargo::of(&change.before)
+/// A file or a link that looks to have been moved.
+pub(crate) struct Move<'a> {
+    pub(crate) from: &'a VirtualPath,
+    pub(crate) to: &'a VirtualPath,
+}
+
+/// Unlike [`exact_renames`], it also finds links, and the moves that replaced something.
+pub(crate) fn moves(changes: &[Change], may_be_source: impl Fn(&Change) -> bool) -> Vec<Move<'_>> {
+    let mut taken = HashMap::<_, VecDeque<_>>::new();
+    for change in changes.iter().filter(|change| may_be_source(change)) {
+        if let Some(cargo) = Cargo::only_in(&change.before, &change.after) {
+            taken.entry(cargo).or_default().push_back(&change.path);
+        }
+    }
+    let mut moves = Vec::new();
+    for change in changes {
+        let brought = Cargo::only_in(&change.after, &change.before);
+        if let Some(from) = brought.and_then(|cargo| taken.get_mut(&cargo)?.pop_front()) {
+            moves.push(Move { from, to: &change.path });
+        }
+    }
+    moves
+}
+
+/// The sources of the moves that cannot be made, since their destinations are blocked. A source
+/// that stays blocks the move to its own path in turn.
+pub(crate) fn held_up(
+    moves: &[Move<'_>],
+    is_blocked: impl Fn(&VirtualPath) -> bool,
+) -> HashSet<VirtualPath> {
+    let sources: HashMap<_, _> = moves.iter().map(|it| (it.to, it.from)).collect();
+    let mut staying = HashSet::new();
+    for blocked in moves.iter().filter(|it| is_blocked(it.to)) {
+        let mut next = Some(blocked.from);
+        while let Some(from) = next
+            && staying.insert(from.clone())
         {
-            taken.entry(cargo).or_default().push_back(index);
+            next = sources.get(from).copied();
         }
     }
-    let mut pairs = Vec::new();
-    for (index, change) in changes.iter().enumerate().filter(differs) {
-        let sources = Cargo::of(&change.after).and_then(|cargo| taken.get_mut(&cargo));
-        if let Some(source) = sources.and_then(VecDeque::pop_front) {
-            pairs.push((index, source));
-        }
-    }
-    pairs
+    staying
 }
 
 /// The changes as a person is told of them. A rename is one change, and a directory that only came

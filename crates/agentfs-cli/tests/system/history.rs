@@ -38,6 +38,9 @@ pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Nothing =>
         h5_undo_names_what_it_leaves_and_exits_1,
         h6_a_move_of_what_cannot_be_named_is_noted,
+        h5_a_chain_of_moves_is_held_up_whole,
+        h5_two_empty_files_are_no_move,
+        h5_a_tree_from_a_store_leaves_no_directory,
         h6_an_unconfined_command_is_said_to_be,
         h1_a_patch_that_fails_half_way_leaves_no_step,
         h5_a_step_in_a_mount_that_is_missing_is_not_passed_over,
@@ -515,5 +518,36 @@ async fn h6_a_move_of_what_cannot_be_named_is_noted(_: String) -> Result<()> {
     user.ok(&["move", "/old", "/new"]);
     let undo = user.run(&["undo"]);
     assert!(undo.stderr.contains("/old: held something that could not be listed"), "{undo:?}");
+    Ok(())
+}
+
+async fn h5_a_chain_of_moves_is_held_up_whole(_: String) -> Result<()> {
+    for [a, b, c] in [["a", "b", "c"], ["z", "y", "x"]] {
+        let user = on_disk("").made_by(&format!("echo 1 > {a}; echo 2 > {b}; echo 3 > {c}"));
+        user.ok(&["move", b, c, "--overwrite"]);
+        user.ok(&["move", a, b]);
+        user.on_host(&format!("echo mine > {a}"));
+        assert_eq!(user.run(&["undo", "--since", "0"]).status, 1);
+        assert_eq!(user.on_host(&format!("cat {a} {b} {c}")), "mine\n1\n2\n");
+    }
+    Ok(())
+}
+
+async fn h5_two_empty_files_are_no_move(_: String) -> Result<()> {
+    let user = on_disk("").made_by(": > a; echo old > b");
+    user.ok(&["write", "/a", "filled"]);
+    user.ok(&["write", "/b", ""]);
+    user.on_host("echo mine >> a");
+    assert_eq!(user.run(&["undo", "--since", "0"]).status, 1);
+    assert_eq!(user.on_host("cat b"), "old\n");
+    Ok(())
+}
+
+async fn h5_a_tree_from_a_store_leaves_no_directory(_: String) -> Result<()> {
+    let user = on_disk("[mounts]\n'/m/' = 'sqlite:~/m.db'");
+    user.ok(&["write", "/m/t/u/a", "1"]);
+    user.ok(&["copy", "/m/t", "/z"]);
+    user.ok(&["undo"]);
+    assert_eq!(user.on_host("ls"), "");
     Ok(())
 }

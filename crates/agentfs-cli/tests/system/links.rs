@@ -10,7 +10,10 @@ pub(crate) fn register(tests: &mut Tests) {
         y4_a_move_that_is_left_out_keeps_its_source,
         h5_a_move_that_replaced_something_stays_if_its_old_place_is_taken,
     );
-    add!(tests, Need::Nothing => v5_a_move_by_copying_writes_through_no_link);
+    add!(tests, Need::Nothing =>
+        v5_a_move_by_copying_writes_through_no_link,
+        y1_no_link_takes_a_move_into_another_mount,
+    );
 }
 
 fn x6_a_link_to_a_directory_can_be_pointed_at_another(way: &str, _: String) -> Result<()> {
@@ -28,11 +31,14 @@ fn y4_a_move_that_is_left_out_keeps_its_source(way: &str, _: String) -> Result<(
         ("echo 1 > a; ln -s a b", "rm b; mv a b", "a\nb@\nnew\n1\n"),
         ("echo 1 > a; echo 2 > b", "mv a b", "a\nb\nnew\n1\n"),
         ("echo 1 > c; ln -s c a", "mv a b", "a@\nc\nnew\n1\n"),
-        // A backup is no move.
+        ("echo 1 > a; echo 2 > c", "mv a b; mv c a", "a\nc\nnew\n1\n"),
+        // Two empty files are no move.
+        ("echo 1 | tee a > b; : > c", "rm c; : > b", "a\nb\nnew\n1\n"),
+        // Nor is a backup.
         ("echo 1 > a", "mv a b; echo 2 > a", "a\nnew\n2\n"),
     ] {
         let user = project(way, "").made_by(before).with(&["--draft", "d"]);
-        user.ok(&["exec", &format!("set -e; {change}; : > new")]);
+        user.ok(&["exec", &format!("set -e; {change}; echo new > new")]);
         user.ok(&["apply", "--without", "/workspace/b"]);
         assert_eq!(user.on_host("ls -F; cat a"), after, "{change}");
     }
@@ -68,6 +74,19 @@ async fn v5_a_move_by_copying_writes_through_no_link(_: String) -> Result<()> {
             assert!(ran.status == 1 && ran.stderr.contains("is a link"), "{ran:?}");
         }
         assert_eq!(user.ok(&["grep", "-l", "new", "/"]), "/from/b\n");
+    }
+    Ok(())
+}
+
+async fn y1_no_link_takes_a_move_into_another_mount(_: String) -> Result<()> {
+    for flags in [&[][..], &["--draft", "d"]] {
+        let user = User::new()
+            .configured("backend = 'disk:.'\nmounts = {'/s/m/' = 'disk:~/m'}")
+            .made_by("mkdir -p s d/m ~/m; ln -s s link; echo new > d/m/a; echo kept > ~/m/a")
+            .with(flags);
+        let moved = user.run(&["move", "/d", "/link", "--overwrite"]);
+        assert!(moved.status == 1 && moved.stderr.contains("denied"), "{moved:?}");
+        assert_eq!(user.ok(&["grep", "e", "/"]), "/d/m/a:1:new\n/s/m/a:1:kept\n");
     }
     Ok(())
 }

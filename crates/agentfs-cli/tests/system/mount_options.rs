@@ -20,12 +20,14 @@ const PRICE: &[u8] = b"price=\xa35 \xbd\r\n";
 pub(crate) fn register(tests: &mut Tests) {
     both_ways!(tests, Need::Nothing =>
         y1_a_directory_that_holds_a_mount_still_shows_its_files,
+        c2_a_directory_that_only_holds_a_mount_takes_files,
         y2_a_command_renames_a_directory,
         t4_a_command_does_not_replace_a_file_that_is_too_large_for_it_to_see,
     );
     add!(tests, Need::Nothing =>
         y1_each_mount_keeps_its_encoding,
         y1_a_mount_without_gitignore_hides_nothing,
+        y1_no_gitignore_reaches_into_a_nested_mount,
         i3_text_under_a_documents_name_is_searched_in_its_mounts_encoding,
         t4_a_low_limit_holds_in_a_draft,
         t4_a_low_limit_stops_no_undo_on_a_disk,
@@ -50,6 +52,19 @@ fn y1_a_directory_that_holds_a_mount_still_shows_its_files(way: &str, _: String)
         .with(IN_DRAFT);
     user.ok(&["edit", "/a", "1", "2"]);
     assert_eq!(user.ok(&["grep", "-l", "1", "/"]), "/b\n");
+    Ok(())
+}
+
+fn c2_a_directory_that_only_holds_a_mount_takes_files(way: &str, _: String) -> Result<()> {
+    let direct =
+        project(way, "mounts = {'/workspace/n/o/m/' = 'sqlite:~/m.db'}").made_by("echo 1 > a");
+    let user = direct.clone().with(IN_DRAFT);
+    user.ok(&["move", "a", "n/o/a"]);
+    user.ok(&["write", "n/new/b", "2"]);
+    user.ok(&["apply"]);
+    assert_eq!(user.on_host("cat n/o/a n/new/b; rm -r n"), "1\n2");
+    direct.ok(&["exec", "echo 3 > n/c"]);
+    assert_eq!(user.on_host("cat n/c"), "3\n");
     Ok(())
 }
 
@@ -103,6 +118,20 @@ async fn y1_a_mount_without_gitignore_hides_nothing(_: String) -> Result<()> {
             .with(IN_DRAFT);
         user.ok(&["write", "/a.log", "needle"]);
         assert_eq!(user.run(&["grep", "-l", "needle", "/"]).stdout, found);
+    }
+    Ok(())
+}
+
+async fn y1_no_gitignore_reaches_into_a_nested_mount(_: String) -> Result<()> {
+    for inner in ["disk:~/m", "disk:~/m?gitignore=false", "sqlite:~/m.db"] {
+        let user = User::new()
+            .configured(&format!("backend = 'disk:.'\nmounts = {{'/out/m/' = '{inner}'}}"))
+            .made_by("git init -q; mkdir ~/m; printf 'out/\\n*.log\\n' > .gitignore")
+            .with(IN_DRAFT);
+        for path in ["/a.log", "/out/a", "/out/m/a.log"] {
+            user.ok(&["write", path, "needle"]);
+        }
+        assert_eq!(user.ok(&["grep", "-l", "needle", "/"]), "/out/m/a.log\n", "{inner}");
     }
     Ok(())
 }

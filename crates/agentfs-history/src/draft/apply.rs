@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Diff, DiffOptions, Progress, Report,
-    change::{Change, Notes, is_within, moves},
+    change::{Change, Notes, held_up, is_within, moves},
     concurrently, diff,
     journal::Journal,
     restore::Plan,
@@ -220,12 +220,14 @@ impl View {
 /// Gives the changes to make, and those at or beneath `tops`. A file that was moved there stays
 /// where it was.
 fn set_apart(changes: Vec<Change>, tops: &[VirtualPath]) -> (Vec<Change>, Vec<Change>) {
-    let is_named = |change: &Change| tops.iter().any(|top| change.path.starts_with(top));
-    // A path that has been given other content keeps it, as when a backup is left out.
-    let is_vacated = |it: &Change| it.after.content().is_none() && !it.after.is_dir();
-    let undone = moves(&changes, is_vacated).into_iter().filter(|(to, _)| is_named(&changes[*to]));
-    let staying: HashSet<_> = undone.map(|(_, from)| changes[from].path.clone()).collect();
-    changes.into_iter().partition(|change| !is_named(change) && !staying.contains(&change.path))
+    let is_named = |path: &VirtualPath| tops.iter().any(|top| path.starts_with(top));
+    let arrivals: HashSet<_> = moves(&changes, |_| true).iter().map(|it| it.to).collect();
+    // A path that has been given new content keeps it, as when only a backup is left out.
+    let is_vacated = |it: &Change| {
+        arrivals.contains(&it.path) || it.after.content().is_none() && !it.after.is_dir()
+    };
+    let staying = held_up(&moves(&changes, is_vacated), is_named);
+    changes.into_iter().partition(|it| !is_named(&it.path) && !staying.contains(&it.path))
 }
 
 /// Whether a kill could have left this state, on the way from one side of a change to the other.

@@ -5,14 +5,14 @@
 
 use std::collections::HashMap;
 
-use agentfs_core::{CallContext, PathFilter, Result, VirtualPath};
+use agentfs_core::{CallContext, Mount, PathFilter, Result, VirtualPath};
 use agentfs_kit::Scope;
 use ignore::{
     Match,
     gitignore::{Gitignore, GitignoreBuilder},
 };
 
-use super::{claims::Claims, view::View};
+use super::{Draft, claims::Claims, view::View};
 use crate::tree::Content;
 
 #[derive(Debug)]
@@ -22,8 +22,7 @@ pub(super) struct Unignored {
     scope: Scope,
     /// By the directory that they are in.
     rules: HashMap<VirtualPath, Gitignore>,
-    /// The mounts that have ignore rules.
-    mounts: Vec<VirtualPath>,
+    draft: Draft,
 }
 
 impl Unignored {
@@ -38,13 +37,13 @@ impl Unignored {
             root: root.clone(),
             scope: Scope::new(root, glob, &Default::default())?,
             rules: HashMap::new(),
-            mounts: view.draft.ignoring_mounts(),
+            draft: view.draft.clone(),
         };
         let claimed = view.claims.beneath(root).filter_map(|(path, _)| path.parent());
         let above = std::iter::successors(Some(root.clone()), VirtualPath::parent);
         let mut dirs = std::collections::BTreeSet::from_iter(claimed.chain(above));
         dirs.extend(Vec::from_iter(dirs.iter().flat_map(VirtualPath::ancestors)));
-        for dir in dirs.into_iter().filter(|dir| view.draft.has_real_base(dir)) {
+        for dir in dirs.into_iter().filter(|dir| view.draft.ignores_files_at(dir)) {
             let Ok(file) = dir.join(".gitignore") else { continue };
             if this.enters(&dir)
                 && context.filter.admits(&file)
@@ -58,8 +57,9 @@ impl Unignored {
         Ok(this)
     }
 
-    fn is_matched(&self, path: &VirtualPath, is_dir: bool) -> bool {
-        for dir in std::iter::successors(path.parent(), VirtualPath::parent) {
+    fn is_matched(&self, path: &VirtualPath, is_dir: bool, mount: &VirtualPath) -> bool {
+        let above = std::iter::successors(path.parent(), VirtualPath::parent);
+        for dir in above.take_while(|dir| dir.starts_with(mount)) {
             let rules = self.rules.get(&dir).zip(path.relative_to(&dir));
             match rules.map_or(Match::None, |(rules, relative)| rules.matched(relative, is_dir)) {
                 Match::None => {}
@@ -74,13 +74,23 @@ impl Unignored {
     }
 
     fn passes(&self, path: &VirtualPath, is_dir: bool) -> bool {
-        if self.root.starts_with(path) || !self.mounts.iter().any(|mount| path.starts_with(mount)) {
+        // Only a file's own mount has a say, so no rule bars the way to another.
+        let capabilities = &self.draft.0.capabilities;
+        let Some(Mount { path: mount, .. }) = capabilities.mount_of(path) else { return true };
+        if self.root.starts_with(path)
+            || !self.draft.ignores_files_at(path)
+            || capabilities.holds_mount(path)
+        {
             return true;
         }
         let is_new = self.claims.bases.get(path).is_some_and(|base| base.is_absent());
-        let above = path.ancestors().take_while(|dir| *dir != self.root).map(|dir| (dir, true));
+        let above = path
+            .ancestors()
+            .take_while(|dir| *dir != self.root && dir != mount)
+            .map(|dir| (dir, true));
         let is_ignored = |(path, is_dir): (VirtualPath, bool)| {
-            let is_hidden = path.name() == ".git" || is_new && self.is_matched(&path, is_dir);
+            let is_hidden =
+                path.name() == ".git" || is_new && self.is_matched(&path, is_dir, mount);
             is_hidden && !self.scope.asks_for(path.name())
         };
         ![(path.clone(), is_dir)].into_iter().chain(above).any(is_ignored)

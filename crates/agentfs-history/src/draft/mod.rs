@@ -174,11 +174,10 @@ impl Draft {
         settings(&self.0.capabilities) == settings(&self.0.options.store.capabilities())
     }
 
-    /// The mounts whose searches skip what a `.gitignore` names.
-    fn ignoring_mounts(&self) -> Vec<VirtualPath> {
-        let mounts = self.0.capabilities.mounts().iter();
-        let ignoring = mounts.filter(|it| it.ignores_files && self.0.real.contains(&it.path));
-        ignoring.map(|mount| mount.path.clone()).collect()
+    /// Whether searches skip what a `.gitignore` names, in the mount that holds `path`.
+    fn ignores_files_at(&self, path: &VirtualPath) -> bool {
+        self.has_real_base(path)
+            && self.0.capabilities.mount_of(path).is_some_and(|it| it.ignores_files)
     }
 
     fn has_real_base(&self, path: &VirtualPath) -> bool {

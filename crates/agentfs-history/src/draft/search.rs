@@ -54,7 +54,8 @@ impl View {
         }
         self.on(side, root).backend.stat(root, StatOptions::new().context(context.clone())).await?;
         let mut own = context.clone();
-        if !self.draft.ignoring_mounts().is_empty() && !asked.include_ignored {
+        let may_ignore = self.draft.0.real.iter().any(|mount| self.draft.ignores_files_at(mount));
+        if may_ignore && !asked.include_ignored {
             own.filter = own.filter.and(Unignored::load(self, root, asked.glob, &context).await?);
         }
         let mut legs =

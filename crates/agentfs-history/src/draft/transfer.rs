@@ -105,6 +105,11 @@ impl View {
     ) -> Result<Vec<Item>> {
         let taken = from.context(&options.source_context()).filter;
         let written = to.context(&options.destination_context()).filter;
+        // The paths as they were asked for hold no mount, but a link may lead to one that does.
+        let capabilities = &self.draft.0.capabilities;
+        if options.is_move && capabilities.holds_mount(&from.real) {
+            return Err(Error::transfers_protected_files(&from.asked));
+        }
         let mut items = Vec::<Item>::new();
         // The directories above something that a copy leaves out.
         let mut hiding = HashSet::new();
@@ -132,7 +137,8 @@ impl View {
                 let message = "would have too long a path at the destination";
                 Error::new(ErrorKind::InvalidPath, message).at(&from.as_asked(&path))
             })?;
-            if !passes(&written, &new_path, is_dir) {
+            let leaves_mount = capabilities.mount_of(&new_path) != capabilities.mount_of(&to.real);
+            if leaves_mount || !passes(&written, &new_path, is_dir) {
                 if is_top {
                     return Err(Error::filtered(&to.asked));
                 }

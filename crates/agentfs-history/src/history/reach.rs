@@ -1,5 +1,7 @@
 //! Which paths a call may change. It is safe to name too many, but none that the call may not touch.
 
+use std::collections::HashSet;
+
 use agentfs_core::{
     Action, Capabilities, DeleteOptions, NodeKind, Result, TransferOptions, VirtualPath,
 };
@@ -155,7 +157,15 @@ async fn transferred(
     for to in ends {
         reached.paths.extend(tree.missing_parents(&to).await?);
         let arriving = taken.paths.iter().filter_map(|path| path.rebase(&from, &to).ok());
-        reached.paths.extend(arriving.filter(|path| filter.admits(path) || *path == *destination));
+        let mut parents = HashSet::new();
+        for path in arriving.filter(|path| filter.admits(path) || *path == *destination) {
+            // A store lists no directories, and a disk makes them.
+            if capabilities.has_real_files_at(&path) {
+                parents.extend(path.ancestors().take_while(|dir| dir.starts_with(&to)));
+            }
+            reached.paths.push(path);
+        }
+        reached.paths.extend(parents);
     }
     if options.is_move {
         reached.paths.extend(taken.paths);

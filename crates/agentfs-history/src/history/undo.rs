@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Progress, Report,
-    change::{Change, is_within, moves},
+    change::{Change, held_up, is_within, moves},
     journal::{Class, Journal},
     restore::Plan,
     sources::Sources,
@@ -141,11 +141,9 @@ impl History {
 
 /// A file whose old place is taken stays at its new one.
 fn spare_what_cannot_move_back(plan: &mut Plan, changes: &[Change]) {
-    for (to, from) in moves(changes, |_| true) {
-        let to = &changes[to].path;
-        let from = &changes[from].path;
-        if plan.left_alone.contains_key(to) && plan.tasks.contains_key(from) {
-            plan.leave(from, "cannot be moved back");
+    for from in held_up(&moves(changes, |_| true), |to| plan.left_alone.contains_key(to)) {
+        if plan.tasks.contains_key(&from) {
+            plan.leave(&from, "cannot be moved back");
         }
     }
 }
