@@ -35,6 +35,7 @@ fn y4_a_move_that_is_left_out_keeps_its_source(way: &str, _: String) -> Result<(
         // Two empty files are no move.
         ("echo 1 | tee a > b; : > c", "rm c; : > b", "a\nb\nnew\n1\n"),
         // Nor is a backup.
+        ("echo 1 > a; echo 2 > c", "cp a b; cp c a; echo 3 >> c", "a\nc\nnew\n2\n"),
         ("echo 1 > a", "mv a b; echo 2 > a", "a\nnew\n2\n"),
     ] {
         let user = project(way, "").made_by(before).with(&["--draft", "d"]);

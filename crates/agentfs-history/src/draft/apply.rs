@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Diff, DiffOptions, Progress, Report,
-    change::{Change, Notes, held_up, is_within, moves},
+    change::{Change, Move, Notes, held_up, is_within, moves},
     concurrently, diff,
     journal::Journal,
     restore::Plan,
@@ -221,12 +221,15 @@ impl View {
 /// where it was.
 fn set_apart(changes: Vec<Change>, tops: &[VirtualPath]) -> (Vec<Change>, Vec<Change>) {
     let is_named = |path: &VirtualPath| tops.iter().any(|top| path.starts_with(top));
-    let arrivals: HashSet<_> = moves(&changes, |_| true).iter().map(|it| it.to).collect();
-    // A path that has been given new content keeps it, as when only a backup is left out.
-    let is_vacated = |it: &Change| {
-        arrivals.contains(&it.path) || it.after.content().is_none() && !it.after.is_dir()
+    // A path that has been given new content keeps it, as when only a backup is left out. So a
+    // move's source must hold no file now, or one that was moved there in turn.
+    let moves_given = |earlier: Vec<Move<'_>>| {
+        let arrivals: HashSet<_> = earlier.iter().map(|it| it.to).collect();
+        let holds_nothing = |it: &Change| it.after.content().is_none() && !it.after.is_dir();
+        moves(&changes, |it| holds_nothing(it) || arrivals.contains(&it.path))
     };
-    let staying = held_up(&moves(&changes, is_vacated), is_named);
+    // The second round drops an arrival that was only a copy of a file which has new content.
+    let staying = held_up(&moves_given(moves_given(moves(&changes, |_| true))), is_named);
     changes.into_iter().partition(|it| !is_named(&it.path) && !staying.contains(&it.path))
 }
 
