@@ -45,7 +45,10 @@ pub(crate) fn resolve(
 }
 
 pub(crate) fn name_beside(path: &VirtualPath) -> Result<VirtualPath> {
-    VirtualPath::parse(&format!("{path}.conflict-{:06x}", fastrand::u32(..1 << 24)))
+    // A name has at most 255 bytes.
+    let name = &path.name()[..path.name().floor_char_boundary(239)];
+    let dir = path.parent().unwrap_or_else(VirtualPath::root);
+    dir.join(&format!("{name}.conflict-{:06x}", fastrand::u32(..1 << 24)))
 }
 
 /// Has `save` put our file under a new name. Either way there is an error to tell: with `Ok` it

@@ -19,6 +19,7 @@ pub(crate) fn register(tests: &mut Tests) {
         f6_sync_is_chosen_by_itself_and_says_so_once,
         f6_a_mount_that_is_too_large_to_copy_is_named,
         f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal,
+        f6_a_file_and_a_directory_change_places_in_the_room_that_they_need,
         f6_a_file_that_is_moved_to_an_invalid_name_is_not_overwritten,
         f6_a_refused_file_is_not_put_in_another_mount_for_its_size,
         f6_a_file_that_was_never_copied_is_not_blamed_on_another_writer,
@@ -121,6 +122,16 @@ async fn f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal(
                 "1\n2\n3\n",
             ),
             ("mv f t; mkdir f; cat t t > f/.env; rm t", "kept as /m/f.conflict-", "1\n2\n3\n"),
+            (
+                "rm f; mkdir f; cat d/* > f/.env; rm -r d; : > d",
+                "kept as /m/d.conflict-",
+                "1\n2\n3\n",
+            ),
+            (
+                "rm f; mkdir f; cat d/a d/a > f/.env; : > d/a",
+                "/m/d/a: was not changed",
+                "1\n2\n3\n",
+            ),
             ("cat d/* d/* > t; rm -r d; mv t d; echo done", "done", "1\n1\n2\n2\n3\n"),
             ("mv f t; mkdir f; cat t t > f/a; rm t; echo done", "done", "1\n2\n3\n3\n"),
         ] {
@@ -133,11 +144,37 @@ async fn f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal(
         }
     }
 
-    // The directory cannot go, for a file that the command does not see.
-    let user = confined("sync", NO_ENV).made_by("mkdir d; echo 1 > d/a; echo 2 > d/b; : > d/.env");
-    let reply = user.mcp().execute("cat d/* > t; rm -r d; mv t d");
-    assert!(reply.contains("kept as /workspace/d.conflict-"), "{reply}");
-    assert_eq!(user.on_host("cat d.conflict-*"), "1\n2\n");
+    // The directory cannot be renamed, for a file that the command does not see.
+    let user = confined("sync", NO_ENV).made_by("mkdir d; echo 1 > d/a; echo 2 > log; : > d/.env");
+    let reply = user.mcp().execute("cat d/a log > t; rm -r d; mv t d; echo header > log");
+    assert!(reply.contains("/workspace/d: could not be renamed to make way"), "{reply}");
+    assert_eq!(user.on_host("ls; cat d/a log"), "d\nlog\n1\n2\n");
+    Ok(())
+}
+
+async fn f6_a_file_and_a_directory_change_places_in_the_room_that_they_need(
+    _: String,
+) -> Result<()> {
+    let long = "長".repeat(85);
+    for backend in ["sqlite:~/m.db", "disk:~/m"] {
+        let quota = "quotas = [{path = '/m', max_total_bytes = 30}]";
+        let user = confined("sync", &format!("mounts = {{'/m/' = '{backend}'}}\n{quota}"));
+        let mut mcp = user.made_by("mkdir ~/m").mcp();
+        for (change, left) in [
+            ("mkdir f; echo 1 > f/a", "f/a".to_owned()),
+            ("rm -r f; seq 10 > f", "f".to_owned()),
+            ("mv f t; mkdir f; mv t f/a", "f/a".to_owned()),
+            (&format!("mv f/a {long}; rmdir f"), long.clone()),
+            (&format!("rm {long}; mkdir {long}; echo 1 > {long}/a"), format!("{long}/a")),
+        ] {
+            assert_eq!(mcp.script(&format!("cd /m; {change}; echo done")), "done\n");
+            assert_eq!(mcp.script("cd /m; find * -type f"), left + "\n");
+        }
+    }
+
+    let user = confined("sync", NO_ENV).made_by("mkdir d; echo 1 > d/a; truncate -s 65M large");
+    assert_eq!(user.mcp().script("rm -r d; mv large d; echo header > large; echo done"), "done\n");
+    assert_eq!(user.on_host("ls; wc -c < d; rm d"), format!("d\nlarge\n{}\n", 65 << 20));
     Ok(())
 }
 

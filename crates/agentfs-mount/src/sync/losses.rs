@@ -79,8 +79,8 @@ impl Losses {
         }
     }
 
-    /// Notes a new file that cannot be written, since its name is no valid path.
-    pub(super) fn add_nameless(&mut self) {
+    /// Notes a write that cannot even be tried.
+    pub(super) fn add_unsaved(&mut self) {
         self.outside_git = true;
     }
 

@@ -7,6 +7,7 @@
 //! The *tree* is the backend under its policies, and the *copy* is what programs work on. A file is
 //! *real* if its backend gives access to it on the host's disk, and otherwise it is *stored*.
 
+mod aside;
 mod carry;
 mod content;
 mod extras;
@@ -15,7 +16,6 @@ mod losses;
 mod owner;
 mod pairs;
 mod send_back;
-mod spares;
 mod survey;
 
 use std::{
@@ -218,7 +218,7 @@ impl State {
                     }
                     // A new one may be an old file, whose path has then been written again.
                     if survey.unnameable.len() > dir.unnameable_in_copy {
-                        losses.add_nameless();
+                        losses.add_unsaved();
                     }
                     dir.unnameable_in_copy = survey.unnameable.len();
                     surveyed.push((dir, survey, may_delete));

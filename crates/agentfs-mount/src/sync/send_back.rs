@@ -11,10 +11,9 @@ use std::collections::HashMap;
 use agentfs_core::{Error, ErrorKind, NodeKind, Result, VirtualPath};
 
 use super::{
-    carry::{Carrier, Change, is_transient},
+    carry::{Carrier, Change},
     losses::{Likenesses, Losses, are_alike},
     pairs::{Fingerprint, Side},
-    spares::Spare,
     survey::{Item, Survey},
 };
 
@@ -56,8 +55,10 @@ pub(super) struct Part<'a> {
 pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
     let mut changes = Vec::new();
     let mut arrivals = Likenesses::default();
+    let mut asides = Vec::new();
     let mut moved = Vec::new();
     for part in &mut parts {
+        asides.push(part.carry.clear_the_way(part.survey, &mut losses));
         moved.push(part.follow_moves());
         let own = part.carry.changes(part.survey);
         for (_, item) in &own {
@@ -71,76 +72,37 @@ pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
     }
     for stage in [Stage::Groundwork, Stage::New, Stage::Replacing, Stage::ReplacingMoved] {
         let mut due = Vec::new();
+        let mut replaced = Vec::new();
         for (part, waiting) in parts.iter_mut().zip(&mut changes) {
             let mut own: Vec<_> =
                 waiting.extract_if(.., |it| part.stage(*it, &arrivals) == stage).collect();
             own.retain(|change| !part.holds_back(*change, &losses));
+            if stage == Stage::ReplacingMoved {
+                replaced.extend(own.iter().flat_map(|(path, _)| part.replaced_by(path)));
+            }
             due.push(own);
         }
-        write_stage(&mut parts, due, stage, &mut losses);
+        for (part, own) in parts.iter_mut().zip(due) {
+            for (path, kind) in part.carry.write(&own) {
+                losses.add(part.survey, &path, kind);
+                part.rescue(&path, &replaced);
+            }
+        }
     }
-    for (mut part, moved) in parts.into_iter().zip(moved) {
+    for ((mut part, moved), asides) in parts.into_iter().zip(moved).zip(asides) {
         for file in &moved {
             part.carry.occupy(file);
         }
         part.spare(&losses);
         part.carry.delete(part.survey);
+        for aside in &asides {
+            part.carry.tell_if_left(aside);
+        }
         part.carry.finish();
     }
 }
 
-/// `due` has the changes of each part.
-fn write_stage(
-    parts: &mut [Part<'_>],
-    mut due: Vec<Vec<Change<'_>>>,
-    stage: Stage,
-    losses: &mut Losses,
-) {
-    let mut spares = Vec::new();
-    let mut replaced = Vec::new();
-    for (part, own) in parts.iter_mut().zip(&mut due) {
-        if stage == Stage::ReplacingMoved {
-            spares.push(part.make_spares(own));
-            replaced.extend(own.iter().flat_map(|(path, _)| part.replaced_by(path)));
-        }
-    }
-    let mut failed = Vec::new();
-    for (part, own) in parts.iter_mut().zip(due) {
-        for (path, kind) in part.carry.write(&own) {
-            losses.add(part.survey, &path, kind);
-            if !spares.iter().flatten().any(|spare| spare.of == path) {
-                part.rescue(&path, &replaced);
-            }
-            failed.push(path);
-        }
-    }
-    for (part, own) in parts.iter().zip(&spares) {
-        for spare in own {
-            part.carry.settle(spare, &failed);
-        }
-    }
-}
-
 impl Part<'_> {
-    /// A change that cannot have its spare is taken out of `due`, with all that is beneath it.
-    fn make_spares(&mut self, due: &mut Vec<Change<'_>>) -> Vec<Spare> {
-        let mut spares = Vec::new();
-        for (path, new) in due.clone() {
-            match self.carry.make_spare(path, new) {
-                Ok(spare) => spares.extend(spare),
-                Err(error) => {
-                    for (dropped, item) in due.extract_if(.., |(it, _)| it.starts_with(path)) {
-                        if !is_transient(error.kind()) {
-                            self.carry.pairs.take_back(dropped, Some(item.clone()));
-                        }
-                    }
-                    self.carry.fail(path, Some(new.clone()), error);
-                }
-            }
-        }
-        spares
-    }
-
     fn stage(&self, (path, new): Change<'_>, arrivals: &Likenesses) -> Stage {
         if self.other_kind_at(path).is_some() {
             return Stage::ReplacingMoved;
