@@ -7,6 +7,7 @@ use crate::{Tests, add, binary::User, history::project, one_tree::both_ways, sup
 pub(crate) fn register(tests: &mut Tests) {
     both_ways!(tests, Need::Nothing =>
         x6_a_link_to_a_directory_can_be_pointed_at_another,
+        y2_a_file_replaces_a_directory_that_holds_a_link,
         y4_a_move_that_is_left_out_keeps_its_source,
         h5_a_move_that_replaced_something_stays_if_its_old_place_is_taken,
     );
@@ -22,6 +23,15 @@ fn x6_a_link_to_a_directory_can_be_pointed_at_another(way: &str, _: String) -> R
         user.ok(&["exec", "set -e; echo 1 > v1/a; ln -sfn v2 now; echo 2 > now/a"]);
         assert_eq!(user.ok(&["exec", "readlink now; cat v1/a v2/a"]), "v2\n1\n2\n");
     }
+    Ok(())
+}
+
+fn y2_a_file_replaces_a_directory_that_holds_a_link(way: &str, _: String) -> Result<()> {
+    let user =
+        project(way, "").made_by("mkdir d; echo 1 > d/a; ln -s a d/link").with(&["--draft", "d"]);
+    user.ok(&["exec", "rm -r d; echo 2 > d"]);
+    user.ok(&["apply"]);
+    assert_eq!(user.on_host("ls; cat d"), "d\n2\n");
     Ok(())
 }
 

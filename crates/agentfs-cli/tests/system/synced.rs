@@ -21,6 +21,7 @@ pub(crate) fn register(tests: &mut Tests) {
         f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal,
         f6_a_file_and_a_directory_change_places_in_the_room_that_they_need,
         f6_a_file_that_is_moved_to_an_invalid_name_is_not_overwritten,
+        f6_a_refused_object_leaves_a_renamed_branch_as_it_was,
         f6_a_refused_file_is_not_put_in_another_mount_for_its_size,
         f6_a_file_that_was_never_copied_is_not_blamed_on_another_writer,
     );
@@ -186,6 +187,18 @@ async fn f6_a_file_that_is_moved_to_an_invalid_name_is_not_overwritten(_: String
     assert_eq!(user.on_host("cat log"), "old\n");
     mcp.execute("echo later > log");
     assert_eq!(user.on_host("cat log"), "later\n");
+    Ok(())
+}
+
+async fn f6_a_refused_object_leaves_a_renamed_branch_as_it_was(_: String) -> Result<()> {
+    let commit = "git add .; git -c user.name=A -c user.email=a@b commit -qm";
+    let user = confined("sync", "quotas = [{path = '/workspace', max_total_bytes = 100000}]")
+        .made_by(&format!("git init -q --template= -b one; echo 1 > a; {commit} first"));
+    let reply = user.mcp().execute(&format!(
+        "git branch -m one/x; head -c 200000 /dev/urandom > large; {commit} second; rm large"
+    ));
+    assert!(reply.contains("quota"), "{reply}");
+    assert_eq!(user.on_host("git log --format='%s %D'"), "first HEAD -> one\n");
     Ok(())
 }
 

@@ -25,11 +25,11 @@ impl Carrier<'_> {
     pub(super) fn clear_the_way(&mut self, survey: &Survey, losses: &mut Losses) -> Vec<Aside> {
         let mut asides = Vec::new();
         for (path, new) in self.changes(survey) {
-            let files = self.files_in_the_way(path, new);
-            if files.is_empty() {
+            // A ref must keep its name until git's objects have been stored.
+            if !self.has_files_in_the_way(path, new) || survey.is_in_git_dir(path) {
                 continue;
             }
-            match self.put_aside(path, &files) {
+            match self.put_aside(path) {
                 Ok(beside) => asides.push(Aside { path: path.clone(), beside }),
                 // The write meets the outage too, and is tried again with the next command.
                 Err(error) if is_transient(error.kind()) => {}
@@ -46,32 +46,43 @@ impl Carrier<'_> {
         asides
     }
 
-    /// The tree's files that must go before `new` can be at `path`.
-    fn files_in_the_way(&self, path: &VirtualPath, new: &Item) -> Vec<VirtualPath> {
-        let mut files = match new.kind {
-            NodeKind::Dir => vec![path.clone()],
-            NodeKind::File => self.pairs.beneath(path),
-            _ => Vec::new(),
-        };
-        files.retain(|file| self.in_target(file).is_some_and(|old| old.kind == NodeKind::File));
-        files
+    fn kind_in_tree(&self, path: &VirtualPath) -> Option<NodeKind> {
+        self.in_target(path).map(|old| old.kind)
     }
 
-    fn put_aside(&mut self, path: &VirtualPath, files: &[VirtualPath]) -> Result<VirtualPath> {
-        for file in files {
-            self.unchanged(file)?.check(file, self.target.version(file)?.as_ref())?;
+    /// Whether any of the tree's files must go before `new` can be at `path`.
+    fn has_files_in_the_way(&self, path: &VirtualPath, new: &Item) -> bool {
+        let is_file = |path: &VirtualPath| self.kind_in_tree(path) == Some(NodeKind::File);
+        match new.kind {
+            NodeKind::Dir => is_file(path),
+            NodeKind::File => self.pairs.beneath(path).iter().any(is_file),
+            _ => false,
+        }
+    }
+
+    fn put_aside(&mut self, path: &VirtualPath) -> Result<VirtualPath> {
+        let mut all = self.pairs.beneath(path);
+        all.push(path.clone());
+        for old in &all {
+            match self.kind_in_tree(old) {
+                Some(NodeKind::File) => {
+                    self.unchanged(old)?.check(old, self.target.version(old)?.as_ref())?;
+                }
+                Some(NodeKind::Link) => drop(self.unchanged(old)?),
+                _ => {}
+            }
         }
         let beside = conflict::name_beside(path)?;
         self.open_parent(path);
         self.rename(path, &beside, false)?;
-        for old in self.pairs.beneath(path).iter().chain([path]) {
-            self.pairs.rename(old, &old.rebase(path, &beside)?);
-        }
-        // A move may give a file a new version.
-        for file in files {
-            let moved = file.rebase(path, &beside)?;
-            let in_tree = self.look_at_target(&moved);
-            self.pairs.see(Side::Tree, &moved, in_tree);
+        for old in &all {
+            let moved = old.rebase(path, &beside)?;
+            self.pairs.rename(old, &moved);
+            // A move may give a file or a link a new stamp.
+            if self.kind_in_tree(&moved).is_some_and(|kind| kind != NodeKind::Dir) {
+                let in_tree = self.look_at_target(&moved);
+                self.pairs.see(Side::Tree, &moved, in_tree);
+            }
         }
         Ok(beside)
     }
