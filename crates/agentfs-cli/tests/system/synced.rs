@@ -15,6 +15,7 @@ use crate::{
 pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Program("bwrap") =>
         f6_a_writer_that_comes_while_changes_are_sent_back_is_seen,
+        f6_a_file_that_is_moved_to_a_closed_directory_is_kept,
         f6_closed_directories_are_no_obstacle_without_privileges,
         f6_sync_is_chosen_by_itself_and_says_so_once,
         f6_a_mount_that_is_too_large_to_copy_is_named,
@@ -42,20 +43,37 @@ async fn f6_a_writer_that_comes_while_changes_are_sent_back_is_seen(_: String) -
     Ok(())
 }
 
+const UNPRIVILEGED: &[&str] = &[
+    "bwrap",
+    "--dev-bind",
+    "/",
+    "/",
+    "--unshare-user",
+    "--uid",
+    "1000",
+    "--cap-drop",
+    "ALL",
+    "--",
+];
+
+async fn f6_a_file_that_is_moved_to_a_closed_directory_is_kept(_: String) -> Result<()> {
+    let user = confined("sync", NO_ENV).through(UNPRIVILEGED).made_by("echo 1 > a; echo 2 > b");
+    let mut mcp = user.mcp();
+    let reply = mcp.execute("mkdir z; mv a z; chmod 0 z; echo new > a");
+    assert!(reply.contains("/workspace/a: was not changed"), "{reply}");
+    let reply = mcp.execute("chmod 700 z; mv b z; chmod 0 z");
+    assert!(reply.contains("/workspace/b: was not deleted"), "{reply}");
+    assert_eq!(user.on_host("cat a b"), "1\n2\n");
+    // A closed directory that the command has not touched holds up nothing.
+    mcp.script("echo new > a; rm b");
+    assert_eq!(user.on_host("cat a; ls"), "new\na\nz\n");
+    mcp.script("chmod 700 z");
+    assert_eq!(user.on_host("cat z/a z/b"), "1\n2\n");
+    Ok(())
+}
+
 async fn f6_closed_directories_are_no_obstacle_without_privileges(_: String) -> Result<()> {
-    let unprivileged = [
-        "bwrap",
-        "--dev-bind",
-        "/",
-        "/",
-        "--unshare-user",
-        "--uid",
-        "1000",
-        "--cap-drop",
-        "ALL",
-        "--",
-    ];
-    let user = confined("sync", NO_ENV).through(&unprivileged);
+    let user = confined("sync", NO_ENV).through(UNPRIVILEGED);
     let mut mcp = user.mcp();
     mcp.script("mkdir -p r c/d; echo 1 | tee a c/d/f > r/f; chmod -R a-w r c");
     mcp.script("chmod -R u+w r c; echo 2 | tee r/f > r/g; chmod -R a-w r; rm -r c");
@@ -185,8 +203,17 @@ async fn f6_a_file_that_is_moved_to_an_invalid_name_is_not_overwritten(_: String
     let reply = mcp.execute(r"mv log 'back\slash'; echo header > log");
     assert!(reply.contains("/workspace/log: was not changed"), "{reply}");
     assert_eq!(user.on_host("cat log"), "old\n");
-    mcp.execute("echo later > log");
-    assert_eq!(user.on_host("cat log"), "later\n");
+    // There are no more such names after any of these than before it.
+    for change in [r"mv log 'back\slash'", r"cp log 'back\slash'", r"rm back*; mv log 'other\one'"]
+    {
+        let reply = mcp.execute(&format!("{change}; echo header > log"));
+        assert!(reply.contains("Rename or remove that first"), "{change}: {reply}");
+        assert_eq!(user.on_host("cat log"), "old\n", "{change}");
+    }
+    mcp.execute("echo more >> log; echo new > new");
+    assert_eq!(user.on_host("cat log new"), "old\nmore\nnew\n");
+    mcp.script("mv other* log.1; echo later > log");
+    assert_eq!(user.on_host("cat log.1 log"), "old\nlater\n");
     Ok(())
 }
 

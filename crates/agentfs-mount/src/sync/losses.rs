@@ -31,8 +31,11 @@ pub(super) struct Losses {
     outside_git: bool,
     /// A write of one of git's own files has failed, other than a setting that a rule guards.
     inside_git: bool,
-    /// Something could not even be looked at. It is still in the copy.
+    /// A directory's copy could not be surveyed. The next command tries it again.
     has_unknown: bool,
+    /// The copy has a name that no path can spell. Nothing tells what is under such a name, or
+    /// whether that has changed, so any command may have moved any file there.
+    has_unnameable: bool,
     /// The files whose writes failed.
     files: Likenesses,
 }
@@ -88,6 +91,19 @@ impl Losses {
         self.has_unknown = true;
     }
 
+    pub(super) fn add_unnameable(&mut self) {
+        self.has_unnameable = true;
+    }
+
+    /// Why a change of `path` is held back, and what to do about it.
+    pub(super) fn reason(&self, survey: &Survey, path: &VirtualPath) -> &'static str {
+        if self.has_unnameable && !survey.is_in_git_dir(path) {
+            "it may have been moved to a name that is not a valid path. Rename or remove that first"
+        } else {
+            "another change of the command was refused. Do it in a command of its own"
+        }
+    }
+
     /// Whether a new ref or log at `path` could name objects that are not there.
     pub(super) fn breaks_git(&self, survey: &Survey, path: &VirtualPath) -> bool {
         self.inside_git && survey.is_in_git_dir(path)
@@ -99,7 +115,7 @@ impl Losses {
         path: &VirtualPath,
         old: &Item,
     ) -> bool {
-        let may_be_lost = self.outside_git || self.files.may_have(old, None);
+        let may_be_lost = self.outside_git || self.has_unnameable || self.files.may_have(old, None);
         self.inside_git || (may_be_lost && !survey.is_in_git_dir(path))
     }
 

@@ -36,6 +36,8 @@ use send_back::{Part, send_back};
 use survey::{Area, Limit, Survey};
 
 const MAX_FILES: usize = 200_000;
+const UNNAMEABLE_IN_COPY: &str =
+    "It is not saved. Until a command renames or removes it, none can delete or overwrite a file";
 
 /// A backend whose directories are about to be copied.
 #[derive(Debug)]
@@ -81,8 +83,6 @@ struct Dir {
     is_ours: bool,
     /// How many names the tree last had that no path can spell.
     unnameable: usize,
-    /// The same for the copy.
-    unnameable_in_copy: usize,
 }
 
 impl SyncBuilder {
@@ -134,7 +134,6 @@ impl SyncBuilder {
             pairs: Pairs::default(),
             is_ours: false,
             unnameable: 0,
-            unnameable_in_copy: 0,
         };
         Synced(Arc::new(Mutex::new(State {
             dirs: self.dirs.iter().map(dir).collect(),
@@ -186,7 +185,7 @@ impl Synced {
             state.tree.trace(trace_id);
             let mut dirs = std::mem::take(&mut state.dirs);
             let mut report = SyncReport::default();
-            state.send_back(&mut dirs);
+            state.send_back(&mut dirs, brings_in);
             if brings_in {
                 for dir in &mut dirs {
                     if let Err(error) = state.bring_in(dir) {
@@ -203,24 +202,19 @@ impl Synced {
 }
 
 impl State {
-    fn send_back(&self, dirs: &mut [Dir]) {
+    fn send_back(&self, dirs: &mut [Dir], is_before_command: bool) {
         let mut surveyed = Vec::new();
         let mut losses = Losses::default();
         for dir in dirs.iter_mut().filter(|dir| dir.is_ours) {
             match self.survey_copy(dir) {
                 Ok((survey, may_delete)) => {
                     if !survey.unnameable.is_empty() {
-                        self.tell_of_names(
-                            &survey,
-                            "It is not saved, and nothing is deleted until it has gone",
-                        );
-                        losses.add_unknown();
+                        losses.add_unnameable();
                     }
-                    // A new one may be an old file, whose path has then been written again.
-                    if survey.unnameable.len() > dir.unnameable_in_copy {
-                        losses.add_unsaved();
+                    // The reply would still tell of a name that the command has then removed.
+                    if !is_before_command {
+                        self.tell_of_names(&survey, UNNAMEABLE_IN_COPY);
                     }
-                    dir.unnameable_in_copy = survey.unnameable.len();
                     surveyed.push((dir, survey, may_delete));
                 }
                 Err(error) => {

@@ -19,7 +19,6 @@ use super::{
 
 use crate::conflict;
 
-const REFUSED: &str = "another change of the command was refused. Do it in a command of its own";
 const COPY_HAD_GONE: &str =
     "the copy of this whole directory had gone, so it is made again, and nothing was deleted";
 
@@ -66,7 +65,7 @@ pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
         }
         // A program may have moved files into a directory, and then made it unreadable.
         if own.iter().any(|(path, _)| part.survey.is_unread(path)) {
-            losses.add_unknown();
+            losses.add_unsaved();
         }
         changes.push(own);
     }
@@ -219,7 +218,8 @@ impl Part<'_> {
             (None, _) => losses.breaks_git(self.survey, path),
         };
         if is_held {
-            self.tell(path, format!("was not changed, since {REFUSED}"));
+            let reason = losses.reason(self.survey, path);
+            self.tell(path, format!("was not changed, since {reason}"));
             self.carry.pairs.take_back(path, Some(item.clone()));
         }
         is_held
@@ -244,7 +244,8 @@ impl Part<'_> {
             }
             if self.carry.in_target(&path).is_some_and(|item| item.kind != NodeKind::Dir) {
                 if self.may_delete {
-                    self.tell(&path, format!("was not deleted, since {REFUSED}"));
+                    let reason = losses.reason(self.survey, &path);
+                    self.tell(&path, format!("was not deleted, since {reason}"));
                 } else {
                     self.tell(self.top, COPY_HAD_GONE.to_owned());
                 }

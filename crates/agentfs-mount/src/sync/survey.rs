@@ -13,6 +13,9 @@ use crate::{
     git,
 };
 
+/// What a directory must allow its owner, for its files to be seen.
+const LISTABLE: u32 = 0o500;
+
 /// A synced directory, without the directories beneath it that are synced apart or left out.
 #[derive(Debug, Clone)]
 pub(super) struct Area {
@@ -37,6 +40,7 @@ pub(super) struct Item {
     pub(super) stamp: Stamp,
     /// A real file's change time, which tells of a write that kept its size and its time. It is no
     /// guide for a file with several names, since removing another of them changes it too.
+    /// A directory has one only if it cannot be listed, when nothing else tells of a change in it.
     changed: Option<SystemTime>,
 }
 
@@ -112,7 +116,8 @@ impl Item {
 
     pub(super) fn real(node: &Node) -> Self {
         if node.kind == NodeKind::Dir {
-            return Self::dir(Some(node.mode));
+            let changed = (node.mode & LISTABLE != LISTABLE).then_some(node.changed);
+            return Self { changed, ..Self::dir(Some(node.mode)) };
         }
         let Node { kind, size, mode, modified, changed, .. } = *node;
         let stamp = Stamp::Real { id: node.host_id.unwrap_or_default(), size, modified };
@@ -140,7 +145,7 @@ impl Item {
 
     /// Whether it is a real file that no other name leads to.
     pub(super) fn has_one_name(&self) -> bool {
-        self.changed.is_some()
+        self.kind != NodeKind::Dir && self.changed.is_some()
     }
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
