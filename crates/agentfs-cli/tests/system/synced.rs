@@ -16,6 +16,7 @@ pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Program("bwrap") =>
         f6_a_writer_that_comes_while_changes_are_sent_back_is_seen,
         f6_a_file_that_is_moved_to_a_closed_directory_is_kept,
+        f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see,
         f6_closed_directories_are_no_obstacle_without_privileges,
         f6_sync_is_chosen_by_itself_and_says_so_once,
         f6_a_mount_that_is_too_large_to_copy_is_named,
@@ -69,6 +70,41 @@ async fn f6_a_file_that_is_moved_to_a_closed_directory_is_kept(_: String) -> Res
     assert_eq!(user.on_host("cat a; ls"), "new\na\nz\n");
     mcp.script("chmod 700 z");
     assert_eq!(user.on_host("cat z/a z/b"), "1\n2\n");
+
+    for (before, change) in [
+        ("mkdir z", "mv a z; chmod 600 z"),
+        ("mkdir z", "mv a z; echo new > a; chmod -R 644 z"),
+        ("mkdir -p z/sub; chmod 300 z", "mv a z/sub"),
+        ("mkdir z; : > z/f; chmod 300 z", "cat a >> z/f; rm a"),
+    ] {
+        let user = confined("sync", NO_ENV).through(UNPRIVILEGED).made_by("echo 1 > a");
+        let mut mcp = user.mcp();
+        mcp.execute(before);
+        let reply = mcp.execute(change);
+        assert!(reply.contains("/workspace/z: cannot be listed"), "{change}: {reply}");
+        assert_eq!(user.on_host("cat a"), "1\n", "{change}");
+        mcp.script("chmod u+rx z; rm a");
+        assert_eq!(user.on_host("grep -rh . ."), "1\n", "{change}");
+    }
+    Ok(())
+}
+
+async fn f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see(_: String) -> Result<()> {
+    const COMMIT: &str = "git -c user.name=n -c user.email=n@example.com commit -qam";
+    for change in [
+        "git gc -q; chmod 0 .git/objects/pack".to_owned(),
+        r"git branch -m $(printf 'caf\351')".to_owned(),
+        // The commit must not stay when the edit is taken back.
+        format!(r"touch 'x\y'; echo 2 > f; {COMMIT} second"),
+    ] {
+        let user = confined("sync", NO_ENV)
+            .through(UNPRIVILEGED)
+            .made_by(&format!("git init -q; echo 1 > f; git add f; {COMMIT} first"));
+        let reply = user.mcp().execute(&change);
+        assert!(reply.contains("it may have been moved"), "{change}: {reply}");
+        let look = "chmod -R u+rwX .; git fsck --no-dangling; git status -s; git log --format=%s";
+        assert_eq!(user.on_host(look), "first\n", "{change}");
+    }
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use std::collections::HashMap;
 use agentfs_core::{ErrorKind, NodeKind, VirtualPath};
 
 use super::{
+    blind_spots::BlindSpot,
     carry::is_transient,
     survey::{Item, Survey},
 };
@@ -33,9 +34,8 @@ pub(super) struct Losses {
     inside_git: bool,
     /// A directory's copy could not be surveyed. The next command tries it again.
     has_unknown: bool,
-    /// The copy has a name that no path can spell. Nothing tells what is under such a name, or
-    /// whether that has changed, so any command may have moved any file there.
-    has_unnameable: bool,
+    /// The first that was found.
+    blind_spot: Option<BlindSpot>,
     /// The files whose writes failed.
     files: Likenesses,
 }
@@ -91,16 +91,17 @@ impl Losses {
         self.has_unknown = true;
     }
 
-    pub(super) fn add_unnameable(&mut self) {
-        self.has_unnameable = true;
+    pub(super) fn add_blind_spot(&mut self, spot: BlindSpot) {
+        self.blind_spot.get_or_insert(spot);
     }
 
-    /// Why a change of `path` is held back, and what to do about it.
-    pub(super) fn reason(&self, survey: &Survey, path: &VirtualPath) -> &'static str {
-        if self.has_unnameable && !survey.is_in_git_dir(path) {
-            "it may have been moved to a name that is not a valid path. Rename or remove that first"
-        } else {
-            "another change of the command was refused. Do it in a command of its own"
+    /// Why changes are held back, and what to do about it.
+    pub(super) fn reason(&self) -> String {
+        match &self.blind_spot {
+            Some(spot) => spot.reason(),
+            None => {
+                "another change of the command was refused. Do it in a command of its own".into()
+            }
         }
     }
 
@@ -115,8 +116,8 @@ impl Losses {
         path: &VirtualPath,
         old: &Item,
     ) -> bool {
-        let may_be_lost = self.outside_git || self.has_unnameable || self.files.may_have(old, None);
-        self.inside_git || (may_be_lost && !survey.is_in_git_dir(path))
+        let may_be_lost = self.outside_git || self.files.may_have(old, None);
+        self.blind_spot.is_some() || self.inside_git || (may_be_lost && !survey.is_in_git_dir(path))
     }
 
     pub(super) fn forbids_deleting(&self, survey: &Survey, path: &VirtualPath, old: &Item) -> bool {

@@ -8,6 +8,7 @@
 //! *real* if its backend gives access to it on the host's disk, and otherwise it is *stored*.
 
 mod aside;
+mod blind_spots;
 mod carry;
 mod content;
 mod extras;
@@ -27,6 +28,7 @@ use agentfs_core::{Backend, CallContext, Error, ErrorKind, NodeKind, Result, Vir
 use agentfs_kit::{unblock, with_note};
 
 use crate::{blocking::BlockingBackend, lock};
+use blind_spots::BlindSpot;
 use carry::Carrier;
 pub use extras::ModesAndLinks;
 use losses::Losses;
@@ -36,8 +38,6 @@ use send_back::{Part, send_back};
 use survey::{Area, Limit, Survey};
 
 const MAX_FILES: usize = 200_000;
-const UNNAMEABLE_IN_COPY: &str =
-    "It is not saved. Until a command renames or removes it, none can delete or overwrite a file";
 
 /// A backend whose directories are about to be copied.
 #[derive(Debug)]
@@ -208,17 +208,20 @@ impl State {
         for dir in dirs.iter_mut().filter(|dir| dir.is_ours) {
             match self.survey_copy(dir) {
                 Ok((survey, may_delete)) => {
-                    if !survey.unnameable.is_empty() {
-                        losses.add_unnameable();
-                    }
-                    // The reply would still tell of a name that the command has then removed.
-                    if !is_before_command {
-                        self.tell_of_names(&survey, UNNAMEABLE_IN_COPY);
+                    for spot in BlindSpot::all(&survey, &dir.pairs) {
+                        // The reply must not tell of one that the command has then removed.
+                        if !is_before_command {
+                            self.tree.keep_refusal(spot.notice());
+                        }
+                        losses.add_blind_spot(spot);
                     }
                     surveyed.push((dir, survey, may_delete));
                 }
                 Err(error) => {
                     losses.add_unknown();
+                    if error.kind() == ErrorKind::PermissionDenied {
+                        losses.add_blind_spot(BlindSpot::Closed(dir.area.top.clone()));
+                    }
                     let note = "What programs changed there has not been saved";
                     self.tree.keep_refusal(with_note(error, note).at(&dir.area.top));
                 }
@@ -237,9 +240,10 @@ impl State {
         Carrier::new(&self.tree, &self.copy, self.extras.as_deref(), from, pairs)
     }
 
-    fn tell_of_names(&self, survey: &Survey, consequence: &str) {
+    fn tell_of_names_in_tree(&self, survey: &Survey) {
         for holder in &survey.unnameable {
-            let message = format!("holds a file whose name is not a valid path. {consequence}");
+            let message = "holds a file whose name is not a valid path. Commands do not see it, and \
+                           git may take it for deleted";
             self.tree.keep_refusal(Error::new(ErrorKind::InvalidPath, message).at(holder));
         }
     }
@@ -284,7 +288,7 @@ impl State {
         }
         let survey = Survey::of(&self.tree, &dir.area, self.limit)?;
         if survey.unnameable.len() > dir.unnameable {
-            self.tell_of_names(&survey, "Commands do not see it, and git may take it for deleted");
+            self.tell_of_names_in_tree(&survey);
         }
         dir.unnameable = survey.unnameable.len();
         let mut carry = self.carry(Side::Tree, &mut dir.pairs);

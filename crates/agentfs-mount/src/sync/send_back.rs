@@ -63,10 +63,6 @@ pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
         for (_, item) in &own {
             arrivals.add(item);
         }
-        // A program may have moved files into a directory, and then made it unreadable.
-        if own.iter().any(|(path, _)| part.survey.is_unread(path)) {
-            losses.add_unsaved();
-        }
         changes.push(own);
     }
     for stage in [Stage::Groundwork, Stage::New, Stage::Replacing, Stage::ReplacingMoved] {
@@ -218,8 +214,7 @@ impl Part<'_> {
             (None, _) => losses.breaks_git(self.survey, path),
         };
         if is_held {
-            let reason = losses.reason(self.survey, path);
-            self.tell(path, format!("was not changed, since {reason}"));
+            self.tell(path, format!("was not changed, since {}", losses.reason()));
             self.carry.pairs.take_back(path, Some(item.clone()));
         }
         is_held
@@ -244,8 +239,7 @@ impl Part<'_> {
             }
             if self.carry.in_target(&path).is_some_and(|item| item.kind != NodeKind::Dir) {
                 if self.may_delete {
-                    let reason = losses.reason(self.survey, &path);
-                    self.tell(&path, format!("was not deleted, since {reason}"));
+                    self.tell(&path, format!("was not deleted, since {}", losses.reason()));
                 } else {
                     self.tell(self.top, COPY_HAD_GONE.to_owned());
                 }

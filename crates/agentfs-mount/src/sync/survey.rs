@@ -1,6 +1,11 @@
 //! Finding what one side holds, without reading any file.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::SystemTime};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::SystemTime,
+};
 
 use agentfs_core::{
     Action, Entry, Error, ErrorKind, Filter, GlobOptions, Node, NodeKind, Outcome, PathFilter,
@@ -63,6 +68,8 @@ pub(super) struct Survey {
     pub(super) items: BTreeMap<VirtualPath, Item>,
     /// What is beneath these may be there without having been seen.
     unread: Vec<VirtualPath>,
+    /// The real directories that are unread, or hold something that is, for lack of permission.
+    pub(super) closed: BTreeSet<VirtualPath>,
     /// For each name that no path can spell, a directory that holds it.
     pub(super) unnameable: Vec<VirtualPath>,
     bytes: u64,
@@ -167,7 +174,7 @@ impl Survey {
                 Ok(_) => survey.add_stored(side, area, &dir, limit)?,
                 Err(error) if error.kind() == ErrorKind::NotFound || error.is_filtered() => {}
                 Err(error) if dir == area.top => return Err(error),
-                Err(_) => survey.unread.push(dir),
+                Err(error) => survey.add_unread(dir.clone(), &dir, &error),
             }
             if survey.items.len() > limit.files || survey.bytes > limit.bytes {
                 let message = format!(
@@ -178,10 +185,6 @@ impl Survey {
             }
         }
         Ok(survey)
-    }
-
-    pub(super) fn is_unread(&self, dir: &VirtualPath) -> bool {
-        self.unread.contains(dir)
     }
 
     /// Whether `path` is surely not there.
@@ -201,6 +204,14 @@ impl Survey {
             self.bytes = self.bytes.saturating_add(item.size);
             self.items.insert(path, item);
         }
+    }
+
+    /// Notes that `path` could not be looked at, while `dir` was being listed.
+    fn add_unread(&mut self, path: VirtualPath, dir: &VirtualPath, error: &Error) {
+        if error.kind() == ErrorKind::PermissionDenied {
+            self.closed.insert(dir.clone());
+        }
+        self.unread.push(path);
     }
 
     pub(super) fn add_links(&mut self, area: &Area, links: Vec<(VirtualPath, PathBuf)>) {
@@ -230,8 +241,8 @@ impl Survey {
                 None => match side.perform(&path, Action::Describe) {
                     Ok(Some(Outcome::Node(node))) => Item::real(&node),
                     Ok(_) => Item::dir(None),
-                    Err(_) => {
-                        self.unread.push(path);
+                    Err(error) => {
+                        self.add_unread(path, dir, &error);
                         continue;
                     }
                 },
