@@ -90,21 +90,35 @@ async fn f6_a_file_that_is_moved_to_a_closed_directory_is_kept(_: String) -> Res
 }
 
 async fn f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see(_: String) -> Result<()> {
-    const COMMIT: &str = "git -c user.name=n -c user.email=n@example.com commit -qam";
+    let repository =
+        "git init -qb main; git config user.name n; git config user.email n@example.com
+        echo 1 > f; git add f; git commit -qm first; git branch side; git pack-refs --all
+        git checkout -q side; echo 2 > f; git commit -qam second; git checkout -q main
+        echo 3 > f; git commit -qam third; git pack-refs --all";
+    let state = "chmod -R u+rwX .; git fsck --no-dangling; git status -uno; git log --all --oneline
+        find .git -name objects -prune -o -type f -print | sort";
     for change in [
-        "git gc -q; chmod 0 .git/objects/pack".to_owned(),
-        r"git branch -m $(printf 'caf\351')".to_owned(),
-        // The commit must not stay when the edit is taken back.
-        format!(r"touch 'x\y'; echo 2 > f; {COMMIT} second"),
+        "git gc -q; chmod 0 .git/objects/pack",
+        r"git branch -m $(printf 'caf\351')",
+        r"touch 'x\y'; git branch -m trunk",
+        r"touch 'x\y'; echo 4 > f; git commit -qam fourth",
+        r"touch 'x\y'; git merge side",
+        "mkdir -m 300 z; git rebase main side",
     ] {
-        let user = confined("sync", NO_ENV)
-            .through(UNPRIVILEGED)
-            .made_by(&format!("git init -q; echo 1 > f; git add f; {COMMIT} first"));
-        let reply = user.mcp().execute(&change);
+        let user = confined("sync", NO_ENV).through(UNPRIVILEGED).made_by(repository);
+        let before = user.on_host(state);
+        let reply = user.mcp().execute(change);
         assert!(reply.contains("it may have been moved"), "{change}: {reply}");
-        let look = "chmod -R u+rwX .; git fsck --no-dangling; git status -s; git log --format=%s";
-        assert_eq!(user.on_host(look), "first\n", "{change}");
+        assert_eq!(user.on_host(state), before, "{change}");
     }
+
+    // A new repository has no old files to disagree with.
+    let user = confined("sync", NO_ENV).made_by(repository);
+    user.mcp().execute(r"touch 'x\y'; git clone -q . new");
+    assert_eq!(
+        user.on_host("cd new; git fsck; git status -s; git log --format=%s"),
+        "third\nfirst\n"
+    );
     Ok(())
 }
 
@@ -114,6 +128,7 @@ async fn f6_closed_directories_are_no_obstacle_without_privileges(_: String) -> 
     mcp.script("mkdir -p r c/d; echo 1 | tee a c/d/f > r/f; chmod -R a-w r c");
     mcp.script("chmod -R u+w r c; echo 2 | tee r/f > r/g; chmod -R a-w r; rm -r c");
     assert!(mcp.execute("mkdir z; mv a z; chmod 0 z").contains("/workspace/a: was not deleted"));
+    mcp.script("chmod 0 /workspace");
     mcp.script("chmod 700 z");
     drop(mcp);
     assert_eq!(

@@ -95,6 +95,10 @@ impl Losses {
         self.blind_spot.get_or_insert(spot);
     }
 
+    pub(super) fn has_blind_spot(&self) -> bool {
+        self.blind_spot.is_some()
+    }
+
     /// Why changes are held back, and what to do about it.
     pub(super) fn reason(&self) -> String {
         match &self.blind_spot {
@@ -117,7 +121,7 @@ impl Losses {
         old: &Item,
     ) -> bool {
         let may_be_lost = self.outside_git || self.files.may_have(old, None);
-        self.blind_spot.is_some() || self.inside_git || (may_be_lost && !survey.is_in_git_dir(path))
+        self.has_blind_spot() || self.inside_git || (may_be_lost && !survey.is_in_git_dir(path))
     }
 
     pub(super) fn forbids_deleting(&self, survey: &Survey, path: &VirtualPath, old: &Item) -> bool {

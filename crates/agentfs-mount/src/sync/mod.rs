@@ -24,18 +24,20 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use agentfs_core::{Backend, CallContext, Error, ErrorKind, NodeKind, Result, VirtualPath};
+use agentfs_core::{
+    Action, Backend, CallContext, Error, ErrorKind, NodeKind, Outcome, Result, VirtualPath,
+};
 use agentfs_kit::{unblock, with_note};
 
 use crate::{blocking::BlockingBackend, lock};
 use blind_spots::BlindSpot;
-use carry::Carrier;
+use carry::{Carrier, change_mode};
 pub use extras::ModesAndLinks;
 use losses::Losses;
 use owner::{Owner, Token};
 use pairs::{Pairs, Side};
 use send_back::{Part, send_back};
-use survey::{Area, Limit, Survey};
+use survey::{Area, LISTABLE, Limit, Survey};
 
 const MAX_FILES: usize = 200_000;
 
@@ -248,8 +250,20 @@ impl State {
         }
     }
 
+    /// Undoes a `chmod` that has closed the top of a copy, where no later command could start. That
+    /// directory's mode is never sent back.
+    fn reopen(&self, top: &VirtualPath) {
+        if let Ok(Some(Outcome::Node(node))) = self.copy.perform(top, Action::Describe)
+            && node.mode & LISTABLE != LISTABLE
+        {
+            // If this fails, so does the survey, and that is told.
+            let _ = self.copy.perform(top, change_mode(node.mode | LISTABLE));
+        }
+    }
+
     /// Also says whether what is missing from the copy was deleted by a program, and not just lost.
     fn survey_copy(&self, dir: &mut Dir) -> Result<(Survey, bool)> {
+        self.reopen(&dir.area.top);
         let mut survey = Survey::of(&self.copy, &dir.area, Limit::NONE)?;
         if let Some(extras) = &self.extras
             && self.tree.capabilities.has_real_files_at(&dir.area.top)

@@ -58,7 +58,7 @@ pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
     let mut moved = Vec::new();
     for part in &mut parts {
         asides.push(part.carry.clear_the_way(part.survey, &mut losses));
-        moved.push(part.follow_moves());
+        moved.push(part.follow_moves(&losses));
         let own = part.carry.changes(part.survey);
         for (_, item) in &own {
             arrivals.add(item);
@@ -105,11 +105,7 @@ impl Part<'_> {
         match self.carry.in_source(path).filter(|old| old.kind == NodeKind::File) {
             Some(old) if arrivals.may_have(old, Some(new)) => Stage::ReplacingMoved,
             Some(_) => Stage::Replacing,
-            None if path.segments().any(|it| it == "objects")
-                && self.survey.is_in_git_dir(path) =>
-            {
-                Stage::Groundwork
-            }
+            None if self.survey.is_git_object(path) => Stage::Groundwork,
             None if new.kind == NodeKind::Dir => Stage::Groundwork,
             None => Stage::New,
         }
@@ -118,7 +114,7 @@ impl Part<'_> {
     /// Moves in the tree each file whose inode is at a new path in the copy, and gives the new
     /// paths. A file that only seems to have been moved still shows as changed, and is then
     /// written.
-    fn follow_moves(&mut self) -> Vec<VirtualPath> {
+    fn follow_moves(&mut self, losses: &Losses) -> Vec<VirtualPath> {
         let mut moved = Vec::new();
         let inode_of = |path: VirtualPath| Some((self.carry.in_source(&path)?.inode()?, path));
         let mut gone: HashMap<_, _> =
@@ -131,6 +127,9 @@ impl Part<'_> {
                 continue;
             };
             let is_it = self.carry.in_source(&old_path).is_some_and(|old| old.stamp == new.stamp);
+            if self.is_frozen(&old_path, losses) || self.is_frozen(path, losses) {
+                continue;
+            }
             let is_free =
                 self.carry.in_target(path).is_none() && self.other_kind_at(path).is_none();
             if new.kind == NodeKind::File && is_it && is_free && self.follow_move(&old_path, path) {
@@ -211,13 +210,25 @@ impl Part<'_> {
             (None, Some(old)) if old.kind == NodeKind::File => {
                 losses.forbids_replacing(self.survey, path, old) && !self.has_only_grown(path)
             }
-            (None, _) => losses.breaks_git(self.survey, path),
+            (None, _) => losses.breaks_git(self.survey, path) || self.is_frozen(path, losses),
         };
         if is_held {
             self.tell(path, format!("was not changed, since {}", losses.reason()));
             self.carry.pairs.take_back(path, Some(item.clone()));
         }
         is_held
+    }
+
+    /// Whether `path` is part of the state of a stored repository that must stay as it is. A blind
+    /// spot keeps its old files, and a new `MERGE_HEAD` or ref beside those would mislead git.
+    fn is_frozen(&self, path: &VirtualPath, losses: &Losses) -> bool {
+        let is_stored_git_dir = |dir: VirtualPath| {
+            self.survey.is_git_dir(&dir)
+                && dir.join("HEAD").is_ok_and(|head| self.carry.in_target(&head).is_some())
+        };
+        losses.has_blind_spot()
+            && !self.survey.is_git_object(path)
+            && path.ancestors().any(is_stored_git_dir)
     }
 
     /// Whether the file was only appended to, so that writing it loses nothing. Git's logs do not

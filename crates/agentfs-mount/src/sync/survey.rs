@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// What a directory must allow its owner, for its files to be seen.
-const LISTABLE: u32 = 0o500;
+pub(super) const LISTABLE: u32 = 0o500;
 
 /// A synced directory, without the directories beneath it that are synced apart or left out.
 #[derive(Debug, Clone)]
@@ -194,9 +194,16 @@ impl Survey {
 
     /// Whether `path` is beneath a repository's own directory, and that is still there.
     pub(super) fn is_in_git_dir(&self, path: &VirtualPath) -> bool {
-        let has =
-            |dir: &VirtualPath, name| dir.join(name).is_ok_and(|it| self.items.contains_key(&it));
-        path.ancestors().any(|dir| has(&dir, "HEAD") && has(&dir, "objects"))
+        path.ancestors().any(|dir| self.is_git_dir(&dir))
+    }
+
+    pub(super) fn is_git_dir(&self, dir: &VirtualPath) -> bool {
+        let has = |name| dir.join(name).is_ok_and(|it| self.items.contains_key(&it));
+        has("HEAD") && has("objects")
+    }
+
+    pub(super) fn is_git_object(&self, path: &VirtualPath) -> bool {
+        path.segments().any(|name| name == "objects") && self.is_in_git_dir(path)
     }
 
     fn add(&mut self, area: &Area, path: VirtualPath, item: Item) {

@@ -106,7 +106,9 @@ fn fit_notes(tools: &Tools, notes: &[String]) -> String {
     for (shown, note) in notes.iter().enumerate() {
         let longer = format!("{lines}[{note}]\n");
         if (tools.options.count_tokens)(&longer) > tools.options.result_tokens / 4 {
-            return format!("{lines}[{} more such notes are not shown.]\n", notes.len() - shown);
+            // The backend may have stopped collecting them, so there may be more still.
+            let left = notes.len() - shown;
+            return format!("{lines}[At least {left} more such notes are not shown.]\n");
         }
         lines = longer;
     }
