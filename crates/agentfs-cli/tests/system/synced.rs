@@ -96,7 +96,7 @@ async fn f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see(_: String
         git checkout -q side; echo 2 > f; git commit -qam second; git checkout -q main
         echo 3 > f; git commit -qam third; git pack-refs --all";
     let state = "chmod -R u+rwX .; git fsck --no-dangling; git status -uno; git log --all --oneline
-        find .git -name objects -prune -o -type f -print | sort";
+        find .git -path .git/objects -prune -o -type f -print | sort";
     for change in [
         "git gc -q; chmod 0 .git/objects/pack",
         r"git branch -m $(printf 'caf\351')",
@@ -104,6 +104,8 @@ async fn f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see(_: String
         r"touch 'x\y'; echo 4 > f; git commit -qam fourth",
         r"touch 'x\y'; git merge side",
         "mkdir -m 300 z; git rebase main side",
+        r"touch 'x\y'; mv .git moved",
+        r"touch 'x\y'; git -c protocol.file.allow=always submodule -q add ./ sub",
     ] {
         let user = confined("sync", NO_ENV).through(UNPRIVILEGED).made_by(repository);
         let before = user.on_host(state);
@@ -111,6 +113,12 @@ async fn f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see(_: String
         assert!(reply.contains("it may have been moved"), "{change}: {reply}");
         assert_eq!(user.on_host(state), before, "{change}");
     }
+
+    let user =
+        confined("sync", NO_ENV).made_by(&format!("mkdir objects; cd objects; {repository}"));
+    let before = user.on_host(&format!("cd objects; {state}"));
+    user.mcp().execute(r"touch 'x\y'; cd objects; git merge side");
+    assert_eq!(user.on_host(&format!("cd objects; {state}")), before);
 
     // A new repository has no old files to disagree with.
     let user = confined("sync", NO_ENV).made_by(repository);
@@ -129,6 +137,7 @@ async fn f6_closed_directories_are_no_obstacle_without_privileges(_: String) -> 
     mcp.script("chmod -R u+w r c; echo 2 | tee r/f > r/g; chmod -R a-w r; rm -r c");
     assert!(mcp.execute("mkdir z; mv a z; chmod 0 z").contains("/workspace/a: was not deleted"));
     mcp.script("chmod 0 /workspace");
+    mcp.script("touch t; rm t");
     mcp.script("chmod 700 z");
     drop(mcp);
     assert_eq!(

@@ -38,7 +38,7 @@ impl BlindSpot {
             Self::InvalidName(holder) => {
                 let message = "holds a file whose name is not a valid path, so it is not saved. \
                                Until a command renames or removes it, none can delete or \
-                               overwrite a file";
+                               overwrite a file, or commit";
                 Error::new(ErrorKind::InvalidPath, message).at(holder)
             }
             Self::Closed(dir) => {

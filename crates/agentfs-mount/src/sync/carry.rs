@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// What a directory must allow its owner, for it to be filled or emptied.
-const OWNER: u32 = 0o700;
+pub(super) const OWNER: u32 = 0o700;
 
 /// Something that is new or has changed.
 pub(super) type Change<'s> = (&'s VirtualPath, &'s Item);

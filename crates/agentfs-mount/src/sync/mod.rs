@@ -31,13 +31,13 @@ use agentfs_kit::{unblock, with_note};
 
 use crate::{blocking::BlockingBackend, lock};
 use blind_spots::BlindSpot;
-use carry::{Carrier, change_mode};
+use carry::{Carrier, OWNER, change_mode};
 pub use extras::ModesAndLinks;
 use losses::Losses;
 use owner::{Owner, Token};
 use pairs::{Pairs, Side};
 use send_back::{Part, send_back};
-use survey::{Area, LISTABLE, Limit, Survey};
+use survey::{Area, Limit, Survey};
 
 const MAX_FILES: usize = 200_000;
 
@@ -250,14 +250,14 @@ impl State {
         }
     }
 
-    /// Undoes a `chmod` that has closed the top of a copy, where no later command could start. That
+    /// Undoes a `chmod` that has closed the top of a copy, where no later command could work. That
     /// directory's mode is never sent back.
     fn reopen(&self, top: &VirtualPath) {
         if let Ok(Some(Outcome::Node(node))) = self.copy.perform(top, Action::Describe)
-            && node.mode & LISTABLE != LISTABLE
+            && node.mode & OWNER != OWNER
         {
             // If this fails, so does the survey, and that is told.
-            let _ = self.copy.perform(top, change_mode(node.mode | LISTABLE));
+            let _ = self.copy.perform(top, change_mode(node.mode | OWNER));
         }
     }
 

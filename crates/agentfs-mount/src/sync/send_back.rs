@@ -119,7 +119,8 @@ impl Part<'_> {
         let inode_of = |path: VirtualPath| Some((self.carry.in_source(&path)?.inode()?, path));
         let mut gone: HashMap<_, _> =
             self.carry.gone(self.survey).into_iter().filter_map(inode_of).collect();
-        if gone.is_empty() {
+        // A blind spot keeps old files where they are, or a repository could be left in two halves.
+        if gone.is_empty() || losses.has_blind_spot() {
             return moved;
         }
         for (path, new) in self.carry.changes(self.survey) {
@@ -127,9 +128,6 @@ impl Part<'_> {
                 continue;
             };
             let is_it = self.carry.in_source(&old_path).is_some_and(|old| old.stamp == new.stamp);
-            if self.is_frozen(&old_path, losses) || self.is_frozen(path, losses) {
-                continue;
-            }
             let is_free =
                 self.carry.in_target(path).is_none() && self.other_kind_at(path).is_none();
             if new.kind == NodeKind::File && is_it && is_free && self.follow_move(&old_path, path) {
@@ -222,13 +220,18 @@ impl Part<'_> {
     /// Whether `path` is part of the state of a stored repository that must stay as it is. A blind
     /// spot keeps its old files, and a new `MERGE_HEAD` or ref beside those would mislead git.
     fn is_frozen(&self, path: &VirtualPath, losses: &Losses) -> bool {
-        let is_stored_git_dir = |dir: VirtualPath| {
-            self.survey.is_git_dir(&dir)
+        if !losses.has_blind_spot() {
+            return false;
+        }
+        let is_stored_git_dir = |dir: &VirtualPath| {
+            self.survey.is_git_dir(dir)
                 && dir.join("HEAD").is_ok_and(|head| self.carry.in_target(&head).is_some())
         };
-        losses.has_blind_spot()
-            && !self.survey.is_git_object(path)
-            && path.ancestors().any(is_stored_git_dir)
+        let holds_it_as_object =
+            |dir: &VirtualPath| dir.join("objects").is_ok_and(|objects| path.starts_with(&objects));
+        // A submodule's directory is inside its parent's, so there may be several.
+        let git_dirs: Vec<_> = path.ancestors().filter(is_stored_git_dir).collect();
+        !git_dirs.is_empty() && !git_dirs.iter().any(holds_it_as_object)
     }
 
     /// Whether the file was only appended to, so that writing it loses nothing. Git's logs do not

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// What a directory must allow its owner, for its files to be seen.
-pub(super) const LISTABLE: u32 = 0o500;
+const LISTABLE: u32 = 0o500;
 
 /// A synced directory, without the directories beneath it that are synced apart or left out.
 #[derive(Debug, Clone)]
@@ -203,7 +203,7 @@ impl Survey {
     }
 
     pub(super) fn is_git_object(&self, path: &VirtualPath) -> bool {
-        path.segments().any(|name| name == "objects") && self.is_in_git_dir(path)
+        path.ancestors().any(|dir| dir.name() == "objects" && self.is_in_git_dir(&dir))
     }
 
     fn add(&mut self, area: &Area, path: VirtualPath, item: Item) {
