@@ -44,5 +44,6 @@ pub mod internal {
         output::Output,
         quote::quote,
         settings::Limits,
+        transport::remove_if_turned_away,
     };
 }

@@ -1,6 +1,8 @@
 use std::{fmt, time::Duration};
 
-use agentfs_core::{Bytes, Result, async_trait};
+use agentfs_core::{Bytes, Error, Result, async_trait};
+
+use crate::quote::quote;
 
 /// The way to another machine. [`Remote`](crate::Remote) makes a whole backend of it.
 ///
@@ -44,4 +46,18 @@ impl TransportOutput {
     pub fn new(stdout: Vec<u8>, stderr: Vec<u8>, exit_code: i32) -> Self {
         Self { stdout, stderr, exit_code }
     }
+}
+
+/// Passes on the `outcome` of a request that would have used up the uploaded `file`. If the machine
+/// was too busy to take it, the file is removed, since the next try uploads another.
+pub async fn remove_if_turned_away<T: Send>(
+    transport: &dyn Transport,
+    file: &str,
+    outcome: Result<T>,
+) -> Result<T> {
+    if outcome.as_ref().err().and_then(Error::retry_after).is_some() {
+        // If this fails too, only a scratch file is left.
+        let _ = transport.run(&format!("rm -f {}", quote(file)), Duration::from_secs(10)).await;
+    }
+    outcome
 }

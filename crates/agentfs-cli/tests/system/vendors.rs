@@ -132,6 +132,11 @@ async fn z6_a_token_that_has_expired_is_replaced(mock: Mock) -> Result<()> {
 async fn x1_the_longest_command_runs_whatever_its_quoting(mock: Mock) -> Result<()> {
     let command =
         format!("printf %s \"{}\" | wc -c; ls -A ~ /tmp | grep -c agentfs", "'".repeat(99_000));
+    // It is turned away once, after its upload. AgentCore's mock gives a fault to an upload too.
+    if mock.vendor == "agentcore" {
+        mock.disturb("pass").await?;
+    }
+    mock.disturb("busy").await?;
     // All that is left in the staging directory is this command's own.
     let ran = mock.fs.execute(&command, ExecuteOptions::new()).await?;
     assert_eq!(ran.output, if mock.vendor == "agentcore" { "99000\n3\n" } else { "99000\n1\n" });

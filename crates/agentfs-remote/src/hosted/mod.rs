@@ -10,7 +10,7 @@ use agentfs_core::{Backend, Bytes, Error, ErrorKind, Result, VirtualPath, async_
 
 use crate::{
     CommandSettings, Remote, RemoteBuilder, Transport, TransportOutput, quote::quote,
-    runner::unsent,
+    runner::unsent, transport::remove_if_turned_away,
 };
 use life::Life;
 pub use life::close_all;
@@ -212,7 +212,8 @@ impl Transport for Hosted {
         }
         let file = format!("/tmp/.agentfs-{}", uuid::Uuid::new_v4().simple());
         instance.upload(&file, format!("rm -f {file}\n{script}").into()).await.map_err(unsent)?;
-        instance.run(&format!("sh {file}"), timeout).await
+        let ran = instance.run(&format!("sh {file}"), timeout).await;
+        remove_if_turned_away(instance, &file, ran).await
     }
 
     async fn upload(&self, path: &str, bytes: Bytes) -> Result<()> {

@@ -11,7 +11,7 @@ use agentfs_kit::unblock;
 use agentfs_remote::{
     Instance, Transport, TransportOutput, gone,
     http::{Refusal, fit_to_show},
-    internal::quote,
+    internal::{quote, remove_if_turned_away},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use reqwest::Method;
@@ -128,12 +128,14 @@ impl Transport for Session {
             return self.execute(&command).await;
         }
         let name = self.write(format!("rm -f \"$0\"\n{script}").into()).await?;
-        self.execute(&format!("sh {name}")).await
+        let ran = self.execute(&format!("sh {name}")).await;
+        remove_if_turned_away(self, &name, ran).await
     }
 
     async fn upload(&self, path: &str, bytes: Bytes) -> Result<()> {
         let name = self.write(bytes).await?;
-        let moved = self.execute(&format!("mv {name} {}", quote(path))).await?;
+        let moved = self.execute(&format!("mv {name} {}", quote(path))).await;
+        let moved = remove_if_turned_away(self, &name, moved).await?;
         if moved.exit_code == 0 {
             Ok(())
         } else {

@@ -4,7 +4,7 @@ Each vendor's own client runs against its mock too, in the wheel's tests, to kee
 
 A test can post to `/control/SANDBOX/WHAT`. `remove` ends the sandbox, and `expire` its token. With
 `busy`, the next script is turned away. With `cut` or `gateway` it is run, and its answer is cut
-half way or is a gateway's error.
+half way or is a gateway's error. They take effect in turn, and `pass` lets one request through.
 """
 
 import sys
