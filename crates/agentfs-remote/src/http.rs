@@ -12,6 +12,8 @@ use reqwest::{
 use serde_json::Value;
 
 const MAX_REASON_CHARS: usize = 300;
+/// How often a request is tried that does no harm if it is carried out twice.
+const ATTEMPTS: u32 = 5;
 
 /// One vendor's API.
 #[derive(Debug, Clone)]
@@ -56,6 +58,20 @@ pub fn variable(name: &str) -> Option<String> {
 pub fn file_form(bytes: Bytes) -> Form {
     let size = bytes.len() as u64;
     Form::new().part("file", Part::stream_with_length(bytes, size).file_name("file"))
+}
+
+/// Sends a request again after a passing failure. It must do no harm if it is carried out twice.
+pub async fn repeating<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
+    for attempt in 1..ATTEMPTS {
+        match request().await {
+            Err(error) if error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown => {
+                let pause = Duration::from_millis(100 << attempt);
+                tokio::time::sleep(error.retry_after().unwrap_or_default().max(pause)).await;
+            }
+            answer => return answer,
+        }
+    }
+    request().await
 }
 
 impl Service {

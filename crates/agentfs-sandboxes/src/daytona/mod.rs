@@ -8,7 +8,7 @@ use agentfs_core::{Error, ErrorKind, Result, async_trait};
 use agentfs_kit::log_failure;
 use agentfs_remote::{
     Instance, Provider,
-    http::{Service, fit_to_show, invalid, variable},
+    http::{Refusal, Service, fit_to_show, invalid, repeating, variable},
 };
 use reqwest::{Method, RequestBuilder, header::HeaderValue};
 use serde_json::{Value, json};
@@ -16,8 +16,13 @@ use serde_json::{Value, json};
 use sandbox::Sandbox;
 
 const NAME: &str = "Daytona";
-/// How often a request is tried that does no harm if it is carried out twice.
-const ATTEMPTS: u32 = 5;
+/// How long a sandbox may wait for room. The default is a day, so one that we had long given up on
+/// could still start. This ends the wait a little before `Hosted` does.
+const QUEUE_SECONDS: u64 = 540;
+/// As a number of idle seconds, it turns that timer off.
+const NEVER: i32 = -1;
+const ABOUT_IMAGES: &str = "Give image= the name of an image that is registered with Daytona. One \
+                            from a registry, such as python:3.13, must be imported there first";
 
 /// An account on Daytona. **It has been tested only against a mock.**
 #[derive(Debug, Clone)]
@@ -27,20 +32,6 @@ pub struct Daytona {
     key: HeaderValue,
     api_url: String,
     image: Option<String>,
-}
-
-/// Sends a request again after a passing failure. It must do no harm if it is carried out twice.
-async fn repeating<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
-    for attempt in 1..ATTEMPTS {
-        match request().await {
-            Err(error) if error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown => {
-                let pause = Duration::from_millis(100 << attempt);
-                tokio::time::sleep(error.retry_after().unwrap_or_default().max(pause)).await;
-            }
-            answer => return answer,
-        }
-    }
-    request().await
 }
 
 fn has_ended(about: &Value) -> bool {
@@ -71,7 +62,8 @@ impl Daytona {
         Ok(Self { api_url: self.service.endpoint(url)?, ..self })
     }
 
-    /// What sandboxes are made from. An account may have no default.
+    /// The name or id of a registered image, from which sandboxes are made. An account may have no
+    /// default.
     pub fn image(self, image: impl Into<String>) -> Self {
         Self { image: Some(image.into()), ..self }
     }
@@ -105,8 +97,9 @@ impl Daytona {
             if let Some(wake) = wake {
                 let request =
                     self.request(Method::POST, &format!("/{}/{wake}", self.service.plain(&id)?));
+                let request = request.json(&json!({"queue_timeout_seconds": QUEUE_SECONDS}));
                 // Somebody else may just have woken it.
-                self.service.send_unless(request.json(&json!({})), 409).await?;
+                self.service.send_unless(request, 409).await?;
             }
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(2));
@@ -134,9 +127,14 @@ impl Provider for Daytona {
     }
 
     async fn create(&self, lifetime: Duration) -> Result<Box<dyn Instance>> {
-        let policy =
-            json!({"idle_expiry_seconds": lifetime.as_secs(), "on_idle_timeout": "delete"});
-        let mut wanted = json!({"wait_seconds": 30, "lifecycle_policy": policy});
+        // The timeout by the wall clock cannot be turned off, so it serves as the lifetime. A
+        // project's own idle timer would be inherited, and could end the sandbox sooner.
+        let policy = json!({
+            "timeout_seconds": lifetime.as_secs(), "on_timeout": "delete", "idle_expiry_seconds": NEVER,
+        });
+        let mut wanted = json!({
+            "wait_seconds": 30, "create_timeout_seconds": QUEUE_SECONDS, "lifecycle_policy": policy,
+        });
         if let Some(image) = &self.image {
             wanted["image"] = image[..].into();
         }
@@ -147,9 +145,10 @@ impl Provider for Daytona {
         let about = repeating(|| async {
             match self.service.send(request()).await? {
                 Err(refusal) if refusal.body["code"] == "DEFAULT_IMAGE_NOT_CONFIGURED" => {
-                    Err(invalid(
-                        "the Daytona account has no default image. Name one, as in image=python:3.13",
-                    ))
+                    Err(invalid(format!("the {NAME} account has no default image. {ABOUT_IMAGES}")))
+                }
+                Err(Refusal { body, reason, .. }) if body["code"] == "IMAGE_NOT_FOUND" => {
+                    Err(invalid(format!("{NAME} has no such image ({reason}). {ABOUT_IMAGES}")))
                 }
                 answer => self.service.json(answer?).await,
             }
@@ -172,7 +171,8 @@ impl Provider for Daytona {
             return Ok(None);
         }
         let sandbox = Sandbox::new(self.clone(), &about)?;
-        sandbox.keep_alive(lifetime).await?;
+        // A key may be good for using a sandbox, and not for putting off its deletion.
+        sandbox.keep_alive(lifetime).await.unwrap_or_else(|error| log_failure(&error));
         Ok(Some(Box::new(sandbox)))
     }
 }

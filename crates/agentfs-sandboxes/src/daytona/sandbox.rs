@@ -5,14 +5,15 @@ use std::time::Duration;
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use agentfs_remote::{
     Instance, Transport, TransportOutput, gone,
-    http::{Refusal, file_form},
+    http::{Refusal, file_form, repeating},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
+use jiff::Timestamp;
 use reqwest::{Method, RequestBuilder, Response, header::HeaderValue};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use super::{Daytona, NAME, has_ended, repeating};
+use super::{Daytona, NAME, has_ended};
 
 /// How long the toolbox holds a request, waiting for a process to end.
 const HOLD_MS: &str = "30000";
@@ -25,6 +26,13 @@ pub(super) struct Sandbox {
     toolbox: String,
     /// The toolbox does not take the account's key, and its tokens last an hour.
     token: Mutex<Option<HeaderValue>>,
+}
+
+/// How long a sandbox has until its timeout. Its idle timer has just been reset, so the time of its
+/// last activity is the present by Daytona's own clock.
+fn time_left(policy: &Value) -> Option<Duration> {
+    let time = |key: &str| policy[key].as_str()?.parse::<Timestamp>().ok();
+    time("timeout_at")?.duration_since(time("last_activity_at")?).try_into().ok()
 }
 
 impl Sandbox {
@@ -42,13 +50,17 @@ impl Sandbox {
         Ok(Self { account, id, toolbox, token })
     }
 
-    /// Sends a request about this sandbox to the account's API.
-    async fn control(&self, action: &str) -> Result<Response> {
-        let request = self.account.request(Method::POST, &format!("/{}/{action}", self.id));
-        match self.account.service.send(request.json(&json!({}))).await? {
-            Ok(response) => Ok(response),
-            Err(refusal) => Err(self.explained(refusal).await),
-        }
+    /// Sends a request about this sandbox to the account's API. It must be safe to repeat.
+    async fn control(&self, method: Method, action: &str, body: Value) -> Result<Value> {
+        let service = &self.account.service;
+        let route = format!("/{}/{action}", self.id);
+        repeating(|| async {
+            match service.send(self.account.request(method.clone(), &route).json(&body)).await? {
+                Ok(response) => service.json(response).await,
+                Err(refusal) => Err(self.explained(refusal).await),
+            }
+        })
+        .await
     }
 
     /// A token, other than the one that has been `refused`.
@@ -58,8 +70,7 @@ impl Sandbox {
             return Ok(token.clone());
         }
         let service = &self.account.service;
-        let minted =
-            repeating(|| async { service.json(self.control("access-token").await?).await }).await?;
+        let minted = self.control(Method::POST, "access-token", json!({})).await?;
         let token =
             service.secret(&format!("Bearer {}", service.text(&minted, "access_token")?))?;
         Ok(kept.insert(token).clone())
@@ -206,8 +217,17 @@ impl Instance for Sandbox {
         &self.id
     }
 
-    async fn keep_alive(&self, _: Duration) -> Result<()> {
-        self.control("reset-idle-timer").await.map(drop)
+    /// A sandbox has two timers. Setting the one that goes by the wall clock could also shorten
+    /// what the owner has chosen, so that is done only when it would run out within `lifetime`.
+    async fn keep_alive(&self, lifetime: Duration) -> Result<()> {
+        let answer = self.control(Method::POST, "reset-idle-timer", json!({})).await?;
+        let policy = &answer["lifecycle_policy"];
+        if policy["timeout_at"].is_null() || time_left(policy).is_some_and(|it| it >= lifetime) {
+            return Ok(());
+        }
+        let seconds = policy["timeout_seconds"].as_u64().unwrap_or(0).max(lifetime.as_secs());
+        let renewed = json!({"timeout_seconds": seconds});
+        self.control(Method::PATCH, "lifecycle-policy", renewed).await.map(drop)
     }
 
     async fn remove(&self) -> Result<()> {

@@ -5,10 +5,10 @@ mod sandbox;
 
 use std::time::Duration;
 
-use agentfs_core::{Result, async_trait};
+use agentfs_core::{Error, Result, async_trait};
 use agentfs_remote::{
     Instance, Provider,
-    http::{Service, invalid, variable},
+    http::{Refusal, Service, invalid, repeating, variable},
 };
 use reqwest::{Method, RequestBuilder, header::HeaderValue};
 use serde_json::{Value, json};
@@ -17,6 +17,8 @@ use sandbox::Sandbox;
 
 const NAME: &str = "E2B";
 const DOMAIN: &str = "e2b.app";
+/// How long a paused sandbox is kept, which is otherwise for ever. E2B takes nothing less.
+const PAUSED_SECONDS: u64 = 3600;
 
 /// An account on E2B. **It has been tested only against a mock.**
 #[derive(Debug, Clone)]
@@ -29,6 +31,11 @@ pub struct E2b {
     sandbox_url: Option<String>,
     template: String,
     has_network: bool,
+}
+
+/// Whether a sandbox has run for as long as its plan allows, and is about to be paused.
+fn is_being_paused(refusal: &Refusal) -> bool {
+    refusal.status == 400 && refusal.reason.eq_ignore_ascii_case("max instance length exceeded")
 }
 
 impl E2b {
@@ -95,7 +102,17 @@ impl E2b {
     async fn connect(&self, id: &str, lifetime: Duration) -> Result<Option<Value>> {
         let route = format!("/v2/sandboxes/{}/connect", self.service.plain(id)?);
         let body = json!({"timeout": lifetime.as_secs()});
-        self.service.call_if_found(self.request(Method::POST, &route).json(&body)).await
+        repeating(|| async {
+            match self.service.send(self.request(Method::POST, &route).json(&body)).await? {
+                Err(Refusal { status: 404, .. }) => Ok(None),
+                Err(refusal) if is_being_paused(&refusal) => {
+                    let message = format!("the {NAME} sandbox is being paused. Try again");
+                    Err(Error::busy(message, Duration::ZERO))
+                }
+                answer => self.service.json(answer?).await.map(Some),
+            }
+        })
+        .await
     }
 }
 
@@ -106,12 +123,18 @@ impl Provider for E2b {
     }
 
     async fn create(&self, lifetime: Duration) -> Result<Box<dyn Instance>> {
+        // A plan caps how long a sandbox runs without a pause, however it is kept alive. At the cap
+        // it is deleted, unless it was made to pause instead.
         let wanted = json!({
             "templateID": self.template, "timeout": lifetime.as_secs(),
+            "autoPause": true, "pausedRetentionSeconds": PAUSED_SECONDS,
             "allow_internet_access": self.has_network, "metadata": {"createdBy": "agentfs"},
         });
-        let about =
-            self.service.call(self.request(Method::POST, "/v2/sandboxes").json(&wanted)).await?;
+        // With one key, a request that is sent again gets the same sandbox.
+        let key = uuid::Uuid::new_v4().to_string();
+        let request =
+            || self.request(Method::POST, "/v2/sandboxes").header("idempotency-key", &key);
+        let about = repeating(|| self.service.call(request().json(&wanted))).await?;
         Ok(Box::new(Sandbox::new(self.clone(), &about, lifetime)?))
     }
 

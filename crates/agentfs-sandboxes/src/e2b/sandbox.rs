@@ -5,7 +5,7 @@ use std::time::Duration;
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use agentfs_remote::{
     Instance, Transport, TransportOutput, gone,
-    http::{Refusal, file_form, fit_to_show},
+    http::{Refusal, file_form, fit_to_show, repeating},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
 use reqwest::{Method, RequestBuilder, Response, header::HeaderValue};
@@ -36,6 +36,13 @@ fn token_in(account: &E2b, about: &Value) -> Result<Option<HeaderValue>> {
     about["envdAccessToken"].as_str().map(|token| account.service.secret(token)).transpose()
 }
 
+/// Whether the daemon surely did not act on a request that connecting again would let through: its
+/// token is old, or the gateway found no running sandbox to pass it to.
+fn needs_reconnecting(refusal: &Refusal) -> bool {
+    let is_not_running = refusal.reason.eq_ignore_ascii_case("the sandbox was not found");
+    refusal.status == 401 || (refusal.status == 502 && is_not_running)
+}
+
 impl Sandbox {
     pub(super) fn new(account: E2b, about: &Value, lifetime: Duration) -> Result<Self> {
         let id = account.service.plain(&account.service.text(about, "sandboxID")?)?.to_owned();
@@ -55,7 +62,7 @@ impl Sandbox {
         Ok(())
     }
 
-    /// Sends a request to the daemon. It is sent again only if its token was refused.
+    /// Sends a request to the daemon. It is sent again only if it surely was not carried out.
     async fn send(
         &self,
         method: Method,
@@ -72,12 +79,13 @@ impl Sandbox {
             }
             service.send(fill(request)).await
         };
-        match attempt().await? {
-            Err(Refusal { status: 401, .. }) => {
-                self.reconnect().await?;
-                attempt().await
-            }
-            // The gateway says this of a sandbox that is paused or gone, and of one that fails midway.
+        let mut answer = attempt().await?;
+        if answer.as_ref().is_err_and(needs_reconnecting) {
+            self.reconnect().await?;
+            answer = attempt().await?;
+        }
+        match answer {
+            // The sandbox has failed midway, or has been paused or deleted meanwhile.
             Err(refusal @ Refusal { status: 502, .. }) => {
                 Err(self.unless_gone(refusal.into()).await)
             }
@@ -189,7 +197,8 @@ impl Instance for Sandbox {
     }
 
     async fn remove(&self) -> Result<()> {
-        let request = self.account.request(Method::DELETE, &format!("/sandboxes/{}", self.id));
-        self.account.service.send_unless(request, 404).await.map(drop)
+        let route = format!("/sandboxes/{}", self.id);
+        let request = || self.account.request(Method::DELETE, &route);
+        repeating(|| self.account.service.send_unless(request(), 404)).await.map(drop)
     }
 }

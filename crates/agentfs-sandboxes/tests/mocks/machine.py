@@ -44,6 +44,14 @@ class Machine:
             self.remove()
         return not self.is_removed
 
+    def describe(self):
+        about = {"requests": self.requests, "lifetime": self.lifetime, "image": self.image}
+        return about | {"alive": self.is_alive(), "seconds_left": self.ends - time.monotonic()}
+
+    def disturb(self, what):
+        actions = {"remove": self.remove, "expire": self.renew_token}
+        actions.get(what, lambda: self.faults.append(what))()
+
     def path(self, name):
         return self.root / os.path.normpath(os.path.join(HOME, name)).lstrip("/")
 

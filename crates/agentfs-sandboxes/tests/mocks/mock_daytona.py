@@ -1,12 +1,14 @@
 """Daytona v2. A sandbox boots for a while, tokens expire, waits end early, and logs come in pages.
 
-With the fault `evict`, the start of a script's output is lost.
+With the fault `evict`, the start of a script's output is lost. With the image `brief` the platform's
+own timeout is short, and with `queued` there is never room for the sandbox.
 """
 
 import base64
 import threading
 import time
 import uuid
+from datetime import UTC, datetime, timedelta
 
 from machine import Machine, find, finish, machines, pieces
 from web import KEY, Refusal, refuse_image, route, throttle
@@ -15,9 +17,50 @@ NOW = "2026-01-01T00:00:00Z"
 LONGEST_WAIT = 1
 FRAMES_IN_A_PAGE = 8
 REQUESTS_FOR_A_TOKEN = 500
+SHORTEST_IDLE = 60
+# The queue's clock runs fast, so that a test can wait for minutes but not for a day.
+QUEUE_SPEED = 1000
 
 created = {}  # By idempotency key.
 processes = {}
+
+
+class Sandbox(Machine):
+    """It is deleted by whichever comes first: its timeout by the wall clock, or being idle."""
+
+    def __init__(self, wanted):
+        image, policy = wanted["image"], wanted.get("lifecycle_policy", {})
+        super().__init__(policy.get("timeout_seconds", 3 if image == "brief" else 300), image)
+        # What a request leaves out comes from the project's defaults.
+        idle = policy.get("idle_expiry_seconds", SHORTEST_IDLE)
+        self.idle_seconds = None if idle == -1 else max(idle, SHORTEST_IDLE)
+        self.active = time.monotonic()
+        queue = wanted.get("create_timeout_seconds", 86_400) / QUEUE_SPEED
+        self.settles = self.active + (queue if image == "queued" else 0.05)
+
+    def is_alive(self):
+        if self.idle_seconds and time.monotonic() > self.active + self.idle_seconds:
+            self.remove()
+        return super().is_alive()
+
+    def describe(self):
+        return super().describe() | {"idle_seconds": self.idle_seconds}
+
+    def status(self):
+        if not self.is_alive():
+            return "deleted", None
+        if time.monotonic() < self.settles:
+            return "queued" if self.image == "queued" else "booting", None
+        error = {"broken": "the image has no layers", "queued": "queue_timed_out"}.get(self.image)
+        return "failed" if error else "running", error
+
+    def policy(self):
+        def stamp(moment):
+            return (datetime.now(UTC) + timedelta(seconds=moment - time.monotonic())).isoformat()
+
+        timeout = {"timeout_seconds": self.lifetime, "timeout_at": stamp(self.ends)}
+        policy = timeout | {"last_activity_at": stamp(self.active), "wake_on_request": False}
+        return {"id": self.id, "lifecycle_policy": policy | {"on_timeout": "delete"}}
 
 
 def refusal(status, code, message):
@@ -43,14 +86,12 @@ def running(request, name):
 
 
 def about(request, machine):
-    status = "running" if time.monotonic() > machine.booted else "booting"
-    if machine.image == "broken" and status == "running":
-        status = "failed"
+    status, error = machine.status()
     return {
         "id": machine.id,
         "name": machine.id,
-        "status": status if machine.is_alive() else "deleted",
-        "error": "the image has no layers" if status == "failed" else None,
+        "status": status,
+        "error": error,
         "toolbox_proxy_url": f"http://{request.headers['Host']}/daytona/toolbox",
         "class": "container",
         "region_id": "mock",
@@ -64,12 +105,12 @@ def create(request):
     wanted, key = request.json(), request.headers["Idempotency-Key"]
     if "image" not in wanted:
         raise refusal(400, "DEFAULT_IMAGE_NOT_CONFIGURED", "no default image is configured")
+    # An image is named as it was registered, and never as its registry names it.
+    if wanted["image"] == "missing" or ":" in wanted["image"]:
+        raise refusal(404, "IMAGE_NOT_FOUND", f"the image '{wanted['image']}' was not found")
     refuse_image(wanted["image"])
     if key not in created:
-        policy = wanted.get("lifecycle_policy", {})
-        lifetime = policy["idle_expiry_seconds"] if policy.get("on_idle_timeout") else 3600
-        created[key] = Machine(lifetime, wanted["image"])
-        created[key].booted = time.monotonic() + 0.05
+        created[key] = Sandbox(wanted)
         if wanted["image"] == "unheard":
             return request.cut()
     request.reply(201, about(request, created[key]))
@@ -94,9 +135,17 @@ def delete(request, name):
 
 
 @route("POST /daytona/sandboxes/([^/]+)/reset-idle-timer")
-def keep_alive(request, name):
-    (machine := running(request, name)).extend(machine.lifetime)
-    request.reply(204)
+def reset_idle_timer(request, name):
+    (machine := running(request, name)).active = time.monotonic()
+    request.reply(200, machine.policy())
+
+
+@route("PATCH /daytona/sandboxes/([^/]+)/lifecycle-policy")
+def set_timeout(request, name):
+    machine = running(request, name)
+    machine.lifetime = request.json()["timeout_seconds"]
+    machine.ends = time.monotonic() + machine.lifetime
+    request.reply(200, machine.policy())
 
 
 @route("POST /daytona/sandboxes/([^/]+)/access-token")
@@ -111,6 +160,7 @@ def reached(request, name):
     if request.headers.get("Authorization") != f"Bearer {machine.token}":
         raise refusal(401, "UNAUTHORIZED", "the token has expired")
     throttle(machine)
+    machine.active = time.monotonic()
     if machine.requests % REQUESTS_FOR_A_TOKEN == 0:
         machine.renew_token()
     return machine

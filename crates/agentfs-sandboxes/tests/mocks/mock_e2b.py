@@ -1,11 +1,56 @@
-"""E2B. It leaves out an exit code of 0, cuts frames anywhere, and its login shell has its say."""
+"""E2B. It leaves out an exit code of 0, cuts frames anywhere, and its login shell has its say.
+
+With `cap`, a sandbox has run for as long as the plan allows. With `outage`, a gateway answers the
+API's next three requests about it.
+"""
 
 import base64
 import json
 import struct
+import time
+import uuid
 
-from machine import Machine, find, finish, pieces
+from machine import Machine, find, finish, machines, pieces
 from web import KEY, Refusal, refuse_image, route, throttle
+
+LONGEST_RUN = 3600
+
+created = {}  # By idempotency key.
+
+
+class Sandbox(Machine):
+    """At its timeout it is paused, if it was made so, and otherwise deleted."""
+
+    def __init__(self, wanted):
+        super().__init__(wanted.get("timeout", 300), wanted["templateID"])
+        self.pauses, self.retention = wanted.get("autoPause"), wanted.get("pausedRetentionSeconds")
+        self.started, self.is_paused, self.outage = time.monotonic(), False, []
+        self.path(".profile").write_text("echo Welcome\n")
+
+    def is_alive(self):
+        self.is_paused |= bool(self.pauses) and time.monotonic() > self.ends
+        return not self.is_paused and super().is_alive()
+
+    def exists(self):
+        return self.is_alive() or not self.is_removed
+
+    def extend(self, lifetime):
+        if self.is_paused:
+            self.started = time.monotonic()
+        super().extend(min(lifetime, self.started + LONGEST_RUN - time.monotonic()))
+        self.is_paused = False
+
+    def describe(self):
+        return super().describe() | {"retention": self.retention}
+
+    def disturb(self, what):
+        if what == "cap":
+            self.ends = time.monotonic()
+            self.started = self.ends - LONGEST_RUN
+        elif what == "outage":
+            self.outage = [502, 503, 504]
+        else:
+            super().disturb(what)
 
 
 def check_key(request):
@@ -15,8 +60,10 @@ def check_key(request):
 
 def named(request, name):
     check_key(request)
-    if not (machine := find(name)):
+    if not (machine := machines.get(name)) or not machine.exists():
         raise Refusal(404, "the sandbox does not exist")
+    if machine.outage:
+        raise Refusal(machine.outage.pop(0), "no answer from upstream")
     return machine
 
 
@@ -30,18 +77,27 @@ def create(request):
     check_key(request)
     wanted = request.json()
     refuse_image(wanted["templateID"])
-    if wanted.get("timeout", 300) > 3600:
+    if wanted.get("timeout", 300) > LONGEST_RUN:
         raise Refusal(400, "the timeout cannot be more than 1 hour")
-    machine = Machine(wanted.get("timeout", 300), wanted["templateID"])
-    machine.path(".profile").write_text("echo Welcome\n")
-    request.reply(201, about(machine))
+    if wanted.get("pausedRetentionSeconds", 3600) < 3600:
+        raise Refusal(400, "the retention cannot be less than 1 hour")
+    if (key := request.headers.get("Idempotency-Key", uuid.uuid4())) not in created:
+        created[key] = Sandbox(wanted)
+        if wanted["templateID"] == "unheard":
+            raise Refusal(504, "no answer from upstream")
+    request.reply(201, about(created[key]))
 
 
 @route("POST /e2b/v2/sandboxes/([^/]+)/connect")
 def connect(request, name):
+    was_running = name in machines and not machines[name].is_paused
     machine = named(request, name)
+    # The service takes a moment to pause a sandbox, and until then can neither extend nor wake it.
+    if was_running and time.monotonic() > machine.started + LONGEST_RUN:
+        raise Refusal(400, "Max instance length exceeded")
+    status = 201 if machine.is_paused else 200
     machine.extend(request.json().get("timeout", 300))
-    request.reply(200, about(machine))
+    request.reply(status, about(machine))
 
 
 @route("DELETE /e2b/sandboxes/([^/]+)")
@@ -52,7 +108,7 @@ def delete(request, name):
 
 def reached(request):
     if not (machine := find(request.headers.get("E2b-Sandbox-Id"))):
-        raise Refusal(502, "the sandbox was not found")
+        raise Refusal(502, "The sandbox was not found")
     if request.headers.get("E2b-Sandbox-Port") != "49983":
         raise Refusal(502, "the port is not open")
     if request.headers.get("X-Access-Token") != machine.token:

@@ -61,7 +61,7 @@ class Request(BaseHTTPRequestHandler):
         except Refusal as refusal:
             return self.reply(refusal.status, refusal.body, refusal.headers)
 
-    do_GET = do_POST = do_PUT = do_DELETE = serve
+    do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = serve
 
     def read_body(self):
         if self.headers.get("Transfer-Encoding") != "chunked":
@@ -108,16 +108,12 @@ class Request(BaseHTTPRequestHandler):
 
 @route("GET /control/([^/]+)")
 def describe(request, name):
-    machine = machines[name]
-    about = {"requests": machine.requests, "lifetime": machine.lifetime, "image": machine.image}
-    request.reply(200, about | {"alive": machine.is_alive()})
+    request.reply(200, machines[name].describe())
 
 
 @route("POST /control/([^/]+)/([a-z]+)")
 def disturb(request, name, what):
-    machine = machines[name]
-    actions = {"remove": machine.remove, "expire": machine.renew_token}
-    actions.get(what, lambda: machine.faults.append(what))()
+    machines[name].disturb(what)
     request.reply(200, {})
 
 
