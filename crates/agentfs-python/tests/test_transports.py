@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 import threading
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 from urllib.request import urlopen
 
@@ -80,7 +81,9 @@ def test_a_url_and_a_transport_need_each_other():
         open_backend("transport:", transport=object())
 
 
-def test_modal_has_the_mounts_of_a_config_and_says_when_it_has_gone(monkeypatch, tmp_path):
+@pytest.fixture
+def modal_sandbox(monkeypatch, tmp_path):
+    """A sandbox on the mock, and a function that ends it."""
     mock = urlsplit(service("modal-mock"))
     at = f"http://{mock.hostname}:{mock.port}"
     made = json.load(urlopen(f"{at}/modal/sandboxes", b""))
@@ -88,8 +91,13 @@ def test_modal_has_the_mounts_of_a_config_and_says_when_it_has_gone(monkeypatch,
     monkeypatch.setenv("MODAL_CONFIG_PATH", str(tmp_path / "none"))
     import modal
 
-    client = modal.Client.from_credentials("id", mock.password)
-    transport = ModalTransport(modal.Sandbox.from_id(made["id"], client))
+    sandbox = modal.Sandbox.from_id(made["id"], modal.Client.from_credentials("id", mock.password))
+    return sandbox, lambda: urlopen(f"{at}/control/{made['id']}/remove", b"")
+
+
+def test_modal_has_the_mounts_of_a_config_and_says_when_it_has_gone(modal_sandbox, tmp_path):
+    sandbox, end = modal_sandbox
+    transport = ModalTransport(sandbox)
     config = tmp_path / "agentfs.toml"
     config.write_text(f"backend = 'transport:'\nmounts = {{'/m/' = 'sqlite:{tmp_path}/f.db'}}")
     backend = open_config(config, transport=transport)
@@ -100,8 +108,27 @@ def test_modal_has_the_mounts_of_a_config_and_says_when_it_has_gone(monkeypatch,
     assert (ran.output, ran.exit_code) == ("/workspace\ntext\n", 7)
     assert backend.download_files(["/workspace/copy"])[0].content == data
     assert open_backend(f"sqlite:{tmp_path}/f.db").read("/a").file_data["content"] == "text\nmore\n"
-    urlopen(f"{at}/control/{made['id']}/remove", b"")
+    end()
     assert "has gone" in backend.read("/workspace/big").error
+
+
+def test_modal_says_that_a_sandbox_had_gone_before_its_first_use(modal_sandbox):
+    sandbox, end = modal_sandbox
+    end()
+    assert "has gone" in open_backend("transport:", transport=ModalTransport(sandbox)).ls("/").error
+
+
+def test_modal_says_that_a_sandbox_is_paused(modal_sandbox, monkeypatch):
+    """The mock has no persistent sandboxes, so the SDK's own exception is raised in its place."""
+    from modal.exception import SandboxPaused
+
+    sandbox, _ = modal_sandbox
+    backend = open_backend("transport:", transport=ModalTransport(sandbox))
+    assert backend.write("/workspace/a", "text").error is None
+    with monkeypatch.context() as paused:
+        paused.setattr(sandbox, "exec", Mock(side_effect=SandboxPaused()))
+        assert "is paused. Its files are kept" in backend.read("/workspace/a").error
+    assert backend.read("/workspace/a").file_data["content"] == "text"
 
 
 def test_a_container_ends_with_the_interpreter_and_not_with_a_forked_child(monkeypatch):

@@ -14,6 +14,8 @@ _REFUSALS = {
     "AuthError": "Modal refused the token, which may be wrong or expired",
     "PermissionDeniedError": "Modal refused access to the sandbox",
     "ResourceExhaustedError": "a quota of the Modal account is used up",
+    "SandboxPaused": "the Modal sandbox is paused. Its files are kept, and its owner can resume it",
+    "ConflictError": _GONE,
     "NotFoundError": _GONE,
     "SandboxTerminatedError": _GONE,
     "SandboxTimeoutError": _GONE,

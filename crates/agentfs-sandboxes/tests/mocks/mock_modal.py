@@ -85,7 +85,9 @@ def look_up(request):
 
 @control("SandboxGetTaskId")
 def task(request):
-    return {"task_id": named(request.sandbox_id).id}
+    if machine := find(request.sandbox_id):
+        return {"task_id": machine.id}
+    return {"task_result": api.GenericResult(status=api.GenericResult.GENERIC_STATUS_TERMINATED)}
 
 
 @control("TaskGetCommandRouterAccess")
