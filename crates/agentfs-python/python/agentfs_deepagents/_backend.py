@@ -25,10 +25,10 @@ from deepagents.backends.protocol import (
     SandboxBackendProtocol,
     WriteResult,
 )
-from deepagents.backends.utils import _get_backend_read_file_type
 
 from ._history import History
 from ._log import logged, logger
+from ._private import is_text
 from ._native import Call, Files
 
 T = TypeVar("T")
@@ -123,7 +123,7 @@ class Backend(BackendProtocol):
 
     def _read(self, path: str, offset: int, limit: int) -> Request[ReadResult]:
         def call(files: Files) -> Call[Any]:
-            return files.read(path, offset, limit, _get_backend_read_file_type(path) != "text")
+            return files.read(path, offset, limit, not is_text(path))
 
         return self._one(ReadResult, call)
 

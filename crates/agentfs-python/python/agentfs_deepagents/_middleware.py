@@ -7,6 +7,7 @@ from itertools import product, takewhile
 from pathlib import PurePosixPath
 from typing import Any
 
+from deepagents import FilesystemPermission
 from deepagents.middleware.filesystem import FilesystemMiddleware
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
@@ -15,6 +16,7 @@ from langgraph.types import Command
 
 from ._backend import Backend
 from ._langchain import langchain_tools
+from ._private import incompatible
 from ._tools import Tools
 
 Outcome = ToolMessage | Command[Any]
@@ -34,7 +36,9 @@ class ToolsMiddleware(FilesystemMiddleware[Any, Any]):
         if not options.keys() & {"add", "allow"} and {"write_file", "delete"} <= offered:
             options["add"] = ["move", "copy"]
         self._agentfs_backend, self._options = backend, options
+        self._bound_rules: list[FilesystemPermission] | None = None
         super().__init__(backend=backend, system_prompt=tools.instructions, permissions=permissions)
+        self._check_binding()
 
     @property
     def name(self) -> str:
@@ -43,19 +47,32 @@ class ToolsMiddleware(FilesystemMiddleware[Any, Any]):
 
     def _create_tools(self) -> list[BaseTool]:
         # It runs again when `create_deep_agent` hands over its own permissions.
-        self._ours = Tools(self._agentfs_backend, permissions=self._permissions, **self._options)
+        self._bound_rules = self._rules()
+        self._ours = Tools(self._agentfs_backend, permissions=self._bound_rules, **self._options)
         listed = self._ours.definitions("mcp")
         self._changers = {it["name"] for it in listed if not it["annotations"]["readOnlyHint"]}
         return langchain_tools(self._ours)
 
+    def _rules(self) -> list[FilesystemPermission]:
+        if not hasattr(self, "_permissions"):
+            raise RuntimeError(incompatible("where its middleware keeps permissions"))
+        return list(self._permissions)
+
+    def _check_binding(self) -> None:
+        """Fails unless Deep Agents has asked for our tools, and under the rules that it has now."""
+        if self._bound_rules != self._rules():
+            raise RuntimeError(incompatible("how its middleware makes tools"))
+
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Outcome]
     ) -> Outcome:
+        self._check_binding()
         return self._refusal(request) or super().wrap_tool_call(request, handler)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Outcome]]
     ) -> Outcome:
+        self._check_binding()
         return self._refusal(request) or await super().awrap_tool_call(request, handler)
 
     def _refusal(self, request: ToolCallRequest) -> ToolMessage | None:
