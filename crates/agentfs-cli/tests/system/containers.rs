@@ -1,6 +1,6 @@
 //! Docker and Podman, BusyBox and ssh, all for real.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use agentfs_core::{BackendExt, ExecuteOptions, Executor};
 use agentfs_remote::{Hosted, Remote};
@@ -19,6 +19,7 @@ pub(crate) fn register(tests: &mut Tests) {
         z8_a_container_has_no_network_and_bounded_memory_and_processes,
         z8_a_host_directory_is_the_workspace_and_its_owner_runs_commands,
         z8_a_host_directory_is_never_given_away,
+        z8_under_selinux_docker_is_asked_to_label_a_host_directory,
         z3_a_threads_container_has_gone_if_its_directory_is_replaced,
         z2_a_thread_keeps_the_lifetime_that_it_began_with,
         z8_a_project_with_an_image_is_confined_and_can_be_undone,
@@ -30,7 +31,7 @@ pub(crate) fn register(tests: &mut Tests) {
         w3_without_flock_writers_in_many_processes_take_turns,
     );
     add!(tests, Need::Shared(Service::Ssh) => x1_ssh_works_with_a_connection_for_each_request);
-    add!(tests, Need::Program("podman") => z8_podman_does_the_same);
+    add!(tests, Need::Program("podman") => z8_podman_does_the_same, z8_under_selinux_podman_is_asked_to_label_a_host_directory);
 }
 
 fn user_of(host: &str, url: &str) -> User {
@@ -254,20 +255,66 @@ async fn x1_ssh_works_with_a_connection_for_each_request(config: String) -> Resu
     Ok(())
 }
 
-async fn z8_podman_does_the_same(_: String) -> Result<()> {
-    // Its state has a short path, which it insists on.
-    let state = tempfile::tempdir()?;
-    let (at, image) =
-        (state.path().display(), xtask::machines::pack_image("busybox", state.path())?);
+/// A Podman that keeps its state in `state`, and has the image `busybox`. Podman insists that the
+/// path be short.
+fn podman(state: &Path) -> Result<String> {
+    let (at, image) = (state.display(), xtask::machines::pack_image("busybox", state)?);
     let engine = format!(
         "podman --root {at}/root --runroot {at}/run --tmpdir {at}/tmp --storage-driver vfs --runtime runc \
          --cgroup-manager cgroupfs --events-backend none"
     );
-    // Its default limits are more than a container, such as CI's, may be allowed.
-    let limits = "arg=--ulimit=nofile=1024:1024&arg=--ulimit=nproc=4096:4096";
-    let user = User::new().made_by(&format!("{engine} import {} busybox", image.display()));
-    let user =
-        user.with(&["--backend", &format!("docker:.?image=busybox&engine={engine}&{limits}")]);
+    User::new().on_host(&format!("{engine} import {} busybox", image.display()));
+    Ok(engine)
+}
+
+/// Its default limits are more than a container, such as CI's, may be allowed.
+const PODMAN_LIMITS: &str = "arg=--ulimit=nofile=1024:1024&arg=--ulimit=nproc=4096:4096";
+
+/// A real engine, behind a script that acts as SELinux would: `info` gives `about`, and a container
+/// starts only if its arguments have `label` or turn labels off.
+fn under_selinux(engine: &str, about: &str, label: &str) -> Result<String> {
+    let file = fresh_dir().join("engine");
+    let script = format!(
+        r#"case "$*" in
+            info*) echo '{about}'; exit ;;
+            run*{label}*label=disable*) echo 'labelled for nothing' >&2; exit 1 ;;
+            run*{label}*|run*label=disable*) ;;
+            run*) echo 'Permission denied' >&2; exit 1 ;;
+        esac
+        exec {engine} "$@""#
+    );
+    fs::write(&file, script)?;
+    Ok(format!("sh {}", file.display()))
+}
+
+async fn z8_under_selinux_docker_is_asked_to_label_a_host_directory(host: String) -> Result<()> {
+    let engine =
+        under_selinux("docker", r#"{"SecurityOptions":["name=selinux"]}"#, "/workspace:z")?;
+    for options in ["", "arg=--security-opt=label=disable"] {
+        let user = user_of(&host, &format!("docker:.?image=busybox&engine={engine}&{options}"));
+        assert_eq!(user.made_by("echo text > a").ok(&["exec", "cat a"]), "text\n");
+    }
+    let user = user_of(&host, &format!("docker:./a:b?image=busybox&engine={engine}"));
+    let ran = user.made_by("mkdir a:b").run(&["exec", "true"]);
+    assert!(ran.stderr.contains("has ':' in its path"), "{ran:?}");
+    Ok(())
+}
+
+async fn z8_under_selinux_podman_is_asked_to_label_a_host_directory(_: String) -> Result<()> {
+    let state = tempfile::tempdir()?;
+    let about = r#"{"host":{"security":{"rootless":true,"selinuxEnabled":true}}}"#;
+    let engine = under_selinux(&podman(state.path())?, about, ",relabel=shared")?;
+    let url = format!("docker:.?image=busybox&engine={engine}&{PODMAN_LIMITS}");
+    let user = User::new().made_by("echo text > a").with(&["--backend", &url]);
+    assert_eq!(user.ok(&["exec", "cat a"]), "text\n");
+    Ok(())
+}
+
+async fn z8_podman_does_the_same(_: String) -> Result<()> {
+    let state = tempfile::tempdir()?;
+    let engine = podman(state.path())?;
+    let url = format!("docker:.?image=busybox&engine={engine}&{PODMAN_LIMITS}");
+    let user = User::new().with(&["--backend", &url]);
     let mut mcp = user.mcp();
     mcp.write("/tmp/a", "text\n");
     assert_eq!(mcp.script("cp /tmp/a b; test ! -e /sys/class/net/eth0; pwd"), "/workspace\n");

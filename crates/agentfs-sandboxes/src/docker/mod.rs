@@ -2,13 +2,9 @@
 
 mod container;
 mod engine;
+mod host;
 
-use std::{
-    fmt,
-    fs::Metadata,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{fmt, fs::Metadata, path::PathBuf, time::Duration};
 
 use agentfs_core::{Result, async_trait};
 use agentfs_kit::{log_failure, unblock};
@@ -16,6 +12,7 @@ use agentfs_remote::{Instance, Provider};
 
 use container::{Container, LABEL, SHARED_LABEL};
 use engine::{Engine, invalid};
+use host::Host;
 
 /// Makes containers, or finds them, with the `docker` command or one like it.
 ///
@@ -91,7 +88,8 @@ impl Docker {
     }
 
     /// Shows a host directory at `path`. Commands then run as the owner of the first such directory,
-    /// with `HOME=/tmp`, so that what they make is that user's.
+    /// with `HOME=/tmp`, so that what they make is that user's. Under SELinux, the directory is given
+    /// the label that containers share.
     pub fn share(mut self, host_dir: impl Into<PathBuf>, path: impl Into<String>) -> Self {
         self.shared.push((host_dir.into(), path.into()));
         self
@@ -137,14 +135,13 @@ impl Docker {
         // Podman has a limit of its own unless it is told otherwise, and both take -1 for none.
         let processes = if self.max_processes == 0 { -1 } else { i64::from(self.max_processes) };
         all.push(format!("--pids-limit={processes}"));
-        for (host_dir, path) in &self.shared {
-            all.push(bind(host_dir, path)?);
-        }
         if let Some(dir) = self.first_shared().await? {
-            all.push(format!("--label={SHARED_LABEL}={}", identity_of(&dir)));
-            if let Some(user) = self.owner(&dir).await? {
-                all.push(format!("--user={user}"));
+            let host = Host::of(&self.engine, &self.arguments).await?;
+            for (host_dir, path) in &self.shared {
+                all.push(host.bind(host_dir, path)?);
             }
+            all.push(format!("--label={SHARED_LABEL}={}", identity_of(&dir)));
+            all.extend(host.owner(&dir).map(|user| format!("--user={user}")));
             all.push("--env=HOME=/tmp".into());
         }
         all.extend(self.arguments.iter().cloned());
@@ -161,27 +158,6 @@ impl Docker {
             |error| invalid("the directory to share cannot be opened".into()).with_source(error);
         unblock(move || host_dir.metadata().map(Some).map_err(missing)).await
     }
-
-    /// Who owns a host directory, as a container knows them.
-    async fn owner(&self, dir: &Metadata) -> Result<Option<String>> {
-        let about = self.engine.run(&["info", "--format", "{{json .}}"]).await?.unwrap_or_default();
-        // A rootless engine makes its user a container's root.
-        if about.contains("name=rootless") || about.contains("\"rootless\":true") {
-            return Ok(Some("0:0".into()));
-        }
-        Ok(owner_of(dir))
-    }
-}
-
-#[cfg(unix)]
-fn owner_of(dir: &Metadata) -> Option<String> {
-    use std::os::unix::fs::MetadataExt;
-    Some(format!("{}:{}", dir.uid(), dir.gid()))
-}
-
-#[cfg(not(unix))]
-fn owner_of(_: &Metadata) -> Option<String> {
-    None
 }
 
 /// What tells a directory from another that is later made at its path.
@@ -198,17 +174,6 @@ fn identity_of(dir: &Metadata) -> String {
 
 fn no_image(image: &str) -> agentfs_core::Error {
     invalid(format!("the image {image:?} is not on this machine. Pull it, or add pull=true"))
-}
-
-/// The argument that shows `host_dir` at `path`. Its value is a line of CSV, so each path is
-/// quoted.
-fn bind(host_dir: &Path, path: &str) -> Result<String> {
-    let host_dir =
-        std::path::absolute(host_dir).ok().and_then(|dir| dir.to_str().map(str::to_owned));
-    let host_dir =
-        host_dir.ok_or_else(|| invalid("the path of a directory to share is not UTF-8".into()))?;
-    let [source, target] = [&host_dir[..], path].map(|text| text.replace('"', "\"\""));
-    Ok(format!("--mount=type=bind,\"source={source}\",\"target={target}\""))
 }
 
 #[async_trait]
