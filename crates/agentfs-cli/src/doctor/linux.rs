@@ -38,7 +38,8 @@ async fn bubblewrap() -> Finding {
     }
     Finding::warning("bubblewrap", with_last_cause(&error)).remedy(
         "See that `sysctl user.max_user_namespaces` is not 0. In a Docker container, start that with\n\
-         --security-opt seccomp=unconfined --security-opt systempaths=unconfined.",
+         --security-opt seccomp=unconfined --security-opt systempaths=unconfined \
+         --security-opt apparmor=unconfined.",
     )
 }
 
@@ -70,13 +71,17 @@ async fn fuse() -> Finding {
         std::error::Error::source(&error).map_or_else(|| error.to_string(), with_last_cause);
     let detail = format!("it cannot mount, so commands work on a copy, which is slower: {cause}");
     let remedy = if !Path::new("/dev/fuse").exists() {
-        "Run `sudo modprobe fuse`. In a Docker container, start that with --device /dev/fuse --cap-add SYS_ADMIN."
+        "Run `sudo modprobe fuse`."
     } else if find_program("fusermount3").is_none() {
         "Run `sudo apt install fuse3`, or `sudo dnf install fuse3`."
     } else {
-        "See that you may read and write /dev/fuse. In a Docker container, add --cap-add SYS_ADMIN."
+        "See that you may read and write /dev/fuse."
     };
-    Finding::warning("FUSE", detail).remedy(remedy)
+    // Docker's AppArmor profile denies `mount`, whatever capabilities the container has.
+    Finding::warning("FUSE", detail).remedy(format!(
+        "{remedy} In a Docker container, start that with\n\
+         --device /dev/fuse --cap-add SYS_ADMIN --security-opt apparmor=unconfined."
+    ))
 }
 
 async fn try_a_mount() -> agentfs_core::Result<()> {

@@ -23,6 +23,8 @@ pub(crate) fn register(tests: &mut Tests) {
         a_sound_project_passes_and_is_not_changed,
         a_project_without_bubblewrap_fails_and_is_told_what_to_install,
         what_a_machine_lacks_is_named_with_its_remedy,
+        dockers_apparmor_profile_is_named_where_it_denies_mounts,
+        a_setuid_bubblewrap_is_not_given_the_option_that_it_refuses,
     );
 }
 
@@ -84,8 +86,44 @@ async fn what_a_machine_lacks_is_named_with_its_remedy(_: String) -> Result<()> 
     report.says("bubblewrap", "warning", "max_user_namespaces");
     report.says("AppArmor", "warning", "flags=(unconfined) { userns, }");
     report.says("FUSE", "warning", "modprobe fuse");
+    report.says("FUSE", "warning", "SYS_ADMIN --security-opt apparmor=unconfined");
     report.says("watches", "warning", "fs.inotify.max_user_watches=");
     report.says("/workspace/", "warning", "read_only=true");
+    Ok(())
+}
+
+/// A user whose `bwrap` is this script, in which `$real` is the real one.
+fn with_bubblewrap(script: &str) -> Result<User> {
+    let (bin, real) = (fresh_dir(), xtask::programs::find("bwrap").unwrap());
+    fs::write(bin.join("script"), format!("#!/bin/sh\nreal={}\n{script}\n", real.display()))?;
+    // A program that this process has had open for writing may still be busy in a forked child.
+    let user = User::new().made_by(&format!("cd {}; install script bwrap", bin.display()));
+    Ok(user.env("PATH", &format!("{}:{}", bin.display(), std::env::var("PATH")?)))
+}
+
+async fn dockers_apparmor_profile_is_named_where_it_denies_mounts(_: String) -> Result<()> {
+    let user =
+        with_bubblewrap("echo 'bwrap: Failed to make / slave: Permission denied' >&2; exit 1")?;
+    let report = Report::of(&user);
+    report.says("bubblewrap", "warning", "AppArmor denies it `mount`");
+    report.says(
+        "bubblewrap",
+        "warning",
+        "systempaths=unconfined --security-opt apparmor=unconfined",
+    );
+    Ok(())
+}
+
+async fn a_setuid_bubblewrap_is_not_given_the_option_that_it_refuses(_: String) -> Result<()> {
+    let user = with_bubblewrap(
+        r#"case " $* " in *" --size "*)
+            echo 'bwrap: The --size option is not permitted in setuid mode' >&2; exit 1
+        esac
+        exec $real "$@""#,
+    )?;
+    let ran =
+        user.ok(&["--backend", "sandbox:.", "exec", "echo shared > /dev/shm/a; cat /dev/shm/a"]);
+    assert_eq!(ran, "shared\n");
     Ok(())
 }
 

@@ -42,7 +42,7 @@ const ETC: [&str; 15] = [
 #[derive(Debug)]
 pub(super) struct Bubblewrap {
     program: PathBuf,
-    /// It has had `--size` since version 0.7.
+    /// It has had `--size` since version 0.7, but refuses that where it is installed setuid.
     can_size_tmpfs: bool,
 }
 
@@ -62,9 +62,9 @@ impl Bubblewrap {
                  or `dnf install bubblewrap`",
             )
         })?;
-        let help = Command::new(&program).arg("--help").output();
-        let can_size_tmpfs =
-            help.is_ok_and(|help| String::from_utf8_lossy(&help.stdout).contains("--size"));
+        // It checks each option in turn, and stops at `--version` without having made anything.
+        let probe = Command::new(&program).args("--size 1 --tmpfs / --version".split(' ')).output();
+        let can_size_tmpfs = probe.is_ok_and(|ran| ran.status.success());
         Ok(Self { program, can_size_tmpfs })
     }
 
@@ -88,6 +88,9 @@ pub(super) fn no_sandbox(output: String) -> Error {
         "bubblewrap could not make a sandbox, most likely because AppArmor restricts user \
          namespaces, as on Ubuntu 24.04. Give bwrap an AppArmor profile that allows `userns`, or \
          run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
+    } else if output.contains("Failed to make / slave: Permission denied") {
+        "bubblewrap could not make a sandbox, most likely because AppArmor denies it `mount`, as \
+         Docker's default profile does. Start the container with --security-opt apparmor=unconfined"
     } else {
         "bubblewrap could not make a sandbox. It needs unprivileged user namespaces"
     };
