@@ -3,6 +3,7 @@
 use std::{
     io,
     net::{TcpListener, TcpStream},
+    sync::atomic::{AtomicUsize, Ordering},
     thread,
     time::Duration,
 };
@@ -16,6 +17,7 @@ use crate::{
     Tests, add,
     binary::User,
     formats::fixture,
+    relay::{holds, refusing},
     support::{Need, unique},
 };
 
@@ -23,6 +25,8 @@ pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Shared(Service::Postgres) =>
         urls_work_as_consoles_print_them,
         a_server_that_is_slow_to_wake_is_waited_for,
+        supabases_pooler_is_waited_for_while_it_is_full,
+        supabases_pooler_says_that_it_knows_no_such_project,
     );
     add!(tests, Need::Shared(Service::Pgbouncer) => a_schema_works_through_a_pooler_whose_refusals_are_named);
     add!(tests, Need::Private(Service::Postgres) =>
@@ -31,6 +35,7 @@ pub(crate) fn register(tests: &mut Tests) {
         too_many_clients_and_a_narrow_encoding_are_named,
         c3_a_refused_role_is_an_error_and_its_cause_is_logged,
         the_systems_certificates_can_be_named,
+        a_failover_is_waited_out_and_a_replica_is_not,
     );
 }
 
@@ -188,5 +193,65 @@ async fn c3_a_refused_role_is_an_error_and_its_cause_is_logged(_: String) -> Res
         );
     }
     assert!(mcp.close().contains("permission denied for table agentfs_files"));
+    Ok(())
+}
+
+/// A stand-in for Supabase's pooler. It refuses the first `times` messages that hold `trigger`.
+fn supabase(url: &str, trigger: &'static str, times: usize, message: &str) -> User {
+    let fields = format!("SFATAL\0CXX000\0M{message}\0\0");
+    let error = [&b"E"[..], &(fields.len() as u32 + 4).to_be_bytes(), fields.as_bytes()].concat();
+    let seen = AtomicUsize::new(0);
+    let url = refusing(url, move |sent| {
+        let is_refused = holds(sent, trigger) && seen.fetch_add(1, Ordering::SeqCst) < times;
+        is_refused.then(|| error.clone())
+    });
+    user(&url, "sslmode=disable&pgbouncer=true")
+}
+
+const IN_THE_GREETING: &str = "client_encoding";
+
+async fn supabases_pooler_is_waited_for_while_it_is_full(url: String) -> Result<()> {
+    for (trigger, message) in [
+        (IN_THE_GREETING, "(EMAXCONN) max client connections reached, limit: 200"),
+        (IN_THE_GREETING, "(EMAXCONNSESSION) max clients reached in session mode"),
+        (IN_THE_GREETING, "Max client connections reached"),
+        ("agentfs_put(", "(ECHECKOUTTIMEOUT) unable to check out connection from the pool"),
+    ] {
+        let path = format!("/{}", unique());
+        // That is more often than a server which is down is tried.
+        supabase(&url, trigger, 5, message).ok(&["write", &path, "in"]);
+        assert_eq!(user(&url, "").ok(&["read", &path]), "in");
+    }
+    Ok(())
+}
+
+async fn supabases_pooler_says_that_it_knows_no_such_project(url: String) -> Result<()> {
+    for message in ["(ENOTFOUND) tenant/user postgres.abc not found", "Tenant or user not found"] {
+        let ran = supabase(&url, IN_THE_GREETING, usize::MAX, message).run(&["ls"]);
+        assert!(ran.status == 2 && ran.stderr.contains("the user is NAME.PROJECT"), "{ran:?}");
+    }
+    Ok(())
+}
+
+/// As on Aurora, the old primary keeps its connections and refuses changes. Those made later, to the
+/// same name, reach a server that takes them.
+async fn a_failover_is_waited_out_and_a_replica_is_not(_: String) -> Result<()> {
+    let (server, mut admin) = server_and_admin().await?;
+    let mut set_read_only = async |value: &str| {
+        let set = format!("ALTER SYSTEM SET default_transaction_read_only = {value}");
+        admin.execute(AssertSqlSafe(set)).await?;
+        admin.execute("SELECT pg_reload_conf()").await?;
+        admin.execute("SELECT pg_sleep(0.5)").await
+    };
+    let mut mcp = user(server.url(), "").mcp();
+    mcp.write("/a", "before");
+
+    set_read_only("on").await?;
+    let waiting = mcp.start("write_file", json!({"file_path": "/a", "content": "after"}));
+    let on_replica = user(server.url(), "").run(&["write", "/b", ""]);
+    assert!(on_replica.stderr.contains("the Postgres server is read-only"), "{on_replica:?}");
+    set_read_only("off").await?;
+    mcp.reply(waiting).unwrap();
+    assert_eq!(user(server.url(), "").ok(&["read", "/a"]), "after");
     Ok(())
 }

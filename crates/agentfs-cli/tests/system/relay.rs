@@ -1,8 +1,8 @@
-//! An HTTP relay on loopback, which makes a real server misbehave as hosted ones do.
+//! Relays on loopback, which make a real server misbehave as hosted ones do.
 
 use std::{
     io::{self, BufRead, BufReader, Read, Write},
-    net::{TcpListener, TcpStream},
+    net::{Shutdown, TcpListener, TcpStream},
     sync::{Arc, Mutex},
     thread,
 };
@@ -81,4 +81,50 @@ fn serve(mut client: TcpStream, server: &str, judge: impl Fn(&str) -> Verdict) -
         io::copy(&mut server, &mut client)?;
     }
     Ok(())
+}
+
+/// A relay for any protocol. Gives the server's URL, with the relay's address in it.
+///
+/// `refuse` sees each piece that a client sends. If it gives an answer, the client gets that, the
+/// server never sees the piece, and the connection ends.
+pub(crate) fn refusing(
+    url: &str,
+    refuse: impl Fn(&[u8]) -> Option<Vec<u8>> + Send + Sync + 'static,
+) -> String {
+    let address = url.split(['@', '/']).nth(3).unwrap().to_owned();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = url.replace(&address, &listener.local_addr().unwrap().to_string());
+    let refuse = Arc::new(refuse);
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let (server, refuse) = (TcpStream::connect(&address).unwrap(), refuse.clone());
+            thread::spawn(move || {
+                thread::scope(|threads| {
+                    threads.spawn(|| io::copy(&mut &server, &mut &client));
+                    let _ = pass_on(&client, &server, &*refuse);
+                    let _ = server.shutdown(Shutdown::Both);
+                });
+            });
+        }
+    });
+    url
+}
+
+fn pass_on(
+    mut client: &TcpStream,
+    mut server: &TcpStream,
+    refuse: impl Fn(&[u8]) -> Option<Vec<u8>>,
+) -> io::Result<()> {
+    let mut piece = vec![0; 64 << 10];
+    while let count @ 1.. = client.read(&mut piece)? {
+        match refuse(&piece[..count]) {
+            Some(answer) => return client.write_all(&answer),
+            None => server.write_all(&piece[..count])?,
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn holds(bytes: &[u8], part: impl AsRef<[u8]>) -> bool {
+    bytes.windows(part.as_ref().len()).any(|window| window == part.as_ref())
 }

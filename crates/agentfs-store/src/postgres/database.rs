@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use agentfs_core::Result;
+use agentfs_core::{Error, Result};
 use agentfs_kit::Traffic;
 use sqlx::{
     AssertSqlSafe, Executor, FromRow, Postgres,
@@ -12,7 +12,7 @@ use sqlx::{
 use tokio::sync::OnceCell;
 
 use super::{
-    errors::{at_commit, before_commit},
+    errors::{at_commit, before_commit, during_failover},
     pool::{Lease, Pool},
     setup::{Server, has_tables, set_up},
 };
@@ -75,8 +75,16 @@ impl Database {
     {
         let (mut lease, server) = self.lease(timeout).await?;
         let is_pooled = server.is_pooled || self.is_known_pooled;
+        let failed = |error, otherwise: fn(sqlx::Error) -> Error| match during_failover(&error) {
+            Some(passing) if !server.is_read_only => {
+                // They lead to the old primary too. Only a new connection looks the name up again.
+                self.pool.drop_idle();
+                passing.with_source(error)
+            }
+            _ => otherwise(error),
+        };
         let rows = if !is_pooled && self.set_search_path(&mut lease).await? {
-            query.fetch_all(lease.connection()?).await.map_err(at_commit)?
+            query.fetch_all(lease.connection()?).await.map_err(|error| failed(error, at_commit))?
         } else {
             // sqlx parses a statement and binds it in two round trips. Between them, a pooler could
             // hand the session to another client, and we would run that client's statement with our
@@ -88,8 +96,8 @@ impl Database {
             };
             let connection = lease.connection()?;
             connection.execute(AssertSqlSafe(begin)).await.map_err(before_commit)?;
-            let rows =
-                query.persistent(false).fetch_all(&mut *connection).await.map_err(before_commit)?;
+            let rows = query.persistent(false).fetch_all(&mut *connection).await;
+            let rows = rows.map_err(|error| failed(error, before_commit))?;
             connection.execute("COMMIT").await.map_err(at_commit)?;
             rows
         };

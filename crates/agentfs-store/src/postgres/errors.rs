@@ -4,6 +4,8 @@ use std::{io, time::Duration};
 
 use agentfs_core::{Error, ErrorKind};
 
+const READ_ONLY: &str = "25006";
+
 pub(super) fn unreachable() -> Error {
     Error::new(ErrorKind::Unavailable, "Postgres cannot be reached. Try again")
 }
@@ -27,6 +29,18 @@ fn busy(message: &'static str) -> Error {
     Error::busy(message, Duration::ZERO)
 }
 
+fn refused_login() -> Error {
+    invalid("Postgres refused the user or password")
+}
+
+fn no_database() -> Error {
+    invalid("the Postgres database does not exist")
+}
+
+fn too_many_clients() -> Error {
+    busy("Postgres has too many clients. Try again, or lower pool_size")
+}
+
 /// For a failure at a point where nothing can have been committed.
 pub(super) fn before_commit(error: sqlx::Error) -> Error {
     explain(&error).unwrap_or_else(unreachable).with_source(error)
@@ -40,7 +54,10 @@ pub(super) fn at_commit(error: sqlx::Error) -> Error {
 /// Gives `None` for a connection that broke.
 fn explain(error: &sqlx::Error) -> Option<Error> {
     match error {
-        sqlx::Error::Database(error) => explain_code(&error.code()?, error.message()),
+        sqlx::Error::Database(error) => {
+            let (code, message) = (error.code()?, error.message());
+            explain_pooler(&code, message).or_else(|| explain_code(&code, message))
+        }
         sqlx::Error::Io(error) => explain_io(error),
         sqlx::Error::Tls(_) => Some(invalid("TLS with Postgres could not be set up")),
         sqlx::Error::PoolTimedOut => Some(Error::new(
@@ -68,31 +85,50 @@ fn explain_io(error: &io::Error) -> Option<Error> {
     }
 }
 
+/// Gives the failure of a change that met a server which took changes when we first connected.
+pub(super) fn during_failover(error: &sqlx::Error) -> Option<Error> {
+    let is_read_only = error.as_database_error()?.code()? == READ_ONLY;
+    is_read_only.then(|| busy("Postgres has become read-only, as it does in a failover. Try again"))
+}
+
+/// A pooler gives all its own errors one code: `08P01` for PgBouncer, and `XX000` for Supabase's,
+/// whose wording has changed between releases.
+fn explain_pooler(code: &str, message: &str) -> Option<Error> {
+    let message = message.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+    Some(match code {
+        "08P01" if says(&["authentication failed", "no such user"]) => refused_login(),
+        "08P01" if says(&["no such database"]) => no_database(),
+        "08P01" if says(&["no more connections", "query_wait_timeout"]) => too_many_clients(),
+        "08P01" if says(&["unsupported startup parameter"]) => {
+            invalid("the pooler refuses the URL's options. For a schema, use schema=NAME")
+        }
+        "XX000" if says(&["max client", "max pools"]) => too_many_clients(),
+        "XX000" if says(&["to check out"]) => {
+            busy("the pooler had no connection to Postgres free in time. Try again")
+        }
+        "XX000" if says(&["tenant or user not found", "tenant/user", "no tenant identifier"]) => {
+            invalid(
+                "the pooler knows no such project or user. On Supabase the user is NAME.PROJECT, \
+                 and the host must be that of the project's region",
+            )
+        }
+        _ => return None,
+    })
+}
+
+/// Gives `None` for a connection that broke.
 fn explain_code(code: &str, message: &str) -> Option<Error> {
     use ErrorKind::{Incompatible, NoSpace, Other, PermissionDenied, Unavailable, Unsupported};
-    // PgBouncer gives all its own errors one code.
-    let code = match code {
-        "08P01" if message.contains("authentication failed") => "28P01",
-        "08P01" if message.contains("no such user") => "28P01",
-        "08P01" if message.contains("no such database") => "3D000",
-        "08P01" if message.contains("no more connections") => "53300",
-        "08P01" if message.contains("query_wait_timeout") => "53300",
-        "08P01" if message.contains("unsupported startup parameter") => {
-            return Some(invalid(
-                "the pooler refuses the URL's options. For a schema, use schema=NAME",
-            ));
-        }
-        code => code,
-    };
     Some(match code {
-        "28000" | "28P01" => invalid("Postgres refused the user or password"),
-        "3D000" => invalid("the Postgres database does not exist"),
+        "28000" | "28P01" => refused_login(),
+        "3D000" => no_database(),
         "3F000" => invalid("the Postgres search path names no schema"),
         "42501" => Error::new(
             PermissionDenied,
             "the Postgres user may not create or use the agentfs tables",
         ),
-        "25006" => Error::new(PermissionDenied, "the Postgres server is read-only"),
+        READ_ONLY => Error::new(PermissionDenied, "the Postgres server is read-only"),
         "53100" => Error::new(NoSpace, "the Postgres server's disk is full"),
         "53200" => Error::new(Unavailable, "the Postgres server is out of memory"),
         "22P05" | "22021" => Error::new(
@@ -102,7 +138,7 @@ fn explain_code(code: &str, message: &str) -> Option<Error> {
         "42P07" | "42P01" | "42883" | "42703" => {
             Error::new(Incompatible, "the agentfs tables in Postgres are not as agentfs made them")
         }
-        "53300" => busy("Postgres has too many clients. Try again, or lower pool_size"),
+        "53300" => too_many_clients(),
         "57P03" => busy("Postgres is starting up or shutting down. Try again"),
         // For these, the server has rolled the statement back.
         "57014" => {
@@ -111,6 +147,8 @@ fn explain_code(code: &str, message: &str) -> Option<Error> {
         "40001" | "40P01" | "23505" | "55P03" => {
             Error::new(Unavailable, "Postgres is busy. Try again")
         }
+        // Supabase's pooler has lost its own connection.
+        "XX000" if message.contains("EDBHANDLEREXITED") => return None,
         _ if code.starts_with("08") || code.starts_with("57") => return None,
         _ => {
             Error::new(Other, format!("Postgres failed with code {code}. The log has its message"))

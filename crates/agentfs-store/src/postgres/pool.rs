@@ -94,6 +94,13 @@ impl Pool {
         };
         Ok(Lease(Some(held)))
     }
+
+    /// Closes the connections that are not in use, unless they are the application's.
+    pub(super) fn drop_idle(&self) {
+        if let Self::Own(pool) = self {
+            pool.retain(|_, _| false);
+        }
+    }
 }
 
 /// Lets a server that scales to zero do so, and leaves its slots to other processes.

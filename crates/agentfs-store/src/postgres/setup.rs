@@ -14,20 +14,24 @@ pub(super) struct Server {
     pub(super) format: Format,
     /// Each transaction may run in another session, which has none of our prepared statements.
     pub(super) is_pooled: bool,
+    /// It was a replica from the start, and so will not take changes by being waited for.
+    pub(super) is_read_only: bool,
 }
 
 /// We send these two settings when we connect. A pooler makes its own connections and sets them
 /// afterwards, so only a direct session has them from its client. A session that has changed them
 /// passes for pooled too, which is the safe way to be wrong.
-const IS_POOLED: &str = "SELECT count(*) < 2, current_setting('server_encoding') FROM pg_settings \
-                         WHERE name IN ('TimeZone', 'DateStyle') AND source = 'client'";
+const ABOUT_SESSION: &str = "
+    SELECT count(*) < 2, current_setting('server_encoding'), current_setting('transaction_read_only')::boolean
+    FROM pg_settings WHERE name IN ('TimeZone', 'DateStyle') AND source = 'client'";
 
 /// `schema` is a quoted identifier.
 pub(super) async fn set_up(connection: &mut PgConnection, schema: Option<&str>) -> Result<Server> {
     let mut setup = Setup { connection, schema };
-    let row = setup.row(IS_POOLED).await?;
+    let row = setup.row(ABOUT_SESSION).await?;
     let is_pooled: bool = column(&row, 0)?;
     let encoding: String = column(&row, 1)?;
+    let is_read_only: bool = column(&row, 2)?;
     if !matches!(&encoding[..], "UTF8" | "SQL_ASCII") {
         tracing::warn!("the Postgres database is in {encoding}, so a path must fit that encoding");
     }
@@ -39,7 +43,7 @@ pub(super) async fn set_up(connection: &mut PgConnection, schema: Option<&str>) 
         ),
         closed => closed?,
     }
-    Ok(Server { format, is_pooled })
+    Ok(Server { format, is_pooled, is_read_only })
 }
 
 pub(super) async fn has_tables(
