@@ -11,13 +11,15 @@ use agentfs_core::{Error, ErrorKind, Result};
 use agentfs_kit::Traffic;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, IntoConnectionInfo,
-    RedisError, RedisResult, ToRedisArgs, Value,
+    RedisResult, ToRedisArgs, Value,
     aio::MultiplexedConnection,
     cluster::ClusterClient,
     cluster_async::ClusterConnection,
     cluster_routing::{Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr},
     io::tcp::TcpSettings,
 };
+
+use crate::errors::{convert, lost, unreachable};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A request that is given up on after this long is taken to have stalled.
@@ -121,15 +123,13 @@ impl Server {
         pattern: &str,
         timeout: Duration,
     ) -> Result<BTreeSet<String>> {
-        let connection = read_within(timeout, self.connection()).await?;
         let mut names = BTreeSet::new();
-        for slot in read_within(timeout, connection.slot_of_each_node()).await? {
+        for primary in self.primaries(timeout).await? {
             let mut cursor = 0;
             loop {
                 let mut scan = redis::cmd("SCAN");
                 scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000);
-                let (next, page): (u64, Vec<Vec<u8>>) =
-                    read_within(timeout, connection.send_to(slot, scan)).await?;
+                let (next, page): (u64, Vec<Vec<u8>>) = primary.ask(scan).await?;
                 names.extend(page.into_iter().filter_map(|name| String::from_utf8(name).ok()));
                 cursor = next;
                 if cursor == 0 {
@@ -138,6 +138,14 @@ impl Server {
             }
         }
         Ok(names)
+    }
+
+    /// Each node that takes writes. `timeout` is for each request.
+    pub(crate) async fn primaries(&self, timeout: Duration) -> Result<Vec<Primary>> {
+        let connection = read_within(timeout, self.connection()).await?;
+        let slots = read_within(timeout, connection.slot_of_each_node()).await?;
+        let primary = |slot| Primary { connection: connection.clone(), slot, timeout };
+        Ok(slots.into_iter().map(primary).collect())
     }
 
     fn current(&self) -> MutexGuard<'_, Option<Arc<Connection>>> {
@@ -165,6 +173,19 @@ impl Server {
     /// Forgets `connection`, unless another request has already replaced it.
     fn discard(&self, connection: &Arc<Connection>) {
         self.current().take_if(|current| Arc::ptr_eq(current, connection));
+    }
+}
+
+/// One node, for the commands that have no key.
+pub(crate) struct Primary {
+    connection: Arc<Connection>,
+    slot: u16,
+    timeout: Duration,
+}
+
+impl Primary {
+    pub(crate) async fn ask<T: FromRedisValue>(&self, command: Cmd) -> Result<T> {
+        read_within(self.timeout, self.connection.send_to(self.slot, command)).await
     }
 }
 
@@ -258,58 +279,4 @@ impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Server").finish_non_exhaustive()
     }
-}
-
-fn unreachable() -> Error {
-    Error::new(ErrorKind::Unavailable, "Redis cannot be reached. Try again")
-}
-
-fn lost() -> Error {
-    let message = "the connection to Redis was lost, so the change may or may not have been made";
-    Error::new(ErrorKind::OutcomeUnknown, message)
-}
-
-/// `broken` is the error for a connection that failed.
-fn convert(error: RedisError, broken: fn() -> Error) -> Error {
-    use ErrorKind::{Incompatible, InvalidConfig, NoSpace, Other, PermissionDenied, Unavailable};
-    let refused_login = || Error::new(InvalidConfig, "Redis refused the user or password");
-    match error.code() {
-        _ if error.kind() == redis::ErrorKind::AuthenticationFailed => refused_login(),
-        Some("NOAUTH" | "WRONGPASS") => refused_login(),
-        Some("NOPERM") => {
-            Error::new(PermissionDenied, "the Redis user may not run scripts on the agentfs keys")
-        }
-        Some("OOM") => Error::new(NoSpace, "Redis is out of memory"),
-        Some("FORMAT") => Error::new(
-            Incompatible,
-            "a newer agentfs wrote this namespace. It was left untouched. Upgrade agentfs",
-        ),
-        Some("WRONGTYPE") => {
-            Error::new(Incompatible, "another program's data is under an agentfs key")
-        }
-        Some("MOVED" | "ASK") => {
-            Error::new(InvalidConfig, "the server is in a cluster: use a redis+cluster:// URL")
-        }
-        Some("LOADING" | "BUSY" | "TRYAGAIN") => {
-            Error::busy("Redis is busy. Try again", Duration::ZERO)
-        }
-        Some("CLUSTERDOWN" | "MASTERDOWN" | "READONLY" | "MISCONF" | "NOREPLICAS") => {
-            Error::new(Unavailable, "Redis is not ready. Try again")
-        }
-        Some("ERR") if error.to_string().contains("DB index") => {
-            Error::new(InvalidConfig, "Redis has no database of the number in the URL")
-        }
-        Some(code) => {
-            Error::new(Other, format!("Redis failed with {code}. It must be version 7 or later"))
-        }
-        // The cluster client passes these on only as text.
-        None if ["WRONGPASS", "NOAUTH"].iter().any(|code| error.to_string().contains(code)) => {
-            refused_login()
-        }
-        None if error.to_string().contains("certificate") => {
-            Error::new(InvalidConfig, "TLS with Redis failed: check its certificate")
-        }
-        None => broken(),
-    }
-    .with_source(error)
 }

@@ -18,6 +18,7 @@
 //! `maxmemory-policy` must not be an `allkeys-*` policy, which would evict files.
 
 mod connection;
+mod errors;
 mod storage;
 mod store;
 

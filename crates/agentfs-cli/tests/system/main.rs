@@ -19,6 +19,7 @@ mod formats;
 mod history;
 mod hosted_buckets;
 mod hosted_postgres;
+mod hosted_redis;
 mod http;
 mod identities;
 mod indexes;
@@ -129,6 +130,7 @@ fn main() -> std::process::ExitCode {
         links::register,
         mount_options::register,
         hosted_postgres::register,
+        hosted_redis::register,
         hosted_buckets::register,
         transfers::register,
         told::register,

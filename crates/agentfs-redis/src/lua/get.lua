@@ -5,10 +5,11 @@ for i = 2, #ARGV do
   local size = about and tonumber(string.match(about, '^%d+'))
   local content = {}
   if about and size <= tonumber(ARGV[1]) then
+    -- Only a file by itself may go over the budget, which is within what Upstash sends at once.
+    if size > budget and #found > 0 then break end
     content = parts_of(ARGV[i])
     budget = budget - size
   end
   found[i - 1] = { about, content }
-  if budget <= 0 then break end
 end
 return found

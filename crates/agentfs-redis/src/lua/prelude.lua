@@ -55,6 +55,13 @@ local function drop_blocks(path)
   for _, field in ipairs(block_fields(path)) do redis.call('HDEL', contents, field) end
 end
 
+-- The old blocks go last, so that a service which refuses the new content leaves the file whole.
+local function replace_content(path, content)
+  local old_blocks = block_fields(path)
+  redis.call('HSET', contents, path, content)
+  for _, field in ipairs(old_blocks) do redis.call('HDEL', contents, field) end
+end
+
 -- A file's bytes, as a list of parts. Joining them here would hold up the server.
 local function parts_of(path)
   local parts = { redis.call('HGET', contents, path) }

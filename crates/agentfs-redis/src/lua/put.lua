@@ -8,8 +8,7 @@ local function put(path, expected, version, time, content, signature)
     if is_dir(path) then return 'directory' end
     if is_under_file(path) then return 'parent' end
   end
-  drop_blocks(path)
-  redis.call('HSET', contents, path, content)
+  replace_content(path, content)
   redis.call('HSET', signatures, path, signature)
   local about = table.concat({ #content, version, created or time, time }, ' ')
   redis.call('HSET', meta, path, about, 'format', format)

@@ -19,8 +19,7 @@ for _, file in ipairs(files) do
   local from, to, version = unpack(file)
   local size, times = string.match(redis.call('HGET', meta, from), '^(%d+) %S+ (.*)')
   if copy_time ~= '' then times = copy_time .. ' ' .. copy_time end
-  drop_blocks(to)
-  redis.call('HSET', contents, to, table.concat(parts_of(from)))
+  replace_content(to, table.concat(parts_of(from)))
   redis.call('HSET', signatures, to, redis.call('HGET', signatures, from) or '')
   redis.call('HSET', meta, to, table.concat({ size, version, times }, ' '))
   redis.call('ZADD', paths, 0, to)
