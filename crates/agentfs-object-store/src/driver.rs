@@ -1,6 +1,8 @@
 use std::{fmt, sync::Arc, time::Duration};
 
-use agentfs_bucket::driver::{self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP};
+use agentfs_bucket::driver::{
+    self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP,
+};
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{
@@ -261,6 +263,11 @@ fn convert(error: StoreError) -> Error {
         StoreError::NotSupported { .. } | StoreError::NotImplemented { .. } => {
             driver::lacks_feature()
         }
+        _ if mentions(&["Content-Length Header missing", "ETag Header missing"]) => Error::new(
+            ErrorKind::Unsupported,
+            "was sent without its size or its ETag, as is an object that the store unpacks on the \
+             way. Store it without a Content-Encoding",
+        ),
         _ if mentions(&["status code: 501"]) => driver::lacks_feature(),
         _ if mentions(&["status code: 404"]) => driver::no_bucket(),
         _ if mentions(&["status code: 401", "status code: 403"]) => driver::refused(),

@@ -18,6 +18,8 @@
 //! `agentfs-disk`.
 
 mod driver;
+#[cfg(feature = "gcp")]
+mod gcs;
 
 use std::sync::Arc;
 
@@ -25,6 +27,8 @@ use agentfs_core::Result;
 use object_store::{ObjectStore, list::PaginatedListStore};
 
 pub use agentfs_bucket::BucketStore;
+#[cfg(feature = "gcp")]
+pub use gcs::GcsConnector;
 pub use object_store;
 
 /// The objects under `prefix`, which may be empty. It makes no request.

@@ -5,18 +5,23 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use agentfs_bucket::driver::{self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP};
+use agentfs_bucket::driver::{
+    self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP,
+};
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use aws_sdk_s3::{
     Client,
-    error::{ProvideErrorMetadata, SdkError},
+    error::ProvideErrorMetadata,
     operation::head_object::HeadObjectOutput,
     primitives::DateTime,
-    types::{Delete, EncodingType, ObjectIdentifier, Tag},
+    types::{Delete, EncodingType, ObjectIdentifier, Tag, builders::ObjectIdentifierBuilder},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::attributes::carry_over;
+use crate::{
+    attributes::carry_over,
+    errors::{convert, status},
+};
 
 /// The most that one `DeleteObjects` takes.
 const DELETE_BATCH: usize = 1000;
@@ -27,6 +32,10 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'
 /// The stamp of the empty object that claims a copy's destination. It is in format 1, with a
 /// history that matches no write.
 const CLAIM_STAMP: &str = "1:claim";
+
+/// Cloudflare's R2 takes one write a second to a key.
+const KEY_PAUSE: Duration = Duration::from_secs(1);
+const KEY_ATTEMPTS: u32 = 4;
 
 pub(crate) struct S3 {
     pub(crate) client: Client,
@@ -59,7 +68,55 @@ fn object(
     }
 }
 
+/// A key as a listing with this encoding has given it.
+pub(crate) fn decode(key: &str, encoding: Option<&EncodingType>) -> String {
+    match encoding {
+        Some(EncodingType::Url) => {
+            percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned()
+        }
+        _ => key.to_owned(),
+    }
+}
+
+/// Sends a request about a key that we have just claimed, and waits if it is throttled. The adapter
+/// would start again from the claim, and find the key taken or throttled once more.
+async fn after_claim<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
+    for _ in 1..KEY_ATTEMPTS {
+        match request().await {
+            Err(error) if error.retry_after().is_some() => tokio::time::sleep(KEY_PAUSE).await,
+            answer => return answer,
+        }
+    }
+    request().await
+}
+
 impl S3 {
+    /// The directory buckets of S3 Express do not list in order, and have no versions.
+    pub(crate) fn is_directory_bucket(&self) -> bool {
+        self.bucket.ends_with("--x-s3")
+    }
+
+    /// Deletes up to [`DELETE_BATCH`] objects or versions, and gives the key of each that is left.
+    pub(crate) async fn delete_objects(
+        &self,
+        objects: Vec<ObjectIdentifierBuilder>,
+    ) -> Result<Vec<String>> {
+        let delete = objects
+            .into_iter()
+            .map(ObjectIdentifierBuilder::build)
+            .collect::<Result<_, _>>()
+            .and_then(|objects| Delete::builder().set_objects(Some(objects)).quiet(true).build())
+            .map_err(|error| {
+                Error::new(ErrorKind::Other, "the delete could not be sent").with_source(error)
+            })?;
+        let request = self.client.delete_objects().bucket(&self.bucket).delete(delete);
+        let errors = request.send().await.map_err(convert)?.errors.unwrap_or_default();
+        if errors.iter().any(|error| error.code() == Some("SlowDown")) {
+            return Err(driver::throttled(Duration::ZERO));
+        }
+        Ok(errors.into_iter().map(|error| error.key.unwrap_or_default()).collect())
+    }
+
     /// `replaced` is the ETag that the object at `to` should have.
     async fn copy_over(&self, from: &Object, to: &str, replaced: Option<&str>) -> Result<Copied> {
         let source = format!("{}/{}", self.bucket, utf8_percent_encode(&from.key, ESCAPED));
@@ -109,9 +166,8 @@ impl Driver for S3 {
         DELETE_BATCH
     }
 
-    /// The directory buckets of S3 Express, whose names have this ending, do not list in order.
     fn is_sorted(&self) -> bool {
-        !self.bucket.ends_with("--x-s3")
+        !self.is_directory_bucket()
     }
 
     async fn head(&self, key: &str) -> Result<Option<Object>> {
@@ -178,13 +234,13 @@ impl Driver for S3 {
         // would then both delete their sources. So an empty object claims the key first.
         let claim = self.put(to, Bytes::new(), Condition::Absent, None, CLAIM_STAMP).await?;
         let Some(claim) = claim else { return Ok(Copied::Refused) };
-        let copied = self.copy_over(from, to, Some(&claim)).await;
+        let copied = after_claim(|| self.copy_over(from, to, Some(&claim))).await;
         let is_surely_not_made = match &copied {
             Ok(copied) => !matches!(copied, Copied::Done),
             Err(error) => error.kind() != ErrorKind::OutcomeUnknown,
         };
         if is_surely_not_made && self.head(to).await?.is_some_and(|now| now.etag == claim) {
-            self.delete(vec![to.to_owned()]).await?;
+            after_claim(|| self.delete(vec![to.to_owned()])).await?;
         }
         copied
     }
@@ -202,21 +258,8 @@ impl Driver for S3 {
         }
         let mut failed = Vec::new();
         for batch in keys.chunks(DELETE_BATCH) {
-            let objects = batch.iter().map(|key| ObjectIdentifier::builder().key(key).build());
-            let delete = objects
-                .collect::<Result<_, _>>()
-                .and_then(|objects| {
-                    Delete::builder().set_objects(Some(objects)).quiet(true).build()
-                })
-                .map_err(|error| {
-                    Error::new(ErrorKind::Other, "the delete could not be sent").with_source(error)
-                })?;
-            let request = self.client.delete_objects().bucket(&self.bucket).delete(delete);
-            let errors = request.send().await.map_err(convert)?.errors.unwrap_or_default();
-            if errors.iter().any(|error| error.code() == Some("SlowDown")) {
-                return Err(driver::throttled(Duration::ZERO));
-            }
-            failed.extend(errors.into_iter().map(|error| error.key.unwrap_or_default()));
+            let objects = batch.iter().map(|key| ObjectIdentifier::builder().key(key));
+            failed.extend(self.delete_objects(objects.collect()).await?);
         }
         Ok(failed)
     }
@@ -231,12 +274,7 @@ impl Driver for S3 {
             .set_start_after(list.after.clone())
             .set_continuation_token(list.token.clone());
         let page = request.send().await.map_err(convert)?;
-        let decode = |key: &str| match page.encoding_type() {
-            Some(EncodingType::Url) => {
-                percent_decode_str(&key.replace('+', " ")).decode_utf8_lossy().into_owned()
-            }
-            _ => key.to_owned(),
-        };
+        let decode = |key: &str| decode(key, page.encoding_type());
         let objects = page.contents().iter().filter_map(|it| {
             Some(object(&decode(it.key()?), it.size(), it.e_tag(), it.last_modified(), None))
         });
@@ -254,51 +292,4 @@ impl Driver for S3 {
                 .map(str::to_owned),
         })
     }
-}
-
-fn status<E>(error: &SdkError<E>) -> Option<u16> {
-    error.raw_response().map(|response| response.status().as_u16())
-}
-
-fn convert<E>(error: SdkError<E>) -> Error
-where
-    E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static,
-{
-    let causes =
-        || std::iter::successors(std::error::Error::source(&error), |cause| cause.source());
-    let never_connected = || causes().any(|cause| cause.to_string().contains("(Connect)"));
-    let lacks_credentials = || causes().any(|cause| cause.to_string().contains("credential"));
-    match (&error, status(&error), error.code()) {
-        (_, _, Some("NoSuchBucket")) => driver::no_bucket(),
-        (_, Some(301), _) => {
-            Error::new(ErrorKind::InvalidConfig, "the bucket is in another region")
-        }
-        (_, Some(401 | 403), _) => driver::refused(),
-        (_, Some(507), _) => Error::new(ErrorKind::NoSpace, "the object store is full"),
-        (_, Some(501), _) => driver::lacks_feature(),
-        (_, Some(429 | 503), _) => {
-            let asked = error.raw_response().and_then(|it| it.headers().get("retry-after"));
-            driver::throttled(Duration::from_secs(
-                asked.and_then(|it| it.parse().ok()).unwrap_or(0),
-            ))
-        }
-        // A conditional write that met another in flight, and did not apply.
-        (_, Some(409), _) => {
-            Error::new(ErrorKind::Unavailable, "the object store is busy. Try again")
-        }
-        (_, Some(status @ 300..=499), code) if status != 408 => {
-            let message =
-                format!("the object store refused with {status} {}", code.unwrap_or_default());
-            Error::new(ErrorKind::Other, message)
-        }
-        (SdkError::DispatchFailure(_), ..) if lacks_credentials() => {
-            Error::new(ErrorKind::InvalidConfig, "no AWS credentials were found")
-        }
-        (SdkError::DispatchFailure(_), ..) if never_connected() => driver::unreachable(),
-        (SdkError::ConstructionFailure(_), ..) => {
-            Error::new(ErrorKind::InvalidConfig, "the S3 client is not set up properly")
-        }
-        _ => driver::lost(),
-    }
-    .with_source(error)
 }

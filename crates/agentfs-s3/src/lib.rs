@@ -14,6 +14,7 @@
 
 mod attributes;
 mod driver;
+mod errors;
 
 use agentfs_core::Result;
 use aws_config::{

@@ -32,6 +32,8 @@ pub(crate) fn register(tests: &mut Tests) {
         an_empty_page_is_not_the_end_of_a_listing,
         a3_a_listing_under_a_rule_does_not_walk_the_tree,
         s3_a_search_that_runs_out_of_time_gives_what_it_has,
+        a_move_waits_where_a_key_takes_one_write_a_second,
+        a_move_of_more_than_s3_copies_at_once_says_so_and_leaves_nothing,
     );
     add!(tests, Need::Shared(Azurite) =>
         w5_an_edit_on_azure_keeps_the_attributes,
@@ -50,7 +52,10 @@ pub(crate) fn register(tests: &mut Tests) {
         tests.add(name, Need::Shared(service), async move |url| a_501_is_a_refusal(service, &url));
     }
     add!(tests, Need::Shared(LangsmithMock) => langchains_variables_are_read_and_a_new_name_is_checked);
-    add!(tests, Need::Nothing => a_kind_of_google_credential_that_is_not_supported_is_named);
+    add!(tests, Need::Nothing =>
+        a_kind_of_google_credential_that_is_not_supported_is_named,
+        an_object_that_google_holds_as_gzip_is_read_as_it_is_stored,
+    );
 }
 
 fn error_body(code: &str) -> String {
@@ -294,5 +299,84 @@ async fn a_kind_of_google_credential_that_is_not_supported_is_named(_: String) -
     let ran =
         user.env("GOOGLE_BASE_URL", "http://127.0.0.1:1").run(&["--backend", "gs://bucket", "ls"]);
     assert!(ran.status == 2 && ran.stderr.contains("are not supported"), "{ran:?}");
+    Ok(())
+}
+
+/// As on Cloudflare's R2.
+async fn a_move_waits_where_a_key_takes_one_write_a_second(url: String) -> Result<()> {
+    let last_writes = Mutex::new(HashMap::<String, Instant>::new());
+    let relay = Relay::to(&url, move |request| {
+        let mut words = request.split([' ', '?']);
+        let (Some("PUT" | "DELETE"), Some(key)) = (words.next(), words.next()) else {
+            return Verdict::Pass;
+        };
+        let mut last_writes = last_writes.lock().unwrap();
+        if last_writes.get(key).is_some_and(|last| last.elapsed() < Duration::from_secs(1)) {
+            return Verdict::Answer("429 Too Many Requests", error_body("TooManyRequests"));
+        }
+        last_writes.insert(key.to_owned(), Instant::now());
+        Verdict::Pass
+    });
+    let user = user_of(Minio, &relay.url);
+    user.ok(&["write", "/a", "text"]);
+    user.ok(&["move", "/a", "/b"]);
+    assert_eq!((user.ok(&["glob", "*"]), user.ok(&["read", "/b"])), ("/b\n".into(), "text".into()));
+    Ok(())
+}
+
+async fn a_move_of_more_than_s3_copies_at_once_says_so_and_leaves_nothing(
+    url: String,
+) -> Result<()> {
+    let relay = Relay::to(&url, |request| {
+        if !request.to_lowercase().contains("x-amz-copy-source:") {
+            return Verdict::Pass;
+        }
+        let said = ">The specified copy source is larger than the maximum allowable size for a copy \
+                    source: 5368709120<";
+        Verdict::Answer("400 Bad Request", error_body("InvalidRequest").replace(">no<", said))
+    });
+    let user = user_of(Minio, &relay.url);
+    user.ok(&["write", "/a", "text"]);
+    let ran = user.run(&["move", "/a", "/b"]);
+    assert!(ran.stderr.contains("/b: its source is larger than the 5 GiB"), "{ran:?}");
+    assert_eq!(user.ok(&["glob", "*"]), "/a\n");
+    Ok(())
+}
+
+/// Google's answer about an object that is marked as gzip. It has no length either way, and an ETag
+/// only if the object is sent as it is stored, which `always-unpacked` never is.
+fn as_google_does(request: &str) -> Verdict {
+    let line = request.lines().next().unwrap();
+    if line.contains("list-type=2") {
+        return Verdict::Answer("200 OK", "<ListBucketResult></ListBucketResult>".into());
+    }
+    if !line.contains("packed") {
+        return Verdict::Answer("404 Not Found", String::new());
+    }
+    let is_as_stored = request.contains("accept-encoding: gzip") && !line.contains("always");
+    let (about, body) = if is_as_stored {
+        ("Content-Encoding: gzip\r\nETag: \"e\"\r\n", "6\r\npacked\r\n0\r\n\r\n")
+    } else {
+        ("", "8\r\nunpacked\r\n0\r\n\r\n")
+    };
+    let body = if line.starts_with("HEAD") { "" } else { body };
+    let response = format!(
+        "HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n{about}\
+         Last-Modified: Thu, 01 Jan 2026 00:00:00 GMT\r\nx-goog-generation: 1\r\n\
+         x-goog-stored-content-encoding: gzip\r\nx-goog-stored-content-length: 6\r\n\r\n{body}"
+    );
+    Verdict::Raw(response.into_bytes())
+}
+
+async fn an_object_that_google_holds_as_gzip_is_read_as_it_is_stored(_: String) -> Result<()> {
+    // The relay answers every request itself.
+    let relay = Relay::to("http://key:secret@127.0.0.1:1", as_google_does);
+    let user = User::new()
+        .env("GOOGLE_BEARER_TOKEN", "static")
+        .env("GOOGLE_BASE_URL", &Login::parse(&relay.url).endpoint)
+        .with(&["--backend", "gs://bucket"]);
+    assert_eq!(user.ok(&["read", "/packed"]), "packed");
+    let ran = user.run(&["read", "/always-unpacked"]);
+    assert!(ran.stderr.contains("Store it without a Content-Encoding"), "{ran:?}");
     Ok(())
 }

@@ -13,6 +13,8 @@ pub(crate) enum Verdict {
     LoseReply,
     /// The server never sees the request. This is a status, with any headers after it, and a body.
     Answer(&'static str, String),
+    /// The same, but this is the whole response.
+    Raw(Vec<u8>),
 }
 
 pub(crate) struct Relay {
@@ -63,6 +65,9 @@ fn serve(mut client: TcpStream, server: &str, judge: impl Fn(&str) -> Verdict) -
     reader.read_exact(&mut body)?;
 
     let verdict = judge(&head);
+    if let Verdict::Raw(response) = verdict {
+        return client.write_all(&response);
+    }
     if let Verdict::Answer(status, body) = verdict {
         let length = body.len();
         return write!(

@@ -88,6 +88,7 @@ pub(super) async fn gcs(url: &mut Url, settings: Settings) -> Result<Source> {
     let timeout = object_store::gcp::GoogleConfigKey::Client(ClientConfigKey::Timeout);
     let builder = object_store::gcp::GoogleCloudStorageBuilder::from_env()
         .with_bucket_name(bucket)
+        .with_http_connector(agentfs_object_store::GcsConnector)
         .with_config(timeout, client_timeout(settings));
     source(url, open(builder.with_retry(no_retries()).build(), &prefix)?, settings).await
 }
