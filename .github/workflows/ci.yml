@@ -19,9 +19,7 @@ jobs:
       matrix:
         task: [lint, features]
     steps:
-      - uses: actions/checkout@v4
-        with:
-          fetch-depth: 0 # The API is checked against the commit of the last release.
+      - uses: actions/checkout@v6
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
         with:
@@ -31,7 +29,7 @@ jobs:
   macos:
     runs-on: macos-15
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - run: rustup toolchain install 1.95 && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
       - run: cargo check --workspace --locked
@@ -48,7 +46,9 @@ jobs:
     env:
       AGENTFS_TEST_SERVICES: ${{ matrix.service }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
+        with:
+          fetch-depth: 0 # One test applies the patches of the project's own history.
       - run: rustup toolchain install 1.95 && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
         with:

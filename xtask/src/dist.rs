@@ -2,7 +2,7 @@
 //! `agentfs` command with every feature, so that nobody needs Rust.
 
 use std::{
-    fs,
+    env, fs,
     path::{Path, PathBuf},
 };
 
@@ -23,11 +23,17 @@ pub(crate) fn build() -> Result<()> {
     let binary = target_dir().join("dist/agentfs");
 
     let archive = pack_archive(&binary, &scratch.path().join("archive"), &packages)?;
-    try_archive(&archive, &scratch.path().join("unpacked"))?;
     let wheel = pack_wheel(&binary, &scratch.path().join("wheel"), &packages)?;
-    try_wheel(&wheel, &scratch.path().join("venv"))?;
     println!("{}\n{}", archive.display(), wheel.display());
     Ok(())
+}
+
+/// It is a step of its own, since the container that builds for Linux cannot start a sandbox.
+pub(crate) fn try_packages() -> Result<()> {
+    let packages = target_dir().join("packages");
+    let scratch = tempfile::tempdir()?;
+    try_archive(&find(&packages, ".tar.gz")?, &scratch.path().join("unpacked"))?;
+    try_wheel(&find(&packages, ".whl")?, &scratch.path().join("venv"))
 }
 
 fn emptied(dir: PathBuf) -> Result<PathBuf> {
@@ -46,7 +52,7 @@ fn find(dir: &Path, ending: &str) -> Result<PathBuf> {
 }
 
 fn pack_archive(binary: &Path, scratch: &Path, packages: &Path) -> Result<PathBuf> {
-    use std::env::consts::{ARCH, OS};
+    use env::consts::{ARCH, OS};
 
     let name = format!("agentfs-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
     let dir = emptied(scratch.join(&name))?;
@@ -62,7 +68,7 @@ fn pack_wheel(binary: &Path, scratch: &Path, packages: &Path) -> Result<PathBuf>
     let tools = venv::for_packing()?;
     let built = emptied(scratch.join("built"))?;
     run(command(tools.join("maturin"))
-        .args(["build", "--locked", "--profile=dist"])
+        .args(["build", "--locked", "--profile=dist", "--compatibility=linux"])
         .args(["--manifest-path=crates/agentfs-python/Cargo.toml", "--interpreter"])
         .arg(tools.join("python"))
         .arg("--out")
@@ -77,8 +83,23 @@ fn pack_wheel(binary: &Path, scratch: &Path, packages: &Path) -> Result<PathBuf>
     let contents = find(&unpacked, env!("CARGO_PKG_VERSION"))?;
     let scripts = emptied(find(&contents, ".dist-info")?.with_extension("data").join("scripts"))?;
     fs::copy(binary, scripts.join("agentfs"))?;
-    run(command(tools.join("wheel")).arg("pack").arg(contents).arg("-d").arg(packages))?;
+    let packed = emptied(scratch.join("packed"))?;
+    run(command(tools.join("wheel")).arg("pack").arg(contents).arg("-d").arg(&packed))?;
+    tag_wheel(&find(&packed, ".whl")?, &tools, packages)?;
     find(packages, ".whl")
+}
+
+/// On Linux a wheel's tag promises a version of glibc. The program may need a later one than the
+/// module does, so the tag is worked out only once both are inside.
+fn tag_wheel(wheel: &Path, tools: &Path, packages: &Path) -> Result<()> {
+    if !cfg!(target_os = "linux") {
+        return run(command("cp").arg(wheel).arg(packages));
+    }
+    // auditwheel looks for patchelf there.
+    let path = env::var_os("PATH").unwrap_or_default();
+    let path = env::join_paths([tools.to_owned()].into_iter().chain(env::split_paths(&path)))?;
+    let mut auditwheel = command(tools.join("auditwheel"));
+    run(auditwheel.env("PATH", path).args(["repair", "--wheel-dir"]).arg(packages).arg(wheel))
 }
 
 fn try_out(agentfs: &Path) -> Result<()> {

@@ -27,7 +27,7 @@ cargo xtask COMMAND
   lint                        rustfmt, clippy, rustdoc, ruff, mypy, actionlint and `semver`
   semver                      check that the public API of the last release still holds
   features                    check that each feature builds alone
-  dist                        build the archive and the wheel in target/packages, and try each
+  dist [build|try]            build the archive and the wheel in target/packages, and try each
   services [COMMAND...]       start the services, and run COMMAND or wait for Enter
   matrix [FILTER]             print each rule by backend, from a run of the conformance suite
   real VENDOR [IMAGE]         run the conformance suite on e2b, daytona, agentcore, langsmith or modal
@@ -54,7 +54,9 @@ fn main() -> ExitCode {
         ["lint"] => lint(),
         ["semver"] => semver::check(),
         ["features"] => features(),
-        ["dist"] => dist::build(),
+        ["dist"] => dist::build().and_then(|()| dist::try_packages()),
+        ["dist", "build"] => dist::build(),
+        ["dist", "try"] => dist::try_packages(),
         ["services", command @ ..] => services(command),
         ["matrix", filter @ ..] => {
             Services::start(&Service::ALL).and_then(|it| matrix::print(&it, filter))
