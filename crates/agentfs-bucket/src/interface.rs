@@ -107,6 +107,44 @@ pub trait Driver: Debug + Send + Sync {
 
     /// Whether pages come in the byte order of their keys.
     fn is_sorted(&self) -> bool;
+
+    /// The way to objects' old versions, if the client library has one.
+    fn versioning(&self) -> Option<&dyn Versioning>;
+}
+
+/// One version of an object, or the marker that a delete has put in its place.
+#[derive(Debug, Clone)]
+pub struct ObjectVersion {
+    pub key: String,
+    pub id: String,
+    pub is_marker: bool,
+    pub is_latest: bool,
+}
+
+/// Where the next page of versions starts: after this key, or after this version of it.
+pub type VersionCursor = (String, Option<String>);
+
+#[derive(Debug, Default)]
+pub struct Versions {
+    pub versions: Vec<ObjectVersion>,
+    /// Each ends in `/`.
+    pub prefixes: Vec<String>,
+    pub next: Option<VersionCursor>,
+}
+
+#[async_trait]
+pub trait Versioning: Send + Sync {
+    /// One page of the versions whose keys start with `prefix`. A store that has no such thing as
+    /// versions gives none.
+    async fn list_versions(
+        &self,
+        prefix: &str,
+        only_children: bool,
+        after: Option<&VersionCursor>,
+    ) -> Result<Versions>;
+
+    /// Deletes up to [`Driver::delete_batch`] versions for good. Gives the key of each that is left.
+    async fn delete_versions(&self, versions: &[ObjectVersion]) -> Result<Vec<String>>;
 }
 
 pub fn unreachable() -> Error {

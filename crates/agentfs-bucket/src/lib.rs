@@ -17,6 +17,7 @@ mod cache;
 #[doc(hidden)]
 mod interface;
 mod landmarks;
+mod purge;
 mod saved;
 mod signatures;
 mod stamp;

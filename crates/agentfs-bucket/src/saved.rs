@@ -10,6 +10,8 @@ use agentfs_core::{Bytes, Version};
 
 /// Its name has the format and the signatures' scheme, so no release touches another's.
 const NAME: &str = "signatures-1";
+/// The same file, while it is being written anew.
+const UNFINISHED: &str = "signatures-1.new";
 const CHECK_BYTES: usize = 8;
 /// More than a key, an ETag and a signature together.
 const MAX_RECORD_BYTES: usize = 1 << 20;
@@ -113,8 +115,7 @@ impl Saved {
 
     /// Two at once may leave a mixture, but each record is checked when it is read.
     pub(crate) fn rewrite(&mut self, records: impl Iterator<Item = Record>) -> io::Result<()> {
-        let unfinished = format!("{NAME}.new");
-        let mut file = io::BufWriter::new(self.open(&unfinished)?);
+        let mut file = io::BufWriter::new(self.open(UNFINISHED)?);
         file.get_ref().set_len(0)?;
         let mut encoded = Vec::new();
         for record in records {
@@ -125,7 +126,18 @@ impl Saved {
         file.flush()?;
         self.bytes = Some(file.get_ref().metadata()?.len());
         self.is_damaged = false;
-        fs::rename(self.dir.join(unfinished), self.dir.join(NAME))
+        fs::rename(self.dir.join(UNFINISHED), self.dir.join(NAME))
+    }
+
+    pub(crate) fn remove(&mut self) -> io::Result<()> {
+        for name in [NAME, UNFINISHED] {
+            match fs::remove_file(self.dir.join(name)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                removed => removed?,
+            }
+        }
+        *self = Self::new(&self.dir);
+        Ok(())
     }
 
     pub(crate) fn give_up(&mut self, error: &io::Error) {

@@ -58,6 +58,13 @@ impl Signatures {
         self.by_key.remove(key);
     }
 
+    /// It blocks. The file keeps the records of deleted objects too, so all of it goes.
+    pub(crate) fn clear(&self) -> std::io::Result<()> {
+        self.by_key.clear();
+        let Some(saved) = &self.saved else { return Ok(()) };
+        saved.lock().unwrap_or_else(PoisonError::into_inner).remove()
+    }
+
     pub(crate) fn is_saved(&self) -> bool {
         self.saved.is_some()
     }

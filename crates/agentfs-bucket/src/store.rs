@@ -6,9 +6,16 @@ use agentfs_core::{
 use agentfs_kit::{
     Settings, StorageBackend, Traffic,
     catalog::{self, Catalog},
+    unblock,
 };
 
-use crate::{cache::Cache, interface::Driver, signatures::Signatures, storage::BucketStorage};
+use crate::{
+    cache::Cache,
+    interface::Driver,
+    purge::{self, OldVersions},
+    signatures::Signatures,
+    storage::BucketStorage,
+};
 
 /// With a namespace and the longest path, a key then fits the 1,024 bytes that S3 allows.
 const MAX_PREFIX_BYTES: usize = 94;
@@ -99,6 +106,11 @@ impl BucketStore {
         let storage = BucketStorage { prefix, ..self.storage.clone() };
         StorageBackend::new(storage).with_settings(self.settings)
     }
+
+    fn old_versions(&self) -> Option<OldVersions<'_>> {
+        let versioning = self.storage.driver.versioning()?;
+        Some(OldVersions { storage: &self.storage, versioning, whole: &self.whole })
+    }
 }
 
 #[doc(hidden)]
@@ -111,6 +123,25 @@ impl Catalog for BucketStore {
     fn files(&self, key: &str) -> Result<Arc<dyn Backend>> {
         let is_whole = key == catalog::NO_NAMESPACE;
         Ok(Arc::new(if is_whole { self.whole.clone() } else { self.by_key(key) }))
+    }
+
+    async fn past_keys(&self) -> Result<Vec<String>> {
+        match self.old_versions() {
+            Some(versions) => versions.keys().await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    async fn purge(&self, erased: &[(String, VirtualPath)]) -> Result<Vec<String>> {
+        let signatures = self.storage.signatures.clone();
+        let not_cleared = |error| {
+            Error::new(ErrorKind::Other, "the cache directory cannot be emptied").with_source(error)
+        };
+        unblock(move || signatures.clear().map_err(not_cleared)).await?;
+        match self.old_versions() {
+            Some(versions) => versions.purge(erased).await,
+            None => Ok(vec![purge::UNREACHABLE.to_owned()]),
+        }
     }
 
     fn own_paths(&self) -> Filter {

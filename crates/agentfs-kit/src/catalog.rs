@@ -24,6 +24,22 @@ pub trait Catalog: fmt::Debug + Send + Sync {
     /// The files under a key for which [`is_key`] holds, or in no namespace.
     fn files(&self, key: &str) -> Result<Arc<dyn Backend>>;
 
+    /// The keys for which [`purge`](Self::purge) may find something, even if they have no files
+    /// now. Any of [`keys`](Self::keys) may be among them.
+    async fn past_keys(&self) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Removes what the store still holds of files that have been deleted or overwritten: old
+    /// versions, free pages, logs and index data. Call it once, after the deletes. It changes no
+    /// file that exists, and can be called again.
+    ///
+    /// Each of `erased` is a key and a path under it, which stands for all that is beneath it too.
+    /// `/` is the whole namespace. A store that cannot be so exact purges more, even if given none.
+    ///
+    /// It gives a sentence, for the operator, on each place where erased bytes may remain.
+    async fn purge(&self, erased: &[(String, VirtualPath)]) -> Result<Vec<String>>;
+
     /// Which of the paths of [`NO_NAMESPACE`] are really its own.
     fn own_paths(&self) -> Filter {
         Filter::default()

@@ -1,7 +1,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use agentfs_bucket::driver::{
-    self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP,
+    self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP, Versioning,
 };
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -115,6 +115,11 @@ impl Driver for Objects {
     /// `object_store` promises no order, and Azure's hierarchical namespaces have their own.
     fn is_sorted(&self) -> bool {
         false
+    }
+
+    /// `object_store` can neither list versions nor delete one.
+    fn versioning(&self) -> Option<&dyn Versioning> {
+        None
     }
 
     async fn head(&self, key: &str) -> Result<Option<Object>> {

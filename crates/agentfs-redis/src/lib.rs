@@ -19,6 +19,7 @@
 
 mod connection;
 mod errors;
+mod purge;
 mod storage;
 mod store;
 

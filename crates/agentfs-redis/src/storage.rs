@@ -37,6 +37,7 @@ script!(TRANSFER, "lua/transfer.lua", "");
 script!(DELETE_MANY, "lua/delete_many.lua", " flags=allow-oom");
 script!(DELETE, "lua/delete.lua", " flags=allow-oom");
 script!(DELETE_RANGE, "lua/delete_range.lua", " flags=allow-oom");
+script!(FORGET, "lua/forget.lua", " flags=allow-oom");
 
 const CHILDREN_PER_SCRIPT: usize = 500;
 const DELETES_PER_SCRIPT: usize = 500;
@@ -59,6 +60,11 @@ impl RedisStorage {
     pub(crate) fn new(server: Arc<Server>, namespace: &str) -> Self {
         let names = ["paths", "meta", "signatures", "contents", "receipts"];
         Self { server, keys: names.map(|name| format!("agentfs:{{{namespace}}}:{name}")) }
+    }
+
+    /// Removes the last key of a namespace that has no files.
+    pub(crate) async fn forget_if_empty(&self) -> Result<()> {
+        self.server.run(&FORGET, &self.keys, Vec::<String>::new()).await
     }
 
     async fn scan(&self, scan: &Scan, probe: Option<&Probe>) -> Result<Page> {

@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
-use agentfs_core::{Backend, IntoNamespace, Result, async_trait};
+use agentfs_core::{Backend, IntoNamespace, Result, VirtualPath, async_trait};
 use agentfs_kit::{
     Settings, StorageBackend,
     catalog::{self, Catalog},
 };
 
-use crate::{connection::Server, storage::RedisStorage};
+use crate::{connection::Server, purge, storage::RedisStorage};
 
 /// Files in Redis. It is cheap to clone, and all its scopes share one connection to each node.
 #[derive(Debug, Clone)]
@@ -52,21 +52,39 @@ impl RedisStore {
         StorageBackend::new(RedisStorage::new(self.server.clone(), key))
             .with_settings(self.settings)
     }
+
+    /// The key of each namespace that has this one of its five Redis keys.
+    async fn keys_with(&self, part: &str) -> Result<Vec<String>> {
+        let ending = format!("}}:{part}");
+        let pattern = format!("agentfs:{{*{ending}");
+        let found = self.server.find_keys(&pattern, self.settings.timeout).await?;
+        let keys =
+            found.iter().filter_map(|it| it.strip_prefix("agentfs:{")?.strip_suffix(&ending));
+        Ok(keys.map(str::to_owned).collect())
+    }
 }
 
 #[doc(hidden)]
 #[async_trait]
 impl Catalog for RedisStore {
     async fn keys(&self) -> Result<Vec<String>> {
-        let found = self.server.find_keys("agentfs:{*}:paths", self.settings.timeout).await?;
-        let key = |name: &String| {
-            Some(name.strip_prefix("agentfs:{")?.strip_suffix("}:paths")?.to_owned())
-        };
-        Ok(found.iter().filter_map(key).collect())
+        self.keys_with("paths").await
+    }
+
+    async fn past_keys(&self) -> Result<Vec<String>> {
+        self.keys_with("receipts").await
     }
 
     fn files(&self, key: &str) -> Result<Arc<dyn Backend>> {
         catalog::require_namespace(key)?;
         Ok(Arc::new(self.by_key(key)))
+    }
+
+    async fn purge(&self, erased: &[(String, VirtualPath)]) -> Result<Vec<String>> {
+        for (key, path) in erased {
+            let storage = RedisStorage::new(self.server.clone(), key);
+            self.by_key(key).ask(path, || Box::pin(storage.forget_if_empty())).await?;
+        }
+        purge::rewrite_files(&self.server, self.settings.timeout).await
     }
 }

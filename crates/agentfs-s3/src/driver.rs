@@ -6,7 +6,7 @@ use std::{
 };
 
 use agentfs_bucket::driver::{
-    self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP,
+    self, Condition, Copied, Driver, Fetched, Keys, List, Object, STAMP, Versioning,
 };
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use aws_sdk_s3::{
@@ -168,6 +168,10 @@ impl Driver for S3 {
 
     fn is_sorted(&self) -> bool {
         !self.is_directory_bucket()
+    }
+
+    fn versioning(&self) -> Option<&dyn Versioning> {
+        Some(self)
     }
 
     async fn head(&self, key: &str) -> Result<Option<Object>> {

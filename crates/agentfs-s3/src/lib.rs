@@ -15,6 +15,7 @@
 mod attributes;
 mod driver;
 mod errors;
+mod versions;
 
 use agentfs_core::Result;
 use aws_config::{

@@ -1,8 +1,13 @@
 //! `store erase`.
 
+use std::collections::BTreeSet;
+
 use agentfs_config::Store;
-use agentfs_core::{Backend, BackendExt, ErrorKind};
-use agentfs_kit::catalog::{self, NAMES, NO_NAMESPACE};
+use agentfs_core::{Backend, BackendExt, ErrorKind, VirtualPath};
+use agentfs_kit::{
+    catalog::{self, NAMES, NO_NAMESPACE},
+    with_note,
+};
 use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
@@ -23,7 +28,9 @@ pub(super) async fn run(
     progress: &Progress,
     terminal: Terminal,
 ) -> Result<u8> {
-    let mut spaces = under.find(store, progress).await?;
+    let mut keys = BTreeSet::from_iter(store.catalog.keys().await?);
+    keys.extend(store.catalog.past_keys().await?);
+    let mut spaces = under.find_among(Vec::from_iter(keys), store, progress).await?;
     // In a bucket or on a disk, the files in no namespace may be anybody's.
     spaces.retain(|space| space.name.key != NO_NAMESPACE);
     // So may a directory whose name only looks like one of our hashes.
@@ -32,6 +39,7 @@ pub(super) async fn run(
         report_unnamed(unnamed.count() as u64, progress);
     }
     let measured = list::measure(spaces.clone(), progress).await?;
+    let mut remains = Vec::new();
     if is_confirmed {
         let erase_one = async |space: &Space| match erase(store, space).await {
             Err(error) if error.is_retryable() => Err(error),
@@ -42,6 +50,13 @@ pub(super) async fn run(
             Ok(()) => Ok(()),
         };
         stream::iter(&spaces).map(Ok).try_for_each_concurrent(AT_ONCE, erase_one).await?;
+        match purge(store, &spaces).await {
+            Ok(notes) => remains = notes,
+            Err(error) => {
+                let note = "The deleted files' bytes are still in the store, so erase them again";
+                progress.failed(with_note(error, note));
+            }
+        }
     }
 
     let totals = progress.finish();
@@ -57,9 +72,11 @@ pub(super) async fn run(
             "dry_run": !is_confirmed,
             "namespaces": list::as_json(&measured),
             "failures": totals.failures,
+            "remains": remains,
         })
     };
-    terminal.show(json, list::as_table(&measured).chain([summary]))?;
+    let notes = remains.iter().map(|note| format!("remains: {note}"));
+    terminal.show(json, list::as_table(&measured).chain([summary]).chain(notes))?;
     Ok(totals.exit_status())
 }
 
@@ -75,6 +92,18 @@ async fn erase(store: &Store, space: &Space) -> agentfs_core::Result<()> {
         remove(&*store.catalog.files(NAMES)?, key).await?;
     }
     Ok(())
+}
+
+/// It runs even if no namespace was found, since an earlier run may have got no further than this.
+async fn purge(store: &Store, spaces: &[Space]) -> agentfs_core::Result<Vec<String>> {
+    let mut erased = Vec::new();
+    for key in spaces.iter().map(|space| &space.name.key) {
+        erased.push((key.clone(), VirtualPath::root()));
+        if catalog::is_hash(key) {
+            erased.push((NAMES.to_owned(), VirtualPath::parse(key)?));
+        }
+    }
+    store.catalog.purge(&erased).await
 }
 
 async fn remove(files: &dyn Backend, path: &str) -> agentfs_core::Result<()> {

@@ -112,7 +112,16 @@ impl Under {
 
     /// The chosen namespaces, sorted by their components. Some may have no files.
     pub(super) async fn find(&self, store: &Store, progress: &Progress) -> Result<Vec<Space>> {
-        let mut keys = store.catalog.keys().await?;
+        self.find_among(store.catalog.keys().await?, store, progress).await
+    }
+
+    /// The same, among these keys.
+    pub(super) async fn find_among(
+        &self,
+        mut keys: Vec<String>,
+        store: &Store,
+        progress: &Progress,
+    ) -> Result<Vec<Space>> {
         keys.retain(|key| key != NAMES);
         let mut long_names = long_names(store, &keys).await?;
         let mut spaces = Vec::new();

@@ -37,6 +37,7 @@ mod one_tree;
 mod outages;
 mod processes;
 mod projects;
+mod purges;
 mod random_commands;
 mod relay;
 mod remote_ignores;
@@ -149,6 +150,7 @@ fn main() -> std::process::ExitCode {
         http::register,
         fleet::register,
         stores::register,
+        purges::register,
         mirrors::register,
         documents::register,
         containers::register,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use agentfs_composite::Subtree;
-use agentfs_core::{Backend, Filter, Result, async_trait};
+use agentfs_core::{Backend, Filter, Result, VirtualPath, async_trait};
 use agentfs_disk::Disk;
 use agentfs_kit::catalog::{self, Catalog};
 
@@ -31,6 +31,11 @@ impl Catalog for Directories {
             return Ok(Arc::new(self.0.clone()));
         }
         Ok(Arc::new(self.by_key(key)?))
+    }
+
+    /// A disk keeps nothing beside its files, and its index is only in memory.
+    async fn purge(&self, _: &[(String, VirtualPath)]) -> Result<Vec<String>> {
+        Ok(Vec::new())
     }
 
     fn own_paths(&self) -> Filter {

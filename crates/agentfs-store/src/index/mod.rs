@@ -30,7 +30,7 @@ use crate::rows::EntryRow;
 pub(crate) use layout::{Built, PARTS_PER_SEGMENT};
 pub(crate) use schedule::Schedule;
 pub(crate) use search::page;
-pub(crate) use upkeep::{erase_after_delete, update_now};
+pub(crate) use upkeep::{erase_after_delete, erase_for_purge, update_now};
 
 /// When a store builds an index. The other sizes follow from that.
 #[derive(Debug, Clone, Copy)]

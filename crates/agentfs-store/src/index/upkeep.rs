@@ -47,6 +47,20 @@ pub(crate) async fn erase_after_delete(tables: &impl Tables, dir: &VirtualPath) 
     }
 }
 
+/// Drops the index of each key that is both `indexed` and `erased`. Even for one directory the whole
+/// index goes, since a segment never changes. A later search builds another.
+pub(crate) async fn erase_for_purge<T: Tables>(
+    mut indexed: Vec<String>,
+    erased: &[(String, VirtualPath)],
+    tables_of: impl Fn(&str) -> T,
+) -> Result<()> {
+    indexed.retain(|key| erased.iter().any(|(erased, _)| erased == key));
+    for key in indexed {
+        tables_of(&key).drop_index().await?;
+    }
+    Ok(())
+}
+
 pub(super) async fn update(tables: &impl Tables, claim_time: Duration) -> Result<bool> {
     let limits = tables.limits();
     let mut rest = all_paths();

@@ -2,13 +2,14 @@ mod database;
 mod errors;
 mod index;
 mod pool;
+mod purge;
 mod setup;
 mod storage;
 mod url;
 
 use std::{fmt, sync::Arc};
 
-use agentfs_core::{Backend, IntoNamespace, Result, async_trait};
+use agentfs_core::{Backend, IntoNamespace, Result, VirtualPath, async_trait};
 use agentfs_kit::{
     Settings, StorageBackend,
     catalog::{self, Catalog},
@@ -16,7 +17,7 @@ use agentfs_kit::{
 };
 use sqlx::PgPool;
 
-use crate::index::{Limits, update_now};
+use crate::index::{Limits, erase_for_purge, update_now};
 use database::Database;
 use pool::Pool;
 use storage::PostgresStorage;
@@ -158,6 +159,22 @@ impl Catalog for PostgresStore {
     fn files(&self, key: &str) -> Result<Arc<dyn Backend>> {
         catalog::require_namespace(key)?;
         Ok(Arc::new(self.by_key(key)))
+    }
+
+    async fn past_keys(&self) -> Result<Vec<String>> {
+        let timeout = self.settings.timeout;
+        if !self.database.server(timeout).await?.format.has_index() {
+            return Ok(Vec::new());
+        }
+        let indexed =
+            "SELECT namespace FROM agentfs_segments UNION SELECT namespace FROM agentfs_changes";
+        let keys: Vec<(String,)> = self.database.fetch(sqlx::query_as(indexed), timeout).await?;
+        Ok(keys.into_iter().map(|(key,)| key).collect())
+    }
+
+    async fn purge(&self, erased: &[(String, VirtualPath)]) -> Result<Vec<String>> {
+        erase_for_purge(self.past_keys().await?, erased, |key| self.storage(key)).await?;
+        purge::rewrite_tables(&self.database, self.settings.timeout).await
     }
 }
 

@@ -1,8 +1,10 @@
 //! Opening the file, and keeping its disk from filling so far that nothing can be deleted.
 
 use std::{
+    fs::{DirBuilder, OpenOptions},
     io,
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
@@ -144,6 +146,31 @@ fn no_directory(path: &Path, error: &io::Error) -> Error {
     Error::new(kind, message).with_source(format!("{}: {error}", path.display()))
 }
 
+/// Makes the file and its directories, where they are missing, for this user alone. SQLite would
+/// let anyone read a new database, and gives the `-wal` and `-shm` files the database's mode.
+fn create_privately(path: &Path) -> Result<()> {
+    /// Closing a file releases every lock that the process has on it. So no other store of this
+    /// process may get as far as connecting while we have the new file open.
+    static CREATING: Mutex<()> = Mutex::new(());
+
+    let mut dirs = DirBuilder::new();
+    let mut file = OpenOptions::new();
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::DirBuilderExt::mode(&mut dirs, 0o700);
+        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+    }
+    if let Some(dir) = path.parent() {
+        dirs.recursive(true).create(dir).map_err(|error| no_directory(path, &error))?;
+    }
+    let _creating = CREATING.lock().unwrap_or_else(PoisonError::into_inner);
+    if !path.exists() {
+        // If this fails then so will SQLite, which says why.
+        let _ = file.create(true).append(true).open(path);
+    }
+    Ok(())
+}
+
 async fn open(path: PathBuf) -> Result<Pools> {
     let options = SqliteConnectOptions::new()
         .filename(&path)
@@ -153,11 +180,7 @@ async fn open(path: PathBuf) -> Result<Pools> {
         .pragma("fullfsync", "ON")
         .disable_statement_logging();
     let new = path.clone();
-    unblock(move || match new.parent() {
-        Some(dir) => std::fs::create_dir_all(dir).map_err(|error| no_directory(&new, &error)),
-        None => Ok(()),
-    })
-    .await?;
+    unblock(move || create_privately(&new)).await?;
 
     let mut connection = options.connect().await.map_err(convert)?;
     let started = Instant::now();

@@ -1,15 +1,16 @@
 mod database;
 mod errors;
 mod index;
+mod purge;
 mod storage;
 mod transfer;
 
 use std::{path::Path, sync::Arc};
 
-use agentfs_core::{Backend, IntoNamespace, Result, async_trait};
+use agentfs_core::{Backend, IntoNamespace, Result, VirtualPath, async_trait};
 use agentfs_kit::{Settings, StorageBackend, catalog::Catalog, namespace_key};
 
-use crate::index::{Limits, update_now};
+use crate::index::{Limits, erase_for_purge, update_now};
 use database::Database;
 use storage::SqliteStorage;
 
@@ -27,7 +28,7 @@ pub struct SqliteStore {
 agentfs_core::forward_backend!(SqliteStore, |this| this.unscoped);
 
 impl SqliteStore {
-    /// Opens a database, creating it and its directory if need be.
+    /// Opens a database, creating it and its directory if need be, for this user alone.
     ///
     /// One that an earlier agentfs wrote is migrated. A file that is anything else, or that a newer
     /// agentfs wrote, is refused untouched.
@@ -112,5 +113,20 @@ impl Catalog for SqliteStore {
 
     fn files(&self, key: &str) -> Result<Arc<dyn Backend>> {
         Ok(Arc::new(self.by_key(key)))
+    }
+
+    async fn past_keys(&self) -> Result<Vec<String>> {
+        let pools = self.database.pools().await?;
+        if !pools.format.has_index() {
+            return Ok(Vec::new());
+        }
+        let indexed = "SELECT namespace FROM segments UNION SELECT namespace FROM changes";
+        sqlx::query_scalar(indexed).fetch_all(&pools.readers).await.map_err(errors::convert)
+    }
+
+    async fn purge(&self, erased: &[(String, VirtualPath)]) -> Result<Vec<String>> {
+        erase_for_purge(self.past_keys().await?, erased, |key| self.storage(key)).await?;
+        purge::rewrite(&self.database).await?;
+        Ok(Vec::new())
     }
 }
