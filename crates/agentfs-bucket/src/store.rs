@@ -113,7 +113,6 @@ impl BucketStore {
     }
 }
 
-#[doc(hidden)]
 #[async_trait]
 impl Catalog for BucketStore {
     async fn keys(&self) -> Result<Vec<String>> {

@@ -64,7 +64,6 @@ impl RedisStore {
     }
 }
 
-#[doc(hidden)]
 #[async_trait]
 impl Catalog for RedisStore {
     async fn keys(&self) -> Result<Vec<String>> {

@@ -31,7 +31,6 @@ pub trait Transport: fmt::Debug + Send + Sync {
 
 /// How a script ended.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct TransportOutput {
     /// Its standard output.
     pub stdout: Vec<u8>,

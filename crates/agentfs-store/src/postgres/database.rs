@@ -83,7 +83,8 @@ impl Database {
             }
             _ => otherwise(error),
         };
-        let rows = if !is_pooled && self.set_search_path(&mut lease).await? {
+        let rows = if !is_pooled {
+            self.set_search_path(&mut lease).await?;
             query.fetch_all(lease.connection()?).await.map_err(|error| failed(error, at_commit))?
         } else {
             // sqlx parses a statement and binds it in two round trips. Between them, a pooler could
@@ -105,18 +106,15 @@ impl Database {
         Ok(rows)
     }
 
-    /// Makes a direct session find our tables, and says whether it now does. It does not if the
-    /// session is the application's, whose search path must stay as it is.
-    async fn set_search_path(&self, lease: &mut Lease) -> Result<bool> {
-        let Some(schema) = &self.schema else { return Ok(true) };
-        let Some(has_search_path) = lease.has_search_path() else { return Ok(false) };
-        // The flag can be set first, since the connection is closed if the statement fails.
-        if !*has_search_path {
-            *has_search_path = true;
+    /// Makes a direct session find our tables.
+    async fn set_search_path(&self, lease: &mut Lease) -> Result<()> {
+        if let Some(schema) = &self.schema
+            && lease.take_is_new()
+        {
             let set = AssertSqlSafe(format!("SET search_path = {schema}"));
             lease.connection()?.execute(set).await.map_err(before_commit)?;
         }
-        Ok(true)
+        Ok(())
     }
 }
 

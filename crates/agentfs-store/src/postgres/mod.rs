@@ -75,12 +75,6 @@ impl PostgresStore {
         Self::new(Database::new(Pool::Lent(pool), None, false))
     }
 
-    /// As [`from_pool`](Self::from_pool), with the tables in `schema`. The pool's sessions keep
-    /// their own search path.
-    pub fn from_pool_in_schema(pool: PgPool, schema: &str) -> Result<Self> {
-        Ok(Self::new(Database::new(Pool::Lent(pool), Some(url::quote_schema(schema)?), false)))
-    }
-
     fn new(database: Database) -> Self {
         Self { database: Arc::new(database), settings: Settings::new(), limits: Limits::default() }
     }
@@ -119,7 +113,6 @@ impl PostgresStore {
     }
 
     /// Whether agentfs has its tables there. Unlike every other call, this does not create them.
-    #[doc(hidden)]
     pub async fn has_tables(&self) -> Result<bool> {
         self.database.has_tables(self.settings.timeout).await
     }
@@ -140,7 +133,6 @@ impl PostgresStore {
     }
 }
 
-#[doc(hidden)]
 #[async_trait]
 impl Catalog for PostgresStore {
     async fn keys(&self) -> Result<Vec<String>> {

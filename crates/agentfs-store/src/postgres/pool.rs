@@ -26,8 +26,8 @@ pub(super) struct Connector(Address);
 pub(super) struct Session {
     connection: PgConnection,
     idle_since: Instant,
-    /// Whether it has been given the search path of the store's schema.
-    has_search_path: bool,
+    /// It has not yet been given the search path of the store's schema.
+    is_new: bool,
 }
 
 impl Manager for Connector {
@@ -39,7 +39,7 @@ impl Manager for Connector {
         let connected =
             timeout(limit, self.0.options.connect()).await.map_err(|_| slow_to_connect())?;
         let connection = connected.map_err(before_commit)?;
-        Ok(Session { connection, idle_since: Instant::now(), has_search_path: false })
+        Ok(Session { connection, idle_since: Instant::now(), is_new: true })
     }
 
     /// A change sent on a connection that died while idle would have an unknown outcome.
@@ -133,11 +133,12 @@ impl Lease {
         }
     }
 
-    /// Whether the session has our search path, or `None` if it is not ours to change.
-    pub(super) fn has_search_path(&mut self) -> Option<&mut bool> {
-        match self.0.as_mut()? {
-            Held::Own(session) => Some(&mut session.has_search_path),
-            Held::Lent(_) => None,
+    /// True the first time that it is asked of one of our own sessions, which is then to be set up.
+    /// If that fails, the connection is closed.
+    pub(super) fn take_is_new(&mut self) -> bool {
+        match &mut self.0 {
+            Some(Held::Own(session)) => std::mem::take(&mut session.is_new),
+            _ => false,
         }
     }
 

@@ -79,7 +79,7 @@ impl Address {
 }
 
 /// The name as an SQL identifier.
-pub(super) fn quote_schema(name: &str) -> Result<String> {
+fn quote_schema(name: &str) -> Result<String> {
     if name.is_empty() || name.len() > MAX_SCHEMA_BYTES || name.contains(char::is_control) {
         return Err(invalid("a schema's name has from 1 to 63 bytes, and no control character"));
     }

@@ -103,7 +103,6 @@ impl SqliteStore {
     }
 }
 
-#[doc(hidden)]
 #[async_trait]
 impl Catalog for SqliteStore {
     async fn keys(&self) -> Result<Vec<String>> {
