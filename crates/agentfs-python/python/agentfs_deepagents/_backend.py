@@ -28,8 +28,8 @@ from deepagents.backends.protocol import (
 
 from ._history import History
 from ._log import logged, logger
-from ._private import is_text
 from ._native import Call, Files
+from ._private import is_text
 
 T = TypeVar("T")
 

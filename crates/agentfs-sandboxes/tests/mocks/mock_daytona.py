@@ -1,7 +1,7 @@
 """Daytona v2. A sandbox boots for a while, tokens expire, waits end early, and logs come in pages.
 
-With the fault `evict`, the start of a script's output is lost. With the image `brief` the platform's
-own timeout is short, and with `queued` there is never room for the sandbox.
+With the fault `evict`, the start of a script's output is lost. With the image `brief` the
+platform's own timeout is short, and with `queued` there is never room for the sandbox.
 """
 
 import base64
