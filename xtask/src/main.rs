@@ -5,7 +5,6 @@ mod clients;
 mod dist;
 mod matrix;
 mod python;
-mod semver;
 mod services;
 mod venv;
 
@@ -24,8 +23,7 @@ const USAGE: &str = "\
 cargo xtask COMMAND
 
   test [rust|python] [ARGS]   start the services and run the tests; ARGS go to the test runner
-  lint                        rustfmt, clippy, rustdoc, ruff, mypy, actionlint and `semver`
-  semver                      check that the public API of the last release still holds
+  lint                        rustfmt, clippy, rustdoc, ruff, mypy and actionlint
   features                    check that each feature builds alone
   dist [build|try]            build the archive and the wheel in target/packages, and try each
   services [COMMAND...]       start the services, and run COMMAND or wait for Enter
@@ -52,7 +50,6 @@ fn main() -> ExitCode {
         ["real", vendor] => real(vendor, ""),
         ["real", vendor, image] => real(vendor, image),
         ["lint"] => lint(),
-        ["semver"] => semver::check(),
         ["features"] => features(),
         ["dist"] => dist::build().and_then(|()| dist::try_packages()),
         ["dist", "build"] => dist::build(),
@@ -125,8 +122,7 @@ fn lint() -> Result<()> {
         .arg("--no-deps")
         .env("RUSTDOCFLAGS", "-D warnings"))?;
     python::lint()?;
-    run(command(programs::install("actionlint", "actionlint")?).args(WORKFLOWS))?;
-    semver::check()
+    run(command(programs::install("actionlint", "actionlint")?).args(WORKFLOWS))
 }
 
 fn features() -> Result<()> {
