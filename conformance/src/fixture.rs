@@ -130,4 +130,6 @@ pub(crate) const GBK: &[u8] =
     b"\xca\xfd\xbe\xdd\xbf\xe2\xd2\xd1\xbe\xad\xcd\xea\xb3\xc9\xb1\xb8\xb7\xdd\xa3\xac\
     \xc7\xeb\xcf\xc8\xbc\xec\xb2\xe9\xc5\xe4\xd6\xc3\xce\xc4\xbc\xfe\xa1\xa3\n";
 
+pub(crate) const PROSE: &str =
+    "L’été est déjà passé — “très vite”, à côté de la forêt. Ça m’étonne. 备份完成。\n";
 pub(crate) const PNG: &[u8] = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR needle\n";

@@ -106,7 +106,10 @@ impl Backend for Broken {
     async fn grep(&self, path: &VirtualPath, mut options: GrepOptions) -> Result<GrepResult> {
         match self.1 {
             Fault::IgnoresTheFilter => options.context = CallContext::new(),
-            Fault::SkipsDotFiles => options.glob = options.glob.or(Some("**/*".into())),
+            Fault::SkipsDotFiles => {
+                options.glob = options.glob.or(Some("**/*".into()));
+                options.skip_dot_names = true;
+            }
             _ => {}
         }
         let mut found = self.0.grep(path, options).await?;

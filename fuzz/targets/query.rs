@@ -6,7 +6,7 @@
 
 use agentfs_core::{GrepOptions, VirtualPath};
 use agentfs_fuzz::fields;
-use agentfs_kit::{Glob, LineSearch, Probe, Settings, Signature};
+use agentfs_kit::{Glob, GrepCollector, LineSearch, Probe, Settings, Signature};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((kind, rest)) = input.split_first() else { return };
@@ -25,7 +25,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 fn grep(options: GrepOptions, file: &[u8]) {
     let Ok(search) = LineSearch::new(&options, &Settings::new()) else { return };
     let probe = Probe::new(&options);
-    if search.search(&VirtualPath::parse("/a").unwrap(), file).is_some()
+    let mut found = GrepCollector::new(&options);
+    search.search_into(&VirtualPath::parse("/a").unwrap(), file, &mut found);
+    if !found.finish().files.is_empty()
         && let Some(signature) = Signature::of(file)
     {
         assert!(probe.admits(signature.as_bytes()));

@@ -1,7 +1,7 @@
 use agentfs_core::{BackendExt, EditOptions, ErrorKind::*, Replacement};
 
 use super::BINARY;
-use crate::fixture::{Fixture, GBK, PNG, fails, p, utf16le};
+use crate::fixture::{Fixture, GBK, PNG, PROSE, fails, p, utf16le};
 
 cases!(
     #[rules(E1)]
@@ -40,7 +40,7 @@ cases!(
             ("a\r\nb\r\n", "\nb", "", "a\r\n"),
             ("\u{feff}a\n", "a", "b", "\u{feff}b\n"),
         ] {
-            fs.write_text("/a", before).await?;
+            fs.write_bytes("/a", before).await?;
             fs.replace("/a", old, new).await?;
             assert_eq!(fs.read_bytes("/a").await?, after);
         }
@@ -49,16 +49,12 @@ cases!(
     #[rules(E2)]
     #[needs(BINARY)]
     async fn edit_keeps_the_encoding_and_stray_bytes(fs: Fixture) {
+        let with_stray_byte = |end: &str| [PROSE.as_bytes(), b"\xff", end.as_bytes()].concat();
         for (before, old, new, after) in [
             (&utf16le("🦀=1\r\n")[..], "=1", "=二\nz", &utf16le("🦀=二\r\nz\r\n")[..]),
             (GBK, "数据库", "文件", &[b"\xce\xc4\xbc\xfe", &GBK[6..]].concat()),
             (b"x=1\n# caf\xe9\n", "x=1", "x=2", b"x=2\n# caf\xe9\n"),
-            (
-                b"\xc3\xa9\xc3\xa9 \xff a",
-                "é \u{fffd} a",
-                "é \u{fffd} b",
-                b"\xc3\xa9\xc3\xa9 \xff b",
-            ),
+            (&with_stray_byte(" a"), "\u{fffd} a", "\u{fffd} b", &with_stray_byte(" b")),
         ] {
             fs.seed(&[("/a", before)]).await?;
             fs.replace("/a", old, new).await?;

@@ -43,8 +43,12 @@ cases!(
     }
 
     #[rules(G2)]
-    async fn a_wildcard_does_not_match_a_leading_dot(fs: Fixture) {
+    async fn a_wildcard_matches_a_leading_dot_unless_asked_not_to(fs: Fixture) {
         fs.touch(&["/.github/ci.yml", "/.hid.yml", "/a.yml"]).await?;
+        for pattern in ["*.yml", "**/*.yml"] {
+            let found = fs.globbed("/", GlobOptions::new(pattern)).await?;
+            assert_eq!(found, ["/.github/ci.yml", "/.hid.yml", "/a.yml"], "{pattern}");
+        }
         for (pattern, found) in [
             ("*.yml", &["/.github/ci.yml", "/a.yml"][..]),
             ("**/*.yml", &["/a.yml"]),
@@ -52,7 +56,8 @@ cases!(
             (".github/*", &["/.github/ci.yml"]),
             ("?hid.yml", &NOTHING),
         ] {
-            assert_eq!(fs.globbed("/", GlobOptions::new(pattern)).await?, found, "{pattern}");
+            let options = GlobOptions::new(pattern).skip_dot_names(true);
+            assert_eq!(fs.globbed("/", options).await?, found, "{pattern}");
         }
         assert_eq!(fs.globbed("/.github", GlobOptions::new("**/*")).await?, ["/.github/ci.yml"]);
     }

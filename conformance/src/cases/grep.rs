@@ -1,6 +1,8 @@
 use std::time::Instant;
 
-use agentfs_core::{BackendExt, ErrorKind::*, GlobOptions, GrepMode, GrepOptions};
+use agentfs_core::{
+    BackendExt, ErrorKind::*, GlobOptions, GrepMode, GrepOptions, Result, SkipCause,
+};
 
 use super::BINARY;
 use crate::fixture::{Fixture, GBK, NOTHING, PNG, fails, lines, p, utf16le};
@@ -63,6 +65,21 @@ cases!(
         let found = fs.search("备份").await?;
         assert!(found.files.iter().map(|file| file.path.as_str()).eq(["/gbk", "/u16"]));
         assert!(!found.gaps.is_partial());
+    }
+
+    #[rules(S7)]
+    #[needs(BINARY)]
+    async fn text_that_was_taken_for_binary_or_guessed_is_named(fs: Fixture) {
+        let no_bom = &utf16le("the needle, é\r\n")[2..];
+        let log = "the needle, é\n\0\0\0\0after the crash\n".as_bytes();
+        fs.seed(&[("/gbk", GBK), ("/log", log), ("/png", PNG), ("/wide", no_bom)]).await?;
+        let named = async |pattern| {
+            let skipped = fs.search(pattern).await?.gaps.skipped;
+            Result::Ok(skipped.into_iter().map(|it| (it.path, it.cause)).collect::<Vec<_>>())
+        };
+        let taken_for_binary = ["/log", "/wide"].map(|path| (p(path), SkipCause::MaybeText));
+        assert_eq!(named("needle").await?, taken_for_binary);
+        assert!(named("é").await?.contains(&(p("/gbk"), SkipCause::GuessedEncoding)));
     }
 
     #[rules(S2)]

@@ -3,13 +3,17 @@
 use agentfs_core::{BackendExt, Capability, Content, ErrorKind::*, GrepOptions, ReadOptions};
 
 use super::{BINARY, Need};
-use crate::fixture::{Fixture, GBK, PNG, fails, p, utf16le};
+use crate::fixture::{Fixture, GBK, PNG, PROSE, fails, p, utf16le};
 
 cases!(
     #[rules(T1)]
     async fn text_is_stored_unchanged(fs: Fixture) {
-        for text in ["", "a\r\nb\rc\n\n", "no end", "\u{feff}bom", "nul \0 inside", " é中🦀 "] {
-            fs.write_text("/a", text).await?;
+        let texts = ["", "a\r\nb\rc\n\n", "no end", "\u{feff}bom", "nul \0 inside", " é中🦀 "];
+        for (index, text) in texts.into_iter().enumerate() {
+            let new = format!("/{index}");
+            fs.write_text(&new, text).await?;
+            assert_eq!(fs.read_bytes(&new).await?, text);
+            fs.write_bytes("/a", text).await?;
             assert_eq!(fs.read_bytes("/a").await?, text);
         }
     }
@@ -42,11 +46,29 @@ cases!(
             (GBK, "数据库已经完成备份，请先检查配置文件。\n", "GBK"),
             (b"# \xc4\xbf\xc2\xbc\xc3\xfb\n", "# 目录名\n", "GBK"),
             (b"Le caf\xe9 est d\xe9j\xe0 pr\xeat.\n", "Le café est déjà prêt.\n", "windows-1252"),
-            (b"d\xc3\xa9j\xc3\xa0 \xff vu", "déjà \u{fffd} vu", "UTF-8"),
+            (b"item,price\npen,\xa30.50\n", "item,price\npen,£0.50\n", "windows-1252"),
+            (&[PROSE.as_bytes(), b"\xff"].concat(), &format!("{PROSE}\u{fffd}"), "UTF-8"),
         ] {
             fs.seed(&[("/a.png", bytes)]).await?;
             let window = fs.window("/a.png", ReadOptions::new()).await?;
             assert_eq!((&*window.text, &*window.encoding), (text, encoding));
+        }
+        // Several encodings spell this alike.
+        fs.seed(&[("/a", b"Besan\xe7on\n")]).await?;
+        assert_eq!(fs.read_text("/a").await?, "Besançon\n");
+    }
+
+    #[rules(T2)]
+    #[needs(BINARY)]
+    async fn a_guess_is_marked_and_a_call_can_name_the_encoding(fs: Fixture) {
+        fs.seed(&[("/old", &b"\xcf\xf0\xe8\xe2\xe5\xf2\n"[..]), ("/new", "é\n".as_bytes())])
+            .await?;
+        assert!(fs.window("/old", ReadOptions::new()).await?.encoding_is_guess);
+        let mut options = ReadOptions::new();
+        options.context.encoding = Some("windows-1253");
+        for (path, text) in [("/old", "Οπθβες\n"), ("/new", "é\n")] {
+            let window = fs.window(path, options.clone()).await?;
+            assert_eq!((&*window.text, window.encoding_is_guess), (text, false));
         }
     }
 
@@ -58,7 +80,7 @@ cases!(
             ("a\rb\nhit\n", "a\rb\nhit\n", 2),
             ("a\u{c}b\u{2028}c\u{85}\nhit", "a\u{c}b\u{2028}c\u{85}\nhit", 2),
         ] {
-            fs.write_text("/a", text).await?;
+            fs.write_bytes("/a", text).await?;
             let window = fs.window("/a", ReadOptions::new()).await?;
             assert_eq!((&*window.text, window.total_lines), (shown, number));
             assert_eq!(

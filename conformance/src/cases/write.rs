@@ -6,7 +6,7 @@ use agentfs_core::{
 };
 
 use super::{BINARY, DELETE, Need};
-use crate::fixture::{Fixture, fails, p, utf16le};
+use crate::fixture::{Fixture, GBK, PNG, fails, p, utf16le};
 
 fn only_if(precondition: Precondition) -> WriteOptions {
     WriteOptions::new().precondition(precondition)
@@ -21,6 +21,38 @@ cases!(
         fs.append_text("/new/file", "first").await?;
         assert_eq!(fs.read_bytes("/a/b/c").await?, "one\r\ntwo");
         assert_eq!(fs.read_text("/new/file").await?, "first");
+    }
+
+    #[rules(W6)]
+    async fn a_write_keeps_the_line_ends_and_the_bom(fs: Fixture) {
+        for (before, text, after) in [
+            ("a\r\nb\r\n", "x\ny\n", "x\r\ny\r\n"),
+            ("a\r\nb\r\nc\n", "x\n", "x\r\n"),
+            ("a\nb\nc\r\n", "x\n", "x\n"),
+            ("a\nb\n", "x\r\n", "x\r\n"),
+            ("\u{feff}a\n", "x\n", "\u{feff}x\n"),
+            ("\u{feff}a\n", "\u{feff}x\n", "\u{feff}x\n"),
+        ] {
+            fs.write_bytes("/a", before).await?;
+            fs.write_text("/a", text).await?;
+            assert_eq!(fs.read_bytes("/a").await?, after, "{before:?}");
+        }
+    }
+
+    #[rules(W6)]
+    #[needs(BINARY)]
+    async fn a_write_keeps_the_encoding(fs: Fixture) {
+        fs.seed(&[("/wide", &utf16le("one\r\n")[..]), ("/gbk", GBK), ("/png", PNG)]).await?;
+        for path in ["/wide", "/gbk", "/png"] {
+            fs.write_text(path, "文件\n").await?;
+        }
+        assert_eq!(fs.read_bytes("/wide").await?, utf16le("文件\r\n"));
+        assert_eq!(fs.read_bytes("/gbk").await?, &b"\xce\xc4\xbc\xfe\n"[..]);
+        assert_eq!(fs.read_bytes("/png").await?, "文件\n");
+
+        fs.write_bytes("/gbk", GBK).await?;
+        assert!(fails(InvalidInput, fs.write_text("/gbk", "🦀").await).contains("GBK"));
+        assert_eq!(fs.read_bytes("/gbk").await?, GBK);
     }
 
     #[rules(W1, E2)]

@@ -11,7 +11,7 @@ use agentfs_core::{
     Backend, BackendExt, GrepOptions, Replacement, Upload, UploadOptions, VirtualPath,
 };
 use agentfs_disk::Disk;
-use agentfs_kit::{Glob, LineSearch, Settings, Signature};
+use agentfs_kit::{Glob, GrepCollector, LineSearch, Settings, Signature};
 use agentfs_state::State;
 use agentfs_store::SqliteStore;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
@@ -41,8 +41,11 @@ fn kit(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("text");
     group.throughput(Throughput::Bytes(text.len() as u64));
     group.bench_function("signature", |b| b.iter(|| Signature::of(black_box(&text))));
-    let search = LineSearch::new(&GrepOptions::new(r"fn \w+_all").regex(true), &settings).unwrap();
-    group.bench_function("regex", |b| b.iter(|| search.search(&path, black_box(&text))));
+    let regex = GrepOptions::new(r"fn \w+_all").regex(true);
+    let search = LineSearch::new(&regex, &settings).unwrap();
+    group.bench_function("regex", |b| {
+        b.iter(|| search.search_into(&path, black_box(&text), &mut GrepCollector::new(&regex)))
+    });
     let change = [Replacement::new("Result", "Outcome").replace_all(true)];
     group.bench_function("edit", |b| {
         b.iter(|| agentfs_kit::edit(&path, black_box(&text), &change, &settings))

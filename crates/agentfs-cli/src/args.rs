@@ -48,6 +48,12 @@ pub(crate) struct Cli {
     /// Run the project's commands in a Docker container of this image, and not under bubblewrap
     #[arg(long, value_name = "NAME", global = true, help_heading = "Layout")]
     pub(crate) image: Option<String>,
+    /// Let the agent see the secrets that git does not track, such as .env
+    #[arg(long, global = true, help_heading = "Layout")]
+    pub(crate) show_secrets: bool,
+    /// Let the agent change git's hooks and settings, and those of editors, shells and MCP clients
+    #[arg(long, global = true, help_heading = "Layout")]
+    pub(crate) allow_autorun: bool,
     /// Work in this draft, and leave the real files as they are
     #[arg(long, value_name = "NAME", global = true, help_heading = "Layout")]
     pub(crate) draft: Option<String>,
@@ -106,6 +112,12 @@ pub(crate) enum Command {
     Doctor,
     /// Delete the thread that --thread names
     Forget,
+    /// Delete all that is only the identity's that --var names, from every store
+    Erase {
+        /// Do it. Without this, it only says what it would delete
+        #[arg(long)]
+        yes: bool,
+    },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
 }
@@ -129,6 +141,8 @@ pub(crate) enum FileCommand {
         /// Print a notebook's JSON, where documents are shown as their text
         #[arg(long)]
         raw: bool,
+        #[command(flatten)]
+        encoding: Encoding,
     },
     /// Create or replace a text file
     Write {
@@ -141,6 +155,11 @@ pub(crate) enum FileCommand {
         /// Fail if the file exists
         #[arg(long)]
         create_only: bool,
+        /// Store the text just as it is, and not in the old file's encoding and line ends
+        #[arg(long, conflicts_with = "append")]
+        exact: bool,
+        #[command(flatten)]
+        encoding: Encoding,
     },
     /// Replace an exact string in a file
     Edit {
@@ -152,6 +171,8 @@ pub(crate) enum FileCommand {
         /// Replace every occurrence, rather than the only one
         #[arg(long)]
         all: bool,
+        #[command(flatten)]
+        encoding: Encoding,
     },
     /// Delete a file, or a directory with all that it holds
     Delete {
@@ -168,8 +189,7 @@ pub(crate) enum FileCommand {
     Glob {
         /// Such as '*.rs' or 'src/**/test_*.{py,pyi}'
         pattern: String,
-        #[arg(default_value = ".")]
-        path: TypedPath,
+        path: Option<String>,
         #[command(flatten)]
         search: Search,
     },
@@ -216,10 +236,26 @@ pub(crate) struct Search {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct Encoding {
+    /// The encoding of a file that is not UTF-8, such as gbk, if the guess is wrong
+    #[arg(long, value_name = "NAME", value_parser = agentfs_kit::Settings::encoding_name)]
+    encoding: Option<&'static str>,
+}
+
+impl Encoding {
+    pub(crate) fn context(&self) -> agentfs_core::CallContext {
+        let mut context = agentfs_core::CallContext::new();
+        context.encoding = self.encoding;
+        context
+    }
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct Grep {
+    #[command(flatten)]
+    pub(crate) encoding: Encoding,
     pub(crate) pattern: String,
-    #[arg(default_value = ".")]
-    pub(crate) path: TypedPath,
+    pub(crate) path: Option<String>,
     /// Search only the files that match this pattern
     #[arg(long, short)]
     pub(crate) glob: Option<String>,

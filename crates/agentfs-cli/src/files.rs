@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use agentfs_config::Opened;
 use agentfs_core::{
-    Backend, DeleteOptions, EditOptions, Entry, Error, ErrorKind, ExecuteOptions, FileMatches,
-    GlobOptions, GrepMode, GrepOptions, LsOptions, Precondition, ReadOptions, Replacement,
-    StatOptions, TransferOptions, VirtualPath, WriteOptions,
+    Backend, BackendExt, DeleteOptions, EditOptions, Entry, Error, ErrorKind, ExecuteOptions,
+    FileMatches, GlobOptions, GrepMode, GrepOptions, LsOptions, Precondition, ReadOptions,
+    Replacement, StatOptions, TransferOptions, Upload, UploadOptions, VirtualPath, WriteOptions,
 };
 use agentfs_policy::PruneOptions;
 use anyhow::{Result, bail};
@@ -34,29 +34,42 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             terminal.show(json, listing.entries.iter().map(listed))?;
             terminal.skipped(&listing.skipped);
         }
-        FileCommand::Read { path, offset, limit, raw } => {
-            read(fs, &resolve(path)?, offset, limit, raw, terminal).await?
+        FileCommand::Read { path, offset, limit, raw, encoding } => {
+            let options =
+                ReadOptions::new().offset(offset).limit(limit.unwrap_or(u64::MAX)).raw(raw);
+            read(fs, &resolve(path)?, options.context(encoding.context()), terminal).await?
         }
-        FileCommand::Write { path, text, append, create_only } => {
+        FileCommand::Write { path, text, append, create_only, exact, encoding } => {
             let path = resolve(path)?;
+            terminal::check_lasts(opened, &path)?;
             let precondition = if create_only { Precondition::Absent } else { Precondition::Any };
             let text = match text {
                 Some(text) => text,
                 None => terminal::stdin_text(opened.max_file_bytes)?,
             };
-            let written = fs
-                .write(&path, &text, WriteOptions::new().append(append).precondition(precondition))
-                .await?;
+            let written = if exact {
+                fs.upload_one(
+                    Upload::new(path.clone(), text).precondition(precondition),
+                    UploadOptions::new(),
+                )
+                .await?
+            } else {
+                let options = WriteOptions::new().append(append).precondition(precondition);
+                fs.write(&path, &text, options.context(encoding.context())).await?
+            };
             terminal.show(
                 || json!({"path": path, "size": written.size, "version": written.version}),
                 [],
             )?;
-            terminal.warn_if_ephemeral(opened, &path);
         }
-        FileCommand::Edit { path, old, new, all } => {
+        FileCommand::Edit { path, old, new, all, encoding } => {
             let path = resolve(path)?;
             let edited = fs
-                .edit(&path, EditOptions::new([Replacement::new(old, new).replace_all(all)]))
+                .edit(
+                    &path,
+                    EditOptions::new([Replacement::new(old, new).replace_all(all)])
+                        .context(encoding.context()),
+                )
                 .await?;
             let json = || {
                 json!({
@@ -71,6 +84,14 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             let path = resolve(path)?;
             if !all && fs.capabilities().holds_mount(&path) {
                 bail!("{path} is a root. To delete everything in it, add --all");
+            }
+            let is_reached = |mount: &&VirtualPath| {
+                mount.starts_with(&path) && (**mount != path || path.is_root())
+            };
+            if let Some(mount) = opened.shared.iter().find(is_reached) {
+                bail!(
+                    "{mount} is shared with other identities, so nothing was deleted. `erase` deletes only this one's own"
+                );
             }
             let files = fs.delete(&path, DeleteOptions::new()).await?.files;
             terminal.show(
@@ -94,9 +115,10 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             move_or_copy(opened, ends, TransferOptions::copying(), terminal).await?
         }
         FileCommand::Glob { pattern, path, search } => {
-            let mut options = GlobOptions::new(pattern).include_ignored(search.include_ignored);
+            let mut options = GlobOptions::new(agentfs_kit::glob_with_look_alikes(&pattern))
+                .include_ignored(search.include_ignored);
             options.limit = search.max_count;
-            let found = fs.glob(&resolve(path)?, options).await?;
+            let found = fs.glob(&opened.tools.search_root(path, Some(&pattern))?, options).await?;
             let capped = found.gaps.capped;
             let skipped = skipped_json(&found.gaps.skipped);
             let json = || {
@@ -110,7 +132,9 @@ pub(crate) async fn run(command: FileCommand, opened: &Opened, terminal: Termina
             terminal.gaps(&found.gaps);
         }
         FileCommand::Grep(arguments) => {
-            grep(fs, &resolve(arguments.path.clone())?, arguments, terminal).await?
+            let root =
+                opened.tools.search_root(arguments.path.clone(), arguments.glob.as_deref())?;
+            grep(fs, &root, arguments, terminal).await?
         }
         FileCommand::Exec { command, timeout } => {
             return crate::signals::until_signal(exec(fs, &command, timeout, terminal)).await;
@@ -158,6 +182,7 @@ async fn move_or_copy(
     if is_move {
         agentfs_kit::check_lasts(fs, &source, &destination)?;
     }
+    terminal::check_lasts(opened, &destination)?;
     let options = options.overwrite(ends.overwrite);
     let files = match agentfs_kit::transfer(fs, &source, &destination, options).await {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
@@ -170,19 +195,16 @@ async fn move_or_copy(
         || json!({"source": source, "destination": destination, "files": files}),
         [format!("{destination}: {files} {}", if is_move { "moved" } else { "copied" })],
     )?;
-    terminal.warn_if_ephemeral(opened, &destination);
     Ok(())
 }
 
 async fn read(
     fs: &dyn Backend,
     path: &VirtualPath,
-    offset: u64,
-    limit: Option<u64>,
-    raw: bool,
+    options: ReadOptions,
     terminal: Terminal,
 ) -> Result<()> {
-    let options = ReadOptions::new().offset(offset).limit(limit.unwrap_or(u64::MAX)).raw(raw);
+    let ReadOptions { offset, limit, .. } = options;
     let file = fs.read(path, options).await?;
     let Some(window) = file.text() else {
         bail!(
@@ -194,12 +216,18 @@ async fn read(
             "text": window.text, "first_line": window.first_line, "last_line": window.last_line,
             "total_lines": window.total_lines, "total_is_partial": window.total_is_partial,
             "next_offset": window.next_offset,
-            "encoding": window.encoding, "version": file.entry.version,
+            "encoding": window.encoding, "encoding_is_guess": window.encoding_is_guess, "version": file.entry.version,
         });
         return terminal.show(|| json, []);
     }
     terminal.bytes(window.text.as_bytes())?;
-    if let Some(next) = window.next_offset.filter(|next| limit != Some(next - offset)) {
+    if window.encoding_is_guess {
+        let encoding = &window.encoding;
+        terminal.note(format_args!(
+            "the file is not valid UTF-8, and {encoding} is a guess. --encoding names another"
+        ));
+    }
+    if let Some(next) = window.next_offset.filter(|next| limit != next - offset) {
         terminal
             .note(format_args!("that is the most that one read gives. Go on with --offset {next}"));
     }
@@ -224,10 +252,11 @@ async fn grep(
         .regex(arguments.regex)
         .ignore_case(arguments.ignore_case)
         .context_lines(arguments.context)
+        .context(arguments.encoding.context())
         .include_ignored(arguments.search.include_ignored);
     options.glob = arguments.glob;
     options.limit = arguments.search.max_count;
-    let found = fs.grep(root, options).await?;
+    let found = agentfs_kit::grep_as_seen(fs, root, options).await?;
 
     let lines = |file: &FileMatches| match mode {
         GrepMode::Files => vec![file.path.to_string()],

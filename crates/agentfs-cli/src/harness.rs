@@ -2,8 +2,7 @@
 //! any language.
 
 use agentfs_config::Opened;
-use agentfs_core::VirtualPath;
-use agentfs_tools::{Definition, Reply, Tools};
+use agentfs_tools::{Definition, Reply};
 use serde_json::{Value, json};
 
 use crate::{
@@ -11,15 +10,6 @@ use crate::{
     args::{Format, HarnessCommand},
     terminal::{self, Terminal},
 };
-
-/// The file that a call of `write_file` names.
-fn written_path(tools: &Tools, tool: &str, arguments: &str) -> Option<VirtualPath> {
-    if tool != "write_file" {
-        return None;
-    }
-    let arguments: Value = serde_json::from_str(arguments).ok()?;
-    tools.paths_of(tool, &arguments).pop()
-}
 
 pub(crate) async fn run(
     command: HarnessCommand,
@@ -38,15 +28,11 @@ pub(crate) async fn run(
             } else {
                 arguments
             };
-            let written = written_path(&tools, &tool, &arguments);
+            // Some Windows programs put one before all that they write.
+            let arguments = arguments.trim_start_matches('\u{feff}');
             crate::signals::until_signal(async {
                 let reply = tools.call(&tool, arguments.into()).await;
                 terminal.show(|| json!(reply), [reply.to_text()])?;
-                if let Some(path) = &written
-                    && !reply.is_error
-                {
-                    terminal.warn_if_ephemeral(opened, path);
-                }
                 if let Some(path) = reply.saved_as() {
                     terminal.warn_if_ephemeral(opened, path);
                 }
@@ -69,7 +55,7 @@ pub(crate) async fn run(
             let text =
                 String::from_utf8_lossy(&terminal::stdin(opened.max_file_bytes)?).into_owned();
             let reply = if message {
-                tools.offload_message_as_reply(&call_id, text.clone()).await
+                tools.offload_message(&call_id, text.clone()).await
             } else {
                 tools.offload_result("", &call_id, Reply::text(&text)).await
             };

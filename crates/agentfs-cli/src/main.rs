@@ -6,6 +6,7 @@
 mod args;
 mod batches;
 mod doctor;
+mod erase;
 mod features;
 mod files;
 mod harness;
@@ -21,7 +22,7 @@ mod transfer;
 
 use std::{io, process::ExitCode, time::Duration};
 
-use agentfs_config::{Config, Opened, Opener};
+use agentfs_config::{Allowances, Config, Opened, Opener};
 use agentfs_core::ErrorKind;
 use clap::{CommandFactory, Parser};
 
@@ -101,6 +102,7 @@ async fn run(cli: Cli, terminal: Terminal) -> anyhow::Result<u8> {
     match cli.command {
         Command::Mcp => serve::over_stdio(opener, config, terminal).await,
         Command::Serve { listen } => serve::over_http(opener, config, &listen, terminal).await,
+        Command::Erase { yes } => erase::run(&opener, &config, yes, terminal).await,
         Command::Forget => {
             let existed = opener.remove_thread(&config).await?;
             anyhow::ensure!(existed, "there is no such thread");
@@ -125,6 +127,7 @@ async fn run_on(opened: &Opened, command: Command, terminal: Terminal) -> anyhow
         | Command::Serve { .. }
         | Command::Store(_)
         | Command::Doctor
+        | Command::Erase { .. }
         | Command::Forget
         | Command::Completions { .. } => Ok(0),
     }
@@ -153,6 +156,8 @@ fn config(cli: &Cli) -> anyhow::Result<Config> {
         anyhow::ensure!(cli.project.is_some(), misused);
         config = config.project_image(image);
     }
+    config = config
+        .allow(Allowances { show_secrets: cli.show_secrets, allow_autorun: cli.allow_autorun });
     for (prefix, url) in &cli.mount {
         config = config.mount(prefix, url);
     }

@@ -26,6 +26,9 @@ pub(crate) async fn over_http(
     };
     let listener = server.listen(address).await?;
     let first_signal = crate::signals::next()?;
+    if let Some(token) = server.made_token() {
+        terminal.note(format_args!("the config has no token, so this run's is {token}"));
+    }
     terminal.note(format_args!("listening on http://{}", listener.local_addr()?));
 
     let (stop, stopped) = tokio::sync::oneshot::channel::<()>();

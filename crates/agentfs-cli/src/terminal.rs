@@ -129,6 +129,18 @@ pub(crate) fn stdin(max_bytes: u64) -> anyhow::Result<Vec<u8>> {
     read_at_most(io::stdin(), max_bytes)
 }
 
+/// Fails before a command stores what would be gone when it ends.
+pub(crate) fn check_lasts(opened: &Opened, path: &VirtualPath) -> agentfs_core::Result<()> {
+    if opened.backend.capabilities().mount_of(path).is_some_and(|mount| mount.is_scratch) {
+        let message = "is scratch, so nothing was written: it would be gone when this command ends. Give a path \
+                       in a mount that lasts, or --thread ID to keep the files of state:";
+        return Err(
+            agentfs_core::Error::new(agentfs_core::ErrorKind::InvalidInput, message).at(path)
+        );
+    }
+    Ok(())
+}
+
 pub(crate) fn stdin_text(max_bytes: u64) -> anyhow::Result<String> {
     String::from_utf8(stdin(max_bytes)?)
         .map_err(|_| anyhow::anyhow!("stdin is not UTF-8. `upload` takes any bytes"))

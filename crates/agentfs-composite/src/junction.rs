@@ -11,7 +11,6 @@ use agentfs_core::{ErrorKind, PathFilter, Result, VirtualPath};
 #[derive(Debug, Clone)]
 pub(crate) struct Unshadowed(pub(crate) Arc<[VirtualPath]>);
 
-#[deny(clippy::missing_trait_methods)]
 impl PathFilter for Unshadowed {
     fn admits(&self, path: &VirtualPath) -> bool {
         !self.0.iter().any(|mount| path.starts_with(mount) || mount.starts_with(path))

@@ -26,6 +26,5 @@ mod shifted;
 mod subtree;
 
 pub use composite::{Composite, CompositeBuilder};
-#[doc(hidden)]
 pub use subtree::RealFiles;
 pub use subtree::Subtree;

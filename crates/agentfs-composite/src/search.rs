@@ -24,7 +24,8 @@ impl Composite {
         options: GlobOptions,
     ) -> Result<GlobResult> {
         let mut found = GlobCollector::new(&options);
-        let legs = self.legs(root, options.pattern.as_deref(), &options.context)?;
+        let legs =
+            self.legs(root, options.pattern.as_deref(), options.skip_dot_names, &options.context)?;
         let answers = join_all(legs.iter().map(|leg| {
             let mut options = options.clone().context(leg.context.clone());
             options.pattern.clone_from(&leg.glob);
@@ -48,7 +49,8 @@ impl Composite {
         options: GrepOptions,
     ) -> Result<GrepResult> {
         let mut found = GrepCollector::new(&options);
-        let legs = self.legs(root, options.glob.as_deref(), &options.context)?;
+        let legs =
+            self.legs(root, options.glob.as_deref(), options.skip_dot_names, &options.context)?;
         let answers = join_all(legs.iter().map(|leg| {
             let mut options = options.clone().context(leg.context.clone());
             options.glob.clone_from(&leg.glob);
@@ -67,9 +69,10 @@ impl Composite {
         &'a self,
         root: &'a VirtualPath,
         glob: Option<&str>,
+        skip_dot_names: bool,
         context: &CallContext,
     ) -> Result<Vec<Leg<'a>>> {
-        let glob = glob.map(Glob::new).transpose()?;
+        let glob = glob.map(Glob::new).transpose()?.map(|it| it.skip_dot_names(skip_dot_names));
         let mounts = self.beneath(root).map(|route| (route, &route.outer)).filter(|(_, start)| {
             context.filter.enters(start) && start.ancestors().all(|dir| context.filter.enters(&dir))
         });

@@ -37,6 +37,10 @@ impl PathFilter for ShiftedFilter {
         dir.rebase(&self.inner, &self.outer).is_ok_and(|dir| self.filter.admits_all_under(&dir))
     }
 
+    fn admits_unnameable_in(&self, dir: &VirtualPath) -> bool {
+        dir.rebase(&self.inner, &self.outer).is_ok_and(|dir| self.filter.admits_unnameable_in(&dir))
+    }
+
     fn admits(&self, path: &VirtualPath) -> bool {
         path.rebase(&self.inner, &self.outer).is_ok_and(|path| self.filter.admits(&path))
     }

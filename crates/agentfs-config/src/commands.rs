@@ -4,7 +4,10 @@ use std::{path::PathBuf, sync::Arc};
 
 use agentfs_core::{Backend, Result};
 #[cfg(feature = "exec")]
-use agentfs_exec::{HostCopy, OneTree, Remote, Sandbox, Way};
+use {
+    agentfs_exec::{HostCopy, OneTree, Sandbox, Way},
+    agentfs_remote::Remote,
+};
 
 use crate::invalid;
 
@@ -54,6 +57,8 @@ pub(crate) struct Tree {
     pub(crate) max_file_bytes: u64,
     pub(crate) history: Option<agentfs_history::History>,
     pub(crate) is_draft: bool,
+    /// The user has not said that commands may go round the safeguards and our own files.
+    pub(crate) guards_commands: bool,
 }
 
 /// Gives the tree's unaudited backend, with the commands that it is to have.
@@ -75,10 +80,20 @@ pub(crate) async fn attach(
 #[cfg(feature = "exec")]
 impl Machine {
     async fn attach(self, tree: Tree, confine: bool) -> Result<Arc<dyn Backend>> {
-        let confine = match self.place {
+        let is_guarded = |sandbox: &Sandbox| {
+            let own = sandbox.capabilities();
+            let mut lasting = own.mounts().iter().filter(|mount| !mount.is_scratch);
+            tree.guards_commands
+                && tree.backend.executor().is_some()
+                && lasting.any(|it| !tree.backend.may_bypass(&it.path))
+        };
+        let is_asked_for = confine;
+        let confine = match &self.place {
             // A command that is not confined would change a draft's real files.
-            Place::Sandbox(_) => {
-                confine || (tree.is_draft && self.mounts != Some(MountsOption::Off))
+            Place::Sandbox(sandbox) => {
+                confine
+                    || is_guarded(sandbox)
+                    || (tree.is_draft && self.mounts != Some(MountsOption::Off))
             }
             Place::Container(..) => true,
             Place::Remote(_) | Place::Hosted(..) => confine,
@@ -89,7 +104,7 @@ impl Machine {
         } else {
             MountsOption::Auto
         });
-        if confine && mounts == MountsOption::Off {
+        if is_asked_for && mounts == MountsOption::Off {
             return Err(invalid("confine_commands cannot go with mounts=off"));
         }
         let shows_mounts =
@@ -97,8 +112,10 @@ impl Machine {
         if !confine && !shows_mounts {
             return Ok(tree.backend);
         }
-        let mut builder =
-            OneTree::builder(tree.audited).confine(confine).max_file_bytes(tree.max_file_bytes);
+        let mut builder = OneTree::builder(tree.audited)
+            .confine(confine)
+            .shows_mounts(mounts != MountsOption::Off)
+            .max_file_bytes(tree.max_file_bytes);
         if let MountsOption::By(way) = mounts {
             builder = builder.way(way);
         }

@@ -30,12 +30,12 @@ pub(crate) struct DocumentsEntry {
 fn is_on(config: &Config) -> bool {
     match &config.documents {
         Some(entry) => entry.enabled.as_ref().is_none_or(|it| it.0),
-        None => cfg!(feature = "documents") && config.project_data.is_some(),
+        None => cfg!(feature = "documents"),
     }
 }
 
 /// With none, the cache is in memory, and leaves no copy of anyone's text on this host.
-fn cache_url(config: &Config) -> Option<String> {
+pub(crate) fn cache_url(config: &Config) -> Option<String> {
     let in_project = || {
         let file = config.project_data.as_ref()?.join(PROJECT_DIR).join("text.db");
         Some(format!("sqlite:{}", encode(file.to_str()?)))
@@ -60,13 +60,19 @@ pub(crate) async fn put_under(
         return Ok(backend);
     }
     let entry = stores.config.documents.clone().unwrap_or_default();
-    let mut builder = agentfs_documents::Documents::builder(backend);
+    let mut builder = agentfs_documents::Documents::builder(backend)
+        .lists_large_stores(stores.config.documents.is_some());
     if let Some(dir) = &stores.config.project_data {
         side_stores::make_private_dir(dir.join(PROJECT_DIR)).await?;
     }
     if let Some(url) = cache_url(stores.config) {
         match stores.open("documents", Some(&url)).await {
-            Ok(store) => builder = builder.cache(stores.part_for_all_threads(&store, "documents")?),
+            Ok(store) => {
+                builder = builder.cache(agentfs_composite::Subtree::new(
+                    store,
+                    stores.top_for_all_threads()?.join("documents")?.as_str(),
+                )?)
+            }
             Err(error) if error.kind() == agentfs_core::ErrorKind::InvalidConfig => {
                 return Err(error);
             }

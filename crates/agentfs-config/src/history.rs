@@ -1,16 +1,25 @@
 //! Putting a history and a draft directly above a layout's mounts (rules H1, H7 and Y1).
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use agentfs_composite::Subtree;
-use agentfs_core::{Backend, Filter, Namespace, Result};
+use agentfs_core::{Backend, Error, Filter, Namespace, Result, VirtualPath};
 use agentfs_history::{Access, Draft, History};
 use agentfs_kit::namespace_key;
 use agentfs_policy::{Mode, Operation, Rule, readable, writable};
 use agentfs_state::State;
 use serde::Deserialize;
 
-use crate::{Config, Opener, invalid, lenient::Plain, side_stores::Stores, within};
+use crate::{
+    Config, Opener, Source, invalid,
+    lenient::Plain,
+    side_stores::{Stores, key},
+    within,
+};
 
 /// The `[history]` table.
 #[derive(Clone, Default, Deserialize)]
@@ -51,7 +60,7 @@ fn access(config: &Config) -> Result<Access> {
 pub(crate) fn is_on(config: &Config) -> bool {
     match &config.history {
         Some(entry) => entry.enabled.as_ref().is_none_or(|it| it.0),
-        None => config.project_data.is_some(),
+        None => config.history_home().is_some(),
     }
 }
 
@@ -61,7 +70,7 @@ pub(crate) async fn erase(
     config: &Config,
     mounts: &BTreeMap<String, String>,
 ) -> Result<bool> {
-    let stores = Stores { opener, config, mounts };
+    let stores = Stores { opener, config, mounts, project: config.history_home() };
     let url = config.history.as_ref().and_then(|entry| entry.store.as_ref());
     let journal = stores.part(&stores.open("history", url).await?, "history")?;
     let history = History::builder(State::new(), journal).build();
@@ -71,17 +80,49 @@ pub(crate) async fn erase(
     Ok(!was_empty)
 }
 
+/// Each directory that has the opener's history or drafts: what it has, and the store that it is in.
+pub(crate) async fn parts(
+    opener: &Opener,
+    config: &Config,
+    mounts: &BTreeMap<String, String>,
+) -> Result<Vec<(&'static str, Source, VirtualPath)>> {
+    let stores = Stores { opener, config, mounts, project: config.project_data.as_deref() };
+    let journals = config.history.as_ref().and_then(|entry| entry.store.as_ref());
+    let mut parts = vec![(
+        "drafts",
+        stores.open_source("drafts", store_of_drafts(config)).await?,
+        stores.top()?,
+    )];
+    // It may have been on at some time.
+    for project in BTreeSet::from([stores.project, config.history_home()]) {
+        let stores = Stores { project, ..stores };
+        parts.push(("history", stores.open_source("history", journals).await?, stores.top()?));
+    }
+    // Drafts may be in the history's store.
+    if journals.is_some() && store_of_drafts(config) == journals {
+        parts.remove(0);
+    }
+    Ok(parts)
+}
+
+fn store_of_drafts(config: &Config) -> Option<&String> {
+    // Only a disk can hold a project's modes and links.
+    let beside_history = config.history.as_ref().filter(|_| config.project_data.is_none());
+    config.drafts.store.as_ref().or_else(|| beside_history?.store.as_ref())
+}
+
 pub(crate) async fn record(
     opener: &Opener,
     config: &Config,
     mut backend: Arc<dyn Backend>,
     mounts: &BTreeMap<String, String>,
 ) -> Result<Recorded> {
-    let stores = Stores { opener, config, mounts };
+    let stores = Stores { opener, config, mounts, project: config.project_data.as_deref() };
+    let of_history = Stores { project: config.history_home(), ..stores };
     let entry = config.history.clone().unwrap_or_default();
     let access = access(config)?;
     let journals = if is_on(config) {
-        Some(stores.open("history", entry.store.as_ref()).await?)
+        Some(of_history.open("history", entry.store.as_ref()).await?)
     } else {
         None
     };
@@ -93,12 +134,19 @@ pub(crate) async fn record(
         if let Some(names) = &entry.build_output {
             builder = builder.build_output(names);
         }
-        builder.build()
+        // `--project` has the same history, and memories of its own at the same path.
+        let others = mounts
+            .iter()
+            .filter(|(prefix, _)| config.workspace_data.is_some() && *prefix != "/workspace");
+        for (prefix, place) in others {
+            builder = builder.label(prefix.parse()?, key([&place[..]]));
+        }
+        Ok::<_, Error>(builder.build())
     };
     let mut history = None;
     let mut draft = None;
     if let Some(journals) = &journals {
-        let of_files = history_of(&backend, stores.part(journals, "history")?);
+        let of_files = history_of(&backend, of_history.part(journals, "history")?)?;
         backend = Arc::new(of_files.clone());
         history = Some(of_files);
     }
@@ -108,10 +156,14 @@ pub(crate) async fn record(
         let name = namespace_key(&Namespace::new([name]).map_err(|_| {
             invalid("a draft's name must have from 1 to 4,096 bytes, and no '*' or '?'")
         })?);
-        // Only a disk can hold a project's modes and links.
-        let beside_history =
-            if config.project_data.is_none() { entry.store.as_ref() } else { None };
-        let store = stores.open("drafts", config.drafts.store.as_ref().or(beside_history)).await?;
+        let store = stores.open("drafts", store_of_drafts(config)).await?;
+        // A draft is this layout's own, even where the history is the project's.
+        let journals = match journals {
+            Some(_) if config.workspace_data.is_some() => {
+                Some(stores.open("history", entry.store.as_ref()).await?)
+            }
+            journals => journals,
+        };
         let journal =
             journals.map(|it| stores.part(&it, &format!("draft-history/{name}"))).transpose()?;
         let mut builder = Draft::builder(backend, stores.part(&store, &format!("drafts/{name}"))?);
@@ -122,7 +174,7 @@ pub(crate) async fn record(
         backend = Arc::new(opened.clone());
         draft = Some(opened);
         if let Some(journal) = journal {
-            let of_draft = history_of(&backend, journal);
+            let of_draft = history_of(&backend, journal)?;
             backend = Arc::new(of_draft.clone());
             history = Some(of_draft);
         }

@@ -7,6 +7,19 @@ use serde::{
     de::{self, DeserializeOwned, IntoDeserializer, Visitor},
 };
 
+/// Names a character in a line of TOML that looks right, and is not. Pasting brings those in.
+pub(crate) fn lookalike_in(line: &str) -> Option<String> {
+    line.chars().find_map(|c| {
+        let what = match c {
+            '\u{2018}'..='\u{201f}' => "a curly quote",
+            '\u{a0}' | '\u{202f}' => "a no-break space",
+            '\u{200b}'..='\u{200f}' | '\u{feff}' => "an invisible character",
+            _ => return None,
+        };
+        Some(format!("The line has {what} (U+{:04X}). Type it again", u32::from(c)))
+    })
+}
+
 /// A whole number or a flag, in quotes or not.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Plain<T>(pub T);

@@ -26,41 +26,48 @@
 //! A key or an option that is not known is an error that names it. No error repeats a URL, since a
 //! URL may hold a password.
 
+mod anchor;
+mod checks;
 mod commands;
 mod config;
 mod connections;
 mod documents;
 mod environment;
+mod erase;
 mod feature;
+mod file;
 mod history;
+mod identity;
 mod layout;
 mod lenient;
 mod mounts;
 mod opener;
 mod policies;
 mod project;
+mod safeguards;
 mod schemes;
 mod shield;
 mod side_stores;
 mod source;
 mod store;
+mod thread_list;
 mod threads;
 mod url;
 
 use agentfs_core::{Error, ErrorKind};
 
-pub use config::{Config, tool_options};
-#[doc(hidden)]
+pub use agentfs_safeguards::Allowances;
+pub use config::Config;
+pub use erase::Erasure;
 pub use feature::MissingFeature;
+pub use file::tool_options;
 pub use layout::{Identity, Layout};
 #[doc(hidden)]
 pub use lenient::Plain;
 pub use opener::{Opened, Opener};
+pub use project::is_too_wide;
 pub use source::Source;
-#[doc(hidden)]
 pub use store::Store;
-#[doc(hidden)]
-pub use {project::is_too_wide, url::expand_home};
 
 /// Does what must be done before a program exits. It waits up to `patience` for what dropped calls
 /// have left to do, such as killing a remote command. Then it removes the sandboxes that were made

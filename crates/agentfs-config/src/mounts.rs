@@ -1,6 +1,6 @@
 //! Opening a configuration's URLs, and joining them into one backend with no policy yet.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use agentfs_composite::Composite;
 use agentfs_core::{Backend, BackendExt, Namespace, Result, VirtualPath};
@@ -8,32 +8,28 @@ use agentfs_kit::{catalog, namespace_key};
 use agentfs_state::State;
 
 use crate::{
-    Config, Opener, Source,
-    commands::Machine,
-    invalid,
+    Config, Opener, Source, invalid,
     opener::Purpose,
+    safeguards,
     schemes::{self, Site},
     side_stores, threads,
-    url::{Url, fill},
+    url::{Url, fill, refuse_variable},
     within,
 };
 
 pub(crate) struct Mounts {
     pub(crate) backend: Arc<dyn Backend>,
-    pub(crate) own_files: Vec<PathBuf>,
-    pub(crate) namespaced: Vec<VirtualPath>,
-    pub(crate) machine: Option<Machine>,
+    /// The default backend at `/`, and then each mount at its prefix.
+    pub(crate) sources: Vec<(VirtualPath, Source)>,
     /// What tells each mount's files from any other's, by its prefix.
     pub(crate) places: BTreeMap<String, String>,
-    pub(crate) scratch: Vec<State>,
-    /// The sandboxes whose directory is a namespace's.
-    pub(crate) own_sandboxes: Vec<Arc<dyn Backend>>,
 }
 
 /// The default backend at `/`, and then the mounts, once their prefixes are known to be good.
 pub(crate) fn entries(config: &Config) -> Result<Vec<(VirtualPath, &str)>> {
     let mut trial = Composite::builder(State::new());
     for (prefix, _) in &config.mounts {
+        refuse_variable(prefix).map_err(|error| within(&format!("mount {prefix}"), error))?;
         trial = trial.mount(prefix, State::new());
     }
     trial.build()?;
@@ -64,30 +60,16 @@ pub(crate) async fn open(opener: &Opener, config: &Config) -> Result<Mounts> {
         warn_of_surprises(config)?;
     }
     let mut backends = Vec::new();
-    let mut own_files = Vec::new();
-    let mut namespaced = Vec::new();
-    let mut machine = None;
+    let mut sources = Vec::new();
     let mut places = BTreeMap::new();
-    let mut scratch = Vec::new();
-    let mut own_sandboxes = Vec::new();
     for (prefix, url) in entries(config)? {
         let about_entry = |error| within(&entry_name(&prefix), error);
         let source = open_at(opener, config, &prefix, url).await.map_err(about_entry)?;
         let backend = source.backend(None).map_err(about_entry)?;
         places
             .insert(prefix.to_string(), side_stores::place(&Url::parse(url)?, &source, &*backend));
-        if prefix.is_root() {
-            machine = source.machine.map(|machine| *machine);
-        }
-        if !source.namespace.is_empty() || source.is_in_namespace {
-            namespaced.push(prefix.clone());
-        }
-        if source.is_in_namespace {
-            own_sandboxes.push(backend.clone());
-        }
-        own_files.extend(source.own_files);
-        scratch.extend(source.scratch);
         backends.push((prefix.to_string(), backend));
+        sources.push((prefix, source));
     }
     let (_, mut backend) = backends.remove(0);
     for (path, text) in &config.first_files {
@@ -100,17 +82,10 @@ pub(crate) async fn open(opener: &Opener, config: &Config) -> Result<Mounts> {
         }
         backend = Arc::new(composite.build()?);
     }
-    Ok(Mounts { backend, own_files, namespaced, machine, places, scratch, own_sandboxes })
+    Ok(Mounts { backend, sources, places })
 }
 
 fn warn_of_surprises(config: &Config) -> Result<()> {
-    if config.backend_is_implied && config.mounts.is_empty() {
-        tracing::warn!(
-            "the config file names no backend and no mounts, so every file is in memory. It \
-             replaces the default layout: for /workspace/, add [mounts] with \
-             \"/workspace/\" = \"disk:.\""
-        );
-    }
     for (prefix, url) in entries(config)? {
         if !prefix.is_root() && Url::parse(url).is_ok_and(|url| schemes::has_workspace_dir(&url)) {
             tracing::warn!(
@@ -144,13 +119,14 @@ pub(crate) async fn open_at(
     url.is_lasting = opener.live_indexes;
     let read_only = url.flag("read_only", false)?;
     let namespace = take_namespace(opener, &mut url)?;
-    let site = Site { opener, config, prefix };
+    let allowances = safeguards::take_allowances(&mut url, config, namespace.is_some())?;
+    let site = Site { opener, config, prefix, allowances };
     // The clients' futures are large, and every caller would carry them on its stack.
     let mut source = match (&url.scheme[..], &namespace) {
         ("state", _) => Box::pin(threads::open_state(opener, config, prefix, url)).await?,
         ("sandbox" | "docker", Some(namespace)) => {
             let source = Box::pin(open_own_sandbox(site, url, namespace)).await?;
-            return Ok(Source { read_only, ..source });
+            return Ok(Source { read_only, allowances, ..source });
         }
         ("disk", Some(namespace)) => {
             let source = Box::pin(opener.connections.open(url)).await?;
@@ -168,7 +144,7 @@ pub(crate) async fn open_at(
         source = Arc::unwrap_or_clone(for_readers);
     }
     let namespace = namespace.map(|it| it.components().to_vec()).unwrap_or_default();
-    Ok(Source { namespace, read_only, ..source })
+    Ok(Source { namespace, read_only, allowances, ..source })
 }
 
 fn take_namespace(opener: &Opener, url: &mut Url) -> Result<Option<Namespace>> {

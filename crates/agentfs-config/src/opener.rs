@@ -7,19 +7,17 @@ use agentfs_state::State;
 use agentfs_tools::{CallOrder, Tools};
 
 use crate::{
-    Config, Layout, Source,
+    Config, Layout, Source, checks,
     commands::{self, Tree},
     connections::Connections,
     documents,
     history::{self, Recorded},
-    invalid,
+    identity, invalid,
     mounts::{self, Mounts},
-    policies, project,
+    policies, project, safeguards,
     shield::shield,
     side_stores::Stores,
-    threads,
-    url::expand_home,
-    within,
+    thread_list, threads, within,
 };
 
 /// Opens URLs and configurations, with what belongs to one run: variables, a thread, an approver.
@@ -51,7 +49,6 @@ pub(crate) enum Purpose {
 
 /// A configuration, opened.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Opened {
     /// The whole layout, under its policies.
     pub backend: Arc<dyn Backend>,
@@ -60,8 +57,9 @@ pub struct Opened {
     /// The size of the largest file that any of its backends takes.
     pub max_file_bytes: u64,
     /// The mounts, `/` included, that are one namespace of a store.
-    #[doc(hidden)]
     pub namespaced: Vec<VirtualPath>,
+    /// The lasting mounts that other identities have too. It is empty if no variable is set.
+    pub shared: Vec<VirtualPath>,
     /// Its history, if it keeps one. In a draft, that has the draft's own steps.
     pub history: Option<History>,
     /// The draft that it works in, if one was named.
@@ -76,7 +74,6 @@ pub struct Opened {
 
 impl Opened {
     /// The most bytes in one tool call: the largest file, with room for JSON's escapes.
-    #[doc(hidden)]
     pub fn max_call_bytes(&self) -> u64 {
         self.max_file_bytes.saturating_mul(2).saturating_add(1 << 20)
     }
@@ -140,9 +137,26 @@ impl Opener {
         Self { transport: Some(transport), ..self }
     }
 
-    /// Opens one URL.
+    /// Opens one URL. A host directory is under the safeguards, for commands too.
     pub async fn open_url(&self, url: &str) -> Result<Source> {
-        mounts::open_url(&self.unconnected(), url).await
+        let mut source = mounts::open_url(&self.unconnected(), url).await?;
+        let Some(whole) = source.whole.clone() else { return Ok(source) };
+        let config = Config::new(url);
+        let backend =
+            safeguards::put_under(whole, &[(VirtualPath::root(), source.clone())], &config);
+        let tree = Tree {
+            audited: backend.clone(),
+            backend,
+            has_mounts: false,
+            own_files: Vec::new(),
+            max_file_bytes: mounts::max_file_bytes(&config)?,
+            history: None,
+            is_draft: false,
+            guards_commands: !source.read_only,
+        };
+        let machine = source.machine.take().map(|machine| *machine);
+        source.whole = Some(Box::pin(commands::attach(tree, machine, false)).await?);
+        Ok(source)
     }
 
     /// Opens every backend of a configuration, and puts its policies around them.
@@ -154,6 +168,7 @@ impl Opener {
                  in --mount /large_tool_results/=state:",
             ));
         }
+        checks::check_variables_matter(self, &config)?;
         Box::pin(self.unconnected().assemble(&config)).await
     }
 
@@ -178,20 +193,31 @@ impl Opener {
 
     /// Builds the whole stack, from the mounts up. `config` must name no project.
     pub(crate) async fn assemble(&self, config: &Config) -> Result<Opened> {
-        let Mounts { backend, mut own_files, namespaced, machine, places, scratch, own_sandboxes } =
-            Box::pin(mounts::open(self, config)).await?;
+        let Mounts { backend, sources, places } = Box::pin(mounts::open(self, config)).await?;
+        if self.purpose != Purpose::Tenant {
+            checks::check_rules(config, backend.capabilities()).await?;
+        }
+        thread_list::add(self, config);
+        let all = || sources.iter().map(|(_, source)| source);
+        let mut own_files = Vec::from_iter(all().flat_map(|source| source.own_files.clone()));
         let Recorded { backend, history, draft, own_files: stores } =
             Box::pin(history::record(self, config, backend, &places)).await?;
         own_files.extend(stores);
         own_files.extend(documents::own_files(config).await.map_err(|e| within("documents", e))?);
         let audit_file = config.audit.as_ref().and_then(|entry| entry.file.as_deref());
-        let audit_file = audit_file.map(expand_home).transpose()?;
+        let audit_file = audit_file.map(|file| config.host_path(file)).transpose()?;
         own_files.extend(config.own_files.iter().chain(&audit_file).cloned());
-        let backend = shield(backend, own_files.clone()).await?;
+        let backend = shield(backend, own_files.clone(), audit_file.clone()).await?;
         let max_file_bytes = mounts::max_file_bytes(config)?;
         let backend = policies::put_under_quotas(self, config, backend, max_file_bytes);
-        let stores = Stores { opener: self, config, mounts: &places };
+        let stores = Stores {
+            opener: self,
+            config,
+            mounts: &places,
+            project: config.project_data.as_deref(),
+        };
         let backend = Box::pin(documents::put_under(&stores, backend)).await?;
+        let backend = safeguards::put_under(backend, &sources, config);
         let backend = policies::put_under_rules(self, config, backend);
         let audit = policies::auditor(self, config, audit_file).await?;
         let tree = Tree {
@@ -202,21 +228,28 @@ impl Opener {
             max_file_bytes,
             history: history.clone(),
             is_draft: draft.is_some(),
+            guards_commands: !config.keep_execute,
         };
+        let machine = all().next().and_then(|source| Some(*source.machine.clone()?));
         let backend =
             audit(Box::pin(commands::attach(tree, machine, config.confine_commands)).await?);
         let tools = Tools::new(backend.clone()).with_options(config.tool_options()?);
-        let order = CallOrder::new();
+        let namespaced =
+            sources.iter().filter(|(_, it)| !it.namespace.is_empty() || it.is_in_namespace);
         Ok(Opened {
             tools,
             backend,
             max_file_bytes,
-            namespaced,
+            namespaced: namespaced.map(|(prefix, _)| prefix.clone()).collect(),
+            shared: identity::shared_mounts(config, &self.vars)?,
             history,
             draft,
-            order,
-            scratch,
-            own_sandboxes,
+            order: CallOrder::new(),
+            scratch: all().filter_map(|source| source.scratch.clone()).collect(),
+            own_sandboxes: all()
+                .filter(|it| it.is_in_namespace)
+                .filter_map(|it| it.whole.clone())
+                .collect(),
         })
     }
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use agentfs_core::{Backend, Result};
 use agentfs_kit::Settings;
-use agentfs_policy::{Audit, Permissions, Quota, ReadOnly};
+use agentfs_policy::{Audit, Permissions, Quota, ReadOnly, writable};
 
 use crate::{Config, Opener, opener::Purpose, url::fill, within};
 
@@ -20,7 +20,10 @@ pub(crate) fn put_under_quotas(
     // A tenant's other threads, and the other replicas, each have a count of their own.
     let has_other_writers = opener.purpose != Purpose::Alone;
     for (limits, is_exact) in &config.quotas {
-        let limits = limits.clone().exact(is_exact.unwrap_or(has_other_writers));
+        let mut limits = limits.clone().exact(is_exact.unwrap_or(has_other_writers));
+        if !config.rules.is_empty() {
+            limits = limits.counting(writable(&config.rules));
+        }
         let quota = Quota::new(backend, limits).with_settings(settings);
         backend = Arc::new(quota.keep_execute(config.keep_execute));
     }

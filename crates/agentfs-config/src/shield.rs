@@ -15,23 +15,29 @@ use agentfs_policy::{Mode, Operation, Permissions, Rule};
 /// As many as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
-/// Denies all access to the host paths `own`, and to whatever is beneath them.
+/// Denies all access to the host paths `own`, to whatever is beneath them, and to the copies
+/// that rotation makes of `log`.
 pub(crate) async fn shield(
     backend: Arc<dyn Backend>,
     own: Vec<PathBuf>,
+    log: Option<PathBuf>,
 ) -> Result<Arc<dyn Backend>> {
     let capabilities = backend.capabilities();
     let exposed = unblock(move || {
-        let spellings = own.iter().flat_map(|path| spellings(path));
-        Ok(Vec::from_iter(spellings.flat_map(|path| where_shown(&capabilities, &path))))
+        let globs = |path: &PathBuf, end: &str| {
+            let shown =
+                spellings(path).into_iter().flat_map(|path| where_shown(&capabilities, &path));
+            Vec::from_iter(shown.map(|path| escape(path.as_str()) + end))
+        };
+        let rotated = log.iter().flat_map(|file| globs(file, "{.,-}[0-9]*"));
+        Ok(Vec::from_iter(own.iter().flat_map(|path| globs(path, "/**")).chain(rotated)))
     });
-    let globs: Vec<_> =
-        exposed.await?.iter().map(|path| escape(&path.dir_prefix()) + "**").collect();
+    let globs = exposed.await?;
     if globs.is_empty() {
         return Ok(backend);
     }
     let rule = Rule::new([Operation::Read, Operation::Write], globs, Mode::Deny)?;
-    // The user has set no rule, so this one does not cost them their commands.
+    // The user has set no rule, so this one does not cost them their commands. It confines them.
     Ok(Arc::new(Permissions::new(backend, [rule]).keep_execute(true)))
 }
 
@@ -103,7 +109,12 @@ pub(crate) fn escape(path: &str) -> String {
         if "*?[]{},".contains(c) {
             glob.push('\\');
         }
-        glob.push(c);
+        // A rule takes a space at either end of a name for a slip.
+        if c.is_whitespace() || c == '\u{200b}' {
+            glob.extend(['[', c, ']']);
+        } else {
+            glob.push(c);
+        }
     }
     glob
 }

@@ -2,13 +2,13 @@
 
 use std::{
     collections::BTreeMap,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use agentfs_composite::{RealFiles, Subtree};
-use agentfs_core::{Backend, Result};
+use agentfs_core::{Backend, Result, VirtualPath};
 use agentfs_kit::{Settings, unblock};
 
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
     invalid, mounts,
     opener::Purpose,
     shield::database_files,
-    url::{Url, encode},
+    url::{Url, encode, with_option},
     within,
 };
 
@@ -26,6 +26,19 @@ pub(crate) struct Stores<'a> {
     pub(crate) config: &'a Config,
     /// Each mount's [`place`], by its prefix.
     pub(crate) mounts: &'a BTreeMap<String, String>,
+    /// The project's part of our data, if the stores are a project's.
+    pub(crate) project: Option<&'a Path>,
+}
+
+/// Opens a store that only agentfs uses. On a disk, no other account can read its files.
+pub(crate) async fn open_private(opener: &Opener, text: &str) -> Result<Source> {
+    let url = Url::parse(text)?;
+    let is_open_disk = url.scheme == "disk" && !url.has("private");
+    mounts::open_url(
+        opener,
+        &if is_open_disk { with_option(text, "private", "true") } else { text.to_owned() },
+    )
+    .await
 }
 
 /// Where on this host a store is, if it is here.
@@ -51,8 +64,8 @@ impl Stores<'_> {
         if is_trial || (is_in_memory && self.opener.thread.is_none()) {
             return Ok(format!("state:?max_file_bytes={max_file_bytes}"));
         }
-        let dir = match &self.config.project_data {
-            Some(dir) => dir.clone(),
+        let dir = match self.project {
+            Some(dir) => dir.to_owned(),
             None => {
                 let layout = self.mounts.iter().flat_map(|(prefix, it)| [&prefix[..], &it[..]]);
                 data_dir()?.join("layouts").join(key(layout))
@@ -66,12 +79,16 @@ impl Stores<'_> {
 
     /// Where on this host the stores are. Other runs use them, whether or not this one does.
     pub(crate) async fn own_files(&self, history: Option<&String>) -> Result<Vec<PathBuf>> {
-        let defaults = data_dir().ok().map(|dir| dir.join("layouts"));
-        let mut own =
-            unblock(move || Ok(Vec::from_iter(defaults.filter(|it| it.exists())))).await?;
-        if let Some(dir) = &self.config.project_data {
-            own.extend([dir.join("history"), dir.join("drafts")]);
-        }
+        let is_first = self.opener.purpose != Purpose::Tenant;
+        let mut own = unblock(move || {
+            let dir = data_dir().ok().filter(|dir| dir.exists());
+            // It may have been made under the umask alone.
+            if is_first && let Some(dir) = &dir {
+                let _ = std::fs::set_permissions(dir, PermissionsExt::from_mode(0o700));
+            }
+            Ok(Vec::from_iter(dir))
+        })
+        .await?;
         for url in history.into_iter().chain(&self.config.drafts.store) {
             own.extend(files_of(url).await?);
         }
@@ -79,6 +96,10 @@ impl Stores<'_> {
     }
 
     pub(crate) async fn open(&self, name: &str, url: Option<&String>) -> Result<Arc<dyn Backend>> {
+        self.open_source(name, url).await?.backend(None)
+    }
+
+    pub(crate) async fn open_source(&self, name: &str, url: Option<&String>) -> Result<Source> {
         let open = async {
             let text = match url {
                 Some(url) => url.clone(),
@@ -90,7 +111,11 @@ impl Stores<'_> {
             if url.scheme == "disk" {
                 make_private_dir(url.path()?).await?;
             }
-            let source = mounts::open_url(opener, &text).await?;
+            // A draft's files keep the modes that they will be applied with.
+            let source = match name {
+                "drafts" => mounts::open_url(opener, &text).await?,
+                _ => open_private(opener, &text).await?,
+            };
             let backend = source.backend(None)?;
             if url.scheme != "state"
                 && self.mounts.values().any(|it| *it == place(&url, &source, &*backend))
@@ -99,37 +124,29 @@ impl Stores<'_> {
                     "its store is also mounted. Give it a file, a prefix or a namespace of its own",
                 ));
             }
-            Ok(backend)
+            Ok(source)
         };
         open.await.map_err(|error| within(name, error))
     }
 
-    /// The part of a store for these variables and these mounts, in whatever thread or draft.
-    #[cfg(feature = "documents")]
-    pub(crate) fn part_for_all_threads(
-        &self,
-        store: &Arc<dyn Backend>,
-        dir: &str,
-    ) -> Result<Subtree> {
+    /// The directory of a store for these variables and these mounts, in whatever thread or draft.
+    pub(crate) fn top_for_all_threads(&self) -> Result<VirtualPath> {
         let whose = self.mounts.iter().chain(&self.opener.vars);
-        let owner = key(whose.flat_map(|(name, value)| [&name[..], &value[..]]));
-        Subtree::new(store.clone(), &format!("/{owner}/{dir}"))
+        VirtualPath::parse(&key(whose.flat_map(|(name, value)| [&name[..], &value[..]])))
     }
 
-    /// A store may be shared, but each project, thread and set of variables has its own part.
     pub(crate) fn part(&self, store: &Arc<dyn Backend>, dir: &str) -> Result<Subtree> {
-        let project = self
-            .config
-            .project_data
-            .as_deref()
-            .and_then(Path::file_name)
-            .and_then(|it| it.to_str());
+        let part = Subtree::new(store.clone(), self.top()?.join(dir)?.as_str())?;
+        Ok(part.real_files(RealFiles::AsTheyAre))
+    }
+
+    /// A store may be shared, but each project, thread and set of variables has its own directory.
+    pub(crate) fn top(&self) -> Result<VirtualPath> {
+        let project = self.project.and_then(Path::file_name).and_then(|it| it.to_str());
         let whose =
             [project.unwrap_or_default(), self.opener.thread.as_deref().unwrap_or_default()];
         let vars = self.opener.vars.iter().flat_map(|(name, value)| [&name[..], &value[..]]);
-        let owner = key(whose.into_iter().chain(vars));
-        Ok(Subtree::new(store.clone(), &format!("/{owner}/{dir}"))?
-            .real_files(RealFiles::AsTheyAre))
+        VirtualPath::parse(&key(whose.into_iter().chain(vars)))
     }
 }
 
@@ -159,7 +176,7 @@ pub(crate) fn key<'a>(parts: impl IntoIterator<Item = &'a str>) -> String {
 /// layout's files, secrets included.
 pub(crate) async fn make_private_dir(dir: PathBuf) -> Result<()> {
     unblock(move || {
-        std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir).map_err(|error| {
+        agentfs_kit::private::create_dir(&dir).map_err(|error| {
             invalid(format!("{} cannot be made: {}", dir.display(), error.kind()))
                 .with_source(error)
         })

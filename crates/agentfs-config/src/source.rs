@@ -1,8 +1,9 @@
 use std::{fmt, path::PathBuf, sync::Arc};
 
-use agentfs_core::{Backend, Namespace, Result};
+use agentfs_core::{Backend, Namespace, Result, VirtualPath};
 use agentfs_kit::catalog::Catalog;
 use agentfs_policy::ReadOnly;
+use agentfs_safeguards::{Allowances, Safeguards};
 use agentfs_state::State;
 
 use crate::{commands::Machine, invalid};
@@ -30,6 +31,10 @@ pub struct Source {
     pub(crate) scratch: Option<State>,
     /// Whether `whole` is a directory that was opened for the URL's namespace.
     pub(crate) is_in_namespace: bool,
+    /// The safeguards that its URL lifts. A namespace's directory is a store, and has none.
+    pub(crate) allowances: Allowances,
+    /// The host directories that it shows besides its own, each with its path in the tree.
+    pub(crate) also_shown: Vec<(VirtualPath, PathBuf)>,
     /// The sandbox elsewhere that it is in.
     #[cfg(feature = "exec")]
     pub(crate) hosted: Option<agentfs_remote::Hosted>,
@@ -70,7 +75,8 @@ impl Source {
                 .scope
                 .as_ref()
                 .ok_or_else(|| invalid("this kind of backend has no namespaces"))?;
-            scope(&Namespace::new(components)?)?
+            let files = scope(&Namespace::new(components)?)?;
+            Safeguards::builder(files).allow(Allowances::ALL).build_if_needed()
         };
         Ok(if self.read_only { Arc::new(ReadOnly::new(backend)) } else { backend })
     }

@@ -2,17 +2,25 @@
 
 use std::sync::Arc;
 
-use agentfs_core::Result;
-use agentfs_kit::catalog::Catalog;
+use agentfs_core::{Namespace, Result, VirtualPath};
+use agentfs_kit::{
+    catalog::{self, Catalog, NO_NAMESPACE},
+    namespace_key,
+};
+use agentfs_state::Checkpointer;
 
-use crate::{invalid, schemes, side_stores::make_private_dir, url::Url};
+use crate::{
+    invalid, schemes,
+    side_stores::make_private_dir,
+    thread_list::{self, Listed},
+    url::Url,
+};
 
 /// Whatever limit its files were written under, they must all be read.
 const MAX_FILE_BYTES: u64 = 2 << 30;
 
 /// Every namespace at one URL.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Store {
     /// Its namespaces.
     pub catalog: Arc<dyn Catalog>,
@@ -35,6 +43,24 @@ impl Store {
             make_private_dir(url.path()?).await?;
         }
         Self::at(url).await
+    }
+
+    /// Deletes the threads that `namespace` lists, if it is such a list. Gives what to purge.
+    pub async fn erase_threads_listed_in(
+        &self,
+        namespace: &Namespace,
+    ) -> Result<Vec<(String, VirtualPath)>> {
+        let mut erased = Vec::new();
+        if !thread_list::is_list(namespace) {
+            return Ok(erased);
+        }
+        let list = self.catalog.files(&namespace_key(namespace))?;
+        for Listed { variables, thread } in thread_list::read(&*list, None).await? {
+            let threads = Checkpointer::new(self.catalog.files(NO_NAMESPACE)?).owned_by(&variables);
+            let dir = threads.never_adopting().dir_of(&thread).await?;
+            erased.extend(catalog::erase(&*self.catalog, NO_NAMESPACE, &dir).await?);
+        }
+        Ok(erased)
     }
 
     async fn at(mut url: Url) -> Result<Self> {

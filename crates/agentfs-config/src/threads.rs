@@ -1,6 +1,9 @@
 //! What a thread keeps in a store: the files of each `state:`, and which sandboxes it has.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use agentfs_core::{Result, VirtualPath};
 use agentfs_kit::Settings;
@@ -9,7 +12,7 @@ use serde::Deserialize;
 
 use crate::{
     Config, Opener, Source, config::data_file, history, invalid, mounts, opener::Purpose, schemes,
-    shield::database_files, url::Url, within,
+    shield::database_files, side_stores, url::Url, within,
 };
 
 /// The thread of an identity that names none, where the configuration names a store for threads.
@@ -44,7 +47,7 @@ pub(crate) fn has_any_use(config: &Config) -> Result<bool> {
 
 /// Takes the store that is named for this state's checkpoints, if one is.
 fn take_store(config: &Config, state: &mut Url) -> Result<Option<String>> {
-    Ok(state.text("checkpoints")?.or_else(|| config.threads.store.clone()))
+    Ok(state.url("checkpoints")?.or_else(|| config.threads.store.clone()))
 }
 
 /// The URLs of all the stores that are named for checkpoints.
@@ -114,26 +117,15 @@ async fn open_thread(
 /// Deletes the opener's thread and its history. Says whether there was one.
 pub(crate) async fn remove(opener: &Opener, config: &Config) -> Result<bool> {
     let thread = opener.thread.as_deref().ok_or_else(|| invalid("no thread is named"))?;
+    remove_sandboxes(opener, config).await?;
     let mut existed = false;
-    #[cfg(feature = "exec")]
-    for (prefix, url) in sandboxes(config)? {
-        let source = Box::pin(mounts::open_at(opener, config, &prefix, url)).await?;
-        if let Some(sandbox) = source.hosted {
-            sandbox.forget().await?;
-        }
-    }
-    if !sandboxes(config)?.is_empty() {
-        let store = open_store(opener, config.threads.store.clone()).await?;
-        existed |= checkpointer(opener, &store)?.remove(thread).await?;
-    }
-    for mut state in states(config)? {
-        let store = open_store(opener, take_store(config, &mut state)?).await?;
+    for store in all_stores(opener, config).await? {
         existed |= checkpointer(opener, &store)?.remove(thread).await?;
     }
     // A thread that wrote only to other mounts has a history and no files.
     if history::is_on(config) {
         // A project's history is found without its layout, which would begin the thread again.
-        let places = match config.project_data {
+        let places = match config.history_home() {
             Some(_) => BTreeMap::new(),
             None => Box::pin(mounts::open(opener, config)).await?.places,
         };
@@ -142,7 +134,36 @@ pub(crate) async fn remove(opener: &Opener, config: &Config) -> Result<bool> {
     Ok(existed)
 }
 
-fn checkpointer(opener: &Opener, store: &Source) -> Result<Checkpointer> {
+/// Removes the sandboxes that the opener's thread has had made.
+#[cfg_attr(not(feature = "exec"), expect(unused_variables, reason = "no sandbox can be made"))]
+pub(crate) async fn remove_sandboxes(opener: &Opener, config: &Config) -> Result<()> {
+    #[cfg(feature = "exec")]
+    for (prefix, url) in sandboxes(config)? {
+        let source = Box::pin(mounts::open_at(opener, config, &prefix, url)).await?;
+        if let Some(sandbox) = source.hosted {
+            sandbox.forget().await?;
+        }
+    }
+    Ok(())
+}
+
+/// Every store in which a configuration keeps something of a thread's.
+pub(crate) async fn all_stores(opener: &Opener, config: &Config) -> Result<Vec<Source>> {
+    let mut urls = BTreeSet::new();
+    if !sandboxes(config)?.is_empty() {
+        urls.insert(config.threads.store.clone());
+    }
+    for mut state in states(config)? {
+        urls.insert(take_store(config, &mut state)?);
+    }
+    let mut stores = Vec::new();
+    for url in urls {
+        stores.push(open_store(opener, url).await?);
+    }
+    Ok(stores)
+}
+
+pub(crate) fn checkpointer(opener: &Opener, store: &Source) -> Result<Checkpointer> {
     let backend = store.backend(None).map_err(|error| within("checkpoints", error))?;
     let checkpointer = Checkpointer::new(backend).owned_by(&opener.vars);
     Ok(if opener.purpose == Purpose::Alone { checkpointer } else { checkpointer.never_adopting() })
@@ -156,12 +177,12 @@ fn store_url(named: Option<String>) -> Result<String> {
     }
 }
 
-async fn open_store(opener: &Opener, url: Option<String>) -> Result<Source> {
+pub(crate) async fn open_store(opener: &Opener, url: Option<String>) -> Result<Source> {
     let url = store_url(url)?;
     if Url::parse(&url)?.scheme == "state" {
         return Err(invalid("checkpoints must go to storage that lasts"));
     }
-    mounts::open_url(opener, &url).await.map_err(|error| within("checkpoints", error))
+    side_stores::open_private(opener, &url).await.map_err(|error| within("checkpoints", error))
 }
 
 /// Where on this host a store of checkpoints is, without opening it.

@@ -12,7 +12,21 @@ use agentfs_core::Result;
 use agentfs_kit::Settings;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
-use crate::invalid;
+use crate::{invalid, within};
+
+/// The option in which a URL's text carries [`Url::base`].
+const BASE: &str = "relative_to";
+
+/// The text of a URL, with one more option.
+pub(crate) fn with_option(url: &str, name: &str, value: &str) -> String {
+    let joint = if url.contains('?') { '&' } else { '?' };
+    format!("{url}{joint}{name}={}", encode(value))
+}
+
+/// The text of a URL, with its relative paths starting at `dir`.
+pub(crate) fn anchored(url: &str, dir: &Path) -> String {
+    with_option(url, BASE, &dir.to_string_lossy())
+}
 
 /// Options are taken one by one, and any that is left over is an error.
 #[derive(Clone)]
@@ -24,6 +38,8 @@ pub(crate) struct Url {
     /// The options that have been asked for, which the error for an unknown one lists.
     known: Vec<&'static str>,
     place: String,
+    /// The directory of the config file that it is from, where its relative paths start.
+    base: Option<PathBuf>,
     /// Whether it is opened for a process that stays, in which a disk's index is worth building.
     pub(crate) is_lasting: bool,
     /// Whether a database that is not there is an error, and is not made.
@@ -75,13 +91,23 @@ impl Url {
         let (target, query) = rest.split_once('?').unwrap_or((rest, ""));
         refuse_variable(target)?;
         let option = |pair: &str| match pair.split_once('=') {
-            Some((name, value)) => Ok((decode(name)?, decode(value)?)),
+            // The one is filled in, and the other is a URL that may have a namespace.
+            Some((name @ ("namespace" | "checkpoints"), value)) => {
+                Ok((name.to_owned(), decode(value)?))
+            }
+            Some((name, value)) => {
+                refuse_variable(value)
+                    .map_err(|error| within(&format!("the option {name}"), error))?;
+                Ok((decode(name)?, decode(value)?))
+            }
             None => {
                 Err(invalid("each option after ? must be name=value. Write a ? elsewhere as %3F"))
             }
         };
-        let options: Vec<_> =
+        let mut options: Vec<_> =
             query.split('&').filter(|pair| !pair.is_empty()).map(option).collect::<Result<_>>()?;
+        let base =
+            options.extract_if(.., |(name, _)| name == BASE).last().map(|(_, dir)| dir.into());
         let mut scheme = scheme.to_ascii_lowercase();
         // SQLAlchemy's URLs name a driver too, as in `postgresql+psycopg:`.
         if scheme.starts_with("postgresql+") || scheme.starts_with("postgres+") {
@@ -95,6 +121,7 @@ impl Url {
             options,
             known: Vec::new(),
             place,
+            base,
             is_lasting: false,
             must_exist: false,
         })
@@ -169,7 +196,7 @@ impl Url {
     pub(crate) fn spelling(&self) -> String {
         let mut options: Vec<_> = self.options.iter().collect();
         options.sort();
-        format!("{}:{} {options:?}", self.scheme, self.target)
+        format!("{}:{} {options:?} {:?}", self.scheme, self.target, self.base)
     }
 
     /// Whether it is `scheme://name`, and not a path or nothing.
@@ -197,6 +224,11 @@ impl Url {
         self.options.push((name.to_owned(), value));
     }
 
+    /// Adds a value that any which the user has given comes after, and so overrides.
+    pub(crate) fn add_first(&mut self, name: &str, value: &str) {
+        self.options.insert(0, (name.to_owned(), value.to_owned()));
+    }
+
     /// Makes it name this directory instead.
     pub(crate) fn set_path(&mut self, dir: &Path) -> Result<()> {
         self.target = encode(dir.to_str().ok_or_else(|| invalid("the path is not UTF-8"))?);
@@ -215,10 +247,25 @@ impl Url {
 
     /// The host path of `scheme:///absolute` or `scheme:relative`.
     pub(crate) fn path(&self) -> Result<PathBuf> {
+        host_path(&self.path_as_written()?, self.base.as_deref())
+    }
+
+    /// The host path that an option names.
+    pub(crate) fn host_path(&self, text: &str) -> Result<PathBuf> {
+        host_path(text.as_ref(), self.base.as_deref())
+    }
+
+    /// Takes an option that is itself a URL.
+    pub(crate) fn url(&mut self, name: &'static str) -> Result<Option<String>> {
+        let url = self.text(name)?;
+        Ok(url.map(|url| self.base.as_ref().map(|dir| anchored(&url, dir)).unwrap_or(url)))
+    }
+
+    pub(crate) fn path_as_written(&self) -> Result<PathBuf> {
         let scheme = &self.scheme;
         match self.target.strip_prefix("//") {
             Some(path) if path.starts_with('/') => decode(path).map(Into::into),
-            None if !self.target.is_empty() => expand_home(decode(&self.target)?.as_ref()),
+            None if !self.target.is_empty() => decode(&self.target).map(Into::into),
             _ => Err(invalid(format!(
                 "write {scheme}:///absolute/path, with three slashes, or {scheme}:relative/path"
             ))),
@@ -240,9 +287,15 @@ impl Url {
     }
 }
 
+/// A path from a config file in `base`, or with none, from the command line or a program.
+pub(crate) fn host_path(written: &Path, base: Option<&Path>) -> Result<PathBuf> {
+    let path = expand_home(written)?;
+    Ok(base.map_or_else(|| path.clone(), |dir| dir.join(&path).components().collect()))
+}
+
 /// Reads a leading `~` as the home directory. No shell does so after a scheme or in a config file,
 /// and nobody wants a folder of that name.
-pub fn expand_home(path: &Path) -> Result<PathBuf> {
+pub(crate) fn expand_home(path: &Path) -> Result<PathBuf> {
     let Ok(rest) = path.strip_prefix("~") else { return Ok(path.to_owned()) };
     let home =
         dirs::home_dir().ok_or_else(|| invalid("~ cannot be expanded, since HOME is not set"))?;
@@ -251,15 +304,18 @@ pub fn expand_home(path: &Path) -> Result<PathBuf> {
 
 /// Fails on a `{name}` where none is filled in. Taken as text, it would be shared by every user.
 pub(crate) fn refuse_variable(text: &str) -> Result<()> {
-    let is_name =
-        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let is_name = |name: &str| {
+        let name = name.trim();
+        !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
+    };
     if text
         .split('{')
         .skip(1)
         .any(|rest| rest.split_once('}').is_some_and(|(name, _)| is_name(name)))
     {
         return Err(invalid(
-            "a {variable} is filled in only in a namespace, and in the audit's who",
+            "a {variable} is filled in only in a namespace, and in the audit's who. In a URL, a \
+             plain brace is %7B",
         ));
     }
     Ok(())

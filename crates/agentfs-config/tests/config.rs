@@ -18,7 +18,7 @@ async fn a_mistake_is_named_and_a_password_is_not() {
         ("backend = 'pg://u:hush@h'", "backend: there is no scheme \"pg\""),
         ("backend = 'state:?namespace=a'", "no option \"namespace\""),
         ("backend = 'state:?max_file_bytes=lots'", "max_file_bytes must be a whole number"),
-        ("backend = 'state:?encoding=utf-16'", "ASCII-compatible"),
+        ("backend = 'state:?encoding=klingon'", "klingon"),
         ("mounts = { '/a' = 'disk://dir' }", "mount /a/: write disk:///"),
         ("mounts = { '/a' = 'state:', '/a/' = 'state:' }", "given twice"),
         (
@@ -51,7 +51,7 @@ async fn a_mistake_is_named_and_a_password_is_not() {
 
 #[tokio::test]
 async fn a_file_saved_by_notepad_loads() -> Result<()> {
-    let text = "\u{feff}# 配置\r\n[[permissions]]\r\noperations = ['write']\r\npaths = ['/机密/**']\r\nmode = 'deny'\r\n";
+    let text = "\u{feff}# 配置\r\nbackend = 'state:'\r\n[[permissions]]\r\noperations = ['write']\r\npaths = ['/机密/**']\r\nmode = 'deny'\r\n";
     let utf16 = |order: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(order).collect::<Vec<_>>();
     for bytes in [text.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
         let file = tempfile::NamedTempFile::new().unwrap();

@@ -30,7 +30,8 @@ pub trait Backend: fmt::Debug + Send + Sync {
     /// Reads some lines of a text file, or all of a binary one (R1, R2).
     async fn read(&self, path: &VirtualPath, options: ReadOptions) -> Result<ReadResult>;
 
-    /// Stores text as UTF-8, atomically, creating parents as needed (W1 to W3).
+    /// Stores text atomically, creating parents as needed (W1 to W3). A text file that is there keeps
+    /// its encoding, BOM and line ends (W6), and any other gets the text as UTF-8.
     async fn write(&self, path: &VirtualPath, text: &str, options: WriteOptions)
     -> Result<Written>;
 

@@ -42,6 +42,17 @@ impl Capability {
     }
 }
 
+/// What has been decided about the secrets in a host directory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Secrets {
+    /// Nothing, so whatever gives the directory to an agent applies the default safeguards.
+    Undecided,
+    /// A wrapper hides them.
+    Hidden,
+    /// They are to be shown.
+    Shown,
+}
+
 /// A directory that is the root of one backend.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -62,6 +73,10 @@ pub struct Mount {
     /// The WHATWG name of the encoding in which it reads text that is not Unicode, unless it guesses
     /// (rule T2).
     pub legacy_encoding: Option<&'static str>,
+    /// Whether the secrets in its `host_dir` are hidden.
+    pub secrets: Secrets,
+    /// A history records its changes, so that they can be undone.
+    pub has_history: bool,
 }
 
 impl Mount {
@@ -78,6 +93,8 @@ impl Mount {
             ignores_files: false,
             max_file_bytes: Self::DEFAULT_MAX_FILE_BYTES,
             legacy_encoding: None,
+            secrets: Secrets::Undecided,
+            has_history: false,
         }
     }
 
@@ -93,6 +110,8 @@ setters!(Mount {
     ignores_files: (bool),
     max_file_bytes: (u64),
     legacy_encoding: (Option<&'static str>),
+    secrets: (Secrets),
+    has_history: (bool),
 });
 
 /// What a backend declares about itself.
@@ -171,19 +190,16 @@ impl Capabilities {
 
     /// Whether any mount has real files, with links and modes, so that two paths may lead to one
     /// file.
-    #[doc(hidden)]
     pub fn has_real_files(&self) -> bool {
         self.mounts.iter().any(Mount::has_real_files)
     }
 
     /// Whether the mount that holds `path` has [real files](Self::has_real_files).
-    #[doc(hidden)]
     pub fn has_real_files_at(&self, path: &VirtualPath) -> bool {
         self.mount_of(path).is_some_and(Mount::has_real_files)
     }
 
     /// Whether anything at or beneath `other` is also beneath `dir`, and in the same mount as it.
-    #[doc(hidden)]
     pub fn overlap_in_mount(&self, dir: &VirtualPath, other: &VirtualPath) -> bool {
         dir.starts_with(other)
             || (other.starts_with(dir) && self.mount_of(other) == self.mount_of(dir))

@@ -28,6 +28,12 @@ pub trait PathFilter: fmt::Debug + Send + Sync {
         let _ = dir;
         false
     }
+
+    /// Whether what is in `dir` under a name that is no valid path may go along, when `dir` is moved,
+    /// copied or deleted. By default it may only if everything there is admitted.
+    fn admits_unnameable_in(&self, dir: &VirtualPath) -> bool {
+        self.admits_all_under(dir)
+    }
 }
 
 /// The paths that one call may touch. The default admits all.
@@ -69,6 +75,11 @@ impl Filter {
     /// Whether everything beneath `dir` may be touched. It may err towards `false`.
     pub fn admits_all_under(&self, dir: &VirtualPath) -> bool {
         self.0.iter().all(|filter| filter.admits_all_under(dir))
+    }
+
+    /// See [`PathFilter::admits_unnameable_in`].
+    pub fn admits_unnameable_in(&self, dir: &VirtualPath) -> bool {
+        self.0.iter().all(|filter| filter.admits_unnameable_in(dir))
     }
 
     /// Fails unless the file at `path` may be touched.
@@ -122,7 +133,6 @@ impl Waiting {
     }
 
     /// Runs a change that is no longer wanted, until it ends or can safely be dropped (`None`).
-    #[doc(hidden)]
     pub async fn wind_down<F>(&self, mut change: Pin<&mut F>) -> Option<F::Output>
     where
         F: Future + ?Sized,
@@ -183,10 +193,9 @@ pub struct CallContext {
     pub tool_call: Option<ToolCall>,
     /// The call is made for a program that works in a mount, or on a copy.
     pub from_program: bool,
-    /// A read or a search takes text that is not Unicode to be in this encoding, whatever the
-    /// backend's own setting. It is for a backend that holds another's files, as a draft's does.
-    #[doc(hidden)]
-    pub legacy_encoding: Option<&'static str>,
+    /// The WHATWG name of the encoding of any file whose bytes leave that open (rule T2). It takes
+    /// the place of the backend's own setting, or of a guess.
+    pub encoding: Option<&'static str>,
 }
 
 new_is_default!(CallContext);

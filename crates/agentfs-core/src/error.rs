@@ -123,6 +123,12 @@ impl Error {
         self
     }
 
+    /// The same error in other words.
+    #[must_use]
+    pub fn reworded(self, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { message: message.into(), ..self }
+    }
+
     /// Attaches the underlying error, for logs.
     #[must_use]
     pub fn with_source(
@@ -155,7 +161,6 @@ impl Error {
 
     /// Whether a conditional change failed because the file was not as its condition said, as when
     /// another writer came first.
-    #[doc(hidden)]
     pub fn is_conflict(&self) -> bool {
         matches!(self.kind, ErrorKind::PreconditionFailed | ErrorKind::AlreadyExists)
     }
@@ -201,20 +206,17 @@ impl Error {
 
     /// Whether it is [`not_a_directory`](Self::not_a_directory), where the path itself is the file,
     /// and not one of its parents.
-    #[doc(hidden)]
     pub fn path_is_a_file(&self) -> bool {
         self.detail == Detail::PathIsAFile
     }
 
     /// A read starts at `offset`, and the file has only `lines` lines.
-    #[doc(hidden)]
     pub fn past_the_end(offset: u64, lines: u64) -> Self {
         let message = format!("offset {offset} is past the end: it has {lines} lines");
         Self { detail: Detail::PastTheEnd { lines }, ..Self::new(ErrorKind::InvalidInput, message) }
     }
 
     /// For a read that is [past the end](Self::past_the_end), how many lines the file has.
-    #[doc(hidden)]
     pub fn lines_in_file(&self) -> Option<u64> {
         match self.detail {
             Detail::PastTheEnd { lines } => Some(lines),
@@ -223,7 +225,6 @@ impl Error {
     }
 
     /// Ends the message with words that suggest an option, which not every caller can set.
-    #[doc(hidden)]
     #[must_use]
     pub fn suggesting_option(self, words: &'static str) -> Self {
         let message = format!("{}{words}", self.message).into();
@@ -231,7 +232,6 @@ impl Error {
     }
 
     /// Takes back what [`suggesting_option`](Self::suggesting_option) added, if anything.
-    #[doc(hidden)]
     #[must_use]
     pub fn without_suggested_option(self) -> Self {
         let Detail::SuggestsOption(words) = self.detail else { return self };

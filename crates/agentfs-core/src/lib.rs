@@ -45,7 +45,7 @@ pub use async_trait::async_trait;
 pub use bytes::Bytes;
 
 pub use backend::Backend;
-pub use capabilities::{Capabilities, Capability, Mount};
+pub use capabilities::{Capabilities, Capability, Mount, Secrets};
 pub use context::{CallContext, Filter, PathFilter, ToolCall, Waiting};
 pub use entry::{Entry, Listing, LsOptions, StatOptions, Version};
 pub use error::{Error, ErrorKind, Result};
@@ -62,5 +62,5 @@ pub use read::{Binary, Content, Download, DownloadOptions, ReadOptions, ReadResu
 pub use search::{
     FileMatches, Gaps, GlobOptions, GlobResult, GrepMode, GrepOptions, GrepResult, Line, Tally,
 };
-pub use skipped::Skipped;
+pub use skipped::{SkipCause, Skipped};
 pub use transfer::{Mover, TransferOptions, Transferred};

@@ -6,7 +6,6 @@ use crate::{CallContext, Error, ErrorKind, Result, Version, VirtualPath};
 
 /// What must be true of a file for a change to go ahead (rule W3).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Precondition {
     /// Nothing.
     #[default]
@@ -47,33 +46,24 @@ impl Precondition {
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct WriteOptions {
-    /// Add the text to the end of the file, in the file's encoding. A missing file is created.
+    /// Add the text to the end of the file, and keep what is there. A missing file is created.
     pub append: bool,
-    /// Look at how the file is stored, and tell of it in [`Written::old_form`]. An append then
-    /// takes the file's line ends (rule W6). A backend may ignore it.
-    pub mind_form: bool,
     /// [`Precondition::Absent`] makes the write create-only.
     pub precondition: Precondition,
     /// What travels with the call.
     pub context: CallContext,
 }
 
-setters!(WriteOptions {
-    append: (bool),
-    mind_form: (bool),
-    precondition: (Precondition),
-    context: (CallContext),
-});
+setters!(WriteOptions { append: (bool), precondition: (Precondition), context: (CallContext) });
 
 /// How a text file is stored, beyond the characters that a read shows.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct TextForm {
     /// Its encoding, by its WHATWG name.
     pub encoding: &'static str,
     /// It starts with a byte order mark.
     pub has_bom: bool,
-    /// The last line end in it: `\n`, `\r\n` or `\r`.
+    /// The line end that new text gets: `\n`, `\r\n` or `\r`.
     pub line_end: Option<&'static str>,
     /// Its last line has no line end.
     pub has_open_line: bool,
@@ -87,8 +77,7 @@ pub struct Written {
     pub version: Version,
     /// The new size in bytes.
     pub size: u64,
-    /// How the file was stored before, if [`WriteOptions::mind_form`] asked and it was text. A file
-    /// of over 256 KiB that is replaced is not looked at.
+    /// How the file was stored before a write, if it was text. The new text has that form (rule W6).
     pub old_form: Option<TextForm>,
 }
 

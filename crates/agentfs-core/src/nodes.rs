@@ -26,7 +26,6 @@ pub trait Nodes: fmt::Debug + Send + Sync {
 
 /// What to do at a path.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub enum Action {
     /// Gives [`Outcome::Node`].
     Describe,
@@ -121,7 +120,6 @@ pub struct NodeChange {
 
 /// What an [`Action`] gives.
 #[derive(Debug)]
-#[non_exhaustive]
 pub enum Outcome {
     /// Nothing more than that it is done.
     Done,
@@ -182,7 +180,6 @@ impl Node {
 
 /// The kinds of [`Node`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum NodeKind {
     /// A regular file.
     File,

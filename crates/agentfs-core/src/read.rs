@@ -79,7 +79,6 @@ impl ReadResult {
 
 /// A file's content. Its bytes decide which kind it is, not its name (rule T2).
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Content {
     /// Lines of a text file.
     Text(TextWindow),
@@ -107,6 +106,8 @@ pub struct TextWindow {
     pub next_char_offset: u64,
     /// The file's encoding, by its WHATWG name.
     pub encoding: String,
+    /// The encoding was guessed from the bytes, so characters outside ASCII may be wrong.
+    pub encoding_is_guess: bool,
     /// The file starts with a byte order mark.
     pub has_bom: bool,
     /// The file's first line ends in CRLF.

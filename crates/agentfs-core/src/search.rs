@@ -14,6 +14,8 @@ pub struct GlobOptions {
     pub deadline: Option<Instant>,
     /// Look in `.git` and ignored files too, where the backend would skip them (rule K4).
     pub include_ignored: bool,
+    /// No wildcard matches a name that starts with a dot, as in a shell (rule G2).
+    pub skip_dot_names: bool,
     /// Only the totals are wanted, so the backend may count files in [`GlobResult::unlisted`] and
     /// leave them out of the list.
     pub only_totals: bool,
@@ -37,6 +39,7 @@ impl GlobOptions {
             limit: None,
             deadline: None,
             include_ignored: true,
+            skip_dot_names: false,
             only_totals: false,
             extensions: &[],
             context: CallContext::default(),
@@ -45,7 +48,8 @@ impl GlobOptions {
 }
 
 setters!(GlobOptions {
-    only_totals: (bool),
+    skip_dot_names: (bool),
+only_totals: (bool),
     extensions: (&'static [&'static str]),
     limit: Some(usize),
     deadline: Some(Instant),
@@ -100,7 +104,6 @@ impl std::ops::Add for Tally {
 
 /// How much [`Backend::grep`](crate::Backend::grep) says about each file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum GrepMode {
     /// The matching lines. The limit counts them.
     #[default]
@@ -125,6 +128,8 @@ pub struct GrepOptions {
     pub context_lines: usize,
     /// Search only the files that match this glob.
     pub glob: Option<String>,
+    /// No wildcard of the glob matches a name that starts with a dot, as in a shell (rule G2).
+    pub skip_dot_names: bool,
     /// How much to say about each file.
     pub mode: GrepMode,
     /// The most lines or files to return, as the mode says.
@@ -148,6 +153,7 @@ impl GrepOptions {
             ignore_case: false,
             context_lines: 0,
             glob: None,
+            skip_dot_names: false,
             mode: GrepMode::Lines,
             max_line_bytes: None,
             limit: None,
@@ -163,6 +169,7 @@ setters!(GrepOptions {
     ignore_case: (bool),
     context_lines: (usize),
     glob: Some(impl Into<String>),
+    skip_dot_names: (bool),
     mode: (GrepMode),
     max_line_bytes: Some(usize),
     limit: Some(usize),
@@ -248,14 +255,15 @@ pub struct Gaps {
     pub capped: bool,
     /// The deadline came first.
     pub timed_out: bool,
-    /// What could not be looked at.
+    /// What was not looked at, or not with certainty.
     pub skipped: Vec<Skipped>,
 }
 
 impl Gaps {
-    /// Whether anything may be missing.
+    /// Whether the search fell short of what it set out to do. What no search covers, such as a
+    /// link, does not make it so.
     pub fn is_partial(&self) -> bool {
-        self.capped || self.timed_out || !self.skipped.is_empty()
+        self.capped || self.timed_out || self.skipped.iter().any(|it| it.cause.is_failure())
     }
 }
 

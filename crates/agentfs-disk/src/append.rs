@@ -11,8 +11,8 @@ use std::{
     time::SystemTime,
 };
 
-use agentfs_core::{Result, TextForm, VirtualPath, Written};
-use agentfs_kit::{Ends, Traffic, appends_as_utf8, in_line_ends, text_form_from_ends};
+use agentfs_core::{Result, VirtualPath, Written};
+use agentfs_kit::{Ends, Settings, Traffic, append_by_ends, appends_as_utf8};
 use rustix::fs::{Mode, OFlags, fstat, openat};
 
 use crate::{Disk, dir, errors::At, place::Place};
@@ -28,7 +28,7 @@ impl Disk {
         place: &Place,
         path: &VirtualPath,
         text: &str,
-        mind_form: bool,
+        settings: &Settings,
     ) -> Result<Option<Written>> {
         let Some(seen) = &place.stat else { return Ok(None) };
         let size = dir::entry(path, seen).size;
@@ -45,14 +45,14 @@ impl Disk {
         if !is_as_seen(&file) {
             return Ok(None);
         }
-        let form = if mind_form { form_of(&file, size) } else { None };
-        let text = in_line_ends(text, form.as_ref());
+        let ends = ends_of(&file, size);
+        let Some((text, form)) = ends.and_then(|[first, last]| append_by_ends(&first, &last, text))
+        else {
+            return Ok(None);
+        };
         let added = text.len() as u64;
         let fits_page = size % PAGE_BYTES + added <= PAGE_BYTES;
-        if !fits_page
-            || (mind_form && form.is_none())
-            || !appends_as_utf8(&file, &self.settings).at(path)?
-        {
+        if !fits_page || !appends_as_utf8(&file, settings).at(path)? {
             return Ok(None);
         }
         self.settings.check_size(path, size + added)?;
@@ -63,14 +63,14 @@ impl Disk {
             file.sync_all().at(path)?;
         }
         let now = dir::entry(path, &fstat(&file).at(path)?);
-        Ok(now.version.map(|version| Written::new(version, now.size).old_form(form)))
+        Ok(now.version.map(|version| Written::new(version, now.size).old_form(Some(form))))
     }
 }
 
-fn form_of(file: &File, size: u64) -> Option<TextForm> {
+fn ends_of(file: &File, size: u64) -> Option<[[u8; Ends::BYTES]; 2]> {
     let mut first = [0; Ends::BYTES];
     let mut last = [0; Ends::BYTES];
     file.read_exact_at(&mut first, 0).ok()?;
     file.read_exact_at(&mut last, size - Ends::BYTES as u64).ok()?;
-    text_form_from_ends(&first, &last)
+    Some([first, last])
 }

@@ -29,6 +29,7 @@ pub struct Disk {
     pub(crate) link_prefix: Arc<Path>,
     pub(crate) gitignore: bool,
     pub(crate) sync: bool,
+    pub(crate) is_private: bool,
     pub(crate) holds_namespaces: bool,
     pub(crate) settings: Settings,
     /// The repository that the root is in, as it was when the disk was opened.
@@ -55,13 +56,14 @@ impl Disk {
             index: None,
             traffic: Traffic::new(),
             host_dir,
-            gitignore: false,
+            gitignore: true,
             sync: true,
+            is_private: false,
             settings: Settings::new(),
         })
     }
 
-    /// Whether searches skip `.git` and what `.gitignore` files name (rule K4). The default is no.
+    /// Whether searches skip `.git` and what `.gitignore` files name (rule K4). The default is yes.
     #[must_use]
     pub fn gitignore(self, gitignore: bool) -> Self {
         Self { gitignore, ..self }
@@ -73,6 +75,18 @@ impl Disk {
     #[must_use]
     pub fn sync(self, sync: bool) -> Self {
         Self { sync, ..self }
+    }
+
+    /// Whether new files and directories are closed to other accounts, whatever the umask. The
+    /// default is no.
+    #[must_use]
+    pub fn private(self, is_private: bool) -> Self {
+        Self { is_private, ..self }
+    }
+
+    /// The mode for something new that would otherwise have `bits`.
+    pub(crate) fn new_mode(&self, bits: u32) -> u32 {
+        if self.is_private { bits & 0o700 } else { bits }
     }
 
     /// Keeps an index in memory, for a program that will search many times (rule S5). The default is
@@ -88,7 +102,6 @@ impl Disk {
     /// Says that each top directory is another tenant's (rule N2). No link then leaves the one that
     /// it is in. A path is also refused if its first name is on the disk in another case, as it can
     /// be on a disk that ignores case.
-    #[doc(hidden)]
     #[must_use]
     pub fn holds_namespaces(self, holds_namespaces: bool) -> Self {
         Self { holds_namespaces, ..self }
@@ -258,11 +271,8 @@ impl Backend for Disk {
         self.settings.check_size(path, text.len() as u64)?;
         let text = text.to_owned();
         let context = options.context.clone();
-        let is_append = options.append;
-        self.change(path, &context, is_append, move |disk, path| {
-            disk.write_file(path, &text, &options)
-        })
-        .await
+        self.change(path, &context, true, move |disk, path| disk.write_file(path, &text, &options))
+            .await
     }
 
     async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {

@@ -63,13 +63,16 @@ impl Disk {
                 let target = fs::readlinkat(dir, name, Vec::new()).at(path)?;
                 return Ok(Some(Outcome::Target(OsString::from_vec(target.into_bytes()).into())));
             }
-            Action::Open(opening) => return open(&place, opening).at(path).map(Some),
+            Action::Open(mut opening) => {
+                opening.create = opening.create.map(|bits| self.new_mode(bits));
+                return open(&place, opening).at(path).map(Some);
+            }
             Action::Remove | Action::RemoveDir => {
                 let is_dir = matches!(action, Action::RemoveDir);
                 let flags = if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() };
                 return fs::unlinkat(dir, name, flags).at(path).map(|()| Some(Outcome::Done));
             }
-            Action::MakeDir(bits) => fs::mkdirat(dir, name, mode(bits)),
+            Action::MakeDir(bits) => fs::mkdirat(dir, name, mode(self.new_mode(bits))),
             Action::MakeLink(target) => fs::symlinkat(target, dir, name),
             Action::MakeSpecial(kind, bits) => make_special(&place, kind, bits),
             Action::HardLink(original) => {
@@ -213,7 +216,7 @@ fn change_mode(place: &Place, mode: Mode) -> Result<(), Errno> {
 }
 
 /// A file must not come to run as whoever runs agentfs, so it never gets the set-id bits.
-fn mode(bits: u32) -> Mode {
+pub(crate) fn mode(bits: u32) -> Mode {
     Mode::from_raw_mode((bits & 0o1777) as RawMode)
 }
 

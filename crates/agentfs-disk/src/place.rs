@@ -75,44 +75,48 @@ impl Place {
 
 /// The two paths under which a filter must allow one thing.
 pub(crate) struct Names {
-    /// The path as it was asked for, or `None` if it is not a valid path.
-    asked: Option<VirtualPath>,
-    /// The path with no links in it, if that is another. `Some(None)` is one that is not valid.
-    real: Option<Option<VirtualPath>>,
+    asked: Name,
+    /// The path with no links in it, if that is another.
+    real: Option<Name>,
 }
+
+/// A valid path, or else the nearest directory above that has one.
+type Name = Result<VirtualPath, VirtualPath>;
 
 impl Names {
     pub(crate) fn of(path: &VirtualPath, place: &Place) -> Self {
-        let real = Some(place.real_path()).filter(|real| real.as_ref() != Some(path));
-        Self { asked: Some(path.clone()), real }
+        let real = place.real_path().ok_or_else(VirtualPath::root);
+        Self { asked: Ok(path.clone()), real: (real.as_ref() != Ok(path)).then_some(real) }
     }
 
     pub(crate) fn asked(&self) -> Option<&VirtualPath> {
-        self.asked.as_ref()
+        self.asked.as_ref().ok()
     }
 
     pub(crate) fn child(&self, name: &OsStr) -> Self {
-        let child = |dir: &Option<VirtualPath>| dir.as_ref()?.join(name.to_str()?).ok();
+        let child = |dir: &Name| {
+            let dir = dir.as_ref().map_err(VirtualPath::clone)?;
+            name.to_str().and_then(|name| dir.join(name).ok()).ok_or_else(|| dir.clone())
+        };
         Self { asked: child(&self.asked), real: self.real.as_ref().map(child) }
     }
 
-    fn both(&self) -> impl Iterator<Item = &Option<VirtualPath>> {
+    fn both(&self) -> impl Iterator<Item = &Name> {
         [&self.asked].into_iter().chain(&self.real)
     }
 
     /// Whether `filter` allows a thing of this kind under both names.
     pub(crate) fn pass(&self, filter: &Filter, kind: FileType) -> bool {
         self.both().all(|path| match (path, kind) {
-            (Some(path), FileType::Directory) => filter.enters(path),
-            (Some(path), _) => filter.admits(path),
-            (None, _) => filter.is_open(),
+            (Ok(path), FileType::Directory) => filter.enters(path),
+            (Ok(path), _) => filter.admits(path),
+            (Err(above), _) => filter.admits_unnameable_in(above),
         })
     }
 
     /// The filter for a walk of this directory. It is open if the rules are all about elsewhere.
     pub(crate) fn filter_beneath(&self, filter: &Filter) -> Filter {
-        let is_elsewhere =
-            |dir: &Option<_>| dir.as_ref().is_some_and(|dir| filter.admits_all_under(dir));
+        let is_elsewhere = |dir: &Name| dir.as_ref().is_ok_and(|dir| filter.admits_all_under(dir));
         if self.both().all(is_elsewhere) { Filter::default() } else { filter.clone() }
     }
 }

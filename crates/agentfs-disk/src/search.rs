@@ -23,7 +23,7 @@ use crate::{
     errors::{At, convert},
     index::Wanted,
     read::{self, WHOLE_FILE_BYTES},
-    walk::Walk,
+    walk::{Course, Links, Walk},
 };
 
 /// How many steps of the walk a thread takes at a time.
@@ -42,7 +42,7 @@ impl Disk {
         cancel: &Cancel,
     ) -> Result<GlobResult> {
         let filter = &options.context.filter;
-        let scope = Scope::new(root, options.pattern.as_deref(), filter)?;
+        let scope = Scope::of_glob(root, options)?;
         let (place, entry) = self.find(root, filter)?;
         if !entry.is_dir {
             return Err(Error::not_a_directory(root));
@@ -52,8 +52,12 @@ impl Disk {
             extensions => Some(Wanted::Extension(extensions)),
         };
 
-        let mut walk =
-            Walk::new(self, &place, root, &scope, filter, options.include_ignored, wanted)?;
+        // A listing of every file is for a program, which knows that links are not files.
+        let is_search = options.pattern.is_some() && options.extensions.is_empty();
+        let links = if is_search { Links::ByName } else { Links::Unnoted };
+        let course =
+            Course { root, scope: &scope, filter, include_ignored: options.include_ignored, links };
+        let mut walk = Walk::new(self, &place, course, wanted)?;
         let mut found = GlobCollector::new(options);
         while found.wants_more()
             && !cancel.is_set()
@@ -93,7 +97,7 @@ impl Disk {
         cancel: &Cancel,
     ) -> Result<GrepResult> {
         let filter = &options.context.filter;
-        let scope = Scope::new(root, options.glob.as_deref(), filter)?;
+        let scope = Scope::of_grep(root, options)?;
         let search = LineSearch::new(options, &self.settings)?.cancelled_by(cancel);
         let (place, entry) = self.find(root, filter)?;
         let mut found = GrepCollector::new(options);
@@ -105,7 +109,10 @@ impl Disk {
         }
         let wanted =
             if self.index.is_some() { Wanted::content(&Probe::new(options)) } else { None };
-        let walk = Walk::new(self, &place, root, &scope, filter, options.include_ignored, wanted)?;
+        let include_ignored = options.include_ignored;
+        let course =
+            Course { root, scope: &scope, filter, include_ignored, links: Links::ByContent };
+        let walk = Walk::new(self, &place, course, wanted)?;
         let shared = Shared {
             walk: Mutex::new((walk, 0)),
             merge: Mutex::new(Merge {

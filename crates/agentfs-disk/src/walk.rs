@@ -2,7 +2,7 @@
 
 use std::{ffi::OsStr, os::fd::OwnedFd, sync::Arc};
 
-use agentfs_core::{ErrorKind, Filter, Result, Skipped, VirtualPath};
+use agentfs_core::{ErrorKind, Filter, Result, SkipCause, Skipped, VirtualPath};
 use agentfs_kit::{Scope, ignores::Ignores};
 use rustix::fs::FileType;
 
@@ -20,10 +20,29 @@ pub(crate) struct Found {
     pub(crate) path: VirtualPath,
 }
 
+/// What a walk is to cover.
+#[derive(Clone, Copy)]
+pub(crate) struct Course<'a> {
+    pub(crate) root: &'a VirtualPath,
+    pub(crate) scope: &'a Scope,
+    pub(crate) filter: &'a Filter,
+    pub(crate) include_ignored: bool,
+    pub(crate) links: Links,
+}
+
+/// Which of the links that it passes a walk reports.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Links {
+    Unnoted,
+    /// Those that would have added a name.
+    ByName,
+    /// Those that lead to something which the walk does not reach under its own name.
+    ByContent,
+}
+
 pub(crate) struct Walk<'a> {
     disk: &'a Disk,
-    scope: &'a Scope,
-    filter: &'a Filter,
+    course: Course<'a>,
     levels: Vec<Level>,
     /// What has been skipped and not yet reported.
     skipped: Vec<Skipped>,
@@ -48,12 +67,10 @@ impl<'a> Walk<'a> {
     pub(crate) fn new(
         disk: &'a Disk,
         place: &Place,
-        path: &VirtualPath,
-        scope: &'a Scope,
-        filter: &'a Filter,
-        include_ignored: bool,
+        course: Course<'a>,
         wanted: Option<Wanted>,
     ) -> Result<Self> {
+        let Course { root: path, filter, include_ignored, .. } = course;
         let real = place.real_path();
         let ignores = match &real {
             Some(real) if disk.gitignore && !include_ignored => {
@@ -65,7 +82,7 @@ impl<'a> Walk<'a> {
             (Some(index), Some(wanted)) if real.is_some() => Some(Guide::new(index, wanted)),
             _ => None,
         };
-        let mut walk = Self { disk, scope, filter, levels: Vec::new(), skipped: Vec::new(), guide };
+        let mut walk = Self { disk, course, levels: Vec::new(), skipped: Vec::new(), guide };
         walk.enter(
             place.dir(),
             &place.name,
@@ -91,13 +108,28 @@ impl<'a> Walk<'a> {
         if let Some(ignores) = &mut ignores {
             let has = |wanted: &str| children.iter().any(|(name, _)| name == wanted);
             has_read_gitignore =
-                ignores::enter(ignores, self.disk, &handle, real_dir, self.filter, has);
+                ignores::enter(ignores, self.disk, &handle, real_dir, self.course.filter, has);
         }
         let mut names = Vec::with_capacity(children.len());
         for (name, kind) in children {
             match (name.into_string(), kind) {
                 (Ok(name), FileType::RegularFile) => names.push(name),
                 (Ok(name), FileType::Directory) => names.push(name + "/"),
+                (Ok(name), FileType::Symlink) if self.course.links != Links::Unnoted => {
+                    let is_ignored = |is_dir| {
+                        let link = real_dir.join(&name).ok();
+                        ignores.as_ref().zip(link).is_some_and(|(rules, link)| {
+                            rules.hides(&link, is_dir, self.course.scope)
+                        })
+                    };
+                    if let Ok(link) = path.join(&name)
+                        && !is_ignored(false)
+                        && !is_ignored(true)
+                        && self.misses(&link)
+                    {
+                        self.skipped.push(Skipped::for_cause(&link, SkipCause::Link));
+                    }
+                }
                 (Err(_), FileType::RegularFile | FileType::Directory) => {
                     self.skipped.push(Skipped::unnameable(&path));
                 }
@@ -127,6 +159,25 @@ impl<'a> Walk<'a> {
         });
         Ok(())
     }
+
+    /// Whether following `link` might have added to the result.
+    fn misses(&self, link: &VirtualPath) -> bool {
+        let Course { scope, filter, links, .. } = self.course;
+        let (place, target) = match self.disk.find(link, filter) {
+            Ok(found) => found,
+            Err(error) if error.is_filtered() || error.kind() == ErrorKind::NotFound => {
+                return false;
+            }
+            // It leads out of the root, where nothing may be looked at.
+            Err(_) => return scope.covers(link),
+        };
+        let real = place.real_path();
+        if target.is_dir {
+            return scope.enters(link) && !real.is_some_and(|real| scope.enters(&real));
+        }
+        scope.covers(link)
+            && (links == Links::ByName || !real.is_some_and(|real| scope.covers(&real)))
+    }
 }
 
 impl Iterator for Walk<'_> {
@@ -152,15 +203,16 @@ impl Iterator for Walk<'_> {
                 return Some(Err(Skipped::unnameable(&level.path)));
             };
             let wanted = if is_dir {
-                self.scope.enters(&path)
-                    && real.as_ref().is_none_or(|real| self.filter.enters(real))
+                self.course.scope.enters(&path)
+                    && real.as_ref().is_none_or(|real| self.course.filter.enters(real))
             } else {
-                self.scope.covers(&path)
-                    && real.as_ref().is_none_or(|real| self.filter.admits(real))
+                self.course.scope.covers(&path)
+                    && real.as_ref().is_none_or(|real| self.course.filter.admits(real))
             };
             let ignores = level.ignores.as_ref();
             let child = real.as_ref().unwrap_or(&path);
-            if !wanted || ignores.is_some_and(|rules| rules.hides(child, is_dir, self.scope)) {
+            if !wanted || ignores.is_some_and(|rules| rules.hides(child, is_dir, self.course.scope))
+            {
                 continue;
             }
             let parent = level.handle.clone();
@@ -170,7 +222,7 @@ impl Iterator for Walk<'_> {
                 }
                 return Some(Ok(Some(Found { dir: parent, path })));
             }
-            let ignores = ignores.and_then(|rules| rules.inside(child, self.scope));
+            let ignores = ignores.and_then(|rules| rules.inside(child, self.course.scope));
             return Some(match self.enter(&parent, name.as_ref(), path.clone(), real, ignores) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {
                     Err(Skipped::because(&path, &error))

@@ -14,7 +14,6 @@ use agentfs_core::{
     EditOptions, Edited, Error, ErrorKind, Filter, Precondition, Result, Upload, VirtualPath,
     WriteOptions, Written,
 };
-use agentfs_kit::{Traffic, append_in_form, text_form};
 use rustix::{
     fs::{self, Access, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid},
     io::Errno,
@@ -24,11 +23,12 @@ use crate::{
     Disk,
     dir::{self, TEMP_NAME},
     errors::At,
+    nodes,
     place::Place,
     read,
 };
 
-/// How often to start again when another process changes the directories on the way.
+/// How often to start again when another program changes the file, or a directory on the way.
 const ATTEMPTS: usize = 16;
 /// The umask narrows it.
 const NEW_FILE: Mode = Mode::from_raw_mode(0o666);
@@ -43,10 +43,20 @@ enum IfMissing {
 enum Content<'a> {
     /// These bytes replace it.
     New(Cow<'a, [u8]>),
+    /// These do, unless another program has changed it since they were worked out from it.
+    Derived(Vec<u8>),
     /// These do, as if they had been written at this time.
     Dated(&'a [u8], SystemTime),
     /// It has already been changed where it lies.
     Written(Written),
+}
+
+/// What is to take a file's place.
+struct NewFile<'a> {
+    bytes: Cow<'a, [u8]>,
+    time: Option<SystemTime>,
+    /// Only the file as it was seen may be replaced.
+    is_conditional: bool,
 }
 
 impl Disk {
@@ -65,24 +75,27 @@ impl Disk {
         text: &str,
         options: &WriteOptions,
     ) -> Result<Written> {
-        let WriteOptions { append, mind_form, precondition, context, .. } = options;
+        let WriteOptions { append, precondition, context, .. } = options;
+        let settings = &self.settings.reading(context.encoding);
         let mut old_form = None;
         let content = |locked: &OwnedFd, place: &Place| {
-            let Some(old) = &place.stat else { return Ok(Content::New(text.as_bytes().into())) };
-            if !append {
-                let looks = *mind_form && dir::entry(path, old).size <= Traffic::FREE_BYTES;
-                let old = if looks { self.read_old(place, path).ok() } else { None };
-                old_form = old.and_then(|old| text_form(&old, &self.settings));
-                return Ok(Content::New(text.as_bytes().into()));
-            }
-            if let Some(written) = self.append_in_place(locked, place, path, text, *mind_form)? {
+            if *append
+                && let Some(written) = self.append_in_place(locked, place, path, text, settings)?
+            {
                 old_form.clone_from(&written.old_form);
                 return Ok(Content::Written(written));
             }
-            let old = self.read_old(place, path)?;
-            let (joined, form) = append_in_form(path, &old, text, *mind_form, &self.settings)?;
-            old_form = form;
-            Ok(Content::New(joined.into()))
+            let bytes = match place.stat.map(|_| self.read_old(place, path)) {
+                Some(Ok(old)) => {
+                    let (bytes, form) = agentfs_kit::write(path, &old, text, options, settings)?;
+                    old_form = form;
+                    bytes
+                }
+                Some(Err(error)) if *append => return Err(error),
+                // A file that cannot be read, as one that is too large, may still be replaced.
+                _ => text.into(),
+            };
+            Ok(if *append { Content::Derived(bytes) } else { Content::New(bytes.into()) })
         };
         let written =
             self.replace(path, &context.filter, precondition, IfMissing::Create, content)?;
@@ -90,13 +103,14 @@ impl Disk {
     }
 
     pub(crate) fn edit_file(&self, path: &VirtualPath, options: &EditOptions) -> Result<Edited> {
+        let settings = self.settings.reading(options.context.encoding);
         let mut count = 0;
         let content = |_: &OwnedFd, place: &Place| {
             let old = self.read_old(place, path)?;
             let (bytes, replaced) =
-                agentfs_kit::edit(path, &old, &options.replacements, &self.settings)?;
+                agentfs_kit::edit(path, &old, &options.replacements, &settings)?;
             count = replaced;
-            Ok(Content::New(bytes.into()))
+            Ok(Content::Derived(bytes))
         };
         let written = self.replace(
             path,
@@ -114,7 +128,7 @@ impl Disk {
     }
 
     /// Locks the file's directory, checks the precondition, and puts in place what `content` gives.
-    /// `content` is called again if the directory is deleted meanwhile.
+    /// Other programs take no lock, so `content` is called again if one has come between.
     fn replace<'a>(
         &self,
         path: &VirtualPath,
@@ -149,23 +163,34 @@ impl Disk {
             if let Some(stat) = &place.stat {
                 check_writable(&locked, &place.name, stat, path)?;
             }
-            let (bytes, time) = match content(&locked, &place)? {
-                Content::New(bytes) => (bytes, None),
-                Content::Dated(bytes, time) => (bytes.into(), Some(time)),
+            let is_conditional = *precondition != Precondition::Any;
+            let new = match content(&locked, &place)? {
+                Content::New(bytes) => NewFile { bytes, time: None, is_conditional },
+                Content::Derived(bytes) => {
+                    NewFile { bytes: bytes.into(), time: None, is_conditional: true }
+                }
+                Content::Dated(bytes, time) => {
+                    NewFile { bytes: bytes.into(), time: Some(time), is_conditional }
+                }
                 Content::Written(written) => return Ok(written),
             };
-            match self.install(&locked, &place.name, place.stat.as_ref(), &bytes, time) {
+            match self.install(&locked, &place.name, place.stat.as_ref(), &new) {
+                Err(error) if Errno::from_io_error(&error) == Some(Errno::STALE) => {}
                 // The directory was deleted. Linux says "not permitted" to an unnamed file there.
                 Err(_) if fs::fstat(&locked).is_ok_and(|dir| dir.st_nlink == 0) => {}
-                stat => return Ok(Written::new(dir::version(&stat.at(path)?), bytes.len() as u64)),
+                stat => {
+                    return Ok(Written::new(dir::version(&stat.at(path)?), new.bytes.len() as u64));
+                }
             }
         }
-        Err(Error::new(ErrorKind::Unavailable, "its directory keeps changing. Try again").at(path))
+        let message =
+            "another program keeps changing it or its directory, so nothing was done. Try again";
+        Err(Error::new(ErrorKind::Unavailable, message).at(path))
     }
 
     pub(crate) fn make_parents(&self, place: &mut Place) -> Result<(), Errno> {
         for name in std::mem::take(&mut place.missing) {
-            match fs::mkdirat(place.dir(), &name, Mode::from_raw_mode(0o777)) {
+            match fs::mkdirat(place.dir(), &name, nodes::mode(self.new_mode(0o777))) {
                 // Whoever was first may have spelled it in another case, so it is looked up again.
                 Err(Errno::EXIST) if self.holds_namespaces && place.dirs.is_empty() => {
                     return Err(Errno::EXIST);
@@ -182,15 +207,16 @@ impl Disk {
         Ok(())
     }
 
-    /// Writes a new file in the locked `dir`, and renames it to `name`.
+    /// Writes a new file in the locked `dir`, and renames it to `name`. It fails with `ESTALE` if it is
+    /// conditional, and `name` is no longer `old`.
     fn install(
         &self,
         dir: &OwnedFd,
         name: &OsStr,
         old: Option<&Stat>,
-        bytes: &[u8],
-        time: Option<SystemTime>,
+        new: &NewFile<'_>,
     ) -> io::Result<Stat> {
+        let NewFile { bytes, time, is_conditional } = new;
         let clear = || fs::unlinkat(dir, TEMP_NAME, AtFlags::empty());
         // The lock is ours, so a file of this name is what a killed process left.
         let _ = clear();
@@ -198,7 +224,9 @@ impl Disk {
             if let Some(old) = old {
                 keep_owner_and_mode(&file, old)?;
                 #[cfg(target_os = "linux")]
-                keep_acl(&file, &dir::open_file(dir, name)?)?;
+                keep_attributes(&file, &dir::open_file(dir, name)?)?;
+            } else if self.is_private {
+                fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
             }
             file.write_all(bytes)?;
             // The kernel's own clock ticks too slowly to tell two quick writes apart.
@@ -208,12 +236,19 @@ impl Disk {
             }
             Ok(file)
         };
-        let renamed =
-            create_temp(dir, fill).and_then(|file| match fs::renameat(dir, TEMP_NAME, dir, name) {
+        let renamed = create_temp(dir, fill).and_then(|file| {
+            // Writing and syncing take long enough for a person to save, so look again.
+            if *is_conditional
+                && dir::stat(dir, name)?.as_ref().map(dir::version) != old.map(dir::version)
+            {
+                return Err(Errno::STALE.into());
+            }
+            match fs::renameat(dir, TEMP_NAME, dir, name) {
                 Ok(()) => Ok(file),
                 Err(Errno::BUSY) => overwrite(dir, name, bytes).inspect(|_| _ = clear()),
                 Err(error) => Err(error.into()),
-            });
+            }
+        });
         let file = renamed.inspect_err(|_| _ = clear())?;
         if self.sync {
             fs::fsync(dir)?;
@@ -268,19 +303,32 @@ fn keep_owner_and_mode(file: &File, old: &Stat) -> io::Result<()> {
     Ok(fs::fchmod(file, mode)?)
 }
 
-/// With an ACL, the mode's group bits are only a ceiling. Without it, they would be a grant.
+/// Copies the extended attributes, the ACL among them.
 #[cfg(target_os = "linux")]
-fn keep_acl(file: &File, old: &File) -> io::Result<()> {
-    const ACL: &str = "system.posix_acl_access";
-    let mut acl = vec![0; 64 << 10];
-    match fs::fgetxattr(old, ACL, &mut acl[..]) {
-        Ok(length) => Ok(fs::fsetxattr(file, ACL, &acl[..length], fs::XattrFlags::empty())?),
-        // The new file may have inherited one from its directory.
-        Err(_) => {
-            let _ = fs::fremovexattr(file, ACL);
-            Ok(())
+fn keep_attributes(file: &File, old: &File) -> io::Result<()> {
+    const ACL: &[u8] = b"system.posix_acl_access";
+    /// These vouch for the old content, so any write would void them.
+    const OF_CONTENT: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
+    /// The most that Linux allows for a value, and for the list of names.
+    const MAX_BYTES: usize = 64 << 10;
+
+    // The new file may have inherited one from its directory.
+    let _ = fs::fremovexattr(file, ACL);
+    let mut names = vec![0; MAX_BYTES];
+    let length = fs::flistxattr(old, &mut names[..]).unwrap_or_default();
+    let names = names[..length].split(|byte| *byte == 0);
+    for name in names.filter(|name| !name.is_empty() && !OF_CONTENT.contains(name)) {
+        let mut value = vec![0; MAX_BYTES];
+        let copied = fs::fgetxattr(old, name, &mut value[..]).and_then(|length| {
+            fs::fsetxattr(file, name, &value[..length], fs::XattrFlags::empty())
+        });
+        // Only the system may set the others, such as a label. And without its ACL, a mode's group
+        // bits would be a grant, where they were only a ceiling.
+        if name == ACL || name.starts_with(b"user.") {
+            copied?;
         }
     }
+    Ok(())
 }
 
 /// A rename would replace a read-only file without complaint, and root may write to anything.

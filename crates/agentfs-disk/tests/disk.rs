@@ -182,14 +182,15 @@ async fn k4_searches_skip_ignored_files_unless_asked() {
         ("src/keep.log", "x"),
         ("target/debug/b.log", "x"),
     ];
-    let (plain, _root, _temp) = disk(&files);
-    let fs = plain.clone().gitignore(true);
-    assert_eq!(globbed(&fs, "/", GlobOptions::new("*")).await, ["/src/keep.log"]);
+    let (fs, _root, _temp) = disk(&files);
+    let plain = fs.clone().gitignore(false);
+    let not_ignored = ["/.gitignore", "/src/.gitignore", "/src/keep.log"];
+    assert_eq!(globbed(&fs, "/", GlobOptions::new("*")).await, not_ignored);
     assert_eq!(globbed(&fs, "/target/debug", GlobOptions::new("*")).await, ["/target/debug/b.log"]);
     assert_eq!(globbed(&fs, "/", GlobOptions::new("target/**")).await, ["/target/debug/b.log"]);
     assert_eq!(globbed(&fs, "/", GlobOptions::new("a.log")).await, ["/a.log"]);
-    assert_eq!(globbed(&fs, "/", GlobOptions::new("*").include_ignored(true)).await.len(), 5);
-    assert_eq!(globbed(&plain, "/", GlobOptions::new("*")).await.len(), 5);
+    assert_eq!(globbed(&fs, "/", GlobOptions::new("*").include_ignored(true)).await.len(), 7);
+    assert_eq!(globbed(&plain, "/", GlobOptions::new("*")).await.len(), 7);
     assert_eq!(fs.grep(&p("/a.log"), GrepOptions::new("x")).await.unwrap().files.len(), 1);
 }
 
@@ -246,4 +247,52 @@ async fn a_dropped_write_does_not_land_on_a_later_one() {
         tokio::time::sleep(pause).await;
         assert_eq!(fs::read(root.join("f")).unwrap(), b"acknowledged");
     }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn k3_a_change_keeps_extended_attributes() {
+    let (disk, root, _temp) = disk(&[("a", "one")]);
+    let flags = rustix::fs::XattrFlags::empty();
+    rustix::fs::setxattr(root.join("a"), "user.tag", b"red", flags).unwrap();
+    disk.replace("/a", "one", "two").await.unwrap();
+    disk.write_text("/a", "three").await.unwrap();
+    let mut value = [0; 3];
+    rustix::fs::getxattr(root.join("a"), "user.tag", &mut value).unwrap();
+    assert_eq!(&value, b"red");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn k3_a_save_that_comes_during_an_edit_is_kept() {
+    let text = "one\n".to_owned() + &"filler\n".repeat(2_000_000);
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    // A round counts only if the save came while the new file was still being written.
+    for _ in 0..100 {
+        let (disk, root, _temp) = disk(&[("a", &text)]);
+        // The new file has no name until it is whole.
+        let is_half_written = || {
+            let mut open = fs::read_dir("/proc/self/fd").unwrap().flatten().map(|it| it.path());
+            open.any(|file| {
+                file.read_link().is_ok_and(|it| it.starts_with(&root))
+                    && file
+                        .metadata()
+                        .is_ok_and(|it| it.nlink() == 0 && it.len() < text.len() as u64)
+            })
+        };
+        let was_in_time = std::thread::scope(|scope| {
+            let edit = scope.spawn(|| runtime.block_on(disk.replace("/a", "one", "two")));
+            while !is_half_written() && !edit.is_finished() {}
+            let mut file = fs::File::options().append(true).open(root.join("a")).unwrap();
+            std::io::Write::write_all(&mut file, b"saved\n").unwrap();
+            let was_in_time = is_half_written();
+            edit.join().unwrap().unwrap();
+            was_in_time
+        });
+        if was_in_time {
+            let now = fs::read_to_string(root.join("a")).unwrap();
+            return assert!(now.starts_with("two\n") && now.ends_with("saved\n"));
+        }
+    }
+    unreachable!("no save came during an edit");
 }

@@ -23,7 +23,7 @@ fn sh(dir: &Path, script: &str) {
 }
 
 async fn found(root: &Path) -> Vec<String> {
-    let found = Disk::open(root).unwrap().gitignore(true).search("x").await.unwrap();
+    let found = Disk::open(root).unwrap().search("x").await.unwrap();
     found.files.iter().map(|file| file.path.to_string()).collect()
 }
 

@@ -65,6 +65,13 @@ impl DocumentsBuilder {
         self
     }
 
+    /// Whether a search looks for documents in a large store, which takes a listing of all its files.
+    /// The default is yes. Otherwise the search says that it has not, unless its glob asks for them.
+    pub fn lists_large_stores(mut self, lists: bool) -> Self {
+        self.limits.lists_large_stores = lists;
+        self
+    }
+
     /// The backend. Nothing is extracted until it is read or searched.
     pub fn build(self) -> Documents {
         let cache =

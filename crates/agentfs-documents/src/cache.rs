@@ -81,7 +81,7 @@ impl Cache {
     }
 
     pub(crate) fn key(&self, document: &Entry) -> Option<Key> {
-        let Limits { timeout, max_expanded_bytes, max_text_bytes } = self.limits;
+        let Limits { timeout, max_expanded_bytes, max_text_bytes, .. } = self.limits;
         let mut hasher = blake3::Hasher::new();
         for number in
             [EXTRACTOR, timeout.as_secs(), max_expanded_bytes, max_text_bytes, document.size]

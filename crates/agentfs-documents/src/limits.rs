@@ -12,6 +12,7 @@ pub(crate) struct Limits {
     pub(crate) timeout: Duration,
     pub(crate) max_expanded_bytes: u64,
     pub(crate) max_text_bytes: u64,
+    pub(crate) lists_large_stores: bool,
 }
 
 impl Default for Limits {
@@ -20,6 +21,7 @@ impl Default for Limits {
             timeout: Duration::from_secs(20),
             max_expanded_bytes: 256 << 20,
             max_text_bytes: 32 << 20,
+            lists_large_stores: true,
         }
     }
 }

@@ -3,12 +3,12 @@
 use std::{pin::pin, sync::Arc};
 
 use agentfs_core::{
-    Entry, ErrorKind, FileMatches, GlobOptions, GlobResult, GrepMode, GrepOptions, GrepResult,
-    PathFilter, Result, Skipped, StatOptions, VirtualPath,
+    Entry, ErrorKind, FileMatches, Gaps, GlobOptions, GlobResult, GrepMode, GrepOptions,
+    GrepResult, PathFilter, Result, Skipped, StatOptions, VirtualPath,
 };
 use agentfs_kit::{
     Cancel, GrepCollector, LineSearch, Scope, Settings,
-    documents::{EXTENSIONS, is_document},
+    documents::{EXTENSIONS, find_cheaply, is_document},
     skip, unblock,
 };
 use futures::{StreamExt, stream};
@@ -48,7 +48,7 @@ pub(crate) async fn grep(
         let stat = StatOptions::new().context(options.context.clone());
         let file = views.files.stat(root, stat).await?;
         if !file.is_dir {
-            let scope = Scope::new(root, options.glob.as_deref(), &options.context.filter)?;
+            let scope = Scope::of_grep(root, &options)?;
             let mut listed = GlobResult::new();
             if scope.covers(root) {
                 listed.files.push(file);
@@ -78,8 +78,13 @@ struct Search<'a> {
 
 impl Search<'_> {
     async fn list(&self) -> Result<GlobResult> {
-        let GrepOptions { glob, deadline, include_ignored, context, .. } = self.options.clone();
+        if !self.views.limits.lists_large_stores {
+            return find_cheaply(&*self.views.files, self.root, self.options).await;
+        }
+        let GrepOptions { glob, skip_dot_names, deadline, include_ignored, context, .. } =
+            self.options.clone();
         let mut options = GlobOptions::all()
+            .skip_dot_names(skip_dot_names)
             .extensions(EXTENSIONS)
             .include_ignored(include_ignored)
             .context(context);
@@ -96,7 +101,7 @@ impl Search<'_> {
 
     async fn of_documents(&self, listed: GlobResult) -> Result<GrepResult> {
         let mut found = GrepCollector::new(self.options);
-        let saw_all = self.options.glob.is_none() && !listed.gaps.is_partial();
+        let saw_all = self.options.glob.is_none() && listed.gaps == Gaps::new();
         *found.gaps() = listed.gaps;
         let cache = &self.views.cache;
         if listed.files.is_empty() {

@@ -4,7 +4,6 @@
 //! |---|---|---|
 //! | [`Shell`] | on the host, as you | **none** |
 //! | [`Sandbox`] | on the host, under bubblewrap | no network, no host files but the workspace and the system's |
-//! | [`Remote`] | wherever a [`Transport`] reaches | that of the other machine |
 //!
 //! By themselves, commands see only their own backend's files, and no policy binds them. [`OneTree`]
 //! shows them every mount, under every rule.
@@ -12,7 +11,8 @@
 //! ```
 //! use agentfs_core::{BackendExt, ExecuteOptions, Executor};
 //! use agentfs_disk::Disk;
-//! use agentfs_exec::{CommandSettings, Shell};
+//! use agentfs_exec::Shell;
+//! use agentfs_remote::CommandSettings;
 //!
 //! # #[tokio::main] async fn main() -> agentfs_core::Result<()> {
 //! # let dir = tempfile::tempdir().unwrap();
@@ -22,11 +22,7 @@
 //! # Ok(()) }
 //! ```
 //!
-//! What reaches another machine is also in `agentfs-remote`, which needs neither a disk nor Unix:
-//!
-//! ```
-//! use agentfs_exec::{CommandPrefix, CommandSettings, Remote, RemoteBuilder, Transport, TransportOutput};
-//! ```
+//! The crate `agentfs-remote` reaches other machines, and needs neither a disk nor Unix.
 
 #![cfg(unix)]
 
@@ -35,9 +31,6 @@ mod process;
 mod sandbox;
 mod shell;
 
-pub use agentfs_remote::{
-    CommandPrefix, CommandSettings, Remote, RemoteBuilder, Transport, TransportOutput,
-};
 pub use one_tree::{HostCopy, OneTree, OneTreeBuilder, Way};
 pub use sandbox::{Sandbox, SandboxBuilder};
 pub use shell::Shell;

@@ -2,7 +2,9 @@ use agentfs_core::{ExecuteOptions, Execution, Executor, Mount, Result, async_tra
 use agentfs_disk::Disk;
 use tokio::process::Command;
 
-use crate::{CommandSettings, process};
+use agentfs_remote::CommandSettings;
+
+use crate::process;
 
 /// A [`Disk`], and a shell that starts in its root.
 ///

@@ -32,7 +32,6 @@ impl Change {
 
 /// What became of one file, link or directory.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct FileChange {
     /// Where it is, or was.
     pub path: VirtualPath,
@@ -47,7 +46,6 @@ pub struct FileChange {
 /// The kinds of [`FileChange`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum ChangeKind {
     /// Nothing was there before.
     Added,

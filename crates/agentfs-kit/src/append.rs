@@ -8,7 +8,7 @@ use crate::{Ends, Settings, Signature, text_stream};
 
 /// Whether an append to the file in `source` adds just the text's own UTF-8 bytes.
 ///
-/// If not, [`append`](crate::append()) must work it out from the whole file. It blocks.
+/// If not, [`write`](crate::write()) must work it out from the whole file. It blocks.
 pub fn appends_as_utf8(mut source: impl Read + Seek, settings: &Settings) -> io::Result<bool> {
     let charset = text_stream::detect(&mut source, settings)?;
     Ok(charset.is_some_and(|charset| charset.encoding == UTF_8))

@@ -48,7 +48,6 @@ pub async fn finished() {
 
 /// Awaits `change`. If this is dropped while `change` is not just waiting, `change` goes on in the
 /// background, and keeps whatever it holds until it has really ended.
-#[doc(hidden)]
 pub async fn see_through<T: Send + 'static>(
     waiting: Waiting,
     change: impl Future<Output = T> + Send + 'static,

@@ -3,7 +3,6 @@
 use agentfs_core::Result;
 
 /// Gives one answer for each of `checks`, in order: its refusal, or else the next of `answers`.
-#[doc(hidden)]
 pub fn merge_refusals<T>(
     checks: impl IntoIterator<Item = Result<()>>,
     answers: impl IntoIterator<Item = Result<T>>,

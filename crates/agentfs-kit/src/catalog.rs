@@ -51,6 +51,32 @@ pub trait Catalog: fmt::Debug + Send + Sync {
     }
 }
 
+/// Deletes `dir` from the files under `key`, and with `/` the namespace itself. Gives what to
+/// [purge](Catalog::purge) for that.
+///
+/// The name goes last, so that a run which is cut short can be made again.
+pub async fn erase(
+    catalog: &dyn Catalog,
+    key: &str,
+    dir: &VirtualPath,
+) -> Result<Vec<(String, VirtualPath)>> {
+    let remove = async |key: &str, path: &str| match catalog.files(key)?.remove(path).await {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => Ok(()),
+    };
+    let mut erased = vec![(key.to_owned(), dir.clone())];
+    remove(key, dir.as_str()).await?;
+    // Where a namespace is a directory, that too has its name.
+    if dir.is_root() && !catalog.own_paths().is_open() {
+        remove(NO_NAMESPACE, key).await?;
+    }
+    if dir.is_root() && is_hash(key) {
+        remove(NAMES, key).await?;
+        erased.push((NAMES.to_owned(), VirtualPath::parse(key)?));
+    }
+    Ok(erased)
+}
+
 /// Whether this is the key of a namespace with a long name.
 pub fn is_hash(key: &str) -> bool {
     key.len() == 64 && key.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))

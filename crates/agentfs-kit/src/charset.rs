@@ -6,8 +6,8 @@
 
 use std::borrow::Cow;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use compact_enc_det::{DetectHints, detect_encoding};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use memchr::memchr;
 
 use crate::Settings;
@@ -21,15 +21,19 @@ pub(crate) struct Charset {
     pub(crate) encoding: &'static Encoding,
     /// The length of the byte order mark.
     pub(crate) bom: usize,
+    /// Neither the bytes nor a setting made it certain.
+    pub(crate) is_guess: bool,
 }
 
 /// What a file holds, before any legacy encoding is guessed.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Kind {
     Binary,
+    /// Text but for its NULs, as a log is after a crash, or UTF-16 with no BOM. It counts as binary
+    /// until a Unicode encoding is named for it.
+    MaybeText,
     Unicode(Charset),
-    /// About half valid as UTF-8. So, by chance, is many a short text in GBK.
-    Doubtful,
+    /// Text that is not valid UTF-8.
     Legacy,
 }
 
@@ -39,51 +43,47 @@ impl Kind {
     }
 
     fn from_windows(head: &[u8], evidence: &[u8]) -> Self {
+        let unicode = |encoding, bom| Self::Unicode(Charset { encoding, bom, is_guess: false });
         match Encoding::for_bom(head) {
             Some((encoding, bom)) if encoding != UTF_8 => {
                 // A NUL unit also catches UTF-32LE, whose BOM starts like this one.
                 let has_nul = head.chunks_exact(2).any(|unit| unit == [0, 0]);
-                if has_nul { Self::Binary } else { Self::Unicode(Charset { encoding, bom }) }
+                if has_nul { Self::Binary } else { unicode(encoding, bom) }
             }
-            _ if memchr(0, head).is_some() || head.starts_with(b"%PDF-") => Self::Binary,
-            Some((encoding, bom)) => Self::Unicode(Charset { encoding, bom }),
-            None if simdutf8::basic::from_utf8(evidence).is_ok() => Self::Unicode(Charset::UTF_8),
-            None => match count_sequences(evidence) {
-                (_, 0) => Self::Unicode(Charset::UTF_8),
-                _ if looks_binary(head) => Self::Binary,
-                (valid, invalid) if valid >= 2 * invalid => Self::Unicode(Charset::UTF_8),
-                (valid, invalid) if valid >= invalid => Self::Doubtful,
-                _ => Self::Legacy,
-            },
+            _ if head.starts_with(b"%PDF-") => Self::Binary,
+            _ if is_maybe_text(head) => Self::MaybeText,
+            _ if memchr(0, head).is_some() => Self::Binary,
+            Some((encoding, bom)) => unicode(encoding, bom),
+            None if is_utf8(evidence) => unicode(UTF_8, 0),
+            None if looks_binary(head) => Self::Binary,
+            None => Self::Legacy,
         }
     }
 }
 
 impl Charset {
-    const UTF_8: Self = Self { encoding: &encoding_rs::UTF_8_INIT, bom: 0 };
-
     /// The charset of a whole file, or `None` if it is binary.
     pub(crate) fn detect(bytes: &[u8], settings: &Settings) -> Option<Self> {
         Self::from_windows(window(bytes), evidence(bytes), settings)
     }
 
     pub(crate) fn from_windows(head: &[u8], evidence: &[u8], settings: &Settings) -> Option<Self> {
+        let named =
+            settings.legacy_encoding.map(|encoding| Self { encoding, bom: 0, is_guess: false });
         match Kind::from_windows(head, evidence) {
             Kind::Binary => None,
+            Kind::MaybeText => named.filter(|it| it.encoding == UTF_8 || it.is_utf16()),
             Kind::Unicode(charset) => Some(charset),
-            kind => {
-                let encoding = settings.legacy_encoding.unwrap_or_else(|| guess(evidence));
-                // Any bytes fit a single-byte encoding, so only a multi-byte one proves anything.
-                let fits = || {
-                    !encoding.is_single_byte() && !encoding.decode_without_bom_handling(evidence).1
-                };
-                Some(if matches!(kind, Kind::Legacy) || fits() {
-                    Self { encoding, bom: 0 }
-                } else {
-                    Self::UTF_8
-                })
-            }
+            Kind::Legacy => Some(named.unwrap_or_else(|| Self::guess(evidence))),
         }
+    }
+
+    /// The detector answers UTF-8 for text with a stray byte. It also knows encodings that nothing
+    /// saves today, and that we cannot decode.
+    fn guess(evidence: &[u8]) -> Self {
+        let label = detect_encoding(evidence, DetectHints::default()).mime_name;
+        let encoding = Encoding::for_label(label.as_bytes()).filter(|it| it.is_ascii_compatible());
+        Self { encoding: encoding.unwrap_or(WINDOWS_1252), bom: 0, is_guess: true }
     }
 
     pub(crate) fn is_utf16(self) -> bool {
@@ -142,30 +142,27 @@ fn evidence(bytes: &[u8]) -> &[u8] {
     window(&bytes[Encoding::ascii_valid_up_to(bytes)..])
 }
 
-/// Counts the valid multi-byte UTF-8 sequences in the evidence, and the invalid ones.
-fn count_sequences(evidence: &[u8]) -> (usize, usize) {
-    let mut valid = 0;
-    let mut invalid = 0;
-    let mut seen = 0;
-    for chunk in evidence.utf8_chunks() {
-        seen += chunk.valid().len() + chunk.invalid().len();
-        valid += chunk.valid().chars().filter(|c| !c.is_ascii()).count();
-        // The window may end inside a character, which is no fault of the file.
-        invalid += usize::from(!chunk.invalid().is_empty() && seen < WINDOW);
-    }
-    (valid, invalid)
+/// A full window may end inside a character, which is no fault of the file.
+fn is_utf8(evidence: &[u8]) -> bool {
+    simdutf8::compat::from_utf8(evidence)
+        .map_or_else(|error| error.error_len().is_none() && evidence.len() == WINDOW, |_| true)
 }
 
-/// Whether a head that has no NUL, and is not UTF-8, is binary all the same.
+/// Whether a file that starts so has NULs, and would be text without them.
+pub(crate) fn is_maybe_text(bytes: &[u8]) -> bool {
+    let head = window(bytes);
+    let is_text_format = |format: infer::Type| format.matcher_type() == infer::MatcherType::Text;
+    memchr(0, head).is_some()
+        && Encoding::for_bom(head).is_none_or(|(encoding, _)| encoding == UTF_8)
+        && infer::get(head).is_none_or(is_text_format)
+        && !looks_binary(head)
+}
+
+/// Whether a head is binary, for some other reason than its NULs.
 fn looks_binary(head: &[u8]) -> bool {
-    let is_odd = |byte: &&u8| matches!(**byte, 1..=7 | 0x0e..=0x19 | 0x1c..=0x1f | 0x7f);
+    let count = |test: fn(u8) -> bool| head.iter().filter(|byte| test(**byte)).count();
     // An ASCII magic number proves little: a bitmap's is "BM".
     let has_magic = head.first().is_some_and(|byte| !byte.is_ascii()) && infer::get(head).is_some();
-    has_magic || head.iter().filter(is_odd).count() * 32 > head.len()
-}
-
-fn guess(evidence: &[u8]) -> &'static Encoding {
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(evidence, evidence.len() < WINDOW);
-    detector.guess(None, Utf8Detection::Deny)
+    let is_odd = |byte| matches!(byte, 1..=7 | 0x0e..=0x19 | 0x1c..=0x1f | 0x7f);
+    has_magic || count(is_odd) * 32 >= count(|byte| byte != 0)
 }

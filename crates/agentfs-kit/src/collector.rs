@@ -133,16 +133,7 @@ impl GrepCollector {
         self.result.files.push(file);
     }
 
-    /// Adds what was found in a file before its end, or before time ran out.
-    pub(crate) fn push_until(&mut self, file: Option<FileMatches>, timed_out: bool) {
-        if let Some(file) = file {
-            self.push(file);
-        }
-        self.result.gaps.timed_out |= timed_out;
-    }
-
     /// About how much memory the lines so far take.
-    #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -2,20 +2,20 @@
 
 use std::{borrow::Cow, ops::Range};
 
-use agentfs_core::{Error, ErrorKind, Replacement, Result, TextForm, VirtualPath};
+use agentfs_core::{Error, ErrorKind, Replacement, Result, VirtualPath};
 use encoding_rs::UTF_8;
 use memchr::memmem::Finder;
 
 use crate::{
     Settings,
     charset::{Charset, with_lf},
-    form::{in_line_ends, text_form},
     near_miss::{explain_miss, lines_with},
     offsets::{ByteOffsets, LineEnds},
 };
 
 /// Each replacement is a pass over the file, so their number is bounded.
 const MAX_REPLACEMENTS: usize = 256;
+const TO_CHANGE_FORM: &str = ". If the file is in another encoding, set encoding. To make it UTF-8, write all of it with exact set";
 
 /// Applies `replacements` in order, and gives the new bytes and how many places changed.
 pub fn edit(
@@ -80,48 +80,34 @@ pub fn splice(
     Ok(changed)
 }
 
-/// As [`append`]. With `mind_form`, the text takes the file's line ends, and the file's form is given.
-pub fn append_in_form(
-    path: &VirtualPath,
-    bytes: &[u8],
-    text: &str,
-    mind_form: bool,
-    settings: &Settings,
-) -> Result<(Vec<u8>, Option<TextForm>)> {
-    let form = if mind_form { text_form(bytes, settings) } else { None };
-    Ok((append(path, bytes, &in_line_ends(text, form.as_ref()), settings)?, form))
-}
-
-/// Adds `text` to the end of a text file, in the file's encoding.
-pub fn append(
-    path: &VirtualPath,
-    bytes: &[u8],
-    text: &str,
-    settings: &Settings,
-) -> Result<Vec<u8>> {
-    let file = TextFile::detect(path, bytes, settings)?;
-    let added = file.encode(text)?;
-    settings.check_size(path, (bytes.len() + added.len()) as u64)?;
-    let joined = [bytes, &added].concat();
-    if file.charset.encoding != UTF_8 {
-        file.verify(&joined, &(file.charset.decode(bytes).into_owned() + text))?;
-    }
-    file.check_encoding_still_detected(&joined)?;
-    Ok(joined)
-}
-
-struct TextFile<'a> {
+pub(crate) struct TextFile<'a> {
     path: &'a VirtualPath,
-    charset: Charset,
+    pub(crate) charset: Charset,
     settings: &'a Settings,
 }
 
 impl<'a> TextFile<'a> {
-    fn detect(path: &'a VirtualPath, bytes: &[u8], settings: &'a Settings) -> Result<Self> {
+    pub(crate) fn detect(
+        path: &'a VirtualPath,
+        bytes: &[u8],
+        settings: &'a Settings,
+    ) -> Result<Self> {
         match Charset::detect(bytes, settings) {
             Some(charset) => Ok(Self { path, charset, settings }),
             None => Err(Error::new(ErrorKind::NotText, "is a binary file, not text").at(path)),
         }
+    }
+
+    /// `bytes`, which are this file's or only its BOM, with `text` after them in its encoding.
+    pub(crate) fn append(&self, bytes: &[u8], text: &str) -> Result<Vec<u8>> {
+        let added = self.encode(text)?;
+        self.settings.check_size(self.path, (bytes.len() + added.len()) as u64)?;
+        let joined = [bytes, &added].concat();
+        if self.charset.encoding != UTF_8 {
+            self.verify(&joined, &(self.charset.decode(bytes).into_owned() + text))?;
+        }
+        self.check_encoding_still_detected(&joined)?;
+        Ok(joined)
     }
 
     fn replace(&self, bytes: &[u8], replacement: &Replacement) -> Result<(Vec<u8>, u64)> {
@@ -184,11 +170,12 @@ impl<'a> TextFile<'a> {
     fn encode<'t>(&self, text: &'t str) -> Result<Cow<'t, [u8]>> {
         self.charset.encode(text).map_err(|c| {
             let encoding = self.charset.encoding.name();
-            let message = format!(
-                "is in {encoding}, which cannot hold {c:?}. Leave that character out, or write \
-                 the whole file, which stores it as UTF-8"
-            );
-            Error::new(ErrorKind::InvalidInput, message).at(self.path)
+            let is = if self.charset.is_guess { "seems to be" } else { "is" };
+            let message =
+                format!("{is} in {encoding}, which cannot hold {c:?}. Leave that character out");
+            Error::new(ErrorKind::InvalidInput, message)
+                .suggesting_option(TO_CHANGE_FORM)
+                .at(self.path)
         })
     }
 
@@ -200,12 +187,12 @@ impl<'a> TextFile<'a> {
         match Charset::detect(bytes, self.settings).map(|charset| charset.encoding) {
             Some(after) if is_utf8(after) != is_utf8(before) && !bytes.is_ascii() => {
                 let message = format!(
-                    "is in {}, and after this change would be mistaken for {}. Write the whole \
-                     file instead",
+                    "is in {}, and after this change would be mistaken for {}",
                     before.name(),
                     after.name()
                 );
-                Err(Error::new(ErrorKind::InvalidInput, message).at(self.path))
+                let error = Error::new(ErrorKind::InvalidInput, message);
+                Err(error.suggesting_option(TO_CHANGE_FORM).at(self.path))
             }
             _ => Ok(()),
         }
@@ -225,9 +212,9 @@ impl<'a> TextFile<'a> {
 /// The two strings with LF line ends, since that is how the file is shown.
 fn as_shown(shown: &str, replacement: &Replacement) -> Result<(String, String)> {
     let Replacement { old, new, .. } = replacement;
-    let invalid = |why| Err(Error::new(ErrorKind::InvalidInput, why));
     if old.is_empty() {
-        return invalid("the string to replace is empty. Give some of the file's text");
+        let why = "the string to replace is empty. Give some of the file's text";
+        return Err(Error::new(ErrorKind::InvalidInput, why));
     }
     // A stray CR before a CRLF does show as CRLF.
     if old.contains("\r\n") && shown.contains(old.as_str()) {
@@ -236,7 +223,10 @@ fn as_shown(shown: &str, replacement: &Replacement) -> Result<(String, String)> 
     let old_shown = old.replace("\r\n", "\n");
     let new_shown = new.replace("\r\n", "\n");
     if old != new && old_shown == new_shown {
-        return invalid("an edit keeps line ends as they are. Write the whole file to change them");
+        let error = Error::new(ErrorKind::InvalidInput, "an edit keeps line ends as they are");
+        return Err(
+            error.suggesting_option(". To change them, write the whole file with exact set")
+        );
     }
     Ok((old_shown, new_shown))
 }

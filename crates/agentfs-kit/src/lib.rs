@@ -7,8 +7,7 @@
 //! | Part | Rules |
 //! |---|---|
 //! | [`read`], [`read_stream`] | decoding, lines and binary files: T2, T3, R1, R2 |
-//! | [`edit`], [`append`] | changes that keep every other byte: E1 to E3 |
-//! | [`text_form`], [`append_in_form`] | writes that mind line ends: W6 |
+//! | [`edit`], [`write()`] | changes that keep the file's form, and every other byte: E1 to E3, W6 |
 //! | [`transfer`], [`transfer_by_copying`] | moves and copies: V1 to V5 |
 //! | [`paginate`], [`visible`] | listings and filters: L1, A3 |
 //! | [`Glob`], [`Scope`] | which files a search covers: G1, G2 |
@@ -35,32 +34,30 @@ mod backoff;
 mod batch;
 mod blocking;
 mod cancel;
-#[doc(hidden)]
 pub mod catalog;
 mod charset;
 mod collector;
-#[doc(hidden)]
 pub mod documents;
 mod edit;
 mod failures;
 mod form;
 mod glob;
 #[cfg(feature = "ignores")]
-#[doc(hidden)]
 pub mod ignores;
 mod line_matcher;
 mod line_search;
 mod line_window;
 mod listing;
+mod look_alikes;
 pub mod micros;
 mod mime;
 mod namespace_key;
 mod near_miss;
 mod offsets;
 mod outside;
+pub mod private;
 mod probe;
 mod read;
-#[doc(hidden)]
 pub mod rewrite;
 mod scope;
 mod settings;
@@ -74,42 +71,32 @@ mod transfer;
 mod trigrams;
 
 pub use adapter::StorageBackend;
-#[doc(hidden)]
 pub use append::appends_as_utf8;
 pub use batch::merge_refusals;
 pub use blocking::unblock;
 pub use cancel::{Cancel, CancelOnDrop};
 pub use collector::{GlobCollector, GrepCollector};
-#[doc(hidden)]
-pub use edit::{Splice, splice};
-pub use edit::{append, append_in_form, edit};
-#[doc(hidden)]
+pub use edit::{Splice, edit, splice};
 pub use failures::with_note;
 pub use failures::{log_failure, skip};
-pub use form::text_form;
-#[doc(hidden)]
-pub use form::{in_line_ends, text_form_from_ends};
+pub use form::{append_by_ends, is_text, write};
 pub use glob::Glob;
 pub use line_search::LineSearch;
-#[doc(hidden)]
 pub use listing::without_links;
 pub use listing::{paginate, visible};
+pub use look_alikes::{glob_with_look_alikes, grep_as_seen};
 pub use namespace_key::namespace_key;
-#[doc(hidden)]
 pub use near_miss::explain_miss;
-#[doc(hidden)]
 pub use outside::Outside;
 pub use probe::Probe;
 pub use read::{read, read_stream};
 pub use scope::Scope;
 pub use settings::Settings;
 pub use signature::Signature;
-#[doc(hidden)]
 pub use sketch::Sketch;
 pub use storage::{
     Ends, Fate, Features, Get, Page, Put, Scan, Storage, Swept, Transfer, TransferredFile,
 };
 pub use traffic::{Reservation, Traffic};
 pub use transfer::{check_apart, check_may_replace, transfer, transfer_by_copying};
-#[doc(hidden)]
 pub use transfer::{check_lasts, delete_empty_dirs};

@@ -3,7 +3,8 @@
 use std::io::{self, Read, Seek};
 
 use agentfs_core::{
-    Error, ErrorKind, FileMatches, GrepMode, GrepOptions, Line, Result, VirtualPath,
+    Error, ErrorKind, FileMatches, GrepMode, GrepOptions, Line, Result, SkipCause, Skipped,
+    VirtualPath,
 };
 use encoding_rs::Encoding;
 use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
@@ -11,10 +12,10 @@ use memchr::memmem::Finder;
 
 use crate::{
     Cancel, GrepCollector, Settings,
-    charset::{Charset, with_lf},
+    charset::{Charset, is_maybe_text, with_lf},
     collector::{MAX_RESULT_BYTES, weight},
     line_matcher::{LineMatcher, Sliced},
-    text_stream::TextStream,
+    text_stream::{TextStream, fill},
 };
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
@@ -28,6 +29,8 @@ pub struct LineSearch {
     /// An ASCII literal has the same bytes in every encoding but UTF-16, so a file that lacks
     /// those bytes need not be decoded.
     raw_literal: Option<Finder<'static>>,
+    /// Whether a wrong guess of a file's encoding would hide a match.
+    is_beyond_ascii: bool,
     mode: GrepMode,
     context_lines: usize,
     limit: u64,
@@ -54,13 +57,14 @@ impl LineSearch {
         Ok(Self {
             matcher,
             raw_literal: is_raw.then(|| Finder::new(pattern).into_owned()),
+            is_beyond_ascii: !pattern.is_ascii(),
             mode: options.mode,
             context_lines: if options.mode == GrepMode::Lines { options.context_lines } else { 0 },
             limit: options.limit.map_or(u64::MAX, |limit| limit as u64),
             max_line_bytes: options.max_line_bytes.unwrap_or(usize::MAX),
             deadline: options.deadline,
             cancel: Cancel::default().until(options.deadline),
-            settings: settings.reading(options.context.legacy_encoding),
+            settings: settings.reading(options.context.encoding),
         })
     }
 
@@ -74,8 +78,21 @@ impl LineSearch {
     ///
     /// At the deadline it stops, even inside a line, and adds what it has and that time ran out.
     pub fn search_into(&self, path: &VirtualPath, bytes: &[u8], found: &mut GrepCollector) {
-        let (matches, ended) = self.scan(path, bytes, &self.cancel);
-        found.push_until(matches, ended.is_err());
+        let Some(matcher) = &self.matcher else { return };
+        if let Some(literal) = &self.raw_literal
+            && Encoding::for_bom(bytes).is_none()
+            && literal.find(bytes).is_none()
+            && !is_maybe_text(bytes)
+        {
+            return;
+        }
+        let Some(charset) = Charset::detect(bytes, &self.settings) else {
+            return note_binary(path, bytes, found);
+        };
+        let text = with_lf(charset.decode(bytes));
+        let mut sink = MatchSink::new(self, matcher.until(&self.cancel), path);
+        let ended = self.searcher().build().search_slice(sink.matcher, text.as_bytes(), &mut sink);
+        self.add(sink, charset, ended.is_err(), found);
     }
 
     /// As [`search_into`](Self::search_into), for a file of any size. It blocks on `source`.
@@ -87,31 +104,13 @@ impl LineSearch {
         source: impl Read + Seek,
         found: &mut GrepCollector,
     ) -> io::Result<()> {
-        let (matches, ended) = self.scan_stream(path, source);
-        let timed_out = ended.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut);
-        found.push_until(matches, timed_out);
-        if timed_out { Ok(()) } else { ended }
-    }
-
-    /// Searches a whole file. It stops at one match more than the limit.
-    ///
-    /// It has no way to say that time ran out, so it takes no notice of the deadline. Prefer
-    /// [`search_into`](Self::search_into).
-    pub fn search(&self, path: &VirtualPath, bytes: &[u8]) -> Option<FileMatches> {
-        self.scan(path, bytes, &Cancel::default()).0
-    }
-
-    /// Searches a file of any size as [`search`](Self::search) does, blocking on `source`.
-    ///
-    /// Fails with [`io::ErrorKind::TimedOut`] at the deadline, and at a line that is longer than
-    /// the limit for a whole file.
-    pub fn search_stream(
-        &self,
-        path: &VirtualPath,
-        source: impl Read + Seek,
-    ) -> io::Result<Option<FileMatches>> {
-        let (matches, ended) = self.scan_stream(path, source);
-        ended.map(|()| matches)
+        match self.scan_stream(path, source, found) {
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                found.gaps().timed_out = true;
+                Ok(())
+            }
+            ended => ended,
+        }
     }
 
     /// At worst, how many times longer a search takes than one for plain text.
@@ -119,31 +118,23 @@ impl LineSearch {
         self.matcher.as_ref().map_or(1, |matcher| matcher.size)
     }
 
-    fn scan(&self, path: &VirtualPath, bytes: &[u8], cancel: &Cancel) -> Scanned {
-        let Some(matcher) = &self.matcher else { return NOTHING };
-        if let Some(literal) = &self.raw_literal
-            && Encoding::for_bom(bytes).is_none()
-            && literal.find(bytes).is_none()
-        {
-            return NOTHING;
-        }
-        let Some(charset) = Charset::detect(bytes, &self.settings) else { return NOTHING };
-        let text = with_lf(charset.decode(bytes));
-        let mut found = MatchSink::new(self, matcher.until(cancel), path);
-        let ended =
-            self.searcher().build().search_slice(found.matcher, text.as_bytes(), &mut found);
-        (found.into_matches(), ended)
-    }
-
-    fn scan_stream(&self, path: &VirtualPath, source: impl Read + Seek) -> Scanned {
-        let Some(matcher) = &self.matcher else { return NOTHING };
-        let text = match TextStream::open(self.cancel.reader(source), &self.settings) {
-            Ok(Some(text)) => text,
-            Ok(None) => return NOTHING,
-            Err(error) => return (None, Err(error)),
+    fn scan_stream(
+        &self,
+        path: &VirtualPath,
+        source: impl Read + Seek,
+        found: &mut GrepCollector,
+    ) -> io::Result<()> {
+        let Some(matcher) = &self.matcher else { return Ok(()) };
+        let mut source = self.cancel.reader(source);
+        let Some(text) = TextStream::open(&mut source, &self.settings)? else {
+            let mut head = Vec::new();
+            source.rewind().and_then(|()| fill(&mut source, &mut head))?;
+            note_binary(path, &head, found);
+            return Ok(());
         };
+        let charset = text.charset;
         let longest_line = usize::try_from(self.settings.max_file_bytes).unwrap_or(usize::MAX);
-        let mut found = MatchSink::new(self, matcher.until(&self.cancel), path);
+        let mut sink = MatchSink::new(self, matcher.until(&self.cancel), path);
         let mut searcher = self.searcher().heap_limit(Some(longest_line.max(1 << 20))).build();
         // The searcher gives a matcher's error and its own the same kind.
         let explain = |error: io::Error| match error.kind() {
@@ -151,8 +142,27 @@ impl LineSearch {
             io::ErrorKind::Other => io::Error::other("a line is too long to search"),
             _ => error,
         };
-        let ended = searcher.search_reader(found.matcher, text, &mut found).map_err(explain);
-        (found.into_matches(), ended)
+        let ended = searcher.search_reader(sink.matcher, text, &mut sink).map_err(explain);
+        self.add(sink, charset, false, found);
+        ended
+    }
+
+    fn add(
+        &self,
+        sink: MatchSink<'_>,
+        charset: Charset,
+        timed_out: bool,
+        found: &mut GrepCollector,
+    ) {
+        if sink.file.count > 0 {
+            found.push(sink.file);
+        } else if charset.is_guess && self.is_beyond_ascii {
+            found
+                .gaps()
+                .skipped
+                .push(Skipped::for_cause(&sink.file.path, SkipCause::GuessedEncoding));
+        }
+        found.gaps().timed_out |= timed_out;
     }
 
     fn searcher(&self) -> SearcherBuilder {
@@ -166,10 +176,12 @@ impl LineSearch {
     }
 }
 
-/// The matches in a file, and what stopped the search if it did not reach the end.
-type Scanned = (Option<FileMatches>, io::Result<()>);
-
-const NOTHING: Scanned = (None, Ok(()));
+/// Nobody expects a match in a picture, but a log with one NUL in it must not go unmentioned.
+fn note_binary(path: &VirtualPath, head: &[u8], found: &mut GrepCollector) {
+    if is_maybe_text(head) {
+        found.gaps().skipped.push(Skipped::for_cause(path, SkipCause::MaybeText));
+    }
+}
 
 /// Gathers the lines that the searcher reports for one file.
 struct MatchSink<'a> {
@@ -183,10 +195,6 @@ struct MatchSink<'a> {
 impl<'a> MatchSink<'a> {
     fn new(search: &'a LineSearch, matcher: Sliced<'a>, path: &VirtualPath) -> Self {
         Self { search, matcher, file: FileMatches::new(path.clone()), bytes: 0 }
-    }
-
-    fn into_matches(self) -> Option<FileMatches> {
-        (self.file.count > 0).then_some(self.file)
     }
 
     /// Keeps a line, and says whether a result could hold another.

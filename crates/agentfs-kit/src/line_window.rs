@@ -157,6 +157,7 @@ impl LineWindow {
         window.next_offset = (next_line < total).then_some(next_line);
         window.next_char_offset = next_char;
         window.encoding = charset.encoding.name().to_owned();
+        window.encoding_is_guess = charset.is_guess;
         window.has_bom = charset.bom > 0;
         window.has_crlf = has_crlf;
         window.clipped = self.clipped;

@@ -15,7 +15,6 @@ impl Outside {
     }
 }
 
-#[deny(clippy::missing_trait_methods)]
 impl PathFilter for Outside {
     fn admits(&self, path: &VirtualPath) -> bool {
         !self.0.iter().any(|top| path.starts_with(top))

@@ -7,12 +7,14 @@
 use std::{sync::Arc, time::Duration};
 
 use agentfs_core::{
-    Backend, BackendExt, CallContext, Download, DownloadOptions, Error, ErrorKind, Precondition,
-    Replacement, Result, TextForm, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    Backend, BackendExt, CallContext, Download, DownloadOptions, EditOptions, Error, ErrorKind,
+    Precondition, Result, TextForm, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
 };
 use tokio::time::Instant;
 
-use crate::{Settings, append_in_form, backoff::backoff, edit, unblock};
+use crate::{
+    Settings, backoff::backoff, blocking::compute, edit, traffic::is_outage, unblock, write,
+};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
 
@@ -21,34 +23,75 @@ const FIRST_PAUSE: Duration = Duration::from_millis(2);
 pub type Change<T> = Arc<dyn Fn(Option<Download>, &Settings) -> Result<(Vec<u8>, T)> + Send + Sync>;
 
 /// The change that an edit makes. Its value is the number of replacements.
-pub fn editing(
-    path: &VirtualPath,
-    replacements: Vec<Replacement>,
-    precondition: Precondition,
-) -> Change<u64> {
+pub fn editing(path: &VirtualPath, options: EditOptions) -> Change<u64> {
     let path = path.clone();
+    let EditOptions { replacements, precondition, context, .. } = options;
     Arc::new(move |file, settings| {
         let file = file.ok_or_else(|| Error::not_found(&path))?;
         precondition.check(&path, file.entry.version.as_ref())?;
-        edit(&path, &file.bytes, &replacements, settings)
+        edit(&path, &file.bytes, &replacements, &settings.reading(context.encoding))
     })
 }
 
-/// The change that an append makes. Its value is the file's form before it.
-pub fn appending(
+/// The change that a write or an append makes. Its value is the file's form before it.
+pub fn writing(path: &VirtualPath, text: &str, options: &WriteOptions) -> Change<Option<TextForm>> {
+    let (path, text, options) = (path.clone(), text.to_owned(), options.clone());
+    Arc::new(move |file, settings| match file {
+        Some(file) => {
+            options.precondition.check(&path, file.entry.version.as_ref())?;
+            write(&path, &file.bytes, &text, &options, settings)
+        }
+        None => options.precondition.check(&path, None).map(|()| (text.clone().into(), None)),
+    })
+}
+
+/// The old file for a write that replaces all of it. One that cannot be read, as one that is too
+/// large, may still be replaced.
+pub(crate) fn unless_unreadable<T>(old: Result<Option<T>>) -> Result<Option<T>> {
+    old.or_else(|error| if is_outage(&error) { Err(error) } else { Ok(None) })
+}
+
+/// Makes a write or an append as [`through`] makes any change.
+pub async fn write_through(
+    backend: &dyn Backend,
     path: &VirtualPath,
     text: &str,
     options: &WriteOptions,
-) -> Change<Option<TextForm>> {
-    let path = path.clone();
-    let text = text.to_owned();
-    let precondition = options.precondition.clone();
-    let mind_form = options.mind_form;
-    Arc::new(move |file, settings| {
-        precondition.check(&path, file.as_ref().and_then(|file| file.entry.version.as_ref()))?;
-        let bytes = file.map(|file| file.bytes).unwrap_or_default();
-        append_in_form(&path, &bytes, &text, mind_form, settings)
-    })
+    settings: Settings,
+) -> Result<Written> {
+    let context = &options.context;
+    if options.append {
+        let append = writing(path, text, options);
+        let (written, form) = through(backend, path, append, settings, context).await?;
+        return Ok(written.old_form(form));
+    }
+    let settings = settings.with_encoding_at(&backend.capabilities(), path);
+    let old = backend.download_one(path, DownloadOptions::new().context(context.clone())).await;
+    let (file, form) =
+        replacement(path, unless_unreadable(old.map(Some))?, text, options, settings).await?;
+    Ok(backend
+        .upload_one(file, UploadOptions::new().context(context.clone()))
+        .await?
+        .old_form(form))
+}
+
+/// The upload that replaces `old` with `text`. It takes only the form from `old`, so another
+/// writer that comes between is no reason to start again.
+pub(crate) async fn replacement(
+    path: &VirtualPath,
+    old: Option<Download>,
+    text: &str,
+    options: &WriteOptions,
+    settings: Settings,
+) -> Result<(Upload, Option<TextForm>)> {
+    let (bytes, form) = match old {
+        Some(old) => {
+            let change = writing(path, text, options);
+            compute(old.bytes.len() + text.len(), move || change(Some(old), &settings)).await?
+        }
+        None => (text.into(), None),
+    };
+    Ok((Upload::new(path.clone(), bytes).precondition(options.precondition.clone()), form))
 }
 
 /// Makes `change` by a download and an upload, so that every wrapper in `backend` sees the whole

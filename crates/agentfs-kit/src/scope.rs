@@ -1,6 +1,6 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
-use agentfs_core::{Filter, Result, VirtualPath};
+use agentfs_core::{Filter, GlobOptions, GrepOptions, Result, VirtualPath};
 
 use crate::Glob;
 
@@ -23,6 +23,22 @@ impl Scope {
             && root.ancestors().all(|dir| filter.enters(&dir));
         let filter = if hides_nothing_here { Filter::default() } else { filter.clone() };
         Ok(Self { root: root.clone(), glob, filter, last_reached: Arc::default() })
+    }
+
+    /// The scope of a `glob` from `root`.
+    pub fn of_glob(root: &VirtualPath, options: &GlobOptions) -> Result<Self> {
+        let scope = Self::new(root, options.pattern.as_deref(), &options.context.filter)?;
+        Ok(scope.skip_dot_names(options.skip_dot_names))
+    }
+
+    /// The scope of a `grep` from `root`.
+    pub fn of_grep(root: &VirtualPath, options: &GrepOptions) -> Result<Self> {
+        let scope = Self::new(root, options.glob.as_deref(), &options.context.filter)?;
+        Ok(scope.skip_dot_names(options.skip_dot_names))
+    }
+
+    fn skip_dot_names(self, skip: bool) -> Self {
+        Self { glob: self.glob.map(|glob| glob.skip_dot_names(skip)), ..self }
     }
 
     /// Whether every file beneath the root is in scope.

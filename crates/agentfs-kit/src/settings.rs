@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use agentfs_core::{Capabilities, Error, ErrorKind, Mount, Result, VirtualPath};
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
 /// The settings that every backend shares.
 #[derive(Debug, Clone, Copy)]
@@ -45,13 +45,23 @@ impl Settings {
     ///
     /// `label` is a WHATWG label such as `gbk`, `shift_jis` or `windows-1252`.
     pub fn legacy_encoding(self, label: &str) -> Result<Self> {
-        match Encoding::for_label(label.as_bytes()).filter(|found| found.is_ascii_compatible()) {
-            Some(encoding) => Ok(Self { legacy_encoding: Some(encoding), ..self }),
-            None => Err(Error::new(
-                ErrorKind::InvalidConfig,
-                format!("{label:?} is not an ASCII-compatible encoding such as gbk or latin1"),
-            )),
-        }
+        let name = Self::encoding_name(label)
+            .map_err(|error| Error::new(ErrorKind::InvalidConfig, error.message().to_owned()))?;
+        Ok(self.reading(Some(name)))
+    }
+
+    /// The name for a [call's context](agentfs_core::CallContext::encoding) of an encoding's label.
+    pub fn encoding_name(label: &str) -> Result<&'static str> {
+        let is_usable =
+            |it: &&'static Encoding| it.is_ascii_compatible() || [UTF_16LE, UTF_16BE].contains(it);
+        Encoding::for_label(label.as_bytes()).filter(is_usable).map(Encoding::name).ok_or_else(
+            || {
+                let label = &label[..label.floor_char_boundary(100)];
+                let why =
+                    format!("{label:?} is not an encoding such as gbk, latin1, utf-8 or utf-16le");
+                Error::new(ErrorKind::InvalidInput, why)
+            },
+        )
     }
 
     /// The size limit and the encoding of the mount that holds `path`.
@@ -75,8 +85,10 @@ impl Settings {
     }
 
     /// These settings, with this encoding if there is one.
-    pub(crate) fn reading(self, encoding: Option<&str>) -> Self {
-        encoding.and_then(|label| self.legacy_encoding(label).ok()).unwrap_or(self)
+    #[must_use]
+    pub fn reading(self, encoding: Option<&str>) -> Self {
+        let named = encoding.and_then(|name| Encoding::for_label(name.as_bytes()));
+        Self { legacy_encoding: named.or(self.legacy_encoding), ..self }
     }
 
     /// Fails if a file of `size` bytes is over the limit.

@@ -25,12 +25,12 @@ impl Signature {
     /// The signature of a file, or `None` if it must always be searched.
     ///
     /// That is so for a legacy encoding, whose text depends on a guess and on the reader's
-    /// settings.
+    /// settings, and for a binary file that may be text, which a search must name.
     pub fn of(bytes: &[u8]) -> Option<Self> {
         let text = match Kind::of(bytes) {
             Kind::Binary => return Some(Self(Bytes::new())),
             Kind::Unicode(charset) => charset.decode(bytes),
-            Kind::Doubtful | Kind::Legacy => return None,
+            Kind::MaybeText | Kind::Legacy => return None,
         };
         let text = fold_to_ascii(&text);
         let mut filter = vec![0_u8; text.len().clamp(MIN_BYTES, MAX_BYTES).next_power_of_two()];

@@ -15,7 +15,7 @@ const PART_BYTES: usize = 128 << 10;
 /// Keeps a name's trigrams apart from the same ones in a text.
 const NAME_SALT: u32 = 0x5555_5555;
 
-/// A Bloom filter in which each trigram sets two bits. It is not part of the stable interface.
+/// A Bloom filter in which each trigram sets two bits.
 #[derive(Debug, Clone)]
 pub struct Sketch(Vec<u64>);
 
@@ -39,7 +39,7 @@ impl Sketch {
         let text = match Kind::of(bytes) {
             Kind::Binary => return Some(Vec::new()),
             Kind::Unicode(charset) => charset.decode(bytes),
-            Kind::Doubtful | Kind::Legacy => return None,
+            Kind::MaybeText | Kind::Legacy => return None,
         };
         let mut rest = &fold_to_ascii(&text)[..];
         let mut sketches = Vec::new();
@@ -82,7 +82,7 @@ impl Sketch {
             Kind::Unicode(charset) => {
                 self.add(trigrams::hashes(&fold_to_ascii(&charset.decode(bytes))));
             }
-            Kind::Doubtful | Kind::Legacy => return false,
+            Kind::MaybeText | Kind::Legacy => return false,
         }
         true
     }

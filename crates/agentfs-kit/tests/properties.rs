@@ -5,8 +5,12 @@
 
 use std::io::Cursor;
 
-use agentfs_core::{Entry, ErrorKind, GrepOptions, ReadOptions, Replacement, Version, VirtualPath};
-use agentfs_kit::{Glob, LineSearch, Probe, Settings, Signature, Sketch, edit, read, read_stream};
+use agentfs_core::{
+    Entry, ErrorKind, GrepOptions, GrepResult, ReadOptions, Replacement, Version, VirtualPath,
+};
+use agentfs_kit::{
+    Glob, GrepCollector, LineSearch, Probe, Settings, Signature, Sketch, edit, read, read_stream,
+};
 use encoding_rs::{BIG5, EUC_KR, GBK, SHIFT_JIS, WINDOWS_1252};
 use proptest::{prelude::*, sample::Index, test_runner::RngSeed};
 
@@ -22,6 +26,12 @@ fn config() -> ProptestConfig {
 
 fn path() -> VirtualPath {
     "/f".parse().unwrap()
+}
+
+fn grep(options: &GrepOptions, bytes: &[u8]) -> GrepResult {
+    let mut found = GrepCollector::new(options);
+    LineSearch::new(options, &Settings::new()).unwrap().search_into(&path(), bytes, &mut found);
+    found.finish()
 }
 
 fn entry(bytes: &[u8]) -> Entry {
@@ -76,7 +86,7 @@ proptest! {
         let literal = if upper { literal.to_uppercase() } else { literal };
         let pattern = if shape.is_empty() { literal } else { shape.replace('X', &regex_syntax::escape(&literal)) };
         let options = GrepOptions::new(pattern).regex(!shape.is_empty()).ignore_case(ignore_case);
-        if LineSearch::new(&options, &settings).unwrap().search(&path(), &bytes).is_some() {
+        if !grep(&options, &bytes).files.is_empty() {
             let probe = Probe::new(&options);
             prop_assert!(Signature::of(&bytes).is_none_or(|it| probe.admits(it.as_bytes())));
             // These files are small enough to be one part.
@@ -94,7 +104,7 @@ proptest! {
         let settings = Settings::new();
         let text = shown(&bytes, &settings).unwrap_or_default();
         let expected: Vec<_> = (1..).zip(text.split_terminator('\n')).filter(|(_, line)| line.contains(&pattern)).collect();
-        let found = LineSearch::new(&GrepOptions::new(&pattern), &settings).unwrap().search(&path(), &bytes);
+        let found = grep(&GrepOptions::new(&pattern), &bytes).files.pop();
         let lines = found.map(|file| file.lines).unwrap_or_default();
         prop_assert_eq!(lines.iter().map(|line| (line.number, &line.text[..])).collect::<Vec<_>>(), expected);
     }
@@ -111,8 +121,10 @@ proptest! {
         options.clip_lines_over = clip;
         let whole = read(entry(&bytes), bytes.clone().into(), &options, &settings).map_err(|e| e.to_string());
         prop_assert!(whole == read_stream(entry(&bytes), Cursor::new(&bytes), &options, &settings).map_err(|e| e.to_string()));
-        let search = LineSearch::new(&GrepOptions::new("a").context_lines(1), &settings).unwrap();
-        prop_assert!(search.search(&path(), &bytes) == search.search_stream(&path(), Cursor::new(&bytes)).unwrap());
+        let search = GrepOptions::new("a").context_lines(1);
+        let mut streamed = GrepCollector::new(&search);
+        LineSearch::new(&search, &settings).unwrap().search_stream_into(&path(), Cursor::new(&bytes), &mut streamed).unwrap();
+        prop_assert!(grep(&search, &bytes) == streamed.finish());
     }
 
     #[test]

@@ -13,7 +13,6 @@ pub trait Approver: Debug + Send + Sync {
 
 /// What a call wants to do.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct ApprovalRequest {
     /// The operation that the rule is about.
     pub operation: Operation,
@@ -25,7 +24,6 @@ pub struct ApprovalRequest {
 
 /// The answer to an [`ApprovalRequest`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Approval {
     /// Go ahead, this once.
     Granted,

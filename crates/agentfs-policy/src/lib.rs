@@ -32,6 +32,7 @@ mod hollow;
 mod hook;
 mod judged;
 mod meter;
+mod pattern;
 mod permissions;
 mod prune;
 mod quota;

@@ -27,7 +27,6 @@ impl PruneOptions {
 
 /// What [`prune`] did.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Pruned {
     /// The files that were deleted, or would be.
     pub files: Vec<Entry>,

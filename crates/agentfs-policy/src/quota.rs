@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use agentfs_core::{Backend, VirtualPath};
+use agentfs_core::{Backend, Filter, VirtualPath};
 use agentfs_kit::Settings;
 
 use crate::{judged::JudgedBackend, meter::Meter};
@@ -14,6 +14,7 @@ pub struct Limits {
     pub(crate) max_total_bytes: Option<u64>,
     pub(crate) max_files: Option<u64>,
     pub(crate) is_exact: bool,
+    pub(crate) counted: Filter,
 }
 
 impl Limits {
@@ -40,6 +41,12 @@ impl Limits {
     /// Limits the number of files.
     pub fn max_files(self, files: u64) -> Self {
         Self { max_files: Some(files), ..self }
+    }
+
+    /// Counts only the files that `filter` admits, such as those that the rules let be
+    /// [written](crate::writable). A read-only mount never counts, since no room can be made there.
+    pub fn counting(self, filter: Filter) -> Self {
+        Self { counted: filter, ..self }
     }
 
     /// Holds the totals against the writes of other processes too, at the cost of two counts for

@@ -6,10 +6,11 @@ use agentfs_core::{Capabilities, Error, ErrorKind, Filter, PathFilter, Result, V
 use agentfs_kit::Glob;
 use serde::Deserialize;
 
+use crate::pattern::{Pattern, fold};
+
 /// What a [`Rule`] is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Operation {
     /// `stat`, `ls`, `read`, `glob`, `grep` and `download`. An edit or an append needs it too, and
     /// so does the source of a move or a copy.
@@ -21,7 +22,6 @@ pub enum Operation {
 /// What a [`Rule`] decides.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Mode {
     /// Go ahead.
     Allow,
@@ -35,63 +35,61 @@ pub enum Mode {
 #[derive(Debug, Clone)]
 pub struct Rule {
     operations: Vec<Operation>,
-    globs: Vec<Glob>,
-    /// For each glob, the path that it spells out before its first wildcard.
-    stems: Vec<VirtualPath>,
+    patterns: Vec<Pattern>,
     mode: Mode,
 }
 
 impl Rule {
-    /// Each path is an absolute glob, whose wildcards match dot names too.
-    ///
-    /// `/secrets` is one file. A directory with all that it holds is `/secrets/**`, or `/secrets/`.
+    /// Each path is an absolute glob. One that names a directory covers all that is in it. A rule
+    /// that denies or interrupts ignores case.
     pub fn new(
         operations: impl IntoIterator<Item = Operation>,
         paths: impl IntoIterator<Item = impl AsRef<str>>,
         mode: Mode,
     ) -> Result<Self> {
-        let invalid = |why: String| Error::new(ErrorKind::InvalidConfig, why);
-        let parse = |path: &str| {
-            if !path.starts_with('/') {
-                return Err(invalid(format!("the path {path:?} must start with /")));
-            }
-            if path.starts_with("/~/") {
-                return Err(invalid(format!("the path {path:?} has a '~'")));
-            }
-            let all_beneath = if path.ends_with('/') { "**" } else { "" };
-            Glob::for_rule(&[path, all_beneath].concat()).map_err(|e| invalid(e.message().into()))
-        };
-        let mut globs = Vec::new();
-        let mut stems = Vec::new();
-        for path in paths {
-            globs.push(parse(path.as_ref())?);
-            stems.push(stem(path.as_ref()));
-        }
+        let parse = |path: &str| Pattern::parse(path, mode != Mode::Allow);
+        let patterns: Vec<_> =
+            paths.into_iter().map(|path| parse(path.as_ref())).collect::<Result<_>>()?;
         let operations: Vec<_> = operations.into_iter().collect();
-        if operations.is_empty() || globs.is_empty() {
-            return Err(invalid("a rule needs at least one operation and one path".into()));
+        if operations.is_empty() || patterns.is_empty() {
+            let message = "a rule needs at least one operation and one path";
+            return Err(Error::new(ErrorKind::InvalidConfig, message));
         }
-        Ok(Self { operations, globs, stems, mode })
+        Ok(Self { operations, patterns, mode })
+    }
+
+    /// What it decides.
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+
+    /// Each of its paths as it was written, and as far as that is plain text.
+    pub fn paths(&self) -> impl Iterator<Item = (&str, &VirtualPath)> {
+        self.patterns.iter().map(|pattern| (&pattern.text[..], &pattern.stem))
+    }
+
+    /// One of `later`'s paths for which this rule always decides first, and otherwise.
+    pub fn overrides<'a>(&self, later: &'a Self) -> Option<&'a str> {
+        let is_rival = self.mode != later.mode
+            && later.operations.iter().all(|it| self.operations.contains(it));
+        let mut covered = later.paths().filter(|(_, stem)| self.any(Glob::matches_all_under, stem));
+        covered.next().filter(|_| is_rival).map(|(text, _)| text)
     }
 
     /// Whether it could stop a call beneath `dir`, other than in a mount further down.
     pub(crate) fn may_stop_in_mount(&self, dir: &VirtualPath, capabilities: &Capabilities) -> bool {
-        let applies = |(glob, stem): (&Glob, &VirtualPath)| {
-            glob.may_match_under(dir.as_str().trim_start_matches('/'))
-                && capabilities.overlap_in_mount(dir, stem)
+        let applies = |pattern: &Pattern| {
+            let stem = &pattern.stem;
+            let is_in_other_case = !stem.starts_with(dir) && fold(stem.as_str()) != stem.as_str();
+            pattern.passes(Glob::may_match_under, dir)
+                && (is_in_other_case || capabilities.overlap_in_mount(dir, stem))
         };
-        self.mode != Mode::Allow && self.globs.iter().zip(&self.stems).any(applies)
+        self.mode != Mode::Allow && self.patterns.iter().any(applies)
     }
 
     fn any(&self, test: fn(&Glob, &str) -> bool, path: &VirtualPath) -> bool {
-        self.globs.iter().any(|glob| test(glob, path.as_str().trim_start_matches('/')))
+        self.patterns.iter().any(|pattern| pattern.passes(test, path))
     }
-}
-
-fn stem(pattern: &str) -> VirtualPath {
-    let is_plain = |name: &&str| !name.contains(['*', '?', '[', '{', '\\']);
-    let names: Vec<_> = pattern.split('/').take_while(is_plain).collect();
-    VirtualPath::parse(&names.join("/")).unwrap_or_else(|_| VirtualPath::root())
 }
 
 /// The paths that `rules` let be read with no approval. It is for whatever shows files without
@@ -156,7 +154,6 @@ impl Access {
     }
 }
 
-#[deny(clippy::missing_trait_methods)]
 impl PathFilter for Access {
     fn admits_all_under(&self, dir: &VirtualPath) -> bool {
         let is_within =

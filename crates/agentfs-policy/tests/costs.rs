@@ -51,7 +51,7 @@ async fn a_quota_with_room_neither_counts_again_nor_looks_at_each_file() -> Resu
     let fs = Quota::new(state, Limits::new().max_files(1000));
     assert!(fs.upload(files(0..100), UploadOptions::new()).await.iter().all(Result::is_ok));
     fs.remove("/d/0").await?;
-    fs.write_text("/after", "").await?;
+    fs.write_bytes("/after", "").await?;
     assert_eq!((log.count("glob"), log.count("stat")), (1, 0));
     Ok(())
 }

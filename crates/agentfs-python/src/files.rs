@@ -213,7 +213,9 @@ impl Files {
             let found = fs
                 .glob(
                     &path.parse()?,
-                    GlobOptions::new(pattern).deadline(Instant::now() + GLOB_TIME),
+                    GlobOptions::new(pattern)
+                        .skip_dot_names(true)
+                        .deadline(Instant::now() + GLOB_TIME),
                 )
                 .await?;
             let reason = if found.gaps.timed_out { "budget" } else { "unreadable" };
@@ -233,6 +235,7 @@ impl Files {
         max_count: Option<usize>,
     ) -> Call {
         let mut options = GrepOptions::new(pattern)
+            .skip_dot_names(true)
             .deadline(Instant::now() + GREP_TIME)
             .max_line_bytes(MAX_LINE_BYTES);
         options.glob = glob.filter(|glob| !glob.is_empty());

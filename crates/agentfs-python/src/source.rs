@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use agentfs_config::{Config, Identity, Layout, Opener};
+use agentfs_config::{Allowances, Config, Identity, Layout, Opener};
 use agentfs_core::{Error, Namespace};
 use agentfs_tools::ToolOptions;
 use pyo3::{exceptions::PyValueError, prelude::*};
@@ -59,6 +59,7 @@ pub(crate) fn open_config(
     thread: Option<String>,
     draft: Option<String>,
     for_many: bool,
+    has_variables: bool,
     requests: Option<&Requests>,
 ) -> Call {
     let mut opener = opener(requests);
@@ -72,7 +73,14 @@ pub(crate) fn open_config(
         opener = opener.draft(draft);
     }
     open(async move {
-        let config = agentfs_kit::unblock(|| Config::from_file(path)).await?;
+        let read = move || {
+            let config = Config::from_file(path)?;
+            if has_variables {
+                config.check_sharing()?;
+            }
+            Ok(config)
+        };
+        let config = agentfs_kit::unblock(read).await?;
         if !for_many {
             return Ok(Opened::Config(Arc::new(opener.open(&config).await?)));
         }
@@ -88,6 +96,8 @@ pub(crate) fn open_project(
     network: bool,
     draft: Option<String>,
     image: Option<String>,
+    show_secrets: bool,
+    allow_autorun: bool,
 ) -> Call {
     let mut opener = opener(None);
     if let Some(draft) = draft {
@@ -98,7 +108,10 @@ pub(crate) fn open_project(
             Some(file) => Config::from_file(file),
             None => Ok(Config::default()),
         };
-        let mut config = agentfs_kit::unblock(read).await?.project(dir);
+        let mut config = agentfs_kit::unblock(read)
+            .await?
+            .project(dir)
+            .allow(Allowances { show_secrets, allow_autorun });
         if network {
             config = config.project_network(true);
         }

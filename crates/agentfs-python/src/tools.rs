@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use agentfs_core::{Backend, Error, ErrorKind};
+use agentfs_composite::Subtree;
+use agentfs_core::{Backend, Error, ErrorKind, Namespace};
+use agentfs_documents::Documents;
 use agentfs_policy::{Mode, Operation, Permissions, Rule};
+use agentfs_state::State;
 use agentfs_tools::{Definition, ToolOptions, Tools};
 use pyo3::{exceptions::PyValueError, prelude::*};
 use serde_json::{Value, json};
@@ -31,7 +34,11 @@ impl Conversation {
 pub(crate) struct Toolbox {
     options: ToolOptions,
     rules: Vec<Rule>,
+    /// The text of documents, with a directory for each namespace. A config has a cache of its own.
+    text: State,
 }
+
+const TEXT_BYTES: u64 = 256 << 20;
 
 /// The operations, the paths, and whether they are allowed.
 type RuleFields = (Vec<String>, Vec<String>, bool);
@@ -48,10 +55,21 @@ fn rule((operations, paths, is_allowed): RuleFields) -> Result<Rule, Error> {
 
 impl Toolbox {
     fn over(&self, files: &Files) -> Tools {
-        self.over_backend(files.backend.clone())
+        self.over_backend(files.backend.clone(), self.cache_for(files))
     }
 
-    fn over_backend(&self, mut backend: Arc<dyn Backend>) -> Tools {
+    /// A backend from a URL gives Deep Agents' own tools the bytes of documents. Ours get the text.
+    fn cache_for(&self, files: &Files) -> Option<Subtree> {
+        let namespace = Namespace::new(files.namespace.clone());
+        let dir = namespace.map_or("=none".to_owned(), |it| agentfs_kit::namespace_key(&it));
+        Subtree::new(self.text.clone(), &dir).ok().filter(|_| files.binding.is_none())
+    }
+
+    fn over_backend(&self, mut backend: Arc<dyn Backend>, cache: Option<Subtree>) -> Tools {
+        if let Some(cache) = cache {
+            let documents = Documents::builder(backend).cache(cache).lists_large_stores(false);
+            backend = Arc::new(documents.build());
+        }
         if !self.rules.is_empty() {
             backend = Arc::new(Permissions::new(backend, self.rules.clone()));
         }
@@ -68,7 +86,11 @@ impl Toolbox {
             .map_err(|error| PyValueError::new_err(error.to_string()))?;
         let options = agentfs_config::tool_options(table, files.tool_options.clone());
         let rules = rules.into_iter().map(rule).collect::<Result<_, _>>();
-        Ok(Self { options: options.map_err(value_error)?, rules: rules.map_err(value_error)? })
+        Ok(Self {
+            options: options.map_err(value_error)?,
+            rules: rules.map_err(value_error)?,
+            text: State::new().with_max_bytes(TEXT_BYTES),
+        })
     }
 
     fn definitions(&self, files: &Files, format: &str) -> PyResult<String> {
@@ -104,10 +126,10 @@ impl Toolbox {
         arguments: String,
         call_id: Option<String>,
     ) -> Call {
-        let toolbox = self.clone();
+        let (toolbox, cache) = (self.clone(), self.cache_for(files));
         let conversation = conversation.0.clone();
         files.call(|backend| async move {
-            let mut tools = toolbox.over_backend(backend).with_conversation(conversation);
+            let mut tools = toolbox.over_backend(backend, cache).with_conversation(conversation);
             if let Some(call_id) = call_id {
                 tools = tools.with_call_id(&call_id);
             }

@@ -247,12 +247,19 @@ def test_numbers_are_rounded_as_a_sheet_does(tmp_path):
     assert [row.partition(": ")[2] for row in rows] == [shown for _, _, shown in cases]
 
 
-def test_with_documents_off_an_empty_search_says_so():
+def test_our_tools_read_documents_over_any_backend():
     backend = open_backend("state:")
+    backend.upload_files([("/a.docx", FILES["/lib/a.docx"])])
+    assert Tools(backend).call("grep", {"pattern": PHRASE}).text == "/a.docx"
+
+
+def test_with_documents_off_a_search_says_so(tmp_path):
+    (tmp_path / "off.toml").write_text("backend = 'state:'\ndocuments.enabled = false")
+    backend = open_config(tmp_path / "off.toml")
     backend.upload_files([("/a.docx", FILES["/lib/a.docx"])])
     tools = Tools(backend)
     assert tools.call("grep", {"pattern": PHRASE}).text == (
-        "No matches found.\nPDF and Office documents were passed over, such as /a.docx."
+        "No matches found.\n[PDF and Office documents were not searched: /a.docx.]"
     )
     assert "raw" not in tools.definitions("anthropic")[1]["input_schema"]["properties"]
 

@@ -25,6 +25,8 @@ EACH_TOOL = [
     ("glob", {"pattern": "*.py"}, "/x.py"),
     ("grep", {"pattern": "n = 2"}, "/x.py"),
     ("execute", {"command": "cat x.py"}, "n = 2"),
+    ("copy", {"source": "/x.py", "destination": "/y.py"}, "Copied"),
+    ("move", {"source": "/y.py", "destination": "/z.py"}, "Moved"),
     ("delete", {"file_path": "/x.py"}, "Deleted"),
 ]
 MEDIA = {"image": b"GIF89a\0\0;", "audio": b"ID3\4\0\0", "resource": b"%PDF-1.7\n%%EOF"}
@@ -117,21 +119,17 @@ def test_the_typescript_clients_use_each_tool_over_http(tmp_path, media, mode):
     assert [block["type"] for block in blocks[len(EACH_TOOL) :]] == list(MEDIA)
 
 
-# The suite's other scenarios need prompts, resources, logging, or tools that it names itself.
+# The suite's other scenarios need prompts, resources, logging, or tools that it names itself. Its
+# test of DNS rebinding is for a server that has no token.
 @pytest.mark.parametrize(
-    "scenario",
-    [
-        "server-initialize",
-        "ping",
-        "tools-list",
-        "tools-call-error",
-        "dns-rebinding-protection",
-    ],
+    "scenario", ["server-initialize", "ping", "tools-list", "tools-call-error"]
 )
 def test_mcps_conformance_suite_passes(tmp_path, scenario):
     suite = "node_modules/@modelcontextprotocol/conformance/dist/index.js"
-    with serving(tmp_path, "backend = 'state:'") as url:
-        report = node(suite, "server", "--url", url, "--scenario", scenario)
+    with_token = (Path(__file__).parent / "typescript/with_token.mjs").as_uri()
+    with serving(tmp_path, "backend = 'state:'" + AUTHENTICATED) as url:
+        arguments = ["server", "--url", url, "--scenario", scenario]
+        report = node("--import", with_token, suite, *arguments, TOKEN=TOKEN)
     assert re.search(r"Passed: [1-9]\d*/\d+, 0 failed", report), report
 
 

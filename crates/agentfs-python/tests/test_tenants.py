@@ -116,3 +116,14 @@ def test_many_users_share_one_pool(tmp_path):
     with psycopg.connect(postgres) as database:
         query = "SELECT count(*) FROM pg_stat_activity WHERE application_name = %s"
         assert 1 <= database.execute(query, [name]).fetchone()[0] <= 4
+
+
+@pytest.mark.parametrize("variables", [{"user": "ann"}, lambda _: {"user": "ann"}])
+def test_q2_a_mount_that_all_users_could_change_is_refused(tmp_path, variables):
+    config = tmp_path / "c.toml"
+    mounts = "[mounts]\n'/own/' = 'sqlite:a.db?namespace={user}'\n'/all/' = 'sqlite:b.db'\n"
+    config.write_text(mounts)
+    with pytest.raises(ValueError, match="/all/"):
+        open_config(config, variables=variables)
+    config.write_text(mounts + "[server]\nshared = ['/all/']")
+    assert open_config(config, variables=variables).write("/all/a", "").error is None

@@ -110,13 +110,12 @@ fn joined(parts: Vec<Option<Vec<u8>>>) -> Result<Vec<u8>> {
     Ok(if parts.len() == 1 { parts.swap_remove(0) } else { parts.concat() })
 }
 
-/// A precondition as the scripts take it. No file meets `never`.
+/// A precondition as the scripts take it.
 fn expected(precondition: &Precondition) -> String {
     match precondition {
         Precondition::Any => "*".to_owned(),
         Precondition::Absent => "-".to_owned(),
         Precondition::Matches(version) => format!("={version}"),
-        _ => "never".to_owned(),
     }
 }
 

@@ -68,7 +68,7 @@ impl Remote {
             settings: Settings::new(),
             commands: CommandSettings::new(),
             working_dir: None,
-            gitignore: false,
+            gitignore: true,
             hides_system: false,
             has_network: true,
             is_scratch: false,
@@ -114,7 +114,7 @@ impl RemoteBuilder {
         self
     }
 
-    /// Makes searches pass over what git ignores, as a disk's can (rule K4). It is off by default.
+    /// Whether searches pass over what git ignores (rule K4). The default is yes.
     pub fn gitignore(mut self, gitignore: bool) -> Self {
         self.options.gitignore = gitignore;
         self

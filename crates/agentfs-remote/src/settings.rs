@@ -66,7 +66,6 @@ impl CommandSettings {
     }
 
     /// Checks a call, and gives its limits.
-    #[doc(hidden)]
     pub fn limits(&self, command: &str, options: &ExecuteOptions) -> Result<Limits> {
         if !options.context.filter.is_open() {
             return Err(Error::new(
@@ -88,13 +87,11 @@ impl CommandSettings {
     }
 
     /// The value that [`env`](Self::env) gave a variable.
-    #[doc(hidden)]
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.env.get(name).map(String::as_str)
     }
 
     /// The whole environment of a command on this machine.
-    #[doc(hidden)]
     pub fn local_env(&self) -> BTreeMap<OsString, OsString> {
         let mut env = BTreeMap::from([("PATH".into(), PLAIN_PATH.into())]);
         if self.inherit_env {

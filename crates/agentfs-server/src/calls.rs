@@ -20,17 +20,9 @@ use serde_json::Value;
 
 use crate::approval::{Channel, Elicitation};
 
-/// The official TypeScript client closes the connection at a message of over 10 MiB, and base64
-/// adds a third.
-const MAX_MEDIA_BYTES: u64 = 7 << 20;
 /// Clients cut a longer reply themselves, some from the middle: Codex at 10,000 tokens, Gemini CLI
 /// at 40,000 characters.
 const RESULT_TOKENS: usize = 9000;
-/// What the main APIs all take. Anthropic's sets the limits: 5 MB of base64, and 8,000 pixels.
-const MEDIA_TYPES: [&str; 5] =
-    ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
-const MAX_IMAGE_BYTES: u64 = 3_750_000;
-const MAX_IMAGE_PIXELS: u64 = 8000;
 /// The TypeScript client gives up on a call after 60 s of silence.
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 
@@ -39,12 +31,7 @@ const IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-
 
 /// Sets what suits a server that stays, and whose callers are MCP clients.
 pub(crate) fn prepare(opener: Opener, config: Config) -> (Opener, Config) {
-    let defaults = ToolOptions::new()
-        .result_tokens(RESULT_TOKENS)
-        .max_media_bytes(MAX_MEDIA_BYTES)
-        .media_types(MEDIA_TYPES)
-        .max_image_bytes(MAX_IMAGE_BYTES)
-        .max_image_pixels(MAX_IMAGE_PIXELS);
+    let defaults = ToolOptions::new().result_tokens(RESULT_TOKENS);
     (opener.approver(Arc::new(Elicitation)).live_indexes(true), config.tool_defaults(defaults))
 }
 

@@ -10,7 +10,7 @@ use agentfs_core::{
     Backend, BackendExt, ErrorKind, Namespace, Precondition, Result, Upload, UploadOptions,
     VirtualPath,
 };
-use agentfs_kit::namespace_key;
+use agentfs_kit::{catalog::namespace_of, namespace_key};
 
 /// The name of the file that says whose a thread is.
 pub(crate) const CLAIM: &str = "owner";
@@ -37,6 +37,34 @@ impl Owner {
             hash.update(&(text.len() as u64).to_le_bytes()).update(text.as_bytes());
         }
         Self { hash: hash.finalize().to_hex().to_string(), adopts: true }
+    }
+
+    /// The ids of this owner's threads, as far as their directories spell them out.
+    pub(crate) async fn thread_ids(&self, backend: &dyn Backend) -> Result<Vec<String>> {
+        let dirs = match backend.list("/threads").await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            dirs => dirs?,
+        };
+        let mut ids = Vec::new();
+        for dir in dirs {
+            let Some(name) = namespace_of(dir.path.name(), dir.path.name()) else { continue };
+            match name.components() {
+                [key, _, owner] if owner.strip_prefix('=') == Some(&self.hash) => {
+                    ids.extend(
+                        namespace_of(key, key).and_then(|id| id.components().first().cloned()),
+                    );
+                }
+                [id] if backend
+                    .read_bytes(dir.path.join(CLAIM)?.as_str())
+                    .await
+                    .is_ok_and(|it| it == self.hash) =>
+                {
+                    ids.push(id.clone());
+                }
+                _ => {}
+            }
+        }
+        Ok(ids)
     }
 
     /// The directory of this owner's thread `id`.

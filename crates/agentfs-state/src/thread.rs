@@ -44,7 +44,6 @@ impl Checkpointer {
     }
 
     /// Leaves a thread that was stored with no owner alone, as a server for strangers must.
-    #[doc(hidden)]
     #[must_use]
     pub fn never_adopting(mut self) -> Self {
         if let Some(owner) = &mut self.0.owner {
@@ -56,7 +55,6 @@ impl Checkpointer {
     /// Keeps the files that each thread has in a second state, which is mounted at `prefix`.
     ///
     /// They are removed along with the thread.
-    #[doc(hidden)]
     pub fn for_mount(self, prefix: &VirtualPath) -> Result<Self> {
         let mount = if prefix.is_root() { None } else { Some(Namespace::new(prefix.segments())?) };
         Ok(Self(Location { mount, ..self.0 }))
@@ -88,6 +86,20 @@ impl Checkpointer {
     /// Deletes a thread, and says whether there was one.
     pub async fn remove(&self, thread_id: &str) -> Result<bool> {
         self.link(thread_id)?.archive().await?.remove().await
+    }
+
+    /// The directory of the backend that has, or would have, all of a thread.
+    pub async fn dir_of(&self, thread_id: &str) -> Result<VirtualPath> {
+        Ok(self.link(thread_id)?.archive().await?.dir.clone())
+    }
+
+    /// The ids of the [owner's](Self::owned_by) threads. One of over 50 bytes may be left out, since
+    /// its directory is named by a hash.
+    pub async fn thread_ids(&self) -> Result<Vec<String>> {
+        match &self.0.owner {
+            Some(owner) => owner.thread_ids(&*self.0.backend).await,
+            None => Ok(Vec::new()),
+        }
     }
 
     fn link(&self, thread_id: &str) -> Result<ThreadLink> {

@@ -2,7 +2,6 @@ use serde_json::{Value, json};
 
 /// A tool, as a model is told of it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Definition {
     /// The name to call it by.
     pub name: &'static str,

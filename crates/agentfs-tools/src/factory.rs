@@ -60,14 +60,8 @@ impl<C: ?Sized> ToolFactory<C> {
 
     /// The tools for one context.
     pub fn tools(&self, context: &C) -> Result<Tools> {
-        Ok(Tools {
-            backend: (self.backend_for)(context)?,
-            options: self.options.clone(),
-            call_id: None,
-            tool_call: None,
-            waiting: Default::default(),
-            conversation: (self.conversation_for)(context),
-        })
+        let tools = Tools::over((self.backend_for)(context)?, self.options.clone());
+        Ok(tools.with_conversation((self.conversation_for)(context)))
     }
 
     /// Runs a tool in one context, as [`Tools::call`] does.

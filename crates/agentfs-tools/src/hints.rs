@@ -46,7 +46,7 @@ impl Tools {
         // It may be the host's path for something in a mount, or be relative to one.
         let capabilities = self.backend.capabilities();
         let mounts = capabilities.mounts().iter().map(|it| &it.path).filter(|it| !it.is_root());
-        let dirs = self.options.working_dir.iter().chain(mounts);
+        let dirs = self.working_dir().into_iter().chain(mounts);
         let mut guesses = Vec::from_iter(self.mounted_from_host(path).map(|(_, meant)| meant));
         guesses.extend(dirs.filter_map(|dir| path.rebase(&VirtualPath::root(), dir).ok()));
         for guess in guesses {

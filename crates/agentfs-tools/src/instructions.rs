@@ -1,13 +1,13 @@
 //! What a model should know of the tree before its first call.
 
-use agentfs_core::Capability;
+use agentfs_core::{Capability, Secrets};
 
 use crate::{Tools, tool::Tool};
 
 impl Tools {
     /// A few lines for the system prompt: what each mount is, and what commands cannot do.
     pub fn instructions(&self) -> String {
-        let mut lines = vec![match &self.options.working_dir {
+        let mut lines = vec![match self.working_dir() {
             Some(dir) => {
                 format!("These tools work on one tree of files. A relative path starts at {dir}.")
             }
@@ -29,7 +29,12 @@ impl Tools {
             } else {
                 "is kept between runs"
             };
-            lines.push(format!("{subject} {what}."));
+            let secrets = if mount.secrets == Secrets::Hidden {
+                ", whose secrets such as .env are hidden"
+            } else {
+                ""
+            };
+            lines.push(format!("{subject} {what}{secrets}."));
         }
         if self.offers(Tool::Execute)
             && let Some(executor) = self.backend.executor()

@@ -35,6 +35,7 @@ mod page;
 mod patch;
 mod paths;
 mod reply;
+mod scratch;
 mod screen;
 mod tool;
 mod tools;

@@ -68,18 +68,10 @@ impl Tools {
     }
 
     /// Gives back a user's message. One that is over the threshold is saved, and what comes back is
-    /// a notice that gives the file's path and a preview.
-    pub async fn offload_message(&self, message_id: &str, text: impl Into<String>) -> String {
-        self.offload(Area::Messages, message_id, text.into(), self.options.message_tokens)
-            .await
-            .text
-    }
-
-    /// As [`offload_message`](Self::offload_message), for a caller that needs the file's path too.
-    #[doc(hidden)]
-    pub async fn offload_message_as_reply(&self, message_id: &str, text: String) -> Reply {
-        let shown =
-            self.offload(Area::Messages, message_id, text, self.options.message_tokens).await;
+    /// a notice that gives the file's path and a preview. [`Reply::saved_as`] has that path too.
+    pub async fn offload_message(&self, message_id: &str, text: impl Into<String>) -> Reply {
+        let tokens = self.options.message_tokens;
+        let shown = self.offload(Area::Messages, message_id, text.into(), tokens).await;
         Reply { saved_as: shown.saved_as, ..Reply::text(shown.text) }
     }
 

@@ -6,6 +6,9 @@ use crate::{estimate_tokens, tool::Tool};
 
 /// Below this, the notice that stands for an offloaded text, or one long path, would not fit.
 const MIN_TOKENS: usize = 1000;
+/// What the main APIs all take. One block that an API refuses fails every later request.
+const MEDIA_TYPES: [&str; 5] =
+    ["image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf"];
 
 /// How the tools behave.
 #[derive(Clone)]
@@ -19,7 +22,7 @@ pub struct ToolOptions {
     pub(crate) count_tokens: Arc<dyn Fn(&str) -> usize + Send + Sync>,
     pub(crate) offload_root: VirtualPath,
     pub(crate) max_media_bytes: u64,
-    media_types: Option<Vec<String>>,
+    media_types: Vec<String>,
     pub(crate) max_image_bytes: u64,
     pub(crate) max_image_pixels: u64,
     pub(crate) max_output_bytes: usize,
@@ -30,7 +33,6 @@ pub struct ToolOptions {
     pub(crate) page_lines: u64,
     pub(crate) working_dir: Option<VirtualPath>,
     pub(crate) aliases: Vec<(VirtualPath, VirtualPath)>,
-    pub(crate) spare_git: bool,
 }
 
 impl Default for ToolOptions {
@@ -43,19 +45,20 @@ impl Default for ToolOptions {
             message_tokens: 50_000,
             count_tokens: Arc::new(estimate_tokens),
             offload_root: VirtualPath::root(),
-            max_media_bytes: 10 << 20,
-            media_types: None,
-            max_image_bytes: u64::MAX,
-            max_image_pixels: u64::MAX,
+            // MCP's TypeScript client hangs up at a message of 10 MiB, and base64 adds a third.
+            max_media_bytes: 7 << 20,
+            media_types: MEDIA_TYPES.map(String::from).into(),
+            // Anthropic's API takes 5 MB of base64, and 8,000 pixels.
+            max_image_bytes: 3_750_000,
+            max_image_pixels: 8000,
             max_output_bytes: 64 << 20,
             search_timeout: Duration::from_secs(30),
-            refuse_stale_writes: false,
-            ls_depth: false,
-            read_tail: false,
-            page_lines: 100,
+            refuse_stale_writes: true,
+            ls_depth: true,
+            read_tail: true,
+            page_lines: 1000,
             working_dir: None,
             aliases: Vec::new(),
-            spare_git: false,
         }
     }
 }
@@ -83,8 +86,8 @@ impl ToolOptions {
         Ok(Self { allowed: Some(allowed), ..self })
     }
 
-    /// Offers these tools too: any of `move`, `copy`, `apply_patch`, `memory` and
-    /// `str_replace_based_edit_tool`. Fails for an unknown name.
+    /// Offers these tools too: such as `apply_patch`, `memory` and `str_replace_based_edit_tool`.
+    /// Fails for an unknown name.
     pub fn add_tools(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         for name in names {
             self.added.push(tool_named(name.as_ref())?);
@@ -93,44 +96,37 @@ impl ToolOptions {
     }
 
     /// Refuses to overwrite a file that has changed since the [`Conversation`](crate::Conversation)
-    /// last read or wrote it. The default is no.
+    /// last read or wrote it. The default is yes.
     pub fn refuse_stale_writes(self, refuse_stale_writes: bool) -> Self {
         Self { refuse_stale_writes, ..self }
     }
 
-    /// Gives `ls` the argument `depth`, which shows a tree. The default is no.
+    /// Gives `ls` the argument `depth`, which shows a tree. The default is yes.
     pub fn ls_depth(self, ls_depth: bool) -> Self {
         Self { ls_depth, ..self }
     }
 
-    /// Gives `read_file` the argument `tail`, which shows a file's last lines. The default is no.
+    /// Gives `read_file` the argument `tail`, which shows a file's last lines. The default is yes.
     pub fn read_tail(self, read_tail: bool) -> Self {
         Self { read_tail, ..self }
     }
 
-    /// How many lines `read_file` shows when it is given no limit: 100 by default, and at least 1.
+    /// How many lines `read_file` shows when it is given no limit: 1,000 by default, and at least 1.
     pub fn page_lines(self, lines: u64) -> Self {
         Self { page_lines: lines.max(1), ..self }
     }
 
-    /// Where a relative path starts, and a listing or a search with no path. The default is `/`.
+    /// Where a relative path starts, and a listing or a search with no path. The default is
+    /// `/workspace` if the backend has one, and a search with no path then still covers every mount.
     pub fn working_dir(self, dir: VirtualPath) -> Self {
-        Self { working_dir: Some(dir).filter(|dir| !dir.is_root()), ..self }
+        Self { working_dir: Some(dir), ..self }
     }
 
     /// Takes a path in `alias` to mean the same one in `dir`. It is for a project's path on the
     /// host, which shows in tracebacks and in what the user writes.
-    #[doc(hidden)]
     pub fn alias(mut self, alias: VirtualPath, dir: VirtualPath) -> Self {
         self.aliases.push((alias, dir));
         self
-    }
-
-    /// Has the tools refuse to delete or move a `.git`, or anything in one but a lock file. The
-    /// default is no.
-    #[doc(hidden)]
-    pub fn spare_git(self, spare_git: bool) -> Self {
-        Self { spare_git, ..self }
     }
 
     pub(crate) fn asks_for(&self, tool: Tool) -> bool {
@@ -164,23 +160,24 @@ impl ToolOptions {
         Self { offload_root, ..self }
     }
 
-    /// The largest media file that `read_file` returns. The default is 10 MiB.
+    /// The largest media file that `read_file` returns. The default is 7 MiB.
     pub fn max_media_bytes(self, max_media_bytes: u64) -> Self {
         Self { max_media_bytes, ..self }
     }
 
-    /// Shows only media of these types, such as `image/png` or `audio/*`. By default, all that
-    /// [`MediaKind`](crate::MediaKind) names are shown.
+    /// Shows only media of these types, such as `image/png` or `audio/*`. The default is PNG, JPEG,
+    /// GIF, WebP and PDF. `*` is all that [`MediaKind`](crate::MediaKind) names.
     pub fn media_types(self, types: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { media_types: Some(types.into_iter().map(Into::into).collect()), ..self }
+        Self { media_types: types.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// A lower limit than [`max_media_bytes`](Self::max_media_bytes), for images alone.
+    /// A lower limit than [`max_media_bytes`](Self::max_media_bytes), for images alone. The default
+    /// is 3,750,000.
     pub fn max_image_bytes(self, max_image_bytes: u64) -> Self {
         Self { max_image_bytes, ..self }
     }
 
-    /// The most pixels on a side of an image that `read_file` returns. By default there is no limit.
+    /// The most pixels on a side of an image that `read_file` returns. The default is 8,000.
     pub fn max_image_pixels(self, max_image_pixels: u64) -> Self {
         Self { max_image_pixels, ..self }
     }
@@ -190,7 +187,7 @@ impl ToolOptions {
             Some(start) => mime_type.starts_with(start),
             None => mime_type.eq_ignore_ascii_case(listed),
         };
-        self.media_types.as_ref().is_none_or(|types| types.iter().any(matches))
+        self.media_types.iter().any(matches)
     }
 
     /// The most of a command's output to offload. The default is 64 MiB, which suits a backend

@@ -95,7 +95,6 @@ impl Turn {
     ///
     /// A change that has begun is seen to its end, or it could land on top of a later one. To tell
     /// which have, `call` must pass its argument to [`Tools::with_waiting`].
-    #[doc(hidden)]
     pub async fn run_until<F: Future>(
         self,
         cancelled: impl Future<Output = ()>,

@@ -1,6 +1,6 @@
 //! One page of a file, as a model is shown it (rules M2, M3 and M5).
 
-use agentfs_core::{Content, Error, ErrorKind, ReadOptions, Result, TextWindow, VirtualPath};
+use agentfs_core::{Content, ReadOptions, Result, TextWindow, VirtualPath};
 
 use crate::{Block, Reply, Tools, media, tool::Tool};
 
@@ -41,7 +41,6 @@ impl Tools {
                     let block = Block::Media(block.map_err(|error| error.at(path))?);
                     return Ok(Reply::new([block].into_iter().chain(note)));
                 }
-                _ => return Err(Error::new(ErrorKind::Unsupported, "cannot be shown").at(path)),
             };
             let text = self.render(&window, options.char_offset, paging);
             let tokens = (self.options.count_tokens)(&text);
@@ -108,11 +107,17 @@ impl Tools {
     }
 }
 
-/// What the lines do not show, and a rewrite would lose.
+/// What the lines do not show.
 fn how_it_is_stored(window: &TextWindow) -> Option<String> {
     let marks = [(window.has_bom, "a BOM"), (window.has_crlf, "CRLF line ends")];
     let marks: Vec<_> = marks.into_iter().filter_map(|(has, mark)| has.then_some(mark)).collect();
     match (&window.encoding[..], &marks.join(" and ")[..]) {
+        (encoding, marks) if window.encoding_is_guess => {
+            let marks = if marks.is_empty() { String::new() } else { format!(" It has {marks}.") };
+            Some(format!(
+                "[The file is not valid UTF-8, and {encoding} is a guess. If letters look wrong, set encoding.{marks}]"
+            ))
+        }
         ("UTF-8", "") => None,
         ("UTF-8", marks) => Some(format!("[The file has {marks}.]")),
         (encoding, "") => Some(format!("[The file is in {encoding}.]")),

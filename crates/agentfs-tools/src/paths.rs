@@ -1,15 +1,33 @@
 //! Reading a path as the model meant it (rules M6 and M13).
 
-use agentfs_core::{ErrorKind, Result, StatOptions, VirtualPath};
+use agentfs_core::{Backend, ErrorKind, Mount, Result, StatOptions, VirtualPath};
 
 use crate::{Tools, arguments::invalid, budget::head};
 
+/// `/workspace`, if something is mounted at or in it, or commands start there.
+pub(crate) fn workspace_of(backend: &dyn Backend) -> Option<VirtualPath> {
+    let workspace = VirtualPath::parse("/workspace").ok()?;
+    let is_mounted =
+        backend.capabilities().mounts().iter().any(|it| it.path.starts_with(&workspace));
+    let starts_commands = backend.executor().is_some_and(|executor| {
+        let shares_root =
+            executor.locate(&Mount::new(VirtualPath::root())).is_some_and(|it| it == "/");
+        shares_root && workspace == &executor.working_dir()[..]
+    });
+    (is_mounted || starts_commands).then_some(workspace)
+}
+
 impl Tools {
-    /// Parses a path as the tools do. A relative one starts at the working directory, which is `/`
-    /// unless set. A project's path on the host is taken for its path in the tree.
+    /// Where relative paths start, unless that is `/`.
+    pub(crate) fn working_dir(&self) -> Option<&VirtualPath> {
+        self.options.working_dir.as_ref().or(self.workspace.as_ref()).filter(|dir| !dir.is_root())
+    }
+
+    /// Parses a path as the tools do. A relative one starts at the working directory. A project's
+    /// path on the host is taken for its path in the tree.
     pub fn path(&self, text: &str) -> Result<VirtualPath> {
         let path = VirtualPath::parse(text)?;
-        if let Some(dir) = &self.options.working_dir
+        if let Some(dir) = self.working_dir()
             && !text.starts_with(['/', '\\'])
         {
             return path.rebase(&VirtualPath::root(), dir);
@@ -20,34 +38,30 @@ impl Tools {
         }
     }
 
-    /// Where a listing or a search starts.
+    /// Where a listing starts.
     pub(crate) fn root(&self, text: Option<String>) -> Result<VirtualPath> {
         self.path(&text.unwrap_or_default())
     }
 
-    /// Where a search starts. A pattern that is absolute is not about the working directory.
-    pub(crate) fn search_root(
-        &self,
-        text: Option<String>,
-        pattern: Option<&str>,
-    ) -> Result<VirtualPath> {
-        match text.filter(|text| !text.is_empty()) {
-            None if pattern.is_some_and(|pattern| pattern.starts_with('/')) => {
+    /// Where a search for files like `pattern` starts. With no `path` that is everywhere, unless the
+    /// pattern is a relative path, or a working directory has been set.
+    pub fn search_root(&self, path: Option<String>, pattern: Option<&str>) -> Result<VirtualPath> {
+        let pattern = pattern.unwrap_or_default();
+        let is_anywhere = !pattern.contains('/') || pattern.starts_with("**/");
+        match path.filter(|path| !path.is_empty()) {
+            None if pattern.starts_with('/')
+                || (is_anywhere && self.options.working_dir.is_none()) =>
+            {
                 Ok(VirtualPath::root())
             }
-            text => self.root(text),
+            path => self.root(path),
         }
     }
 
     /// Fails if `path` must not be deleted or moved. That is so for the working directory, which an
-    /// empty path or a `.` could name by a slip, and under `spare_git` for git's own files.
+    /// empty path or a `.` could name by a slip.
     pub(crate) fn check_may_go(&self, path: &VirtualPath) -> Result<()> {
-        let belongs_to_git =
-            path.segments().any(|name| name == ".git") && !path.name().ends_with(".lock");
-        if self.options.spare_git && belongs_to_git {
-            return Err(invalid("holds the repository's history, and stays where it is").at(path));
-        }
-        match &self.options.working_dir {
+        match self.working_dir() {
             Some(dir) if dir.starts_with(path) => {
                 Err(invalid("is or holds the working directory. Name the things inside it")
                     .at(path))

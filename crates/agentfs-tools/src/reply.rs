@@ -40,7 +40,6 @@ impl Reply {
     }
 
     /// The file that holds the whole text, if that was too large for the reply and could be saved.
-    #[doc(hidden)]
     pub fn saved_as(&self) -> Option<&VirtualPath> {
         self.saved_as.as_ref()
     }
@@ -58,7 +57,6 @@ impl Reply {
 
 /// One block of content. It serialises as `{type: "text", text}` or `{type, base64, mime_type}`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Block {
     /// Text.
     Text(String),
@@ -80,7 +78,6 @@ impl Serialize for Block {
 
 /// A file that a model can look at or listen to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Media {
     /// What sort of block it is.
     #[serde(rename = "type")]
@@ -101,7 +98,6 @@ impl Media {
 /// The `type` of a media block.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum MediaKind {
     /// PNG, JPEG, GIF, WebP, HEIC or HEIF.
     Image,

@@ -1,30 +1,46 @@
 use std::sync::Arc;
 
-use agentfs_core::{Backend, CallContext, ToolCall, VirtualPath, Waiting};
+use agentfs_core::{Backend, CallContext, Result, ToolCall, VirtualPath, Waiting};
+use agentfs_kit::Settings;
+use agentfs_safeguards::Safeguards;
 use serde_json::Value;
 
-use crate::{Block, Conversation, Definition, Reply, ToolOptions, budget::head, tool::Tool};
+use crate::{
+    Block, Conversation, Definition, Reply, ToolOptions, budget::head, paths::workspace_of,
+    tool::Tool,
+};
 
 /// The tools over one backend. It is cheap to clone.
 #[derive(Debug, Clone)]
 pub struct Tools {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) options: Arc<ToolOptions>,
+    /// Where relative paths start, unless the options say.
+    pub(crate) workspace: Option<VirtualPath>,
     pub(crate) call_id: Option<Arc<str>>,
     pub(crate) tool_call: Option<ToolCall>,
     pub(crate) waiting: Waiting,
+    encoding: Option<&'static str>,
     pub(crate) conversation: Conversation,
 }
 
 impl Tools {
     /// The standard tools that `backend` can serve, with the default options.
+    ///
+    /// A host directory gets the default [`Safeguards`], unless it is under some already.
     pub fn new(backend: impl Backend + 'static) -> Self {
+        Self::over(Arc::new(backend), Arc::default())
+    }
+
+    pub(crate) fn over(backend: Arc<dyn Backend>, options: Arc<ToolOptions>) -> Self {
         Self {
-            backend: Arc::new(backend),
-            options: Arc::default(),
+            workspace: workspace_of(&*backend),
+            backend: Safeguards::by_default(backend),
+            options,
             call_id: None,
             tool_call: None,
             waiting: Waiting::default(),
+            encoding: None,
             conversation: Conversation::new(),
         }
     }
@@ -43,7 +59,6 @@ impl Tools {
     }
 
     /// The tools for one call, which say through `waiting` when it has yet to change anything.
-    #[doc(hidden)]
     #[must_use]
     pub fn with_waiting(self, waiting: Waiting) -> Self {
         Self { waiting, ..self }
@@ -107,7 +122,6 @@ impl Tools {
     }
 
     /// The files and directories that a call is about, under whatever names its arguments have.
-    #[doc(hidden)]
     pub fn paths_of(&self, name: &str, arguments: &Value) -> Vec<VirtualPath> {
         Tool::named(name).map(|tool| tool.paths_in(self, arguments)).unwrap_or_default()
     }
@@ -129,6 +143,13 @@ impl Tools {
         context.trace_id.clone_from(&self.call_id);
         context.tool_call.clone_from(&self.tool_call);
         context.waiting = self.waiting.clone();
+        context.encoding = self.encoding;
         context
+    }
+
+    /// The tools for a call whose argument `encoding` is `label`.
+    pub(crate) fn in_encoding(&self, label: Option<&str>) -> Result<Self> {
+        let label = label.filter(|label| !label.is_empty());
+        Ok(Self { encoding: label.map(Settings::encoding_name).transpose()?, ..self.clone() })
     }
 }

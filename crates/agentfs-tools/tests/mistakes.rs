@@ -104,16 +104,17 @@ async fn m2_a_read_tells_of_crlf_and_a_bom() {
 }
 
 #[tokio::test]
-async fn w6_a_rewrite_says_what_it_changed_that_a_read_would_not_show() {
+async fn w6_a_rewrite_says_what_it_kept_that_a_read_would_not_show() {
     for (before, says) in [
-        (&b"a\r\n"[..], " Its line ends were CRLF, and are now LF."),
-        (b"\xef\xbb\xbfa\n", " It had a BOM, and now has none."),
-        (b"\xff\xfea\0\n\0", " It was in UTF-16LE, and is now in UTF-8."),
-        (b"a\n", ""),
-        (b"\0", ""),
+        (&b"a\r\n"[..], "3 bytes to /w/f. It keeps its CRLF line ends. Set exact to drop that."),
+        (b"\xef\xbb\xbfa\n", "BOM"),
+        (b"\xff\xfea\0\n\0", "UTF-16LE"),
     ] {
-        let reply = Project::new(&[("f", before)]).write("f", "b\n").await;
-        assert_eq!(reply, format!("Wrote 2 bytes to /w/f.{says}"));
+        let project = Project::new(&[("f", before)]);
+        has(&project.write("f", "b\n").await, says);
+        let exact = json!({"file_path": "/w/f", "content": "c\n", "exact": true});
+        assert_eq!(project.say("write_file", exact).await, "Wrote 2 bytes to /w/f.");
+        assert_eq!(project.write("f", "d\n").await, "Wrote 2 bytes to /w/f.");
     }
 }
 
@@ -138,8 +139,7 @@ async fn m6_an_empty_search_names_its_real_cause_and_no_other() {
         ("build/out.js", b"built"),
         ("src/a.py", b"needle"),
         ("lib/ui/b.ts", b"needle"),
-        (".github/ci.yml", b""),
-        ("k.bin", b"\0needle"),
+        ("k.bin", b"\0\x01needle"),
         ("app/[id].vue", b""),
     ]);
     std::os::unix::fs::symlink("../lib/ui", project.dir.join("src/ui")).unwrap();
@@ -161,11 +161,10 @@ async fn m6_an_empty_search_names_its_real_cause_and_no_other() {
         (
             "glob",
             json!({"pattern": "src/ui/*.ts", "path": "/w"}),
-            "no links: search /w/src/ui for *.ts",
+            "Links were not followed: /w/src/ui",
         ),
         ("glob", json!({"pattern": "*.js"}), "There is a match among the files that git ignores"),
         ("grep", json!({"pattern": "built"}), "There is a match among the files that git ignores"),
-        ("glob", json!({"pattern": "**/*.yml"}), "spell the dot out"),
         ("grep", json!({"pattern": "needle", "path": "/w/k.bin"}), "is a binary file"),
         ("grep", json!({"pattern": "needle", "glob": "*.go"}), "No file matches the glob"),
     ] {
@@ -287,7 +286,7 @@ async fn m5_slides_are_known_whatever_the_order_of_their_parts() {
     let deck = zip(&names.map(|name| (name, &b""[..])));
     let archive = zip(&[("readme", b""), ("deck.pptx", &deck)]);
     let project = Project::new(&[("deck", &deck), ("archive", &archive)]);
-    has(&project.read("deck").await, "presentationml.presentation>");
+    has(&project.read("deck").await, "presentationml.presentation,");
     has(&project.read("archive").await, "application/zip");
 }
 

@@ -19,17 +19,17 @@ fn guarded(files: &[(&str, &[u8])]) -> Project {
 }
 
 #[tokio::test]
-async fn m1_with_no_option_set_nothing_new_is_offered_or_taken() {
-    let project = Project::new(&[("f", b"1\n")]);
-    let offered = project.tools.definitions();
-    let names: Vec<_> = offered.iter().map(|tool| tool.name).collect();
-    assert_eq!(names, ["ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep"]);
-    has(&project.say("move", json!({"source": "/w/f", "destination": "/w/g"})).await, "no tool");
-    has(&project.say("ls", json!({"depth": 2})).await, "no argument \"depth\"");
+async fn m1_the_standard_tools_and_the_safeguards_need_no_option() {
+    let project = Project::new(&[("f", b"1\n"), (".env", b"KEY=1\n")]);
+    let names = Vec::from_iter(project.tools.definitions().iter().map(|tool| tool.name)).join(" ");
+    assert_eq!(names, "ls read_file write_file edit_file delete glob grep move copy");
+    has(&project.say("ls", json!({"depth": 2})).await, "f");
+    has(&project.read(".env").await, "show_secrets");
+    has(&project.write(".mcp.json", "{}").await, "allow_autorun");
 
     project.read("f").await;
     project.put("f", "2\n");
-    has(&project.write("f", "3\n").await, "Wrote");
+    has(&project.write("f", "3\n").await, "has changed");
     // A harness's own tool of one of our optional names is still offloaded.
     let large = Reply::text("word ".repeat(50_000));
     has(&project.tools.offload_result("memory", "id", large).await.to_text(), "too large");

@@ -99,16 +99,16 @@ async fn schemas_are_plain_and_come_in_three_forms() {
 
 #[tokio::test]
 async fn m2_read_file_numbers_lines_and_says_how_to_go_on() {
-    let tools = tools(&[("/a", &"x\n".repeat(101)), ("/empty", "")]).await;
-    let first = say(&tools, "read_file", json!({"file_path": "/a", "offset": -5})).await;
+    let tools = tools(&[("/a", &"x\n".repeat(1001)), ("/empty", "")]).await;
+    let first = say(&tools, "read_file", json!({"file_path": "/a"})).await;
     assert!(
         first.starts_with("1  x\n")
-            && first.ends_with("100  x\n[Lines 1-100 of 101. Read on with offset=100.]")
+            && first.ends_with("1000  x\n[Lines 1-1000 of 1001. Read on with offset=1000.]")
     );
     assert_eq!(
-        say(&tools, "read_file", json!(r#"{"file_path": "a", "offset": "100", "limit": null}"#))
+        say(&tools, "read_file", json!(r#"{"file_path": "a", "offset": "1000", "limit": null}"#))
             .await,
-        "101  x"
+        "1001  x"
     );
     assert!(say(&tools, "read_file", json!({"file_path": "/empty"})).await.contains("empty"));
 }
@@ -238,12 +238,12 @@ async fn o2_only_text_counts_and_other_blocks_stay() {
     let offloaded = tools.offload_result("fetch", "a", over).await;
     assert_eq!((offloaded.content.len(), &offloaded.content[0]), (2, &image));
 
-    assert_eq!(tools.offload_message("m", "x".repeat(200_000)).await.len(), 200_000);
+    assert_eq!(tools.offload_message("m", "x".repeat(200_000)).await.to_text().len(), 200_000);
     let tools = tools.with_options(
         ToolOptions::new().count_tokens(str::len).offload_root("/own".parse().unwrap()),
     );
     assert_eq!(
-        saved_path(&tools.offload_message("m", "%PDF-\0".repeat(9999)).await),
+        saved_path(&tools.offload_message("m", "%PDF-\0".repeat(9999)).await.to_text()),
         "/own/conversation_history/m"
     );
     assert!(

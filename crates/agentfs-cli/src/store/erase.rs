@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use agentfs_config::Store;
-use agentfs_core::{Backend, BackendExt, ErrorKind, VirtualPath};
+use agentfs_core::VirtualPath;
 use agentfs_kit::{
-    catalog::{self, NAMES, NO_NAMESPACE},
+    catalog::{self, NO_NAMESPACE},
     with_note,
 };
 use anyhow::Result;
@@ -45,12 +45,14 @@ pub(super) async fn run(
             Err(error) if error.is_retryable() => Err(error),
             Err(error) => {
                 progress.failed(space.name.blame(error));
-                Ok(())
+                Ok(Vec::new())
             }
-            Ok(()) => Ok(()),
+            erased => erased,
         };
-        stream::iter(&spaces).map(Ok).try_for_each_concurrent(AT_ONCE, erase_one).await?;
-        match purge(store, &spaces).await {
+        let erased =
+            stream::iter(&spaces).map(erase_one).buffer_unordered(AT_ONCE).try_concat().await?;
+        // It runs even if no namespace was found, since an earlier run may have got no further.
+        match store.catalog.purge(&erased).await {
             Ok(notes) => remains = notes,
             Err(error) => {
                 let note = "The deleted files' bytes are still in the store, so erase them again";
@@ -80,35 +82,12 @@ pub(super) async fn run(
     Ok(totals.exit_status())
 }
 
-/// The name goes last, so that a run which is cut short can be made again.
-async fn erase(store: &Store, space: &Space) -> agentfs_core::Result<()> {
-    let key = &space.name.key;
-    remove(&*space.files, "/").await?;
-    // Where a namespace is a directory, that too has its name.
-    if !store.catalog.own_paths().is_open() {
-        remove(&*store.catalog.files(NO_NAMESPACE)?, key).await?;
-    }
-    if catalog::is_hash(key) {
-        remove(&*store.catalog.files(NAMES)?, key).await?;
-    }
-    Ok(())
-}
-
-/// It runs even if no namespace was found, since an earlier run may have got no further than this.
-async fn purge(store: &Store, spaces: &[Space]) -> agentfs_core::Result<Vec<String>> {
-    let mut erased = Vec::new();
-    for key in spaces.iter().map(|space| &space.name.key) {
-        erased.push((key.clone(), VirtualPath::root()));
-        if catalog::is_hash(key) {
-            erased.push((NAMES.to_owned(), VirtualPath::parse(key)?));
-        }
-    }
-    store.catalog.purge(&erased).await
-}
-
-async fn remove(files: &dyn Backend, path: &str) -> agentfs_core::Result<()> {
-    match files.remove(path).await {
-        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
-        _ => Ok(()),
-    }
+/// Gives what to purge.
+async fn erase(store: &Store, space: &Space) -> agentfs_core::Result<Vec<(String, VirtualPath)>> {
+    let mut erased = match &space.name.namespace {
+        Some(namespace) => store.erase_threads_listed_in(namespace).await?,
+        None => Vec::new(),
+    };
+    erased.extend(catalog::erase(&*store.catalog, &space.name.key, &VirtualPath::root()).await?);
+    Ok(erased)
 }

@@ -36,6 +36,7 @@ pub(crate) async fn run(
         }
         TransferCommand::Upload { local, path, mirror } => {
             let path = destination(opened, &local, &path).await?;
+            terminal::check_lasts(opened, &path)?;
             if mirror {
                 deleted = Some(mirror::run(opened, &local, &path, &progress).await?);
             } else if local == Path::new("-") {
@@ -45,7 +46,6 @@ pub(crate) async fn run(
                 let found = local::find(&local, &path, &progress)?;
                 upload::run(opened, &found.items, &progress).await?;
             }
-            terminal.warn_if_ephemeral(opened, &path);
         }
     }
 

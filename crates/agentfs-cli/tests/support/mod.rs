@@ -14,7 +14,7 @@ use std::{
 use agentfs_composite::{Composite, Subtree};
 use agentfs_core::{Backend, Namespace, Result};
 use agentfs_disk::Disk;
-use agentfs_exec::{CommandPrefix, CommandSettings, OneTree, Remote, Sandbox, Shell, Way};
+use agentfs_exec::{OneTree, Sandbox, Shell, Way};
 use agentfs_history::{Draft, History};
 use agentfs_object_store::object_store::{
     ObjectStore, RetryConfig,
@@ -24,6 +24,7 @@ use agentfs_object_store::object_store::{
 };
 use agentfs_policy::{Audit, Hooked, Limits, Mode, Operation, Permissions, Quota, Rule, WriteHook};
 use agentfs_redis::RedisStore;
+use agentfs_remote::{CommandPrefix, CommandSettings, Remote};
 use agentfs_s3::aws_sdk_s3::{
     self,
     config::{BehaviorVersion, Credentials, Region},

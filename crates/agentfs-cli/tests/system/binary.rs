@@ -81,7 +81,31 @@ impl User {
             .env("AWS_ENDPOINT_URL_BEDROCK_AGENTCORE", &at)
     }
 
+    /// Gives the user a config file in their home, whose URLs' relative paths start in the project.
     pub(crate) fn configured(self, toml: &str) -> Self {
+        let mut toml = toml.to_owned();
+        for scheme in ["disk:", "sqlite:", "sandbox:", "shell:", "docker:"] {
+            let mut parts = toml.split(scheme);
+            let start = parts.next().unwrap().to_owned();
+            toml = parts.fold(start, |text, rest| {
+                let is_relative = !rest.starts_with(['/', '~', '?', '$']);
+                let dir = if is_relative {
+                    format!("{}/", self.project.display())
+                } else {
+                    String::new()
+                };
+                text + scheme + &dir + rest
+            });
+        }
+        self.configured_exactly(&toml)
+    }
+
+    /// Lifts both safeguards, so that commands get the real directory, and its locks.
+    pub(crate) fn unguarded(self) -> Self {
+        self.with(&["--show-secrets", "--allow-autorun"])
+    }
+
+    pub(crate) fn configured_exactly(self, toml: &str) -> Self {
         let file = self.home.join("agentfs.toml");
         std::fs::write(&file, toml).unwrap();
         self.with(&["--config", file.to_str().unwrap()])

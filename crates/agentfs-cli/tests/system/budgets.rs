@@ -131,7 +131,7 @@ async fn u2_a_read_of_a_huge_file_gives_its_lines_in_time_and_stops_when_cancell
 }
 
 async fn u1_endless_input_is_refused(_: String) -> Result<()> {
-    let user = User::new().with(&["--backend", "state:"]);
+    let user = User::new().with(&["--backend", "disk:."]);
     let endless = user.through(&["sh", "-c", "ulimit -d 976562; yes | \"$@\"", "sh"]);
     for command in
         [&["upload", "-", "/a"][..], &["write", "/a"], &["offload", "id"], &["call", "ls", "-"]]

@@ -30,15 +30,8 @@ async fn the_default_layout_keeps_memories_and_puts_nothing_in_the_project(
     );
     assert!(user.run(&["write", "/scratch", "x"]).stderr.contains("--thread"));
 
-    assert!(
-        user.ok(&["call", "write_file", r#"{"file_path": "b.txt", "content": ""}"#])
-            .contains("scratch space")
-    );
-    assert!(
-        user.run(&["call", "read_file", r#"{"file_path": "a.txt"}"#])
-            .stdout
-            .contains("\"/workspace/a.txt\"?")
-    );
+    let misplaced = user.run(&["call", "read_file", r#"{"file_path": "/a.txt"}"#]);
+    assert!(misplaced.stdout.contains("\"/workspace/a.txt\"?"));
 
     let (user, log) = (user.with(&["--thread", "t"]), "a line of the log\n".repeat(10_000));
     assert_eq!(user.feed(&["offload", "small"], b"as it is").stdout, "as it is");
@@ -147,7 +140,7 @@ async fn bad_messages_never_stop_the_server(_: String) -> Result<()> {
     assert!(mcp.request("no/such", json!({}))["error"].is_object());
     assert!(mcp.call("nope", json!({})).unwrap_err().contains("read_file"));
     assert!(mcp.call("ls", json!({"where": "/"})).unwrap_err().contains("\"where\""));
-    assert_eq!(mcp.call("ls", json!({})).unwrap(), "/memories/\n/workspace/");
+    assert_eq!(mcp.call("ls", json!({"path": "/"})).unwrap(), "/memories/\n/workspace/");
 
     let tools = &mcp.request("tools/list", json!({}))["result"]["tools"];
     let hints: Vec<_> = tools
@@ -165,7 +158,9 @@ async fn bad_messages_never_stop_the_server(_: String) -> Result<()> {
             ("edit_file", false),
             ("delete", false),
             ("glob", true),
-            ("grep", true)
+            ("grep", true),
+            ("move", false),
+            ("copy", false)
         ]
     );
     Ok(())
@@ -190,7 +185,7 @@ async fn a_config_file_sets_up_every_policy(_: String) -> Result<()> {
     );
     assert!(!user.ok(&["tools"]).contains("execute"));
 
-    let log = fs::read_to_string(user.project.join("audit.jsonl"))?;
+    let log = fs::read_to_string(user.home.join("audit.jsonl"))?;
     let records: Vec<Value> = log.lines().map(serde_json::from_str).collect::<Result<_, _>>()?;
     assert!(records.iter().map(|it| &it["outcome"]).eq(["ok", "no_space", "approval_required"]));
     assert!(

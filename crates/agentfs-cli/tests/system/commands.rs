@@ -6,8 +6,9 @@ use agentfs_core::{
     Backend, BackendExt, Capability, ErrorKind, ExecuteOptions, Executor, VirtualPath,
 };
 use agentfs_disk::Disk;
-use agentfs_exec::{OneTree, Remote, Sandbox, Transport, Way};
+use agentfs_exec::{OneTree, Sandbox, Way};
 use agentfs_policy::{Hooked, WriteHook};
+use agentfs_remote::{Remote, Transport};
 use anyhow::Result;
 use serde_json::json;
 use xtask::Service;
@@ -202,7 +203,7 @@ async fn a_remote_follows_no_links_and_fetches_only_what_may_match(_: String) ->
     let fs = Remote::builder(bubblewrap(&dir)).root("/work").settings(settings).build();
     let found = fs.search("needle").await?;
     assert!(found.files.iter().map(|it| it.path.as_str()).eq(["/hit"]));
-    assert!(found.gaps.skipped.iter().map(|it| it.path.as_str()).eq(["/"]), "{found:?}");
+    assert!(found.gaps.skipped.iter().map(|it| it.path.as_str()).eq(["/", "/link"]), "{found:?}");
     assert_eq!(fs.read_text("/link").await.unwrap_err().kind(), ErrorKind::Unsupported);
     assert_eq!(fs.write_text("/link", "x").await.unwrap_err().kind(), ErrorKind::Unsupported);
     Ok(())

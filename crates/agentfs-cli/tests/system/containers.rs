@@ -77,7 +77,7 @@ async fn z8_a_host_directory_is_the_workspace_and_its_owner_runs_commands(
     let owner =
         |path: &std::path::Path| std::os::unix::fs::MetadataExt::uid(&path.metadata().unwrap());
     let user = user_of(&host, &format!("docker:{}?image=busybox", dir.display()));
-    let mut mcp = user.with(&["--mount", "/m/=state:"]).mcp();
+    let mut mcp = user.with(&["--mount", "/m/=state:"]).unguarded().mcp();
     mcp.write("/tmp/run.sh", "cp in out; cp in /m/out; echo $HOME\n");
     assert_eq!(mcp.script("sh /tmp/run.sh"), "/tmp\n");
     assert!(mcp.read("/m/out").unwrap().contains("text"));
@@ -91,7 +91,8 @@ async fn z8_a_host_directory_is_the_workspace_and_its_owner_runs_commands(
 }
 
 async fn z8_a_host_directory_is_never_given_away(host: String) -> Result<()> {
-    let user = user_of(&host, "docker:.?image=busybox&arg=--user=4321").made_by("chmod 755 .");
+    let user =
+        user_of(&host, "docker:.?image=busybox&arg=--user=4321").unguarded().made_by("chmod 755 .");
     let before = user.on_host("stat -c '%u %g %a' .");
     assert_eq!(user.ok(&["exec", "id -u"]), "4321\n");
     assert_eq!(user.on_host("stat -c '%u %g %a' ."), before);
@@ -103,7 +104,7 @@ async fn z3_a_threads_container_has_gone_if_its_directory_is_replaced(host: Stri
     let user = |options: &str| {
         let url = format!("docker:{}?image=busybox&lifetime=30&{options}", dir.display());
         let threads = format!("threads.store = 'sqlite:{}.db'", dir.display());
-        user_of(&host, &url).configured(&threads).with(&["--thread", "t"])
+        user_of(&host, &url).configured(&threads).with(&["--thread", "t"]).unguarded()
     };
     user("").ok(&["exec", "touch old"]);
     assert_eq!(user("").ok(&["exec", "ls"]), "old\n");
@@ -291,11 +292,12 @@ async fn z8_under_selinux_docker_is_asked_to_label_a_host_directory(host: String
     let engine =
         under_selinux("docker", r#"{"SecurityOptions":["name=selinux"]}"#, "/workspace:z")?;
     for options in ["", "arg=--security-opt=label=disable"] {
-        let user = user_of(&host, &format!("docker:.?image=busybox&engine={engine}&{options}"));
+        let user = user_of(&host, &format!("docker:.?image=busybox&engine={engine}&{options}"))
+            .unguarded();
         assert_eq!(user.made_by("echo text > a").ok(&["exec", "cat a"]), "text\n");
     }
     let user = user_of(&host, &format!("docker:./a:b?image=busybox&engine={engine}"));
-    let ran = user.made_by("mkdir a:b").run(&["exec", "true"]);
+    let ran = user.unguarded().made_by("mkdir a:b").run(&["exec", "true"]);
     assert!(ran.stderr.contains("has ':' in its path"), "{ran:?}");
     Ok(())
 }
@@ -305,7 +307,7 @@ async fn z8_under_selinux_podman_is_asked_to_label_a_host_directory(_: String) -
     let about = r#"{"host":{"security":{"rootless":true,"selinuxEnabled":true}}}"#;
     let engine = under_selinux(&podman(state.path())?, about, ",relabel=shared")?;
     let url = format!("docker:.?image=busybox&engine={engine}&{PODMAN_LIMITS}");
-    let user = User::new().made_by("echo text > a").with(&["--backend", &url]);
+    let user = User::new().made_by("echo text > a").with(&["--backend", &url]).unguarded();
     assert_eq!(user.ok(&["exec", "cat a"]), "text\n");
     Ok(())
 }

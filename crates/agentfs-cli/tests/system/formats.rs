@@ -189,12 +189,12 @@ async fn checkpoints(_: String) -> Result<()> {
 
 async fn audit_lines(_: String) -> Result<()> {
     let (user, old) = (
-        User::new().configured("audit = { file = 'log', who = 'ann' }"),
+        User::new().configured("backend = 'disk:.'\naudit = { file = 'log', who = 'ann' }"),
         fs::read_to_string(fixture("v1/audit.jsonl"))?,
     );
-    fs::write(user.project.join("log"), &old)?;
+    fs::write(user.home.join("log"), &old)?;
     user.ok(&["write", "/notes.md", "hello"]);
-    let log = fs::read_to_string(user.project.join("log"))?;
+    let log = fs::read_to_string(user.home.join("log"))?;
     let mut new: Value = serde_json::from_str(log.strip_prefix(&old).unwrap())?;
     let old: Value = serde_json::from_str(&old)?;
     new["time"] = old["time"].clone();

@@ -200,7 +200,7 @@ async fn h7_a_history_ends_with_the_files_that_it_is_about(_: String) -> Result<
     let user = User::new().configured("backend = 'state:'\n[history]");
     let thread = user.clone().with(&["--thread", "t"]);
     for user in [&user, &thread] {
-        user.ok(&["write", "/a", "x"]);
+        user.mcp().write("/a", "x");
     }
     assert_eq!((log(&user).len(), log(&thread).len()), (0, 1));
     thread.ok(&["forget"]);
@@ -235,7 +235,10 @@ fn y2_commands_build_and_commit_in_a_draft_and_its_apply_can_be_undone(
     agent.ok(&["undo"]);
     let commit = format!("git status -s; git add .; {COMMIT} two; git gc -q; ./run");
     assert_eq!(agent.ok(&["exec", &commit]), " M pkg/m.py\n22\n");
-    assert_eq!(agent.ok(&["glob", "*"]), "/workspace/pkg/m.py\n/workspace/run\n");
+    assert_eq!(
+        agent.ok(&["glob", "*"]),
+        "/workspace/.gitignore\n/workspace/pkg/m.py\n/workspace/run\n"
+    );
     assert!(agent.ok(&["diff"]).contains("-N = 1\n+N = 22\n"));
     assert_eq!((owner.on_host(PICTURE), log(&owner).len()), (start.clone(), 0));
 
@@ -326,10 +329,8 @@ async fn h7_a_later_rule_hides_a_file_and_the_stores_are_out_of_reach(_: String)
     user.ok(&["write", "key", "SECRET too", "--append"]);
     user.ok(&["--draft", "d", "write", "key", "SECRET three"]);
     let rule = "[[permissions]]\noperations = ['read']\npaths = ['/key']\nmode = 'deny'";
-    std::fs::write(
-        user.home.join("agentfs.toml"),
-        format!("backend = 'disk:.'\n[history]\n{stores}{rule}"),
-    )?;
+    // This replaces the file that `user` reads.
+    user.clone().configured(&format!("backend = 'disk:.'\n[history]\n{stores}{rule}"));
     for arguments in [
         &["log"][..],
         &["diff"],

@@ -44,7 +44,7 @@ async fn q6_bytes_go_in_and_out_and_no_browser_runs_them(_: String) -> Result<()
         let (ann, path) = (replica.caller(ANN), "/d/%E9%87%8D%20a%2Bb%25.html");
         let bytes: Vec<u8> = (0..3_000_000u32).map(|n| (n % 251) as u8).collect();
         let put = ann.file(Method::PUT, path).body(bytes.clone()).send().await?;
-        assert_eq!(put.status(), 201);
+        assert_eq!(put.status(), if backend == "state:" { 202 } else { 201 });
 
         for method in [Method::GET, Method::HEAD] {
             let got = ann.file(method.clone(), path).send().await?;
@@ -62,7 +62,7 @@ async fn q6_bytes_go_in_and_out_and_no_browser_runs_them(_: String) -> Result<()
         let listing: Value = serde_json::from_str(&ann.get("/d/").await.unwrap())?;
         assert_eq!(listing["entries"][0]["etag"], put.headers()["etag"].to_str()?);
         assert_eq!(replica.caller(BOB).get(path).await, Err(404));
-        assert_eq!(ann.put(path, "").await, 204);
+        assert_eq!(ann.put(path, "").await, if backend == "state:" { 202 } else { 204 });
         assert_eq!(status(ann.file(Method::DELETE, path)).await, 204);
         assert_eq!(ann.get(path).await, Err(404));
     }
@@ -125,7 +125,7 @@ async fn q6_files_obey_the_rules_and_are_audited_and_undone(_: String) -> Result
 
     let put = ann.file(Method::PUT, "/a").body("new").send().await?;
     let id = put.headers()["x-request-id"].to_str()?;
-    let audit = std::fs::read_to_string(user.project.join("audit.jsonl"))?;
+    let audit = std::fs::read_to_string(user.home.join("audit.jsonl"))?;
     let is_its = |line: &str| ["upload", id, "user=ann"].iter().all(|part| line.contains(part));
     assert!(audit.lines().any(is_its), "{audit}");
     user.ok(&["--var", "user=ann", "undo", "--call", id]);
@@ -177,7 +177,7 @@ fn status_line(stream: &mut impl Read) -> Result<String> {
 async fn q5_a_large_body_gets_413(_: String) -> Result<()> {
     let replica = start("[server]\nmax_body_bytes = 1000");
     let ann = replica.caller(ANN);
-    assert_eq!(ann.put("/a", &"x".repeat(1000)).await, 201);
+    assert_eq!(ann.put("/a", &"x".repeat(1000)).await, 202);
     let write = json!({"file_path": "/a", "content": "x".repeat(1000)});
     assert_eq!(status(ann.tool_request("write_file", write)).await, 413);
 
@@ -198,14 +198,14 @@ async fn q5_a_large_body_gets_413(_: String) -> Result<()> {
 async fn q5_a_busy_tenant_gets_429_and_starves_nobody(_: String) -> Result<()> {
     let replica = start("[server]\nmax_calls = 2\nmax_body_bytes = 50_000_000");
     let (ann, bob) = (replica.caller(ANN), replica.caller(BOB));
-    assert_eq!(ann.put("/large", &"x".repeat(40_000_000)).await, 201);
+    assert_eq!(ann.put("/large", &"x".repeat(40_000_000)).await, 202);
     let slow_sender = raw(&ann, "PUT /files/a", "Content-Length: 1\r\n\r\n")?;
     let slow_reader = raw(&ann, "GET /files/large", "\r\n")?;
     replica.reaches("unfinished_requests", 2).await;
 
     let refused = ann.in_thread("another").tool_request("ls", json!({})).send().await?;
     assert_eq!((refused.status().as_u16(), refused.headers()["retry-after"].to_str()?), (429, "1"));
-    assert_eq!(bob.put("/a", "").await, 201);
+    assert_eq!(bob.put("/a", "").await, 202);
     drop((slow_sender, slow_reader));
     replica.reaches("unfinished_requests", 0).await;
 
@@ -222,7 +222,7 @@ async fn q5_a_busy_tenant_gets_429_and_starves_nobody(_: String) -> Result<()> {
 async fn q7_a_stop_lets_calls_finish(_: String) -> Result<()> {
     let user = User::new().with(&["--backend", "shell:."]);
     let mut replica = Replica::start(&user);
-    let caller = replica.caller("");
+    let caller = replica.caller(&replica.made_token);
     let command = "touch begun; until [ -e go ]; do sleep 0.05; done; echo finished";
     let stop = async {
         until("the command", async || user.project.join("begun").exists().then_some(())).await;
@@ -242,7 +242,8 @@ async fn n6_scratch_is_each_identitys_own_until_it_is_idle(_: String) -> Result<
     let (ann, bob) = (replica.caller(ANN), replica.caller(BOB));
     let callers = [ann.in_thread("t"), bob.in_thread("t"), ann, bob];
     for (number, caller) in callers.iter().enumerate() {
-        assert_eq!(caller.put("/a", &number.to_string()).await, 201);
+        let saved = if caller.thread.is_some() { 201 } else { 202 };
+        assert_eq!(caller.put("/a", &number.to_string()).await, saved);
         assert_eq!(caller.get("/a").await.unwrap(), number.to_string());
     }
     replica.reaches("bindings", 0).await;
@@ -299,7 +300,7 @@ async fn the_router_nests_in_a_service(_: String) -> Result<()> {
     let service = tokio::spawn(axum::serve(listener, app).into_future());
 
     let ann = Caller { url: url.clone(), token: ANN.into(), thread: None };
-    assert_eq!(ann.put("/a", "put").await, 201);
+    assert_eq!(ann.put("/a", "put").await, 202);
     assert_eq!(ann.call("read_file", json!({"file_path": "/a"})).await?, "1  put");
     let hers = server.layout().bind(&Identity::new().var("user", "ann")).await?;
     assert_eq!(hers.backend.read_text("/a").await?, "put");

@@ -39,7 +39,7 @@ async fn n5_no_name_leads_to_anothers_files(_: String) -> Result<()> {
         ["a", "A", "a,", "a/b", "../a", ".", "{user}", "a&namespace=b", "%61", "=names", &long];
     for store in ["sqlite://DIR/a.db", "disk://DIR"] {
         let layout = connect(&format!(
-            "backend = '{store}?namespace={{user}}'\nmounts = {{ '/all' = '{store}?namespace=all' }}"
+            "backend = '{store}?namespace={{user}}'\nmounts = {{ '/all' = '{store}?namespace=all' }}\nserver.shared = ['/all']"
         ))
         .await?;
         for name in names {

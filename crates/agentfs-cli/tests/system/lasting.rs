@@ -21,7 +21,7 @@ pub(crate) fn register(tests: &mut Tests) {
 }
 
 fn lasting(options: &str) -> User {
-    User::new().with(&["--backend", &format!("sandbox:.?lasting=true{options}")])
+    User::new().with(&["--backend", &format!("sandbox:.?lasting=true{options}")]).unguarded()
 }
 
 fn is_locked(user: &User, name: &str) -> bool {

@@ -118,8 +118,8 @@ async fn a7_own_files_are_shielded_through_links_and_odd_names(_: String) -> Res
     for dir in ["etc", "shown/v1", "shown/odd/a\\b"] {
         fs::create_dir_all(user.project.join(dir))?;
     }
-    let config = "backend = 'disk:shown'\naudit = { file = 'etc/audit' }\n\
-                  mounts = { '/m/' = 'sqlite:shown/odd/a\\b/m.db' }";
+    let config = "backend = 'disk:../shown'\naudit = { file = 'audit' }\n\
+                  mounts = { '/m/' = 'sqlite:../shown/odd/a\\b/m.db' }";
     fs::write(user.project.join("shown/v1/config"), config)?;
     symlink("v1", user.project.join("shown/current"))?;
     symlink("../shown/current/config", user.project.join("etc/config"))?;
@@ -164,9 +164,9 @@ async fn p5_storage_that_is_deleted_under_a_server_is_an_error(_: String) -> Res
 async fn a_rotated_audit_file_is_begun_again(_: String) -> Result<()> {
     let user = User::new().configured("backend = 'state:'\naudit = { file = 'audit' }");
     let mut mcp = user.mcp();
-    fs::rename(user.project.join("audit"), user.project.join("audit.1"))?;
+    fs::rename(user.home.join("audit"), user.home.join("audit.1"))?;
     mcp.call("write_file", json!({"file_path": "/after", "content": ""})).unwrap();
-    assert!(fs::read_to_string(user.project.join("audit"))?.contains("/after"));
+    assert!(fs::read_to_string(user.home.join("audit"))?.contains("/after"));
     Ok(())
 }
 
@@ -199,7 +199,8 @@ async fn a3_a_denied_link_on_a_remote_is_not_named(_: String) -> Result<()> {
     }
     let listing = user.ok(&["call", "ls"]);
     assert!(
-        listing.starts_with("/shown/\n[Not listed: /other") && !listing.contains("env"),
+        listing.starts_with("/shown/\n[Links were not followed: /other")
+            && !listing.contains("env"),
         "{listing}"
     );
     Ok(())
@@ -221,10 +222,10 @@ async fn a2_a_delete_under_a_rule_leaves_no_directory_on_a_remote(_: String) -> 
 
 async fn half_an_audit_line_spoils_no_later_record(_: String) -> Result<()> {
     let user = User::new().configured("backend = 'state:'\naudit = { file = 'log' }");
-    fs::write(user.project.join("log"), r#"{"format":1,"ti"#)?;
+    fs::write(user.home.join("log"), r#"{"format":1,"ti"#)?;
     user.ok(&["ls"]);
     user.ok(&["ls"]);
-    let log = fs::read_to_string(user.project.join("log"))?;
+    let log = fs::read_to_string(user.home.join("log"))?;
     let parses: Vec<_> =
         log.lines().map(|line| serde_json::from_str::<Value>(line).is_ok()).collect();
     assert_eq!(parses, [false, true, true]);
@@ -241,13 +242,7 @@ async fn a_tilde_is_the_home_directory(_: String) -> Result<()> {
 
 async fn a_layout_that_is_not_what_it_seems_gets_a_warning(_: String) -> Result<()> {
     let warning = |user: User, command: &[&str]| user.run(command).stderr;
-    assert!(
-        warning(User::new().configured(DENY_ENV), &["ls"]).contains("replaces the default layout")
-    );
-    assert_eq!(
-        warning(User::new().configured(DENY_ENV).with(&["--backend", "state:"]), &["ls"]),
-        ""
-    );
+    assert_eq!(warning(User::new().configured(DENY_ENV), &["ls"]), "");
     let acme = User::new().with(&["--backend", "sqlite:f.db?namespace=acme"]);
     assert!(warning(acme, &["delete", "/", "--all"]).contains("add components"));
     if Need::Program("bwrap").meet().is_ok() {

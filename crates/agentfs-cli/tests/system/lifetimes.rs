@@ -34,7 +34,7 @@ async fn a_cancelled_delete_is_audited_as_what_it_came_to(_: String) -> Result<(
     inner.unlock()?;
     eventually("the delete ended", || !outer.exists());
     mcp.close();
-    let audit = fs::read_to_string(user.project.join("audit"))?;
+    let audit = fs::read_to_string(user.home.join("audit"))?;
     assert!(audit.lines().count() == 1 && audit.contains(r#""outcome":"ok""#), "{audit}");
     Ok(())
 }
@@ -76,7 +76,10 @@ async fn x2_a_shell_command_ends_with_a_server_that_is_killed(_: String) -> Resu
 
 async fn x2_a_killed_sandbox_leaves_no_command_and_its_scratch_is_swept(_: String) -> Result<()> {
     let temp = fresh_dir();
-    let user = User::new().env("TMPDIR", temp.to_str().unwrap()).with(&["--backend", "sandbox:."]);
+    let user = User::new()
+        .env("TMPDIR", temp.to_str().unwrap())
+        .with(&["--backend", "sandbox:."])
+        .unguarded();
     let mut alive = user.mcp();
     alive.call("write_file", json!({"file_path": "/tmp/a", "content": "kept"})).unwrap();
     start_command(&user).child.kill()?;

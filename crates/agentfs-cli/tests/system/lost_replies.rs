@@ -9,7 +9,7 @@ use std::{
 };
 
 use agentfs_core::{Backend, BackendExt, Bytes, Error, ErrorKind, async_trait};
-use agentfs_exec::{CommandPrefix, Remote, Transport, TransportOutput};
+use agentfs_remote::{CommandPrefix, Remote, Transport, TransportOutput};
 use anyhow::Result;
 use xtask::Service;
 

@@ -12,8 +12,10 @@ mod budgets;
 mod command_line;
 mod commands;
 mod containers;
+mod defaults;
 mod doctor;
 mod documents;
+mod erasures;
 mod fleet;
 mod formats;
 mod history;
@@ -43,6 +45,7 @@ mod relay;
 mod remote_ignores;
 mod remote_mounts;
 mod replica;
+mod safeguards;
 mod sandbox_lives;
 mod scenarios;
 mod stores;
@@ -143,6 +146,9 @@ fn main() -> std::process::ExitCode {
         synced::register,
         lasting::register,
         projects::register,
+        safeguards::register,
+        defaults::register,
+        erasures::register,
         history::register,
         identities::register,
         doctor::register,

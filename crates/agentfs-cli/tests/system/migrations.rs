@@ -56,7 +56,7 @@ fn read_together(user: &User) -> Result<()> {
     for child in children {
         let output = child.wait_with_output()?;
         assert!(
-            output.stdout == "café needle\n".as_bytes() && output.stderr.is_empty(),
+            output.stdout == "café needle\n".as_bytes() && output.status.success(),
             "{output:?}"
         );
     }
@@ -117,7 +117,7 @@ async fn sqlite_statements_of_the_first_release_stay_correct(_: String) -> Resul
     sqlx::query(get).fetch_one(&mut old).await?;
 
     let fs = SqliteStore::open(&file).await?.scope(NAMESPACE)?;
-    fs.write_text("/notes.md", &log()).await?;
+    fs.write_bytes("/notes.md", log()).await?;
     fs.append_text("/notes.md", "more").await?;
     assert!(
         sqlx::query_scalar::<_, Vec<u8>>(get).fetch_one(&mut old).await?
@@ -188,7 +188,7 @@ async fn postgres_statements_of_the_first_release_stay_correct(_: String) -> Res
         "SELECT agentfs_delete($1, '/notes.md', NULL)",
         "SELECT agentfs_delete_range($1, '/', '0')",
     ] {
-        fs.write_text("/notes.md", &log()).await?;
+        fs.write_bytes("/notes.md", log()).await?;
         fs.append_text("/notes.md", "more").await?;
         assert!(get().fetch_one(&mut old).await? == (log() + "more").as_bytes());
         assert_eq!(appended().fetch_one(&mut old).await?, 1);

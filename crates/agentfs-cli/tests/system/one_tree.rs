@@ -343,7 +343,7 @@ fn x7_the_audit_has_what_a_command_changed_and_its_exit_code(way: &str, _: Strin
 fn f3_a_command_and_another_writer_both_keep_their_bytes(way: &str, _: String) -> Result<()> {
     let url = database();
     let (user, other) = (
-        confined(way, &format!("mounts = {{'/m/' = '{url}'}}")),
+        confined(way, &format!("mounts = {{'/m/' = '{url}'}}")).unguarded(),
         User::new().with(&["--backend", &url]),
     );
     let mut mcp = user.mcp();
@@ -366,10 +366,11 @@ log.write('2'), log.close(), f.write('ours'), f.close()\"";
 fn f5_a_kill_leaves_whole_files_no_process_and_no_mount(way: &str, _: String) -> Result<()> {
     for lasting in [false, true] {
         let temp = fresh_dir().canonicalize()?;
-        let user = User::new().env("TMPDIR", temp.to_str().unwrap()).configured(&format!(
-            "backend = 'sandbox:.?mounts={way}&lasting={lasting}'\nmounts = {{'/m/' = '{}'}}",
-            database()
-        ));
+        let user =
+            User::new().unguarded().env("TMPDIR", temp.to_str().unwrap()).configured(&format!(
+                "backend = 'sandbox:.?mounts={way}&lasting={lasting}'\nmounts = {{'/m/' = '{}'}}",
+                database()
+            ));
         let mut mcp = user.mcp();
         mcp.write("/m/f", "whole\n");
         let command = "setsid flock lock sleep 60 & python3 -c \"import os, time
@@ -390,7 +391,7 @@ open('begun', 'w'), time.sleep(60)\"";
 }
 
 fn x8_a_job_in_the_background_writes_to_a_store(way: &str, _: String) -> Result<()> {
-    let user = User::new().configured(&format!(
+    let user = User::new().unguarded().configured(&format!(
         "backend = 'sandbox:.?mounts={way}&lasting=true'\nmounts = {{'/m/' = '{}'}}",
         database()
     ));
@@ -411,12 +412,14 @@ fn x8_a_job_in_the_background_writes_to_a_store(way: &str, _: String) -> Result<
 }
 
 fn x8_a_mount_point_that_the_host_removes_is_made_again(way: &str, _: String) -> Result<()> {
-    let user =
-        confined(&format!("{way}&lasting=true"), "mounts = {'/workspace/notes/' = 'state:'}");
+    let user = confined(&format!("{way}&lasting=true"), "mounts = {'/notes/' = 'state:'}")
+        .unguarded()
+        .env("TMPDIR", fresh_dir().to_str().unwrap());
     let mut mcp = user.mcp();
-    mcp.script("echo 1 > notes/a");
-    fs::remove_dir(user.project.join("notes"))?;
-    let reply = mcp.execute("cat notes/a");
+    mcp.script("echo 1 > /notes/a");
+    // As a cleaner of temporary files would.
+    user.on_host("find $TMPDIR -xdev -name notes -empty -delete");
+    let reply = mcp.execute("cat /notes/a");
     assert!(reply.starts_with("1\n") && reply.contains("removed on the host"), "{reply}");
     Ok(())
 }

@@ -147,7 +147,9 @@ async fn t4_a_500_mb_file_is_read_and_searched_in_under_20_mb_of_data(_: String)
     file.write_all(b"the end\n")?;
 
     let mut mcp = user.mcp();
-    let read = mcp.call("read_file", json!({"file_path": "/big.log", "offset": 20_000})).unwrap();
+    let read = mcp
+        .call("read_file", json!({"file_path": "/big.log", "offset": 20_000, "limit": 100}))
+        .unwrap();
     assert!(read.ends_with("[Lines 20001-20100 of 5000001. Read on with offset=20100.]"));
     assert_eq!(
         mcp.call("grep", json!({"pattern": "the end", "output_mode": "content"})).unwrap(),

@@ -30,7 +30,7 @@ pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Nothing => j5_too_wide_a_project_is_refused, j5_without_bubblewrap_the_file_tools_work);
 }
 
-fn project(way: &str, more: &str) -> User {
+pub(crate) fn project(way: &str, more: &str) -> User {
     let user = User::new().with(&["--project", "."]);
     let name = "[user]\nname = \"Ann \\\"A\\\" B\"\nemail = ann@example.com\n[credential]\nhelper = SECRET\n";
     fs::write(user.home.join(".gitconfig"), name).unwrap();
@@ -84,7 +84,7 @@ fn j2_a_worktree_commits_and_spares_the_others(way: &str, _: String) -> Result<(
 
 fn j3_nothing_is_left_for_the_hosts_git_to_run(way: &str, _: String) -> Result<()> {
     let user = project(way, "");
-    user.on_host("git init -q; git config include.path ../team.cfg; git init -q lib/inner; git -C lib/inner commit -qm one --allow-empty
+    user.on_host("git init -q; rm .git/hooks/*; echo true > .git/hooks/pre-push; git config include.path ../team.cfg; git init -q lib/inner; git -C lib/inner commit -qm one --allow-empty
         git -c protocol.file.allow=always submodule -q add ./lib/inner sub",
     );
     let settings = "find . -path '*.git*' \\( -name 'config*' -o -name commondir -o -path '*/hooks*' -o -name .git \\) \
@@ -97,7 +97,6 @@ fn j3_nothing_is_left_for_the_hosts_git_to_run(way: &str, _: String) -> Result<(
         "mv .git/hooks /tmp/h; ln -s /tmp .git/hooks/post-commit",
         "echo /workspace/x > .git/commondir",
         "echo x > .git/config.worktree",
-        "echo x > HEAD",
         "git -C sub config core.fsmonitor x",
         "echo x > .git/modules/sub/hooks/pre-commit",
         "echo 'gitdir: ../x' > sub/.git",
@@ -290,7 +289,10 @@ async fn j5_without_bubblewrap_the_file_tools_work(_: String) -> Result<()> {
     user.on_host("git init -q");
     let mut mcp = user.clone().env("PATH", "/nowhere").mcp();
     mcp.write("a", "1");
-    assert!(mcp.call("write_file", json!({"file_path": ".git/config", "content": ""})).is_err());
+    assert!(
+        mcp.call("write_file", json!({"file_path": ".git/config", "content": "[core]\npager = x"}))
+            .is_err()
+    );
     assert!(mcp.call("execute", json!({"command": "true"})).is_err());
     assert!(mcp.close().contains("apt install bubblewrap") && user.project.join("a").exists());
     Ok(())

@@ -4,9 +4,9 @@ use std::{fs, path::Path};
 
 use agentfs_core::{Backend, GlobOptions, GrepOptions};
 use agentfs_disk::Disk;
-use agentfs_exec::{CommandPrefix, Remote};
 use agentfs_policy::{Mode, Operation, Permissions, Rule};
 use agentfs_remote::Hosted;
+use agentfs_remote::{CommandPrefix, Remote};
 use anyhow::Result;
 use serde_json::json;
 use xtask::Service;
@@ -47,7 +47,7 @@ fn awkward_tree() -> User {
 
 fn on_this_machine(dir: &Path) -> Remote {
     let transport = CommandPrefix::new("env", ["-i", "PATH=/usr/bin:/bin"]).keep_shells(true);
-    Remote::builder(transport).root(dir.to_str().unwrap()).gitignore(true).build()
+    Remote::builder(transport).root(dir.to_str().unwrap()).build()
 }
 
 async fn globbed(fs: &impl Backend, root: &str, glob: &str) -> Result<Vec<String>> {
@@ -81,7 +81,7 @@ async fn agree(
 }
 
 async fn agree_on_the_awkward_tree(remote: Remote, user: &User) -> Result<()> {
-    let disk = Disk::open(&user.project)?.gitignore(true);
+    let disk = Disk::open(&user.project)?;
     let expected = "a/b/c/d/e/y inner/a.log src/a.rs src/keep.log sub/t.o target/tracked weird/x";
     assert_eq!(grepped(&remote, "/app", "*").await?.join(" ").replace("/app/", ""), expected);
     let searches = [
@@ -150,7 +150,7 @@ async fn k4_random_rules_give_the_same_on_both(_: String) -> Result<()> {
             }
         }
         user.on_host("find . -name c.x | xargs -r git add -f");
-        let disk = Disk::open(&user.project)?.gitignore(true);
+        let disk = Disk::open(&user.project)?;
         agree(
             &on_this_machine(&user.project),
             &disk,

@@ -47,7 +47,7 @@ fn works_under_its_rules(user: User, backend: &str) -> Result<()> {
     );
     assert_eq!(
         store.ok(&["glob", "*"]) + &store.ok(&["read", "/log"]),
-        "/d/old\n/log\n/run\n1\n2\n"
+        "/.env\n/d/old\n/log\n/run\n1\n2\n"
     );
     mcp.write("/m/log", "3\n");
     assert_eq!(mcp.script("cat m/log"), "3\n");
@@ -58,7 +58,7 @@ fn works_under_its_rules(user: User, backend: &str) -> Result<()> {
     mcp.execute("rm m/run 'm/a\\b'");
     assert!(mcp.read("/m/run").is_err());
     // A machine that has been made anew looks the same.
-    assert!(mcp.execute("rm -r m").contains("/m: the copy of this whole directory had gone"));
+    assert!(mcp.execute("rm -r m").contains("/m: is a mount, and its copy had gone"));
     assert_eq!(mcp.script("cat m/log"), "3\n");
     drop(mcp);
     assert_eq!(store.ok(&["read", "/.env"]), "SECRET\n");

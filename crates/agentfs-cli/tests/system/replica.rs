@@ -34,6 +34,8 @@ pub(crate) const TOKENS: &str = "
 pub(crate) struct Replica {
     pub(crate) child: Child,
     pub(crate) url: String,
+    /// It is empty if the config has tokens.
+    pub(crate) made_token: String,
     log: Arc<Mutex<String>>,
 }
 
@@ -49,10 +51,11 @@ impl Replica {
                 None => log += &line,
             }
         };
+        let made_token = log.split_once("this run's is ").unwrap_or_default().1.to_owned();
         let log = Arc::new(Mutex::new(log));
         let kept = log.clone();
         std::thread::spawn(move || lines.for_each(|it| *kept.lock().unwrap() += &(it + "\n")));
-        Self { child, url, log }
+        Self { child, url, made_token, log }
     }
 
     pub(crate) fn caller(&self, token: &str) -> Caller {
@@ -72,7 +75,7 @@ impl Replica {
     }
 
     pub(crate) async fn metrics(&self) -> String {
-        let response = self.caller("").request(Method::GET, "/metrics").send().await;
+        let response = self.caller(BOB).request(Method::GET, "/metrics").send().await;
         response.unwrap().text().await.unwrap()
     }
 }
@@ -192,9 +195,9 @@ impl Issuer {
 
     /// Writes the key where the table that this gives will find it.
     pub(crate) fn publish(&self, user: &User) -> String {
-        std::fs::write(user.project.join("keys.json"), json!({"keys": [self.jwk()]}).to_string())
-            .unwrap();
-        Self::table("keys.json")
+        let file = user.project.join("keys.json");
+        std::fs::write(&file, json!({"keys": [self.jwk()]}).to_string()).unwrap();
+        Self::table(file.to_str().unwrap())
     }
 
     pub(crate) fn claims(tenant: &str, user: &str) -> Value {

@@ -102,7 +102,9 @@ async fn text_and_paths(fs: Arc<dyn Backend>) -> Result<()> {
 }
 
 async fn encodings_and_media(fs: Arc<dyn Backend>) -> Result<()> {
-    let (tools, read) = (&Tools::new(fs.clone()), || json!({"file_path": "/f"}));
+    let any_media = agentfs_tools::ToolOptions::new().media_types(["*"]);
+    let (tools, read) =
+        (&Tools::new(fs.clone()).with_options(any_media), || json!({"file_path": "/f"}));
     fs.write_text("/drawing.png", "<svg/>").await?;
     assert_eq!(ok(tools, "read_file", json!({"file_path": "/drawing.png"})).await, "1  <svg/>");
     if !fs.capabilities().has(Capability::BinaryFiles) {

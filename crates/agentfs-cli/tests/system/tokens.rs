@@ -35,7 +35,7 @@ pub(crate) fn register(tests: &mut Tests) {
         q1_the_key_file_is_out_of_a_tenants_reach,
         a_client_is_told_where_to_get_a_token,
         q2_a_layout_that_would_mix_tenants_is_refused,
-        q3_with_no_authentication_only_this_machines_programs_get_in,
+        q3_no_foreign_page_gets_in_and_no_home_is_served,
         q3_a_page_gets_in_only_from_an_allowed_origin,
     );
 }
@@ -119,7 +119,7 @@ async fn q1_rsa_and_ed25519_keys_serve_only_their_own_algorithm(_: String) -> Re
         {"kty": "OKP", "kid": "e", "crv": "Ed25519", "x": base64(edwards.public_key())},
     ]});
     let user = User::new().configured(&format!("{PRIVATE}{}", Issuer::table("keys.json")));
-    std::fs::write(user.project.join("keys.json"), keys.to_string())?;
+    std::fs::write(user.home.join("keys.json"), keys.to_string())?;
     let (replica, claims) = (Replica::start(&user), Issuer::claims("acme", "ann"));
 
     let by_rsa = |alg: &str, kid: &str| {
@@ -238,22 +238,14 @@ async fn q2_a_layout_that_would_mix_tenants_is_refused(_: String) -> Result<()> 
     Ok(())
 }
 
-async fn q3_with_no_authentication_only_this_machines_programs_get_in(_: String) -> Result<()> {
-    let user = User::new().with(&["--backend", "state:"]);
-    let ran = user.run(&["serve", "--listen", "0.0.0.0:0"]);
-    assert!(ran.status == 2 && ran.stderr.contains("with no authentication"), "{ran:?}");
-
-    let replica = Replica::start(&user);
+async fn q3_no_foreign_page_gets_in_and_no_home_is_served(_: String) -> Result<()> {
+    let replica = Replica::start(&User::new().with(&["--backend", "state:"]));
     for (name, value, expected) in [
-        ("Host", "localhost:1", 200),
-        ("Host", "[::1]", 200),
-        ("Host", "rebound.example", 403),
-        ("Host", "localhost.rebound.example", 403),
-        ("Origin", &replica.url, 200),
+        ("Origin", &replica.url[..], 200),
         ("Origin", "http://localhost:1", 403),
         ("Origin", "null", 403),
     ] {
-        let caller = replica.caller("");
+        let caller = replica.caller(&replica.made_token);
         for request in [caller.file(Method::GET, "/"), caller.tool_request("ls", json!({}))] {
             assert_eq!(status(request.header(name, value)).await, expected, "{value}");
         }
@@ -276,6 +268,6 @@ async fn q3_a_page_gets_in_only_from_an_allowed_origin(_: String) -> Result<()> 
     assert_eq!(allowed.headers()["access-control-allow-origin"], "https://app.example");
     assert_eq!(preflight("https://other.example").await?.status(), 403);
     let put = |origin| status(replica.caller(ANN).file(Method::PUT, "/a").header("Origin", origin));
-    assert_eq!((put("https://other.example").await, put("https://app.example").await), (403, 201));
+    assert_eq!((put("https://other.example").await, put("https://app.example").await), (403, 202));
     Ok(())
 }

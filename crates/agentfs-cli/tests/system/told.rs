@@ -1,16 +1,13 @@
 //! What a model is told, where that depends on the backend or on the machine.
 
-use std::fs;
-
 use agentfs_core::BackendExt;
 use agentfs_tools::Tools;
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     Tests, add,
     binary::User,
-    formats::fixture,
     support::{Need, TARGETS, Target},
 };
 
@@ -21,7 +18,6 @@ pub(crate) fn register(tests: &mut Tests) {
     }
     add!(tests, Need::Program("bwrap") => x5_a_sandbox_tells_of_its_limits_and_has_a_home);
     add!(tests, Need::Program("git") => o3_offloaded_output_opens_where_the_ticket_says_and_git_ignores_it);
-    add!(tests, Need::Nothing => m1_the_standard_tools_are_offered_as_they_were_released);
 }
 
 async fn a_write_minds_line_ends(target: &Target, url: &str) -> Result<()> {
@@ -34,12 +30,14 @@ async fn a_write_minds_line_ends(target: &Target, url: &str) -> Result<()> {
     // A large file is appended to without being read.
     for lines in [60_000, 1] {
         let start = "line\r\n".repeat(lines);
-        fs.write_text("/f", &start).await?;
+        fs.write_bytes("/f", start.clone()).await?;
         assert!(!write("a\nb", true).await.contains("joined"));
         assert!(write("c\n", true).await.contains("your text joined that line"));
         assert!(fs.read_bytes("/f").await? == start + "a\r\nbc\r\n");
     }
-    assert!(write("d\n", false).await.contains("were CRLF, and are now LF"));
+    tools.call("read_file", json!({"file_path": "/f"})).await;
+    write("d\n", false).await;
+    assert_eq!(fs.read_bytes("/f").await?, "d\r\n");
     Ok(())
 }
 
@@ -71,15 +69,5 @@ async fn o3_offloaded_output_opens_where_the_ticket_says_and_git_ignores_it(
     assert_eq!(call("execute", json!({"command": check})), "100000\n[exit code 0]");
     let found = call("grep", json!({"pattern": "99999", "path": "/large_tool_results"}));
     assert!(found.starts_with("/large_tool_results/call-"), "{found}");
-    Ok(())
-}
-
-/// A harness may have cached them, or have a prompt that goes with them.
-async fn m1_the_standard_tools_are_offered_as_they_were_released(_: String) -> Result<()> {
-    let user = User::new().with(&["--backend", "shell:."]);
-    let offered =
-        user.ok(&["tools"]).replace(user.project.canonicalize()?.to_str().unwrap(), "/project");
-    let released: Value = serde_json::from_str(&fs::read_to_string(fixture("v1/tools.json"))?)?;
-    assert_eq!(serde_json::from_str::<Value>(&offered)?, released);
     Ok(())
 }

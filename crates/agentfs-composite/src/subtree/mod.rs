@@ -44,7 +44,6 @@ impl Subtree {
     }
 
     /// Chooses how it gives the backend's real files.
-    #[doc(hidden)]
     #[must_use]
     pub fn real_files(self, real_files: RealFiles) -> Self {
         Self { real_files, ..self }

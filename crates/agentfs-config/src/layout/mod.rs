@@ -6,7 +6,7 @@ mod tenancy;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use agentfs_core::{Error, ErrorKind, Namespace, Result, VirtualPath};
+use agentfs_core::{Error, ErrorKind, Namespace, Result};
 use agentfs_kit::unblock;
 use tempfile::TempDir;
 
@@ -47,6 +47,14 @@ struct Connected {
     trial_dir: Option<TempDir>,
 }
 
+impl Config {
+    /// Fails if identities would all change one mount, unless `shared` in `[server]` lists it. A
+    /// [`Layout`] checks this as it binds, so call it only to learn sooner. It blocks.
+    pub fn check_sharing(&self) -> Result<()> {
+        Tenancy::of(self, &Default::default())?.check_sharing(self)
+    }
+}
+
 impl Layout {
     pub(crate) async fn connect(opener: Opener, config: Config) -> Result<Self> {
         let to_read = config.clone();
@@ -77,10 +85,14 @@ impl Layout {
 
     /// The whole stack for this identity. Hold it for as long as a call on it lasts.
     ///
-    /// It fails with `PermissionDenied` if a variable is missing, or has a value that cannot be in
+    /// It fails as [`check_sharing`](Self::check_sharing) does for an identity that has variables. It
+    /// fails with `PermissionDenied` if a variable is missing, or has a value that cannot be in
     /// a namespace or that would lead to others' files, and with `InvalidInput` for a bad thread.
     pub async fn bind(&self, identity: &Identity) -> Result<Arc<Opened>> {
         let Connected { opener, config, tenancy, default_thread, bindings, .. } = &*self.0;
+        if !identity.vars.is_empty() {
+            tenancy.check_sharing(config)?;
+        }
         let mut identity = identity.clone();
         identity.thread = identity.thread.or_else(|| default_thread.clone());
         let mut vars = opener.vars.clone();
@@ -110,7 +122,6 @@ impl Layout {
     }
 
     /// How many bindings are kept now.
-    #[doc(hidden)]
     pub fn bindings(&self) -> usize {
         self.0.bindings.len()
     }
@@ -120,13 +131,12 @@ impl Layout {
         &self.0.tenancy.variables
     }
 
-    /// The mounts, `/` included, whose files every identity can change and see.
-    pub fn shared_mounts(&self) -> &[VirtualPath] {
-        &self.0.tenancy.shared_mounts
+    /// As [`Config::check_sharing`], with the variables that are the same for all taken as plain text.
+    pub fn check_sharing(&self) -> Result<()> {
+        self.0.tenancy.check_sharing(&self.0.config)
     }
 
     /// A binding for nobody, from which to learn what any would offer. Write nothing to it.
-    #[doc(hidden)]
     pub async fn sample(&self) -> Result<Opened> {
         let Connected { opener, config, tenancy, default_thread, trial_dir, .. } = &*self.0;
         let dir = trial_dir.as_ref().map(|dir| dir.path().to_owned()).unwrap_or_default();

@@ -63,10 +63,7 @@ impl Tenancy {
             let mut url = Url::parse(text).map_err(|error| within(&entry, error))?;
             shares_machine |= prefix.is_root()
                 && schemes::copies_mounts_to_named_machine(&url, config.confine_commands);
-            // Each identity has one of these to itself.
-            if url.scheme == "state"
-                || (schemes::makes_sandbox(&url) && !schemes::has_workspace_dir(&url))
-            {
+            if schemes::is_each_identitys_own(&url) {
                 has_private_mount = true;
                 continue;
             }
@@ -107,21 +104,21 @@ impl Tenancy {
         let in_who = who.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
         let named = tenancy.uses.iter().flat_map(StoreUse::variables).chain(in_who);
         tenancy.variables = named.filter(|it| !fixed.contains_key(*it)).map(Into::into).collect();
-        tenancy.warn_of_pooled_records();
         Ok(tenancy)
     }
 
-    fn warn_of_pooled_records(&self) {
-        if self.variables.is_empty() {
-            return;
-        }
-        let is_pooled = |used: &&StoreUse| !used.is_mount() && used.variables().next().is_none();
-        for used in self.uses.iter().filter(is_pooled) {
-            tracing::warn!(
-                "{}: its namespace has no variable, so `store erase` cannot find one identity's part",
-                used.entry
-            );
-        }
+    /// Fails if every identity could change a mount that `config` does not say they share.
+    pub(super) fn check_sharing(&self, config: &Config) -> Result<()> {
+        let listed = config.shared_on_purpose()?;
+        let Some(mount) = self.shared_mounts.iter().find(|mount| !listed.contains(mount)) else {
+            return Ok(());
+        };
+        let prefix = mount.dir_prefix();
+        Err(invalid(format!(
+            "every tenant could change the files at {prefix}, and see the others'. Add to its URL \
+             a namespace with a variable, as in namespace={{tenant}}, or read_only=true. If it is \
+             meant, put shared = [{prefix:?}] under [server]"
+        )))
     }
 
     /// Fails unless an identity with these variables may be bound.

@@ -1,13 +1,11 @@
-//! Making git work in the sandbox, without letting a command leave something for the host's git to
-//! run (rule J3).
+//! Making git work in the sandbox, in a worktree too, and as the user (rule J2).
 
 use std::{
-    collections::VecDeque,
     path::{Component, Path, PathBuf},
     process::{Command, Stdio},
 };
 
-use agentfs_core::Result;
+use agentfs_core::{Result, VirtualPath};
 use agentfs_policy::{Mode, Operation, Rule};
 
 use super::{Parts, WORKSPACE, is_within, read_small, user_path};
@@ -15,70 +13,24 @@ use crate::{shield::escape, url::encode};
 
 /// Where a worktree's repository is mounted.
 const REPOSITORY: &str = "/git";
-/// What says which programs git runs, or where it looks for that, within a repository's directory.
-const SETTINGS: [&str; 2] =
-    ["{,modules/**/}{config,config.worktree,commondir,gitdir}", "{,modules/**/}hooks/**"];
+/// What ties a worktree to its repository.
+const TIES: &str = "{commondir,gitdir}";
 /// The user's own settings that commits depend on. None of them names a program or a secret.
 const KEPT_SETTINGS: [&str; 6] =
     ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "core.eol", "pull.rebase"];
-/// The search for repositories inside the project must cost little, whatever its size.
-const MAX_NAMES_SEARCHED: usize = 2000;
-
-const MAX_INCLUDE_DEPTH: usize = 3;
-
-/// Adds the rules for each repository that is there now, and the mount that a worktree needs.
-pub(super) fn protect(project: &Path, parts: &mut Parts) -> Result<()> {
-    let shown = |path: &Path| {
-        Some(format!("{WORKSPACE}/{}", escape(path.strip_prefix(project).ok()?.to_str()?)))
-    };
+/// Adds the rules that spare the repository's other worktrees, and the mount that a worktree needs.
+/// Gives that mount, if there is one.
+pub(super) fn protect(project: &Path, parts: &mut Parts) -> Result<Option<VirtualPath>> {
+    let worktree = Worktree::of(project);
     // The globs of what an agent may not write.
-    let mut closed = Vec::new();
-    for dot_git in find_repositories(project) {
-        if dot_git.is_symlink() || dot_git.is_file() {
-            closed.extend(shown(&dot_git));
-        }
-        // With a `HEAD` there and a broken `.git`, git takes the work tree for a bare repository.
-        let head = dot_git.with_file_name("HEAD");
-        if !head.exists() {
-            closed.extend(shown(&head));
-        }
-        if let Some(dir) = git_dir(&dot_git)
-            && let Some(glob) = shown(&dir)
-        {
-            closed.extend(settings_of(&glob, &dir, None));
-            closed.extend(
-                included(&dir.join("config"), MAX_INCLUDE_DEPTH)
-                    .iter()
-                    .filter_map(|file| shown(file)),
-            );
-        }
-    }
-    if let Some(worktree) = Worktree::of(project) {
+    let mut closed = of_worktrees(&format!("{WORKSPACE}/.git"), &project.join(".git"), None);
+    if let Some(worktree) = &worktree {
         worktree.mount(parts, &mut closed)?;
     }
     if !closed.is_empty() {
         parts.rules.push(Rule::new([Operation::Write], closed, Mode::Deny)?);
     }
-    Ok(())
-}
-
-/// The files that a file of settings takes in, whether or not they are there yet.
-fn included(config: &Path, depth: usize) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    let mut is_include = false;
-    for line in read_small(config).unwrap_or_default().lines().map(str::trim) {
-        if line.starts_with('[') {
-            is_include = line.to_ascii_lowercase().starts_with("[include");
-        } else if is_include && let Some((_, value)) = line.split_once('=') {
-            let named = crate::url::expand_home(value.trim().trim_matches('"').as_ref());
-            files.extend(named.map(|file| without_dots(&config.with_file_name("").join(file))));
-        }
-    }
-    if depth > 1 {
-        let nested: Vec<_> = files.iter().flat_map(|file| included(file, depth - 1)).collect();
-        files.extend(nested);
-    }
-    files
+    worktree.map(|_| REPOSITORY.parse()).transpose()
 }
 
 fn without_dots(path: &Path) -> PathBuf {
@@ -95,15 +47,20 @@ fn without_dots(path: &Path) -> PathBuf {
 }
 
 /// The globs to close to writing in the repository `dir`, which the tools see at `glob`. Git would
-/// prune the other worktrees, since commands cannot see them. So what those have is closed too,
+/// prune the other worktrees, since commands cannot see them. So what those have is closed,
 /// except for the logs, which `git gc` must be able to shorten.
-fn settings_of(glob: &str, dir: &Path, own_worktree: Option<&Path>) -> Vec<String> {
-    let glob = glob.trim_end_matches('/');
-    let mut closed = Vec::from(SETTINGS.map(|files| format!("{glob}/{files}")));
-    for worktree in children(&dir.join("worktrees")) {
+fn of_worktrees(glob: &str, dir: &Path, own_worktree: Option<&Path>) -> Vec<String> {
+    let mut closed = Vec::new();
+    // One that a command has added is at a path that only commands see.
+    let is_users = |worktree: &PathBuf| {
+        !read_small(&worktree.join("gitdir")).is_some_and(|it| {
+            Path::new(it.trim()).starts_with(WORKSPACE) && dot_git_of(worktree).is_none()
+        })
+    };
+    for worktree in children(&dir.join("worktrees")).filter(is_users) {
         let name = |path: &Path| escape(&path.file_name().unwrap_or_default().to_string_lossy());
         let glob = format!("{glob}/worktrees/{}", name(&worktree));
-        closed.extend(SETTINGS.map(|files| format!("{glob}/{files}")));
+        closed.push(format!("{glob}/{TIES}"));
         let theirs = children(&worktree)
             .filter(|it| own_worktree != Some(&worktree) && !it.ends_with("logs"));
         closed.extend(theirs.map(|child| format!("{glob}/{}/**", name(&child))));
@@ -113,39 +70,6 @@ fn settings_of(glob: &str, dir: &Path, own_worktree: Option<&Path>) -> Vec<Strin
 
 fn children(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     dir.read_dir().into_iter().flatten().flatten().map(|child| child.path())
-}
-
-/// The `.git` of the project, of its submodules, and of any other repository near its top.
-fn find_repositories(project: &Path) -> Vec<PathBuf> {
-    let modules = read_small(&project.join(".gitmodules")).unwrap_or_default();
-    let modules = modules.lines().filter_map(|line| line.split_once('='));
-    let modules = modules.filter(|(key, _)| key.trim() == "path").map(|(_, path)| path.trim());
-    let mut dirs: Vec<_> =
-        modules.filter_map(|path| project.join(path).canonicalize().ok()).collect();
-
-    let mut pending = VecDeque::from([project.to_owned()]);
-    let mut names_left = MAX_NAMES_SEARCHED;
-    while let Some(dir) = pending.pop_front() {
-        if names_left > 0 {
-            for child in dir.read_dir().into_iter().flatten().flatten().take(names_left) {
-                names_left -= 1;
-                let name = child.file_name();
-                let is_output = name.as_encoded_bytes().starts_with(b".")
-                    || name == "node_modules"
-                    || name == "target";
-                if !is_output && child.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    pending.push_back(child.path());
-                }
-            }
-        }
-        dirs.push(dir);
-    }
-    dirs.sort();
-    dirs.dedup();
-    dirs.into_iter()
-        .map(|dir| dir.join(".git"))
-        .filter(|it| it.symlink_metadata().is_ok())
-        .collect()
 }
 
 /// Where a `.git` that is a file points, as it is written.
@@ -195,7 +119,7 @@ impl Worktree {
         if let Some(worktrees) = self.expected_at.parent() {
             parts.link(worktrees, &format!("{REPOSITORY}/worktrees"));
         }
-        closed.extend(settings_of(REPOSITORY, &self.common, Some(&self.own)));
+        closed.extend(of_worktrees(REPOSITORY, &self.common, Some(&self.own)));
         // These are the main checkout's.
         closed.push(format!("{REPOSITORY}/{{HEAD,index}}"));
 
@@ -254,6 +178,8 @@ pub(super) fn introduce_user(project: &Path, parts: &mut Parts) {
         }
     }
     parts.home_files.push((".gitconfig".into(), config));
+    // `HUSKY=0` is there to stop its installation. The hooks that the user has installed should run.
+    parts.home_files.push((".config/husky/init.sh".into(), "unset HUSKY\n".into()));
     if let Some(patterns) = ignored.and_then(|file| read_small(&file)) {
         parts.home_files.push((".config/git/ignore".into(), patterns));
     }

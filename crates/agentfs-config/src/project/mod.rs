@@ -13,19 +13,18 @@ use std::path::{Path, PathBuf};
 use agentfs_core::{Result, VirtualPath};
 use agentfs_kit::unblock;
 use agentfs_policy::Rule;
-use agentfs_tools::ToolOptions;
 
 use crate::{
     Config,
     config::{data_dir, data_file},
     invalid,
-    url::encode,
+    url::{Url, anchored, encode, refuse_variable},
+    within,
 };
 
 const WORKSPACE: &str = "/workspace";
 /// Where the sandbox has `HOME`.
 const HOME: &str = "/tmp";
-const PAGE_LINES: u64 = 1000;
 
 /// What the layout is made of, as it is gathered.
 #[derive(Default)]
@@ -93,7 +92,9 @@ pub(crate) async fn lay_out(config: &Config) -> Result<Config> {
         if !config.project_options.is_empty() {
             return Err(invalid("[project] has options for --project, which is not given"));
         }
-        return Ok(config.clone());
+        let config = config.clone();
+        return unblock(move || Ok(Config { workspace_data: workspace_data(&config), ..config }))
+            .await;
     };
     if !config.backend.is_empty() && !config.backend_is_implied {
         return Err(invalid(
@@ -109,6 +110,16 @@ pub(crate) async fn lay_out(config: &Config) -> Result<Config> {
         with_tools(with_backends(config, &dir, &aliases, commands)?, &aliases)
     })
     .await
+}
+
+/// The default layout has the history of the project at its `/workspace`.
+fn workspace_data(config: &Config) -> Option<PathBuf> {
+    let (_, url) =
+        config.mounts.iter().find(|(prefix, _)| prefix.trim_end_matches('/') == WORKSPACE)?;
+    let url = Url::parse(url)
+        .ok()
+        .filter(|url| config.is_default_layout && url.scheme == "disk" && !url.has("namespace"))?;
+    Some(data_dir().ok()?.join(own_dir(&url.path().ok()?.canonicalize().ok()?)))
 }
 
 /// Where a project's commands run.
@@ -180,7 +191,7 @@ fn with_backends(
 ) -> Result<Config> {
     let mut parts = Parts::default();
     let asked = as_options(&std::mem::take(&mut config.project_options))?;
-    git::protect(dir, &mut parts)?;
+    config.git_mount = git::protect(dir, &mut parts)?;
     let own = own_dir(dir);
     parts.mounts.push(("/memories".into(), data_file(&format!("{own}/memories.db"))?));
     config.project_data = Some(data_dir()?.join(own));
@@ -196,7 +207,7 @@ fn with_backends(
             parts.option("lasting", "true");
         }
         toolchains::show(dir, has_network, &mut parts);
-        link_siblings(dir, &asked, &mut parts);
+        link_siblings(dir, &asked, &config, &mut parts);
     }
     if commands == Commands::Container {
         // The image has its own programs, and nothing else of the host is shown.
@@ -209,6 +220,9 @@ fn with_backends(
         let options = parts.options.iter().chain(&asked);
         let options = options.map(|(name, value)| format!("{}={}", encode(name), encode(value)));
         config.backend = format!("{scheme}:{target}?{}", Vec::from_iter(options).join("&"));
+        if let Some(base) = &config.base {
+            config.backend = anchored(&config.backend, base);
+        }
         for (name, text) in parts.home_files {
             config.first_files.push((VirtualPath::parse(HOME)?.join(&name)?, text));
         }
@@ -231,11 +245,11 @@ fn with_backends(
 }
 
 /// The project's `..` is `/` inside. So what is shown from beside it is put there too.
-fn link_siblings(dir: &Path, asked: &[(String, String)], parts: &mut Parts) {
+fn link_siblings(dir: &Path, asked: &[(String, String)], config: &Config, parts: &mut Parts) {
     let shown =
         parts.options.iter().chain(asked).filter(|(name, _)| name == "programs" || name == "ro");
     let shown: Vec<_> =
-        shown.filter_map(|(_, path)| crate::url::expand_home(path.as_ref()).ok()).collect();
+        shown.filter_map(|(_, path)| config.host_path(path.as_ref()).ok()).collect();
     for path in shown {
         let beside = dir.parent().and_then(|parent| path.strip_prefix(parent).ok()?.to_str());
         if let Some(beside) = beside.filter(|name| !name.starts_with('.') && path.is_dir()) {
@@ -246,16 +260,7 @@ fn link_siblings(dir: &Path, asked: &[(String, String)], parts: &mut Parts) {
 
 fn with_tools(mut config: Config, aliases: &[VirtualPath]) -> Result<Config> {
     let workspace = VirtualPath::parse(WORKSPACE)?;
-    let mut tools: ToolOptions = std::mem::take(&mut config.tool_defaults)
-        .working_dir(workspace.clone())
-        .refuse_stale_writes(true)
-        .spare_git(true)
-        .ls_depth(true)
-        .read_tail(true)
-        .page_lines(PAGE_LINES);
-    if config.tools.allow.is_none() {
-        tools = tools.add_tools(["move", "copy"])?;
-    }
+    let mut tools = std::mem::take(&mut config.tool_defaults).working_dir(workspace.clone());
     for alias in aliases {
         tools = tools.alias(alias.clone(), workspace.clone());
     }
@@ -276,7 +281,14 @@ fn as_options(table: &toml::Table) -> Result<Vec<(String, String)>> {
     let mut options = Vec::new();
     for (name, value) in table {
         let text = |value: &toml::Value| match value {
-            toml::Value::String(text) => Ok(text.clone()),
+            toml::Value::String(text) => {
+                // A variable of the environment may well hold a template of its own.
+                if name != "env" {
+                    refuse_variable(text)
+                        .map_err(|error| within(&format!("project: {name}"), error))?;
+                }
+                Ok(text.clone())
+            }
             toml::Value::Integer(number) => Ok(number.to_string()),
             toml::Value::Float(number) => Ok(number.to_string()),
             toml::Value::Boolean(flag) => Ok(flag.to_string()),

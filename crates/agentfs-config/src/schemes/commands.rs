@@ -1,8 +1,9 @@
 //! The backends that run commands, and LangSmith's.
 
 use agentfs_core::Result;
-use agentfs_exec::{CommandPrefix, CommandSettings, Remote, RemoteBuilder, Sandbox, Shell, Way};
+use agentfs_exec::{Sandbox, Shell, Way};
 use agentfs_kit::Settings;
+use agentfs_remote::{CommandPrefix, CommandSettings, Remote, RemoteBuilder};
 
 use super::stores::open_dir;
 use crate::{
@@ -80,10 +81,10 @@ pub(super) async fn sandbox(url: &mut Url, settings: Settings) -> Result<Source>
         builder = builder.max_scratch_bytes(bytes);
     }
     for dir in &programs {
-        builder = builder.programs(expand_home(dir.as_ref())?);
+        builder = builder.programs(url.host_path(dir)?);
     }
     for path in &hidden {
-        builder = builder.hide(expand_home(path.as_ref())?);
+        builder = builder.hide(url.host_path(path)?);
     }
     for link in &links {
         let (path, target) = link
@@ -100,15 +101,19 @@ pub(super) async fn sandbox(url: &mut Url, settings: Settings) -> Result<Source>
     if let Some(bytes) = file {
         builder = builder.max_written_file_bytes(bytes);
     }
+    let mut also_shown = Vec::new();
     for mount in &mounts {
         let (host_dir, path) = mount.rsplit_once(':').unwrap_or((mount, mount));
-        builder = builder.read_only(
-            expand_home(host_dir.as_ref())?,
-            expand_home(path.as_ref())?.to_string_lossy(),
-        );
+        let (host_dir, path) = (url.host_path(host_dir)?, expand_home(path.as_ref())?);
+        also_shown.push((path.to_string_lossy().parse()?, host_dir.clone()));
+        builder = builder.read_only(host_dir, path.to_string_lossy());
     }
     let sandbox = builder.start().await?;
-    Ok(Source { machine: machine(Place::Sandbox(sandbox.clone())), ..Source::whole(sandbox) })
+    Ok(Source {
+        machine: machine(Place::Sandbox(sandbox.clone())),
+        also_shown,
+        ..Source::whole(sandbox)
+    })
 }
 
 /// Takes the options of every backend on another machine.
@@ -140,7 +145,7 @@ pub(super) fn remote(url: &mut Url, settings: Settings) -> Result<Source> {
         .next()
         .ok_or_else(|| invalid("remote: needs the option via, such as via=docker exec -i NAME"))?;
     let transport = CommandPrefix::new(program, words).keep_shells(url.flag("keep_shells", false)?);
-    let builder = Remote::builder(transport).root(url.path()?.to_string_lossy());
+    let builder = Remote::builder(transport).root(url.path_as_written()?.to_string_lossy());
     if url.target.starts_with('~') {
         return Err(invalid("remote: needs the directory's path on the other machine, without ~"));
     }

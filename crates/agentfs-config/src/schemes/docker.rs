@@ -5,6 +5,7 @@ use std::sync::Arc;
 use agentfs_composite::Composite;
 use agentfs_core::{Result, VirtualPath};
 use agentfs_exec::{HostCopy, OneTree};
+use agentfs_safeguards::Allowances;
 use agentfs_sandboxes::{Docker, Hosted};
 
 use super::{
@@ -57,7 +58,7 @@ async fn provider(site: Site<'_>, url: &mut Url, plan: &mut SandboxPlan) -> Resu
 /// The tools have the directory as a disk. Commands have it too, unless they are to be confined: they
 /// then have a copy of every mount, since nothing could stand between them and the real thing.
 async fn with_workspace(site: Site<'_>, mut url: Url) -> Result<Source> {
-    let Site { opener, config, prefix } = site;
+    let Site { opener, config, prefix, allowances } = site;
     let dir = url.path()?;
     let workspace = VirtualPath::parse(WORKSPACE)?;
     if url.has("root") {
@@ -67,7 +68,9 @@ async fn with_workspace(site: Site<'_>, mut url: Url) -> Result<Source> {
     let mut plan = SandboxPlan::new(site, &url, &dir.to_string_lossy());
     let mut docker = provider(site, &mut url, &mut plan).await?;
 
-    let is_confined = prefix.is_root() && (config.confine_commands || opener.draft.is_some());
+    let is_guarded = allowances != Allowances::ALL && config.keeps_commands_unasked();
+    let is_confined =
+        prefix.is_root() && (config.confine_commands || opener.draft.is_some() || is_guarded);
     let copy = if is_confined {
         let others = mounts::entries(config)?.into_iter().map(|(prefix, _)| prefix);
         let others = others.filter(|prefix| *prefix != workspace);
@@ -98,8 +101,11 @@ async fn with_workspace(site: Site<'_>, mut url: Url) -> Result<Source> {
             Place::Container(remote, copy)
         }
         None => {
-            let shown = OneTree::builder(files).already_shared(workspace.clone());
-            source.whole = Some(Arc::new(shown.on_remote(&remote).await?));
+            // Whatever safeguards the tools are to have go above this.
+            let files = Arc::new(files);
+            let shown =
+                OneTree::builder(files.clone()).confine(false).already_shared(workspace.clone());
+            source.whole = Some(Arc::new(shown.on_remote(&remote).await?.with_files(files)));
             Place::Hosted(remote, Some(workspace))
         }
     };

@@ -64,6 +64,11 @@ pub(crate) fn makes_sandbox(url: &Url) -> bool {
         && !url.has_name()
 }
 
+/// Whether each identity gets one to itself, with no namespace.
+pub(crate) fn is_each_identitys_own(url: &Url) -> bool {
+    url.scheme == "state" || (makes_sandbox(url) && !has_workspace_dir(url))
+}
+
 /// Whether, as a default backend, it would copy the other mounts to a machine that exists already.
 pub(crate) fn copies_mounts_to_named_machine(url: &Url, confines: bool) -> bool {
     let mounts = url.peek("mounts").next();
@@ -98,6 +103,8 @@ pub(crate) struct Site<'a> {
     pub(crate) config: &'a Config,
     #[cfg_attr(not(feature = "exec"), expect(dead_code, reason = "no sandbox can be made"))]
     pub(crate) prefix: &'a VirtualPath,
+    #[cfg_attr(not(feature = "docker"), expect(dead_code, reason = "no container can be made"))]
+    pub(crate) allowances: agentfs_safeguards::Allowances,
 }
 
 /// Opens any URL but a `state:`, with connections that others may have made already.
@@ -119,8 +126,14 @@ pub(crate) async fn open_at(site: Site<'_>, url: Url) -> Result<Source> {
     }
 }
 
+/// The type is erased, since the drivers' futures are nested so deep that a caller's would reach the
+/// compiler's limit.
+pub(crate) fn open(url: Url) -> std::pin::Pin<Box<dyn Future<Output = Result<Source>> + Send>> {
+    Box::pin(open_by_scheme(url))
+}
+
 #[allow(unused_variables, unused_mut, reason = "with no feature on, nothing opens")]
-pub(crate) async fn open(mut url: Url) -> Result<Source> {
+async fn open_by_scheme(mut url: Url) -> Result<Source> {
     let scheme = url.scheme.clone();
     let settings = url.settings()?;
     match (feature(&url), &scheme[..]) {

@@ -12,10 +12,7 @@ use agentfs_object_store::object_store::{
 #[cfg(feature = "s3")]
 use agentfs_s3::BucketStore;
 
-use crate::{
-    Source,
-    url::{Url, expand_home},
-};
+use crate::{Source, url::Url};
 
 /// Takes the last options of the URL.
 async fn source(url: &mut Url, mut store: BucketStore, settings: Settings) -> Result<Source> {
@@ -23,7 +20,7 @@ async fn source(url: &mut Url, mut store: BucketStore, settings: Settings) -> Re
         store = store.with_cache_bytes(bytes);
     }
     store = store.with_settings(settings);
-    let cache_dir = url.text("cache_dir")?.map(|dir| expand_home(dir.as_ref())).transpose()?;
+    let cache_dir = url.text("cache_dir")?.map(|dir| url.host_path(&dir)).transpose()?;
     if let Some(dir) = &cache_dir {
         store =
             store.with_cache_dir(dir.join(&blake3::hash(url.place().as_bytes()).to_hex()[..32]));

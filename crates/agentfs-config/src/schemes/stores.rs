@@ -32,6 +32,7 @@ pub(super) async fn open_dir(
 ) -> Result<agentfs_disk::Disk> {
     let gitignore = url.flag("gitignore", true)?;
     let sync = url.flag("sync", true)?;
+    let is_private = url.flag("private", false)?;
     let mut limits = agentfs_disk::IndexLimits::new();
     if let Some(files) = url.number("index_from")? {
         limits = limits.min_files(files);
@@ -45,7 +46,7 @@ pub(super) async fn open_dir(
     if url.is_lasting && max_bytes != Some(0) {
         disk = disk.live_index(limits);
     }
-    Ok(disk.gitignore(gitignore).sync(sync).with_settings(settings))
+    Ok(disk.gitignore(gitignore).sync(sync).private(is_private).with_settings(settings))
 }
 
 #[cfg(feature = "disk")]
@@ -138,7 +139,13 @@ pub(super) async fn postgres(url: &mut Url, settings: Settings) -> Result<Source
         "sslrootcert",
         "user",
     ] {
-        if let Some(value) = url.text(name)? {
+        if let Some(mut value) = url.text(name)? {
+            if ["sslcert", "sslkey", "sslrootcert"].contains(&name)
+                && value != "system"
+                && !value.starts_with("-----")
+            {
+                value = url.host_path(&value)?.to_string_lossy().into_owned();
+            }
             passed.push(format!("{name}={}", crate::url::encode(&value)));
         }
     }

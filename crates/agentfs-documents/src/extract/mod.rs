@@ -14,7 +14,6 @@ mod xml;
 use std::io::Cursor;
 
 use agentfs_core::Bytes;
-use agentfs_kit::{Settings, text_form};
 
 use crate::{
     limits::Budget,
@@ -94,7 +93,9 @@ fn read_compound(bytes: &[u8], text: &mut Text) -> Extracted<()> {
 ///
 /// The view has no text. The file's own backend reads and searches it, since that knows its encoding.
 fn as_plain_text(bytes: &[u8]) -> Extracted<View> {
-    text_form(bytes, &Settings::new()).ok_or(Unreadable::Broken)?;
+    if !agentfs_kit::is_text(bytes) {
+        return Err(Unreadable::Broken);
+    }
     Ok(View { text: String::new(), kind: Kind::Plain })
 }
 

@@ -14,7 +14,6 @@ use crate::sandbox::scratch::{self, Scratch};
 /// A temporary directory for [`OneTreeBuilder::in_container`](super::OneTreeBuilder::in_container)
 /// to keep its copy in. It is cheap to clone, and is removed with the last clone.
 #[derive(Debug, Clone)]
-#[doc(hidden)]
 pub struct HostCopy {
     scratch: Arc<Scratch>,
     mounts: Vec<VirtualPath>,

@@ -65,6 +65,10 @@ impl OneTreeBuilder {
             let is_read_only = is_read_only(mount, &capabilities);
             let may_bypass = self.tree.may_bypass(&at) || (!self.confine && layout.owns(mount));
             let has_room = layout.has_room_at(&at);
+            if !self.shows_mounts && !layout.owns(mount) {
+                shown.guarded.extend(mount.host_dir.clone().map(|dir| (dir, None)));
+                continue;
+            }
             if !may_bypass && let Some(dir) = &mount.host_dir {
                 let served_at = has_room.then(|| at.clone());
                 shown.guarded.push((dir.clone(), served_at));
@@ -78,8 +82,9 @@ impl OneTreeBuilder {
 
             let holds_mount =
                 capabilities.mounts().iter().any(|it| it.path != at && it.path.starts_with(&at));
-            // Binding it directly would mean making mount points in a directory that is read-only.
-            let is_in_the_way = is_read_only && holds_mount && !mount.is_scratch;
+            // Bound directly, it would list the mounts in it to whatever clears it. And it may be
+            // read-only, so that no mount point can be made.
+            let is_in_the_way = holds_mount && self.shows_mounts && !mount.is_scratch;
             if may_bypass
                 && !is_in_the_way
                 && let Some(dir) = mount.host_dir.clone()
@@ -103,7 +108,13 @@ impl OneTreeBuilder {
 
     #[cfg(target_os = "linux")]
     async fn by_fuse(&self, setup: &Arc<Setup>, shown: &Shown) -> Result<(Runner, View)> {
+        let capabilities = self.tree.capabilities();
+        let is_nested = |path: &VirtualPath| {
+            let holder = path.parent().and_then(|dir| capabilities.mount_of(&dir));
+            holder.is_some_and(|it| !it.path.is_root() && !it.is_read_only)
+        };
         let mount = agentfs_mount::MountBuilder::new(self.tree.clone())
+            .unlisted(capabilities.mounts().iter().map(|it| it.path.clone()).filter(is_nested))
             .max_file_bytes(self.max_file_bytes)
             .anchors(shown.paths().chain(setup.layout.reserved()));
         let mounted = mount.at_temporary_dir().await?;

@@ -17,8 +17,10 @@ use agentfs_core::{
 };
 use agentfs_kit::Settings;
 use agentfs_mount::SyncBuilder;
+use agentfs_safeguards::Safeguards;
 
-use crate::{Remote, Sandbox, sandbox::Runner};
+use crate::{Sandbox, sandbox::Runner};
+use agentfs_remote::Remote;
 pub use host_copy::HostCopy;
 use view::View;
 
@@ -47,7 +49,6 @@ agentfs_core::forward_backend!(OneTree, |this| this.files, executor = Some(this)
 
 /// How commands reach the files that they cannot be given as they are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Way {
     /// Each system call goes through the tree as it is made.
     Fuse,
@@ -61,6 +62,7 @@ pub enum Way {
 pub struct OneTreeBuilder {
     tree: Arc<dyn Backend>,
     confine: bool,
+    shows_mounts: bool,
     way: Option<Way>,
     max_file_bytes: u64,
     max_sync_bytes: Option<u64>,
@@ -84,10 +86,12 @@ enum Machine {
 }
 
 impl OneTree {
-    /// Starts with the whole tree, under its policies.
+    /// Starts with the whole tree, under its policies. A host directory gets the default
+    /// [`Safeguards`], unless it is under some already.
     pub fn builder(tree: impl Backend + 'static) -> OneTreeBuilder {
         OneTreeBuilder {
-            tree: Arc::new(tree),
+            tree: Safeguards::by_default(Arc::new(tree)),
+            shows_mounts: true,
             confine: true,
             way: None,
             max_file_bytes: Settings::new().max_file_bytes,
@@ -124,6 +128,11 @@ impl OneTreeBuilder {
     /// other mounts are held to the policies either way. The default is `true`.
     pub fn confine(self, confine: bool) -> Self {
         Self { confine, ..self }
+    }
+
+    /// With `false`, commands in a sandbox see only the sandbox's own files. The default is `true`.
+    pub fn shows_mounts(self, shows_mounts: bool) -> Self {
+        Self { shows_mounts, ..self }
     }
 
     /// Insists on one way. The default is FUSE where it can be had, and else sync, with a warning.

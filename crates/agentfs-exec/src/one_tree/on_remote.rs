@@ -10,7 +10,7 @@ use super::{
     host_copy, is_read_only,
     view::{Place, View},
 };
-use crate::Remote;
+use agentfs_remote::Remote;
 
 fn invalid<T>(message: &'static str) -> Result<T> {
     Err(Error::new(ErrorKind::InvalidConfig, message))
@@ -19,7 +19,6 @@ fn invalid<T>(message: &'static str) -> Result<T> {
 impl OneTreeBuilder {
     /// Says that the other machine has this mount already, as a container has a directory that is
     /// shared with it. It is not copied, and no policy binds commands in it.
-    #[doc(hidden)]
     pub fn already_shared(mut self, mount: VirtualPath) -> Self {
         self.shared.push(mount);
         self
@@ -49,7 +48,6 @@ impl OneTreeBuilder {
 
     /// The same for a container on this machine that has been given [`HostCopy::shares`]. The copy
     /// is kept there, which is far quicker than sending it in, and has modes and links.
-    #[doc(hidden)]
     pub async fn in_container(self, container: &Remote, copy: HostCopy) -> Result<OneTree> {
         let copied = self.to_copy()?;
         let top = copy.top();

@@ -19,7 +19,7 @@ use agentfs_core::{
 use agentfs_disk::Disk;
 use agentfs_kit::{Settings, unblock};
 
-use crate::CommandSettings;
+use agentfs_remote::CommandSettings;
 use files::Files;
 pub(crate) use layout::WORKSPACE;
 use layout::{Layout, Wanted};

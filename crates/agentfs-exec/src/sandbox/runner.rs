@@ -4,6 +4,7 @@ use std::{path::Path, process::Command, sync::Arc, time::Duration};
 
 use agentfs_core::{Error, ErrorKind, ExecuteOptions, Execution, Result};
 use agentfs_kit::unblock;
+use agentfs_remote::CommandSettings;
 use agentfs_remote::internal::Limits;
 use tokio::sync::Mutex;
 
@@ -14,10 +15,7 @@ use super::{
     monitor::{LOOK_EVERY, LimitMonitor},
     plan::Plan,
 };
-use crate::{
-    CommandSettings,
-    process::{self, SHELL, could_not_run},
-};
+use crate::process::{self, SHELL, could_not_run};
 
 /// What the runners of one sandbox have in common.
 #[derive(Debug)]

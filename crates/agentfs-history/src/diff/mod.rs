@@ -69,7 +69,6 @@ impl DiffOptions {
 
 /// What has changed, line by line.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Diff {
     /// The directory in which `git apply` takes the patch.
     pub root: VirtualPath,
@@ -90,7 +89,6 @@ fn as_text<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error
 
 /// One file of a [`Diff`].
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct FileDiff {
     /// What became of it.
     #[serde(flatten)]

@@ -112,7 +112,7 @@ impl Backend for Draft {
         let (view, target) = self.locate(path, &options.context).await?;
         let backend = view.backend_of(&target, &options.context).await?;
         let mut context = target.context(&options.context);
-        context.legacy_encoding = self.encoding_at(path);
+        context.encoding = context.encoding.or(self.encoding_at(path));
         let mut read = backend
             .read(&target.real, options.context(context))
             .await

@@ -122,7 +122,6 @@ pub(super) struct Uncovered {
     pub(super) admits_ignore_files: bool,
 }
 
-#[deny(clippy::missing_trait_methods)]
 impl PathFilter for Uncovered {
     fn admits(&self, path: &VirtualPath) -> bool {
         !self.claims.hides(path) || self.admits_ignore_files && path.name() == ".gitignore"

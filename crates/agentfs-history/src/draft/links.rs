@@ -41,6 +41,10 @@ impl PathFilter for AsAsked {
     fn admits_all_under(&self, dir: &VirtualPath) -> bool {
         dir.starts_with(&self.0.real) && self.1.admits_all_under(&self.0.as_asked(dir))
     }
+
+    fn admits_unnameable_in(&self, dir: &VirtualPath) -> bool {
+        dir.starts_with(&self.0.real) && self.1.admits_unnameable_in(&self.0.as_asked(dir))
+    }
 }
 
 impl Resolved {

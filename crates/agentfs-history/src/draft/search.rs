@@ -49,7 +49,7 @@ impl View {
         let (side, node) =
             self.find(root).await?.ok_or_else(|| asked.root.missing(&context.filter))?;
         if node.kind != NodeKind::Dir {
-            context.legacy_encoding = self.draft.encoding_at(root);
+            context.encoding = context.encoding.or(self.draft.encoding_at(root));
             return Ok(vec![(side, context)]);
         }
         self.on(side, root).backend.stat(root, StatOptions::new().context(context.clone())).await?;
@@ -73,7 +73,7 @@ impl View {
         let is_mixed = encodings.len() > 1;
         let narrowed = |encoding| {
             let mut context = context.clone();
-            context.legacy_encoding = encoding;
+            context.encoding = context.encoding.or(encoding);
             if is_mixed {
                 context.filter = context.filter.and(InEncoding(self.draft.clone(), encoding));
             }

@@ -6,7 +6,7 @@ use agentfs_core::{
     BackendExt, CallContext, DownloadOptions, EditOptions, Edited, Error, ErrorKind, Node,
     NodeKind, Precondition, Result, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
 };
-use agentfs_kit::rewrite::{self, appending, editing};
+use agentfs_kit::rewrite::{self, editing};
 
 use super::{
     copy_up::Parents,
@@ -104,13 +104,10 @@ impl View {
             let context = target.context(&options.context);
             let options = options.precondition(precondition).context(context);
             let layer = &*self.layer(real).backend;
-            if !options.append || self.draft.is_set_like_store(real) {
+            if self.draft.is_set_like_store(real) {
                 return layer.write(real, &text, options).await;
             }
-            let append = appending(real, &text, &options);
-            let (written, old_form) =
-                rewrite::through(layer, real, append, settings, &options.context).await?;
-            Ok(written.old_form(old_form))
+            rewrite::write_through(layer, real, &text, &options, settings).await
         };
         write.await.map_err(|error| target.error(error))
     }
@@ -132,7 +129,7 @@ impl View {
             if self.draft.is_set_like_store(real) {
                 return layer.edit(real, options.precondition(precondition).context(context)).await;
             }
-            let edit = editing(real, options.replacements, precondition);
+            let edit = editing(real, options.precondition(precondition));
             let settings = self.draft.settings_at(real);
             let (written, count) = rewrite::through(layer, real, edit, settings, &context).await?;
             Ok(Edited::new(written, count))
@@ -145,7 +142,7 @@ impl View {
         let download = DownloadOptions::new().context(self.base.context.clone());
         let file = self.base.backend.download_one(path, download).await?;
         options.precondition.check(path, file.entry.version.as_ref())?;
-        let settings = self.draft.settings_at(path);
+        let settings = self.draft.settings_at(path).reading(options.context.encoding);
         agentfs_kit::edit(path, &file.bytes, &options.replacements, &settings).map(drop)
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use agentfs_core::{
     Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Executor, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, Mover, Nodes, Outcome, ReadOptions, ReadResult, Result,
+    GrepResult, Listing, LsOptions, Mount, Mover, Nodes, Outcome, ReadOptions, ReadResult, Result,
     StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, WriteOptions,
     Written, async_trait,
 };
@@ -22,7 +22,11 @@ impl History {
 #[deny(clippy::missing_trait_methods)]
 impl Backend for History {
     fn capabilities(&self) -> Capabilities {
-        self.files().capabilities()
+        let capabilities = self.files().capabilities();
+        let recorded =
+            |mount: &Mount| mount.clone().has_history(self.recorder.records(&mount.path));
+        let mounts = Vec::from_iter(capabilities.mounts().iter().map(recorded));
+        capabilities.with_mounts(mounts)
     }
 
     async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {

@@ -22,10 +22,13 @@ mod undo;
 
 use std::sync::Arc;
 
-use agentfs_core::{Backend, CallContext, Error, ErrorKind, Result};
+use agentfs_core::{Backend, CallContext, Error, ErrorKind, Result, VirtualPath};
 
 use crate::{
-    Access, Diff, DiffOptions, Report, diff, journal::Journal, sources::Sources, tree::Tree,
+    Access, Diff, DiffOptions, Report, diff,
+    journal::{Journal, Labels},
+    sources::Sources,
+    tree::Tree,
     turns::on_own_thread,
 };
 use build_output::BuildOutput;
@@ -55,6 +58,7 @@ pub struct HistoryBuilder {
     journal: Arc<dyn Backend>,
     max_bytes: u64,
     build_output: BuildOutput,
+    labels: Labels,
     access: Access,
 }
 
@@ -70,6 +74,13 @@ impl HistoryBuilder {
         Self { build_output: BuildOutput::new(names.into_iter().map(Into::into)), ..self }
     }
 
+    /// Says which files `mount` has, where layouts that share a journal have different ones there. A
+    /// step is undone in a mount only under the label that it was recorded with.
+    pub fn label(mut self, mount: VirtualPath, label: impl Into<String>) -> Self {
+        self.labels.insert(mount, label.into());
+        self
+    }
+
     /// Sets the rules for its log, diff and undo.
     pub fn access(self, access: Access) -> Self {
         Self { access, ..self }
@@ -78,7 +89,8 @@ impl HistoryBuilder {
     /// The journal is first touched by the first change.
     pub fn build(self) -> History {
         let journal = Journal::new(self.journal, self.max_bytes);
-        let recorder = Arc::new(Recorder::new(self.files.clone(), journal, self.build_output));
+        let recorder =
+            Arc::new(Recorder::new(self.files.clone(), journal, self.build_output, self.labels));
         let commands = Commands::new(self.files, recorder.clone(), false);
         History { recorder, commands, access: self.access }
     }
@@ -95,6 +107,7 @@ impl History {
             journal: Arc::new(journal),
             max_bytes: 1 << 30,
             build_output: BuildOutput::default(),
+            labels: Labels::new(),
             access: Access::default(),
         }
     }
@@ -185,7 +198,8 @@ impl History {
         let history = self.clone();
         on_own_thread(&CallContext::new(), move |context| async move {
             let tree = Tree::new(&history.recorder.files, &context);
-            let reader = Reader::new(history.recorder.journal.for_call(&context), tree).await?;
+            let journal = history.recorder.journal.for_call(&context);
+            let reader = Reader::new(journal, tree, history.recorder.labels.clone()).await?;
             work(history, reader).await
         })
         .await

@@ -12,7 +12,7 @@ use agentfs_kit::micros;
 use super::build_output::BuildOutput;
 use crate::{
     concurrently,
-    journal::{Class, Heading, Journal, Record, StepWriter},
+    journal::{Class, Heading, Journal, Labels, Record, StepWriter},
     state::{ContentId, MAX_FILE_BYTES, State},
     tree::{Content, Seen, Tree, is_real},
 };
@@ -26,6 +26,7 @@ pub(super) struct Scribe<'a> {
     pub(super) journal: Journal,
     pub(super) build_output: &'a BuildOutput,
     pub(super) mounts: &'a [Mount],
+    pub(super) labels: &'a Labels,
 }
 
 #[derive(Debug)]
@@ -77,7 +78,12 @@ fn linked(path: &VirtualPath, seen: &Seen) -> Option<Linked> {
 /// The refusal of a change to `path` that could not be recorded. It names `path`, since the
 /// journal's own paths would mean nothing to the caller.
 pub(super) fn unrecorded(error: Error, path: &VirtualPath) -> Error {
-    let message = format!("was not changed, since its history cannot be kept: {}", error.message());
+    // Whether the journal took the record is of no use to the caller, whose file is as it was.
+    let why = match error.kind() {
+        ErrorKind::OutcomeUnknown => "its store did not answer. Try again",
+        _ => error.message(),
+    };
+    let message = format!("was not changed, since its history cannot be kept: {why}");
     let kind = match error.kind() {
         ErrorKind::OutcomeUnknown => ErrorKind::Unavailable,
         kind @ (ErrorKind::Unavailable | ErrorKind::NoSpace | ErrorKind::Incompatible) => kind,
@@ -125,7 +131,8 @@ impl OpenStep {
             Some(writer) => writer,
             None => {
                 let mounts = scribe.mounts.iter().map(|mount| mount.path.clone()).collect();
-                let heading = Heading { mounts, ..self.heading.clone() };
+                let heading =
+                    Heading { mounts, labels: scribe.labels.clone(), ..self.heading.clone() };
                 let writer = scribe.journal.begin(&heading).await?;
                 written.writer.insert(writer)
             }
@@ -245,5 +252,18 @@ impl OpenStep {
             self.append(&mut written, scribe, &records).await?;
         }
         Ok(all_linked)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn h3_a_lost_reply_from_the_journal_leaves_no_doubt_about_the_file() {
+        let lost = Error::new(ErrorKind::OutcomeUnknown, "it may or may not have been made");
+        let refusal = unrecorded(lost, &VirtualPath::root());
+        assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+        assert!(!refusal.message().contains("may or may not"), "{refusal}");
     }
 }

@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 use crate::{
     Access, FileChange,
     change::{Change, Notes, summarize},
-    journal::{Heading, Journal, Listed, StoredStep},
+    journal::{Heading, Journal, Labels, Listed, StoredStep},
     state::State,
     tree::Tree,
 };
@@ -23,7 +23,6 @@ const LONGEST_SILENCE_MICROS: i64 = 10_000_000;
 
 /// One tool call, command or mark in a history.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Step {
     /// Later steps have higher numbers, from 1.
     pub number: u64,
@@ -130,6 +129,7 @@ struct Found {
 pub(super) struct Reader {
     pub(super) journal: Journal,
     pub(super) tree: Tree,
+    labels: Labels,
     /// The numbers of the first and the last step, if there are any.
     pub(super) span: Option<(u64, u64)>,
     unread: BTreeMap<u64, Listed>,
@@ -139,10 +139,10 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) async fn new(journal: Journal, tree: Tree) -> Result<Self> {
+    pub(super) async fn new(journal: Journal, tree: Tree, labels: Labels) -> Result<Self> {
         let unread = journal.list().await?;
         let span = unread.keys().next().copied().zip(unread.keys().next_back().copied());
-        Ok(Self { journal, tree, span, unread, next_found: HashMap::new() })
+        Ok(Self { journal, tree, labels, span, unread, next_found: HashMap::new() })
     }
 
     /// Stops before this step, and all earlier ones.
@@ -204,8 +204,10 @@ impl Reader {
             };
             let mounts = heading.mounts.iter().filter(|mount| edit.path.starts_with(mount));
             let mount = mounts.max_by_key(|mount| mount.as_str().len());
-            let is_elsewhere =
-                mount.is_some() && mount != capabilities.mount_of(&edit.path).map(|it| &it.path);
+            let is_elsewhere = mount.is_some_and(|mount| {
+                capabilities.mount_of(&edit.path).is_none_or(|now| now.path != *mount)
+                    || heading.labels.get(mount) != self.labels.get(mount)
+            });
             let change = Change { path: edit.path, before: edit.before, after };
             is_unfinished |= was_open && change.is_real();
             edits.push((edit.time, Net { change, is_mixed, is_elsewhere }));

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     access::matters,
-    journal::Journal,
+    journal::{Journal, Labels},
     lock,
     tree::Tree,
     turns::{Turns, common_top},
@@ -39,6 +39,7 @@ pub(super) struct Recorder {
     pub(super) capabilities: Capabilities,
     pub(super) journal: Journal,
     pub(super) build_output: BuildOutput,
+    pub(super) labels: Labels,
     turns: Turns,
     open: Mutex<Open>,
 }
@@ -82,9 +83,11 @@ impl Recorder {
         files: Arc<dyn Backend>,
         journal: Journal,
         build_output: BuildOutput,
+        labels: Labels,
     ) -> Self {
         Self {
             capabilities: files.capabilities(),
+            labels,
             files,
             journal,
             build_output,
@@ -104,6 +107,7 @@ impl Recorder {
             tree,
             journal,
             build_output: &self.build_output,
+            labels: &self.labels,
             mounts: self.capabilities.mounts(),
         }
     }

@@ -14,7 +14,6 @@ use crate::{
 
 /// Some steps of a history.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Steps {
     /// The last that changed anything. It may be an undo.
     Last,

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{FORMAT, check_format, lines, tree::Tree, unless_missing};
 
-pub(crate) use records::{Class, Heading, Record, StoredStep};
+pub(crate) use records::{Class, Heading, Labels, Record, StoredStep};
 pub(crate) use steps::{Listed, StepWriter};
 
 const STEPS: &str = "steps";

@@ -27,7 +27,12 @@ pub(crate) struct Heading {
     /// Where the layout had its mounts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) mounts: Vec<VirtualPath>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub(crate) labels: Labels,
 }
+
+/// For some mounts, what tells their files from those that another layout has at the same path.
+pub(crate) type Labels = std::collections::BTreeMap<VirtualPath, String>;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

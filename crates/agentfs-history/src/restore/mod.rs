@@ -25,7 +25,6 @@ use crate::{
 
 /// What an undo or an apply did.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// Whether everything that was asked for has been done.
     pub is_complete: bool,
@@ -39,7 +38,6 @@ pub struct Report {
 
 /// A path that an undo or an apply did not change.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct LeftAlone {
     /// The path.
     pub path: VirtualPath,

@@ -206,7 +206,7 @@ async fn a4_a_link_is_held_to_the_rules_of_its_target_on_either_side() {
 async fn k4_searches_skip_what_is_new_and_ignored() {
     let (dir, store) =
         (Dir::with("mkdir old; echo old > .gitignore; echo x | tee old/a tracked.o"), Dir::new());
-    let base = agentfs_disk::Disk::open(dir.path()).unwrap().gitignore(true);
+    let base = agentfs_disk::Disk::open(dir.path()).unwrap();
     let draft = Draft::builder(base, store.fs.clone()).open().await.unwrap();
     draft.append_text("/.gitignore", "target/\n*.o\n").await.unwrap();
     for path in ["/target/d/a", "/new.o", "/tracked.o", "/old/b", "/.git/HEAD", "/src/a"] {

@@ -119,8 +119,8 @@ impl Backend for StorageBackend {
 
     async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
         self.check_write(path, 0, &options.context.filter)?;
-        let EditOptions { replacements, precondition, context, .. } = options;
-        let edit = editing(path, replacements, precondition);
+        let context = options.context.clone();
+        let edit = editing(path, options);
         let attempt =
             || async { self.rewrite(path, self.fetch_if_small(path).await?, edit.clone()).await };
         let until_done = retry_lost_races(path, self.settings.timeout, attempt);

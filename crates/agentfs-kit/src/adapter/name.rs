@@ -15,7 +15,6 @@ pub(super) struct LongName {
 
 impl StorageBackend {
     /// The backend of one namespace of a store. `by_key` gives the files under any key.
-    #[doc(hidden)]
     pub fn of_namespace(namespace: Namespace, by_key: impl Fn(&str) -> Self) -> Self {
         let key = namespace_key(&namespace);
         let long_name = catalog::is_hash(&key)

@@ -15,7 +15,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(25);
 
 impl StorageBackend {
     /// Sends a request that changes nothing, and so can always be sent again.
-    #[doc(hidden)]
     pub async fn ask<'a, T>(
         &self,
         path: &VirtualPath,

@@ -51,7 +51,7 @@ impl StorageBackend {
         options: &GlobOptions,
     ) -> Result<GlobResult> {
         let filter = &options.context.filter;
-        let scope = Scope::new(root, options.pattern.as_deref(), filter)?;
+        let scope = Scope::of_glob(root, options)?;
         let mut found = GlobCollector::new(options);
         let finished = until(options.deadline, async {
             let is_known_dir =
@@ -82,7 +82,8 @@ impl StorageBackend {
         }
         // Only the end of an unsorted listing shows which files come first.
         let stops_at_cap = self.features.sorted || options.limit == Some(0);
-        let mut walk = Walk::new(self, scope, Purpose::Glob { limit: options.limit });
+        let names_links = options.pattern.is_some() && options.extensions.is_empty();
+        let mut walk = Walk::new(self, scope, Purpose::Glob { limit: options.limit, names_links });
         let mut has_files = false;
         while (found.wants_more() || (found.gaps().capped && !stops_at_cap))
             && let Some(mut page) = walk.next_page().await?
@@ -100,7 +101,7 @@ impl StorageBackend {
         root: &VirtualPath,
         options: GrepOptions,
     ) -> Result<GrepResult> {
-        let scope = Scope::new(root, options.glob.as_deref(), &options.context.filter)?;
+        let scope = Scope::of_grep(root, &options)?;
         let (cancel, _on_drop) = Cancel::pair();
         // Compiling a regex can take far longer than its length suggests.
         let effort = if options.regex { usize::MAX } else { options.pattern.len() << 8 };

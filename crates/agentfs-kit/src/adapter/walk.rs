@@ -3,7 +3,7 @@
 //! Each page is in the byte order of its paths. The pages follow each other in that order only if
 //! the store is [sorted](crate::Features::sorted).
 
-use agentfs_core::Result;
+use agentfs_core::{Result, SkipCause, Skipped};
 
 use super::StorageBackend;
 use crate::{Page, Probe, Scan, Scope};
@@ -20,6 +20,8 @@ pub(super) enum Purpose<'a> {
     /// To find this many, or all, by name.
     Glob {
         limit: Option<usize>,
+        /// A listing of every file is for a program, which knows that links are not files.
+        names_links: bool,
     },
     /// To search those that the probe admits.
     Grep {
@@ -40,9 +42,9 @@ pub(super) struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub(super) fn new(backend: &'a StorageBackend, scope: &'a Scope, purpose: Purpose<'a>) -> Self {
         let first_page = match purpose {
-            Purpose::Glob { limit: Some(0) } => FIRST_PAGE_FOR_ANY,
+            Purpose::Glob { limit: Some(0), .. } => FIRST_PAGE_FOR_ANY,
             _ if !backend.features.sorted => LARGEST_PAGE,
-            Purpose::Glob { limit: Some(..FIRST_PAGE) } => FIRST_PAGE,
+            Purpose::Glob { limit: Some(..FIRST_PAGE), .. } => FIRST_PAGE,
             Purpose::Grep { is_capped: true, .. } => FIRST_PAGE,
             _ => LARGEST_PAGE,
         };
@@ -63,7 +65,7 @@ impl<'a> Walk<'a> {
         };
         let mut page = self.backend.ask(&scan.dir, request).await?;
         page.entries.retain(|file| self.scope.covers(&file.path));
-        page.skipped.retain(|skipped| self.scope.may_name(&skipped.path));
+        page.skipped.retain(|skipped| self.names(skipped));
         if !self.backend.features.sorted {
             page.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));
             page.entries.dedup();
@@ -76,5 +78,13 @@ impl<'a> Walk<'a> {
             tokio::task::yield_now().await;
         }
         Ok(Some(page))
+    }
+
+    fn names(&self, Skipped { path, cause, .. }: &Skipped) -> bool {
+        match (cause, self.purpose) {
+            (SkipCause::Link, Purpose::Glob { names_links: false, .. }) => false,
+            (SkipCause::Link, _) => self.scope.may_name(path) || self.scope.covers(path),
+            _ => self.scope.may_name(path),
+        }
     }
 }

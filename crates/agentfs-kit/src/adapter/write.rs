@@ -14,11 +14,13 @@ use super::{
 use crate::{
     Fate, Put, Signature, Traffic,
     append::signature_after,
+    append_by_ends,
     blocking::compute,
-    in_line_ends, micros,
-    rewrite::{Change, appending, as_it_was_read, none_if_race_lost, retry_lost_races},
-    text_form, text_form_from_ends,
-    traffic::is_outage,
+    micros,
+    rewrite::{
+        Change, as_it_was_read, none_if_race_lost, replacement, retry_lost_races,
+        unless_unreadable, writing,
+    },
 };
 
 impl StorageBackend {
@@ -101,21 +103,14 @@ impl StorageBackend {
         text: &str,
         options: &WriteOptions,
     ) -> Result<Written> {
-        let old = if options.mind_form {
-            match self.fetch_if_small(path).await {
-                Ok(old) => old,
-                Err(error) if is_outage(&error) => return Err(error),
-                // A file that cannot be read may still be replaced.
-                Err(_) => None,
-            }
-        } else {
-            None
+        // The room for the old file is given back before that for the new one is asked for.
+        let (file, form) = {
+            let old = unless_unreadable(self.fetch(path).await)?;
+            let (old, _room) = old.map(|old| (old.file, old.room)).unzip();
+            replacement(path, old, text, options, self.settings).await?
         };
-        let old = old.filter(|old| old.entry.size <= Traffic::FREE_BYTES);
-        let old_form = old.and_then(|old| text_form(&old.bytes, &self.settings));
-        let _reserved = self.reserve(path, text.len() as u64).await?;
-        let file = Upload::new(path.clone(), text.to_owned());
-        Ok(self.store(file.precondition(options.precondition.clone())).await?.old_form(old_form))
+        let _reserved = self.reserve(path, file.bytes.len() as u64).await?;
+        Ok(self.store(file).await?.old_form(form))
     }
 
     pub(super) async fn append(
@@ -124,7 +119,7 @@ impl StorageBackend {
         text: &str,
         options: &WriteOptions,
     ) -> Result<Written> {
-        let append = appending(path, text, options);
+        let append = writing(path, text, options);
         let attempt = || async {
             let first_fetch = self.fetch_if_small(path).await?;
             let is_large =
@@ -141,7 +136,7 @@ impl StorageBackend {
                     answer => answer,
                 };
                 return none_if_race_lost(
-                    version.map(|version| Written::new(version, size).old_form(form)),
+                    version.map(|version| Written::new(version, size).old_form(Some(form))),
                 );
             }
             let appended = self.rewrite(path, first_fetch, append.clone()).await?;
@@ -157,15 +152,13 @@ impl StorageBackend {
         path: &VirtualPath,
         text: &str,
         options: &WriteOptions,
-    ) -> Result<Option<(Put, u64, Option<TextForm>)>> {
+    ) -> Result<Option<(Put, u64, TextForm)>> {
         let Some(ends) = self.ask(path, || self.storage.ends(path)).await? else { return Ok(None) };
         options.precondition.check(path, ends.entry.version.as_ref())?;
-        let form =
-            if options.mind_form { text_form_from_ends(&ends.first, &ends.last) } else { None };
-        if options.mind_form && form.is_none() {
+        let Some((text, form)) = append_by_ends(&ends.first, &ends.last, text) else {
             return Ok(None);
-        }
-        let text = in_line_ends(text, form.as_ref()).into_owned();
+        };
+        let text = text.into_owned();
         let size = ends.entry.size + text.len() as u64;
         self.settings.check_size(path, size)?;
         let path = path.clone();

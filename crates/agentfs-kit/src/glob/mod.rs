@@ -18,7 +18,7 @@ const MAX_SEGMENTS: usize = 127;
 /// ```
 /// # use agentfs_kit::Glob;
 /// assert!(Glob::new("*.yml")?.matches(".github/ci.yml"));
-/// assert!(!Glob::new("**/*.yml")?.matches(".github/ci.yml"));
+/// assert!(!Glob::new("**/*.yml")?.skip_dot_names(true).matches(".github/ci.yml"));
 /// assert!(Glob::new("src/**/*.{rs,toml}")?.matches("src/a/b.rs"));
 /// # Ok::<(), agentfs_core::Error>(())
 /// ```
@@ -51,16 +51,24 @@ impl Glob {
         Self::parse(pattern, false)
     }
 
-    /// Parses a pattern of a permission rule (A1): its wildcards match dot names, and `dir/**`
-    /// matches `dir` too.
+    /// Parses a pattern of a permission rule (A1), in which `dir/**` matches `dir` too.
     pub fn for_rule(pattern: &str) -> Result<Self> {
         Self::parse(pattern, true)
     }
 
-    fn parse(pattern: &str, dots: bool) -> Result<Self> {
+    /// Whether wildcards pass over names that start with a dot, as a shell's do. The default is no.
+    #[must_use]
+    pub fn skip_dot_names(mut self, skip: bool) -> Self {
+        for alternative in &mut self.alternatives {
+            alternative.dots = !skip;
+        }
+        self
+    }
+
+    fn parse(pattern: &str, is_rule: bool) -> Result<Self> {
         let floats = !pattern.contains('/');
         let alternatives = braces::expand(pattern).and_then(|expanded| {
-            expanded.iter().map(|text| Alternative::parse(text, floats, dots)).collect()
+            expanded.iter().map(|text| Alternative::parse(text, floats, is_rule)).collect()
         });
         match alternatives {
             Ok(alternatives) => Ok(Self { source: pattern.to_owned(), alternatives, floats }),
@@ -157,7 +165,7 @@ impl Glob {
 }
 
 impl Alternative {
-    fn parse(text: &str, floats: bool, dots: bool) -> Result<Self, &'static str> {
+    fn parse(text: &str, floats: bool, is_rule: bool) -> Result<Self, &'static str> {
         let mut segments = Vec::new();
         for part in text.split('/') {
             match part {
@@ -169,13 +177,13 @@ impl Alternative {
             }
         }
         // A search finds files, so a last `**` stands for at least a name.
-        if !dots && matches!(segments.last(), Some(Segment::Dirs)) {
+        if !is_rule && matches!(segments.last(), Some(Segment::Dirs)) {
             segments.push(Segment::Name(Name::parse("*")));
         }
         if segments.len() > MAX_SEGMENTS {
             return Err("it has more than 127 segments");
         }
-        Ok(Self { segments, dots })
+        Ok(Self { segments, dots: true })
     }
 
     /// The set of positions in the pattern that can be reached by reading `path`.

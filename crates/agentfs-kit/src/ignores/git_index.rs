@@ -26,6 +26,11 @@ impl GitIndex {
         HASH_BYTES.into_iter().find_map(|hash_bytes| Self::parse_with(bytes, hash_bytes))
     }
 
+    /// The tracked paths that are UTF-8.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.paths.iter().filter_map(|range| std::str::from_utf8(&self.text[range.clone()]).ok())
+    }
+
     /// Whether the file at the relative `path` is tracked, or for a directory, anything in it.
     pub fn tracks(&self, path: &str, is_dir: bool) -> bool {
         let first_from = |wanted: &[u8]| {

@@ -177,7 +177,6 @@ impl Ends {
 
 /// What a store knows of a write whose reply was lost.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Fate {
     /// It applied, and gave the file this version.
     Applied(Version),

@@ -52,7 +52,6 @@ impl Transfer {
 
     /// The error for what a store's script found in the way, by the word for it: `missing` for the
     /// whole source, `exists`, `parent` for one that is a file, or `directory` at `path`.
-    #[doc(hidden)]
     pub fn obstacle(&self, word: &str, path: &str) -> Error {
         match (word, VirtualPath::parse_exact(path)) {
             ("directory", Ok(path)) => Error::is_a_directory(&path),

@@ -46,6 +46,7 @@ pub struct MountBuilder {
     backend: Arc<dyn Backend>,
     max_file_bytes: u64,
     anchors: Vec<VirtualPath>,
+    unlisted: Vec<VirtualPath>,
 }
 
 /// A backend that is mounted. Dropping it unmounts it, and blocks while it does.
@@ -63,7 +64,12 @@ impl MountBuilder {
     /// Starts with the backend, under whatever policies it has.
     pub fn new(backend: impl Backend + 'static) -> Self {
         let max_file_bytes = Settings::new().max_file_bytes;
-        Self { backend: Arc::new(backend), max_file_bytes, anchors: Vec::new() }
+        Self {
+            backend: Arc::new(backend),
+            max_file_bytes,
+            anchors: Vec::new(),
+            unlisted: Vec::new(),
+        }
     }
 
     /// The size at which a write to a file that is held whole fails. The default is 64 MiB, which is
@@ -74,9 +80,15 @@ impl MountBuilder {
 
     /// Shows these directories whatever the backend and its rules say, so that other things can be
     /// mounted on them or from them. What they hold is still the backend's to say.
-    #[doc(hidden)]
     pub fn anchors(mut self, dirs: impl IntoIterator<Item = VirtualPath>) -> Self {
         self.anchors.extend(dirs);
+        self
+    }
+
+    /// Leaves these directories out of their parents' listings. A program that names one still finds
+    /// it, but one that clears the parent, as `git clean` does, passes it by.
+    pub fn unlisted(mut self, dirs: impl IntoIterator<Item = VirtualPath>) -> Self {
+        self.unlisted.extend(dirs);
         self
     }
 
@@ -116,7 +128,8 @@ impl MountBuilder {
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
-        let files = Arc::new(Files::new(Tree::new(blocking, &self.anchors), self.max_file_bytes));
+        let tree = Tree::new(blocking, &self.anchors, self.unlisted);
+        let files = Arc::new(Files::new(tree, self.max_file_bytes));
         let freshness = Arc::default();
         let owner = (geteuid().as_raw(), getegid().as_raw());
         let fuse = Fuse { files: files.clone(), owner, freshness: Arc::clone(&freshness) };

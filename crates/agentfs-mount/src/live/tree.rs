@@ -13,13 +13,23 @@ pub(crate) struct Tree {
     pub(crate) stored: Stored,
     /// Directories that are always there. The kernel would detach what is mounted on one that went.
     anchors: BTreeSet<VirtualPath>,
+    unlisted: Vec<VirtualPath>,
 }
 
 impl Tree {
-    pub(crate) fn new(blocking: BlockingBackend, anchors: &[VirtualPath]) -> Self {
+    pub(crate) fn new(
+        blocking: BlockingBackend,
+        anchors: &[VirtualPath],
+        unlisted: Vec<VirtualPath>,
+    ) -> Self {
         let blocking = Arc::new(blocking);
         let with_ancestors = anchors.iter().flat_map(|dir| dir.ancestors().chain([dir.clone()]));
-        Self { stored: Stored::new(blocking.clone()), blocking, anchors: with_ancestors.collect() }
+        Self {
+            stored: Stored::new(blocking.clone()),
+            blocking,
+            anchors: with_ancestors.collect(),
+            unlisted,
+        }
     }
 
     /// Gives `None` where the action is allowed, and there are no real files.
@@ -82,6 +92,9 @@ impl Tree {
             }
         }
         children.extend(unstored.into_iter().map(|name| (name, None)));
+        for unlisted in self.unlisted.iter().filter(is_child) {
+            children.retain(|(name, _)| name != unlisted.name());
+        }
         Ok(children)
     }
 

@@ -8,7 +8,6 @@ use std::{fmt, path::PathBuf};
 use agentfs_core::{Result, VirtualPath, async_trait};
 
 /// Another way to the files of a copy.
-#[doc(hidden)]
 #[async_trait]
 pub trait ModesAndLinks: fmt::Debug + Send + Sync {
     /// The mode of each of these files that is there.

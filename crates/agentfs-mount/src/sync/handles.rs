@@ -53,6 +53,11 @@ impl Carrier<'_> {
         if item.inode().is_none() || (!is_new_in_copy && item.size <= BATCH_BYTES) {
             return Ok(false);
         }
+        // A wrapper may show something else than the real file has.
+        let read = Action::Open(Opening::default().read(true));
+        let Some(Outcome::Opened(source, _)) = self.source.perform(path, read)? else {
+            return Ok(false);
+        };
         let first_name = match path.parent() {
             Some(dir) if !is_new_in_copy => {
                 dir.join(&format!(".agentfs-{:016x}", fastrand::u64(..)))?
@@ -65,7 +70,8 @@ impl Carrier<'_> {
             Ok(_) => return Ok(false),
             Err(error) => return Err(error.at(path)),
         };
-        let done = self.fill(path, item, target).and_then(|content| {
+        let filled = fill(source, target, item.size).map_err(|error| not_copied(path, error));
+        let done = filled.and_then(|content| {
             let mut change = NodeChange::default();
             change.mode = item.mode;
             change.modified = item.modified;
@@ -80,29 +86,6 @@ impl Carrier<'_> {
             let _ = self.target.perform(&first_name, Action::Remove);
         }
         done.map(|()| true)
-    }
-
-    /// Copies the source's bytes into `target`. A file that is too large to hold gets no
-    /// fingerprint.
-    fn fill(
-        &self,
-        path: &VirtualPath,
-        item: &Item,
-        mut target: File,
-    ) -> Result<Option<Fingerprint>> {
-        let read = Action::Open(Opening::default().read(true));
-        let Some(Outcome::Opened(mut source, _)) = self.source.perform(path, read)? else {
-            return Err(Error::not_found(path));
-        };
-        let mut copy = || {
-            if item.size > BATCH_BYTES {
-                return io::copy(&mut source, &mut target).map(|_| None);
-            }
-            let mut bytes = Vec::with_capacity(item.size as usize);
-            source.read_to_end(&mut bytes)?;
-            target.write_all(&bytes).map(|()| Some(Fingerprint::of(&bytes)))
-        };
-        copy().map_err(|error| not_copied(path, error))
     }
 
     /// Renames the temporary file `first_name` to `path`, unless another writer has changed that.
@@ -135,4 +118,14 @@ impl Carrier<'_> {
         }
         Ok(())
     }
+}
+
+/// Gives a fingerprint of the bytes, unless there are too many to hold.
+fn fill(mut source: File, mut target: File, size: u64) -> io::Result<Option<Fingerprint>> {
+    if size > BATCH_BYTES {
+        return io::copy(&mut source, &mut target).map(|_| None);
+    }
+    let mut bytes = Vec::with_capacity(size as usize);
+    source.read_to_end(&mut bytes)?;
+    target.write_all(&bytes).map(|()| Some(Fingerprint::of(&bytes)))
 }

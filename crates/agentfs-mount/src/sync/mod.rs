@@ -9,6 +9,7 @@
 
 mod aside;
 mod blind_spots;
+mod canary;
 mod carry;
 mod content;
 mod extras;
@@ -60,7 +61,6 @@ pub struct Synced(Arc<Mutex<State>>);
 
 /// What came of a sync.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct SyncReport {
     /// What was refused or could not be carried, and why. There are at most 100.
     pub refusals: Vec<Error>,
@@ -116,13 +116,11 @@ impl SyncBuilder {
 
     /// Says that the place for the copy may hold somebody's files, or be given to another copy.
     /// Each directory is then marked as ours, and one that holds other files is left alone.
-    #[doc(hidden)]
     pub fn is_shared(self, is_shared: bool) -> Self {
         Self { is_shared, ..self }
     }
 
     /// Gives the way to the modes and links of a copy whose backend has no real files.
-    #[doc(hidden)]
     pub fn modes_and_links(self, extras: impl ModesAndLinks + 'static) -> Self {
         Self { extras: Some(Arc::new(extras)), ..self }
     }
@@ -270,11 +268,19 @@ impl State {
         {
             survey.add_links(&dir.area, self.copy.block_on(extras.links(&dir.area.top))?);
         }
-        let Some(token) = &self.token else { return Ok((survey, true)) };
+        // In a repository of its own, a `git clean` is meant for this mount.
+        let is_repository = survey.items.keys().any(|it| {
+            it.relative_to(&dir.area.top).is_some_and(|it| it.split('/').next() == Some(".git"))
+        });
+        let was_swept = self.lies_in_a_project(dir)
+            && !is_repository
+            && !self.carry(Side::Copy, &mut dir.pairs).gone(&survey).is_empty()
+            && !canary::has_lived(&self.copy, &dir.area.top)?;
+        let Some(token) = &self.token else { return Ok((survey, !was_swept)) };
         // The owner is checked after the survey. Another process marks the directory before it
         // empties it, so a survey that saw it being emptied is always caught here.
         match token.owner(&self.copy, &dir.area.top)? {
-            Owner::We => Ok((survey, true)),
+            Owner::We => Ok((survey, !was_swept)),
             Owner::Nobody => {
                 token.mark(&self.copy, &dir.area.top)?;
                 // `git clean -x` removes the marker. A file that is as we left it shows that this is
@@ -283,7 +289,7 @@ impl State {
                     let agreed = dir.pairs.item(Side::Copy, path);
                     now.kind == NodeKind::File && agreed.is_some_and(|old| old.is_same(now))
                 });
-                Ok((survey, is_ours))
+                Ok((survey, is_ours && !was_swept))
             }
             Owner::Another => {
                 dir.is_ours = false;
@@ -292,10 +298,18 @@ impl State {
         }
     }
 
+    /// On another machine every mount may, since it is copied into the directory where commands start.
+    fn lies_in_a_project(&self, dir: &Dir) -> bool {
+        self.token.is_some() || dir.area.top.ancestors().next().is_some()
+    }
+
     fn bring_in(&self, dir: &mut Dir) -> Result<()> {
         if !dir.is_ours {
             if let Some(token) = &self.token {
                 token.claim(&self.copy, &dir.area.top)?;
+            }
+            if self.lies_in_a_project(dir) {
+                canary::plant(&self.copy, &dir.area.top)?;
             }
             dir.is_ours = true;
             dir.pairs = Pairs::default();

@@ -19,8 +19,8 @@ use super::{
 
 use crate::conflict;
 
-const COPY_HAD_GONE: &str =
-    "the copy of this whole directory had gone, so it is made again, and nothing was deleted";
+const COPY_HAD_GONE: &str = "is a mount, and its copy had gone or was cleared with the directory around it. So it is made again, \
+     and nothing was deleted";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -106,7 +106,8 @@ impl Part<'_> {
             Some(old) if arrivals.may_have(old, Some(new)) => Stage::ReplacingMoved,
             Some(_) => Stage::Replacing,
             None if self.survey.is_git_object(path) => Stage::Groundwork,
-            None if new.kind == NodeKind::Dir => Stage::Groundwork,
+            // A submodule's settings are judged by whether its `.git` leads back to them.
+            None if new.kind == NodeKind::Dir || path.name() == ".git" => Stage::Groundwork,
             None => Stage::New,
         }
     }

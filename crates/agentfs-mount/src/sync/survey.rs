@@ -9,10 +9,10 @@ use std::{
 
 use agentfs_core::{
     Action, Entry, Error, ErrorKind, Filter, GlobOptions, Node, NodeKind, Outcome, PathFilter,
-    Result, Version, VirtualPath,
+    Result, SkipCause, Version, VirtualPath,
 };
 
-use super::owner::MARKER_DIR;
+use super::{canary::CANARY_DIR, owner::MARKER_DIR};
 use crate::{
     blocking::{BlockingBackend, unless_missing},
     git,
@@ -100,7 +100,7 @@ fn is_temporary(name: &str) -> bool {
 impl PathFilter for Area {
     /// A directory on the way to one that is left out is there on both sides whatever happens.
     fn admits(&self, path: &VirtualPath) -> bool {
-        !path.segments().any(|name| name == MARKER_DIR || is_temporary(name))
+        !path.segments().any(|name| name == MARKER_DIR || name == CANARY_DIR || is_temporary(name))
             && !self.left_out.iter().any(|dir| path.starts_with(dir) || dir.starts_with(path))
     }
 
@@ -285,7 +285,7 @@ impl Survey {
             self.unread.push(dir.clone());
         }
         for skipped in found.gaps.skipped {
-            if skipped.is_unnameable() {
+            if skipped.cause == SkipCause::Unnameable {
                 self.unnameable.push(skipped.path);
             } else {
                 self.unread.push(skipped.path);

@@ -13,7 +13,6 @@ use serde_json::json;
 
 /// One operation on one path.
 #[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct AuditRecord {
     /// When the operation began.
     pub time: SystemTime,
@@ -86,7 +85,7 @@ struct Log {
 
 impl Log {
     fn open(path: &Path) -> io::Result<Self> {
-        let writer = File::options().create(true).append(true).open(path)?;
+        let writer = agentfs_kit::private::file_options().create(true).append(true).open(path)?;
         let reader = if writer.metadata()?.is_file() { File::open(path).ok() } else { None };
         Ok(Self { path: std::path::absolute(path)?, writer, reader })
     }

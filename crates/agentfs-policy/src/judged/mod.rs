@@ -9,17 +9,12 @@ mod transfer;
 use std::{fmt::Debug, sync::Arc};
 
 use agentfs_core::{
-    Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
-    DownloadOptions, EditOptions, Edited, Entry, Executor, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result, StatOptions,
-    TextForm, TransferOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
-    async_trait,
+    Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
+    EditOptions, Edited, Entry, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult,
+    Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result, StatOptions,
+    TransferOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
-use agentfs_kit::{
-    Outside, Settings, Traffic,
-    rewrite::{self, Change},
-    text_form,
-};
+use agentfs_kit::{Outside, Settings, Traffic, rewrite};
 use futures::future::BoxFuture;
 use tokio::sync::RwLock;
 
@@ -89,19 +84,6 @@ impl JudgedBackend {
         true
     }
 
-    /// The form of a small file that is about to be replaced.
-    async fn form_of(&self, path: &VirtualPath, context: &CallContext) -> Option<TextForm> {
-        let context = context.clone().never_ask(true);
-        let entry =
-            self.backend.stat(path, StatOptions::new().context(context.clone())).await.ok()?;
-        if entry.size > Traffic::FREE_BYTES {
-            return None;
-        }
-        let download = DownloadOptions::new().context(context);
-        let file = self.backend.download_one(path, download).await.ok()?;
-        text_form(&file.bytes, &Settings::of_mount(&self.backend.capabilities(), path))
-    }
-
     pub(crate) fn new(backend: Arc<dyn Backend>, judge: impl Judge + 'static) -> Self {
         let settings = Settings::new();
         let traffic = Traffic::new();
@@ -115,25 +97,21 @@ impl JudgedBackend {
         }
     }
 
-    /// Makes `change` in its turn among the file's writers. The new file goes through our own
-    /// `upload`, where it is judged.
-    async fn update<T: Send + 'static>(
+    /// Runs `rewrite` in its turn among the file's writers. It must store the new file through our
+    /// own `upload`, where that is judged.
+    async fn in_turn<T>(
         &self,
         path: &VirtualPath,
-        change: Change<T>,
         context: &CallContext,
-    ) -> Result<(Written, T)> {
+        rewrite: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let update = async {
             let found = self.backend.stat(path, StatOptions::new().context(context.clone())).await;
             let size = found.map_or(0, |file| file.size);
             let _reserved = self.traffic.reserve(path, size, self.settings.timeout).await?;
-            rewrite::through(self, path, change, self.settings, context).await
+            rewrite.await
         };
         self.traffic.in_turn(path, self.settings.timeout, &context.waiting, update).await
-    }
-
-    async fn store(&self, file: Upload, context: &CallContext) -> Result<Written> {
-        self.upload_one(file, UploadOptions::new().context(context.clone())).await
     }
 
     fn is_judged(&self, path: &VirtualPath) -> bool {
@@ -192,18 +170,8 @@ impl Backend for JudgedBackend {
             let _writing = self.writes.read().await;
             return self.backend.write(path, text, options).await;
         }
-        if options.append {
-            let append = rewrite::appending(path, text, &options);
-            let (written, old_form) = self.update(path, append, &options.context).await?;
-            return Ok(written.old_form(old_form));
-        }
-        let WriteOptions { mind_form, precondition, context, .. } = options;
-        let write = async {
-            let old_form = if mind_form { self.form_of(path, &context).await } else { None };
-            let file = Upload::new(path.clone(), text.to_owned()).precondition(precondition);
-            Ok(self.store(file, &context).await?.old_form(old_form))
-        };
-        self.traffic.in_turn(path, self.settings.timeout, &context.waiting, write).await
+        let write = rewrite::write_through(self, path, text, &options, self.settings);
+        self.in_turn(path, &options.context, Box::pin(write)).await
     }
 
     async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {
@@ -211,8 +179,10 @@ impl Backend for JudgedBackend {
             let _writing = self.writes.read().await;
             return self.backend.edit(path, options).await;
         }
-        let edit = rewrite::editing(path, options.replacements, options.precondition);
-        let (written, count) = self.update(path, edit, &options.context).await?;
+        let context = options.context.clone();
+        let edit =
+            rewrite::through(self, path, rewrite::editing(path, options), self.settings, &context);
+        let (written, count) = self.in_turn(path, &context, Box::pin(edit)).await?;
         Ok(Edited::new(written, count))
     }
 

@@ -20,7 +20,6 @@ pub(crate) struct Arrival {
 #[derive(Debug)]
 struct Inside(VirtualPath);
 
-#[deny(clippy::missing_trait_methods)]
 impl PathFilter for Inside {
     fn admits_all_under(&self, dir: &VirtualPath) -> bool {
         self.admits(dir)

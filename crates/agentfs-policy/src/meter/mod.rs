@@ -13,8 +13,8 @@ use std::{
 };
 
 use agentfs_core::{
-    Backend, Error, ErrorKind, GlobOptions, Result, StatOptions, Tally, TransferOptions, Upload,
-    VirtualPath, Written, async_trait,
+    Backend, CallContext, Capabilities, Error, ErrorKind, GlobOptions, PathFilter, Result,
+    StatOptions, Tally, TransferOptions, Upload, VirtualPath, Written, async_trait,
 };
 use agentfs_kit::log_failure;
 use tokio::sync::Mutex;
@@ -64,15 +64,50 @@ impl Usage {
     }
 }
 
+#[derive(Debug)]
+struct InWritableMounts(Capabilities);
+
+impl InWritableMounts {
+    /// Whether each of the mounts that have a part of `dir` can be written.
+    fn each_in(&self, dir: &VirtualPath) -> impl Iterator<Item = bool> {
+        let beneath = self.0.mounts().iter().filter(|mount| mount.path.starts_with(dir));
+        beneath.chain(self.0.mount_of(dir)).map(|mount| !mount.is_read_only)
+    }
+}
+
+impl PathFilter for InWritableMounts {
+    fn admits(&self, path: &VirtualPath) -> bool {
+        self.0.mount_of(path).is_some_and(|mount| !mount.is_read_only)
+    }
+
+    fn enters(&self, dir: &VirtualPath) -> bool {
+        self.each_in(dir).any(|is_writable| is_writable)
+    }
+
+    fn admits_all_under(&self, dir: &VirtualPath) -> bool {
+        self.each_in(dir).all(|is_writable| is_writable)
+    }
+}
+
 impl Meter {
-    pub(crate) fn new(backend: Arc<dyn Backend>, limits: Limits) -> Self {
+    pub(crate) fn new(backend: Arc<dyn Backend>, mut limits: Limits) -> Self {
+        let capabilities = backend.capabilities();
+        if capabilities.mounts().iter().any(|mount| mount.is_read_only) {
+            limits.counted = limits.counted.and(InWritableMounts(capabilities));
+        }
         let dir = limits.dir.clone().unwrap_or_else(VirtualPath::root);
         Self { backend, dir, limits, usage: Arc::default() }
     }
 
     async fn count(&self) -> Result<Usage> {
         let began = Instant::now();
-        let found = match self.backend.glob(&self.dir, GlobOptions::all().only_totals(true)).await {
+        let context = CallContext::new().filter(self.limits.counted.clone());
+        let found = match self
+            .backend
+            .glob(&self.dir, GlobOptions::all().only_totals(true).context(context))
+            .await
+        {
+            Err(error) if error.is_filtered() => Default::default(),
             Err(e) if matches!(e.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 Default::default()
             }

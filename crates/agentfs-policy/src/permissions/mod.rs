@@ -189,9 +189,11 @@ impl Backend for Permissions {
     ) -> Result<Written> {
         // The answer to an append tells of the file's size and encoding.
         let operations: &[_] = if options.append { &[Write, Read] } else { &[Write] };
-        options.mind_form &= options.append || self.access(&[Read], &options.context).admits(path);
+        let may_read = options.append || self.access(&[Read], &options.context).admits(path);
         self.admit(operations, "write", path, &mut options.context).await?;
-        self.backend.write(path, text, options).await
+        let mut written = self.backend.write(path, text, options).await?;
+        written.old_form.take_if(|_| !may_read);
+        Ok(written)
     }
 
     async fn edit(&self, path: &VirtualPath, mut options: EditOptions) -> Result<Edited> {

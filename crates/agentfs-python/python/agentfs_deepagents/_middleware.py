@@ -25,16 +25,12 @@ Outcome = ToolMessage | Command[Any]
 class ToolsMiddleware(FilesystemMiddleware[Any, Any]):
     """Takes the place of a Deep Agent's file tools. All else that their middleware does is kept.
 
-    `options` are those of `Tools`. With neither `add` nor `allow`, it adds `move` and `copy` where
-    `write_file` and `delete` are offered.
+    `options` are those of `Tools`.
     """
 
     def __init__(self, backend: Backend, **options: Any) -> None:
         permissions = list(options.pop("permissions", ()))
         tools = Tools(backend, permissions=permissions, **options)
-        offered = {it["name"] for it in tools.definitions("mcp")}
-        if not options.keys() & {"add", "allow"} and {"write_file", "delete"} <= offered:
-            options["add"] = ["move", "copy"]
         self._agentfs_backend, self._options = backend, options
         self._bound_rules: list[FilesystemPermission] | None = None
         super().__init__(backend=backend, system_prompt=tools.instructions, permissions=permissions)

@@ -90,6 +90,8 @@ def open_project(
     network: bool,
     draft: str | None,
     image: str | None,
+    show_secrets: bool,
+    allow_autorun: bool,
 ) -> Call[Source]: ...
 def open_config(
     path: str | PathLike[str],
@@ -97,5 +99,6 @@ def open_config(
     thread: str | None,
     draft: str | None,
     for_many: bool,
+    has_variables: bool,
     requests: Requests | None,
 ) -> Call[Source]: ...

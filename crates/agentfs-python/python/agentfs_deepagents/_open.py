@@ -120,14 +120,15 @@ def open_config(
     share the connections, and each has its own files, quotas, audit, history and threads.
 
     Raises:
-        ValueError: the file or something in it is wrong.
+        ValueError: the file or something in it is wrong, or there are `variables` and a writable
+            mount has none in its namespace, unless `shared` in `[server]` lists it.
     """
     for_many = callable(variables) or callable(thread)
     fixed_variables = {} if callable(variables) else dict(variables or {})
     fixed_thread = None if callable(thread) else thread
     with logged():
         source = _native.open_config(
-            path, fixed_variables, fixed_thread, draft, for_many, serve(transport)
+            path, fixed_variables, fixed_thread, draft, for_many, bool(variables), serve(transport)
         ).wait()
     if not for_many:
         return _wrap(source.files(None), lambda: source.files(None))
@@ -148,18 +149,23 @@ def open_project(
     network: bool = False,
     draft: str | None = None,
     image: str | None = None,
+    show_secrets: bool = False,
+    allow_autorun: bool = False,
 ) -> Backend:
     """Open the layout for a coding agent, as the binary's `--project` does.
 
     The directory is `/workspace/`, and commands are confined in a sandbox that lasts. `config` is a
     TOML file that adds mounts and policies. With `draft`, the real files do not change until
-    `history.apply()`. With `image`, commands run in a Docker container of it.
+    `history.apply()`. With `image`, commands run in a Docker container of it. `show_secrets`
+    and `allow_autorun` lift the two safeguards, as the binary's flags do.
 
     Raises:
         ValueError: the directory or the file is wrong.
     """
     with logged():
-        source = _native.open_project(directory, config, network, draft, image).wait()
+        source = _native.open_project(
+            directory, config, network, draft, image, show_secrets, allow_autorun
+        ).wait()
     return _wrap(source.files(None), lambda: source.files(None))
 
 

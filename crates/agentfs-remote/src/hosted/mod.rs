@@ -121,8 +121,7 @@ impl Hosted {
         let mut builder = Remote::builder(self.clone())
             .root(plan.root.as_deref().unwrap_or("/"))
             .working_dir(plan.working_dir())
-            .commands(CommandSettings::new().inherit_env(true))
-            .gitignore(true);
+            .commands(CommandSettings::new().inherit_env(true));
         builder.options.hides_system = plan.root.as_ref().is_none_or(|root| root == "/");
         builder.options.is_scratch = plan.is_disposable();
         builder

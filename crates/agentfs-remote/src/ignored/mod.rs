@@ -8,7 +8,7 @@ mod sources;
 
 use std::collections::HashMap;
 
-use agentfs_core::{Filter, Result, VirtualPath};
+use agentfs_core::{Filter, Result, SkipCause, VirtualPath};
 use agentfs_kit::{Page, Scope, ignores::Ignores};
 
 use crate::storage::{
@@ -107,6 +107,7 @@ impl Ignored {
     pub(crate) fn sift(&self, page: &mut Page) {
         let known = &mut Known::new();
         page.entries.retain(|file| !self.hides(&file.path, known));
+        page.skipped.retain(|it| it.cause != SkipCause::Link || !self.hides(&it.path, known));
     }
 
     fn hides(&self, file: &VirtualPath, known: &mut Known) -> bool {

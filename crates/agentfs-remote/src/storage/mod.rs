@@ -201,7 +201,10 @@ impl Storage for RemoteStorage {
             return self.list(scan).await;
         }
         let start = &longest[..longest.len().min(256)];
-        let pattern = escaped(start, &['.', '*', '[', '^', '$', '\\']);
-        self.page(scan, "search", &pattern).await
+        let literal = |text: &str| escaped(text, &['.', '*', '[', '^', '$', '\\']);
+        // In UTF-16 with no BOM there is a NUL between any two of the characters.
+        let spaced: Vec<_> = start.split_inclusive(|_| true).map(literal).collect();
+        let patterns = [literal(start), spaced.join(".")].join("\n");
+        self.page(scan, "search", patterns.trim_matches('\n')).await
     }
 }

@@ -1,6 +1,8 @@
 //! The words in which we and the scripts tell each other about files.
 
-use agentfs_core::{Entry, Error, ErrorKind, Precondition, Result, Skipped, Version, VirtualPath};
+use agentfs_core::{
+    Entry, Error, ErrorKind, Precondition, Result, SkipCause, Skipped, Version, VirtualPath,
+};
 use agentfs_kit::{Page, micros};
 
 use crate::runner::garbled;
@@ -52,13 +54,14 @@ pub(crate) fn parse_entry(
         let [mode, size, time, version, path] = fields[..] else { return None };
         let path = VirtualPath::parse_exact(path.strip_prefix('.')?).ok()?;
         let modified = micros::to_time(time.parse::<i64>().ok()?.saturating_mul(1_000_000));
-        // The top bits of a mode are the file's type: 4 is a directory, and 8 a regular file.
+        // The top bits of a mode are the file's type: 4 is a directory, 8 a file and 10 a link.
         Some(match u32::from_str_radix(mode, 16).ok()? >> 12 {
             0x4 => Ok(Entry::dir(path)),
             kind if kind == 0x8 || everything => {
                 Ok(Entry::file(path, size.parse().ok()?, Version::new(version)).modified(modified))
             }
-            _ => Err(Skipped::new(path, "is a link, a pipe or a device")),
+            0xa => Err(Skipped::for_cause(&path, SkipCause::Link)),
+            _ => Err(Skipped::new(path, "is a pipe, a socket or a device")),
         })
     };
     match line {

@@ -47,6 +47,16 @@ pub(super) async fn admit(
     }
 }
 
+/// For a route that has no identity's files, and is still not for everyone.
+pub(super) async fn require_token(
+    State(service): State<Arc<Service>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    service.authenticator.identify(request.headers()).await?;
+    Ok(next.run(request).await)
+}
+
 async fn enter(
     service: &Service,
     parts: &Parts,

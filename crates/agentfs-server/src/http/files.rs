@@ -160,12 +160,19 @@ async fn put(target: Target, headers: HeaderMap, bytes: Bytes) -> Result<Respons
         Err(error) => return Err(error.into()),
     };
     let precondition = target.conditions.pin(&target.path, current.as_ref())?;
+    let is_scratch =
+        target.files().capabilities().mount_of(&target.path).is_some_and(|it| it.is_scratch);
     let written = see_through(target.context.waiting.clone(), async move {
         let file = Upload::new(target.path.clone(), bytes).precondition(precondition);
         target.files().upload_one(file, UploadOptions::new().context(target.context.clone())).await
     });
     let tag = etag(&written.await?.version);
-    let status = if current.is_some() { StatusCode::NO_CONTENT } else { StatusCode::CREATED };
+    let status = match current {
+        // It is there for now, and is not stored.
+        _ if is_scratch => StatusCode::ACCEPTED,
+        Some(_) => StatusCode::NO_CONTENT,
+        None => StatusCode::CREATED,
+    };
     Ok((status, [(header::ETAG, tag)]).into_response())
 }
 

@@ -20,7 +20,7 @@ pub(super) fn routes() -> Router<Arc<Service>> {
 }
 
 async fn show(State(service): State<Arc<Service>>, parts: Parts) -> Response {
-    if service.authenticator.is_open() {
+    if service.authenticator.made_token().is_some() {
         return StatusCode::NOT_FOUND.into_response();
     }
     let resource = parts.uri.path().strip_prefix(WELL_KNOWN).unwrap_or_default();

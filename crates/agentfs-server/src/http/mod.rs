@@ -79,7 +79,7 @@ impl HttpServer {
         }
         let settings: Settings = config.server()?;
         settings.check()?;
-        let authenticator = Authenticator::start(&settings).await?;
+        let authenticator = Authenticator::start(&settings, &config).await?;
         if let Some(file) = authenticator.key_file() {
             config = config.own_file(file);
         }
@@ -87,7 +87,7 @@ impl HttpServer {
         let layout = opener.connect(&config).await?;
         authenticator.check_sets(layout.variables())?;
         if authenticator.has_tenants() {
-            settings.check_shared(layout.shared_mounts())?;
+            layout.check_sharing()?;
         }
         if let Some(time) = settings.idle_timeout() {
             layout.set_max_idle(time);
@@ -114,7 +114,12 @@ impl HttpServer {
         &self.0.layout
     }
 
-    /// All the routes. Without authentication, serve them on a loopback address only.
+    /// The token that the server has made for this run, if its configuration has none.
+    pub fn made_token(&self) -> Option<&str> {
+        self.0.authenticator.made_token()
+    }
+
+    /// All the routes.
     pub fn router<S: Clone + Send + Sync + 'static>(&self) -> Router<S> {
         let service = &self.0;
         let for_callers = mcp::routes(service).merge(files::routes());
@@ -122,14 +127,19 @@ impl HttpServer {
             .route_layer(from_fn_with_state(service.clone(), admission::admit))
             .merge(metadata::routes())
             .route("/healthz", get(async || "ok\n"))
-            .route("/metrics", get(metrics::show))
+            .route(
+                "/metrics",
+                get(metrics::show)
+                    .route_layer(from_fn_with_state(service.clone(), admission::require_token)),
+            )
             .layer(origins::cors(&service.settings))
             .layer(from_fn_with_state(service.clone(), origins::guard))
             .layer(from_fn_with_state(service.clone(), observe::observe))
             .with_state(service.clone())
     }
 
-    /// Listens on `address`, which is `HOST:PORT`. Without authentication, only loopback will do.
+    /// Listens on `address`, which is `HOST:PORT`. With only a token of its own making, only
+    /// loopback will do.
     pub async fn listen(&self, address: &str) -> Result<TcpListener> {
         let failed = |cause| invalid(format!("cannot listen on {address}: {cause}"));
         let addresses: Vec<_> = tokio::net::lookup_host(address).await.map_err(failed)?.collect();
@@ -148,9 +158,9 @@ impl HttpServer {
     }
 
     fn check_address(&self, address: std::net::SocketAddr) -> Result<()> {
-        if self.0.authenticator.is_open() && !address.ip().to_canonical().is_loopback() {
+        if self.made_token().is_some() && !address.ip().to_canonical().is_loopback() {
             return Err(invalid(format!(
-                "with no authentication, anyone who reaches {address} could use the files. Listen \
+                "with no authentication in the config, {address} is not served. Listen \
                  on 127.0.0.1, or add [server.jwt] or [[server.tokens]] to the config"
             )));
         }

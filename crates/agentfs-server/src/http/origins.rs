@@ -18,12 +18,6 @@ pub(super) async fn guard(
     next: Next,
 ) -> Result<Response, Refusal> {
     let host = host(request.headers(), request.uri());
-    // A page can point its own name at 127.0.0.1, but its requests then still bear that name.
-    if service.authenticator.is_open() && !host.as_ref().is_some_and(|it| is_loopback(it.host())) {
-        return Err(Refusal::forbidden(
-            "with no authentication, the Host must be localhost or a loopback address",
-        ));
-    }
     let is_allowed = |origin: &HeaderValue| {
         let origin = origin.to_str().unwrap_or_default();
         let its_host = origin.split_once("://").map(|(_, host)| host);

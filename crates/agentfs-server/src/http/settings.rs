@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use agentfs_config::Plain;
-use agentfs_core::{Result, VirtualPath};
+use agentfs_core::Result;
 use reqwest::Url;
 use serde::Deserialize;
 
@@ -25,8 +25,9 @@ pub(super) struct Settings {
     url: Option<String>,
     #[serde(default)]
     allowed_origins: Vec<String>,
-    #[serde(default)]
-    shared: Vec<String>,
+    /// The layout reads it.
+    #[serde(default, rename = "shared")]
+    _shared: serde::de::IgnoredAny,
     max_calls: Option<Plain<usize>>,
     max_body_bytes: Option<Plain<usize>>,
     idle_timeout: Option<Plain<u64>>,
@@ -70,19 +71,6 @@ impl Settings {
     }
 
     /// Fails unless each of these mounts is said to be shared.
-    pub(super) fn check_shared(&self, mounts: &[VirtualPath]) -> Result<()> {
-        let is_said = |mount: &VirtualPath| {
-            self.shared.iter().any(|text| VirtualPath::parse(text).is_ok_and(|it| it == *mount))
-        };
-        let Some(mount) = mounts.iter().find(|mount| !is_said(mount)) else { return Ok(()) };
-        let prefix = mount.dir_prefix();
-        Err(invalid(format!(
-            "every tenant could change the files at {prefix}, and see the others'. Add to its URL \
-             a namespace with a variable, as in namespace={{tenant}}, or read_only=true. If it is \
-             meant, put shared = [{prefix:?}] under [server]"
-        )))
-    }
-
     /// It has no `/` at its end.
     pub(super) fn url(&self) -> Option<&str> {
         self.url.as_deref().map(|url| url.trim_end_matches('/'))

@@ -15,7 +15,7 @@ use super::{
     parse::Hunk,
     real_form::{is_link, without_links},
 };
-use crate::{Tools, tool::scratch_note};
+use crate::Tools;
 
 /// Every file is held until the end, to be put back if a write fails (rule U1).
 const MAX_BYTES: usize = 128 << 20;
@@ -56,7 +56,7 @@ impl<'a> Plan<'a> {
             Operation::Add { path, text } => {
                 let path = self.tools.new_file_path(&path).await?;
                 self.vacant(&path).await?.after = Some(text.into());
-                Ok(format!("Added {path}.{}", scratch_note(self.tools, &path).unwrap_or_default()))
+                Ok(self.tools.unless_scratch(&path, format!("Added {path}.")))
             }
             Operation::Delete { path } => {
                 let path = self.tools.path(&path)?;
@@ -68,13 +68,18 @@ impl<'a> Plan<'a> {
                 let updated = self.update(&path, hunks).await?;
                 let Some(to) = move_to else {
                     return Ok(match updated {
-                        Some(notes) => format!("Updated {path}.{notes}"),
+                        Some(notes) => {
+                            self.tools.unless_scratch(&path, format!("Updated {path}.{notes}"))
+                        }
                         None => format!("Nothing changed in {path}."),
                     });
                 };
                 let to = self.tools.new_file_path(&to).await?;
                 self.rename(&path, &to).await?;
-                Ok(format!("Updated {path}, and moved it to {to}.{}", updated.unwrap_or_default()))
+                let notes = updated.unwrap_or_default();
+                Ok(self
+                    .tools
+                    .unless_scratch(&to, format!("Updated {path}, and moved it to {to}.{notes}")))
             }
         }
     }

@@ -86,7 +86,9 @@ impl<'a> Search<'a> {
         let before_anchors = self.next;
         let is_anchored = self.pass_anchors(hunk, old)?;
         let mut end = self.lines.len();
-        if hunk.is_at_end {
+        // Lines that are only added, with nothing to say where, go at the end, as they do in Codex.
+        let is_unplaced = old.is_empty() && hunk.anchors.is_empty() && hunk.line_number.is_none();
+        if hunk.is_at_end || is_unplaced {
             if self.lines.last() == Some(&"") {
                 end -= 1;
             }

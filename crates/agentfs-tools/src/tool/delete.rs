@@ -4,8 +4,10 @@ use serde::Deserialize;
 
 use crate::{Reply, Tools, arguments::invalid, budget::counted};
 
-pub(super) fn description(_: &Tools) -> String {
-    "Delete a file, or a directory with everything in it. This cannot be undone.".to_owned()
+pub(super) fn description(tools: &Tools) -> String {
+    let has_history = tools.backend.capabilities().mounts().iter().any(|mount| mount.has_history);
+    let undo = if has_history { "Only the user can undo this" } else { "This cannot be undone" };
+    format!("Delete a file, or a directory with everything in it. {undo}.")
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -25,6 +25,8 @@ pub(super) struct Arguments {
     /// Further replacements in the same file, made in order after the first. If any fails, none is
     /// made.
     more_edits: Option<Vec<Edit>>,
+    /// The file's encoding, if the one that was guessed is wrong.
+    encoding: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -36,7 +38,9 @@ struct Edit {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let Arguments { file_path, old_string, new_string, replace_all, more_edits } = arguments;
+    let Arguments { file_path, old_string, new_string, replace_all, more_edits, encoding } =
+        arguments;
+    let tools = &tools.in_encoding(encoding.as_deref())?;
     let mut edits = vec![Edit { old_string, new_string, replace_all }];
     edits.extend(more_edits.unwrap_or_default());
     let replacements = edits.into_iter().map(|edit| {
@@ -61,7 +65,10 @@ pub(super) async fn edit(
     let text = if changes_nothing {
         format!("Nothing changed in {path}: the new text is the same as the old.")
     } else {
-        format!("Made {} in {path}.", counted(edited.replacements, "replacement"))
+        tools.unless_scratch(
+            path,
+            format!("Made {} in {path}.", counted(edited.replacements, "replacement")),
+        )
     };
     Ok(Reply::text(text))
 }

@@ -96,7 +96,8 @@ pub(super) async fn insert(
     let (written, old_version) =
         rewrite::through(&*tools.backend, path, insert, settings, &tools.context()).await?;
     tools.saw_change(path, old_version.as_ref(), &written.version);
-    Ok(Reply::text(format!("Inserted {count} after line {after_line} of {path}.")))
+    let done = format!("Inserted {count} after line {after_line} of {path}.");
+    Ok(Reply::text(tools.unless_scratch(path, done)))
 }
 
 /// The text becomes whole lines, whether or not it or the file ends in a line end.

@@ -9,15 +9,12 @@ use agentfs_core::{
     CallContext, Content, GlobOptions, GrepMode, GrepOptions, ReadOptions, StatOptions, VirtualPath,
 };
 
-use agentfs_kit::documents::{is_document, is_notebook};
+use agentfs_kit::documents::is_document;
 
 use crate::{Tools, budget::head};
 
 /// For all the trials together. An empty answer is often the right one, and must stay quick.
 const TRIAL_TIME: Duration = Duration::from_millis(300);
-
-/// How many files are looked at, to find a document among them.
-const FILES_LOOKED_AT: usize = 500;
 
 pub(super) struct EmptySearch<'a> {
     tools: &'a Tools,
@@ -34,20 +31,10 @@ impl<'a> EmptySearch<'a> {
         if let Some(fault) = self.fault_in(glob).await {
             return Some(fault);
         }
-        if !include_ignored && self.tools.may_ignore(self.root) {
-            let finds = self.finds(self.root, GlobOptions::new(glob).include_ignored(true)).await;
-            if let Some(hint) = ignored_hint(finds) {
-                return Some(hint);
-            }
+        if include_ignored || !self.tools.may_ignore(self.root) {
+            return None;
         }
-        for dotted in with_a_dot(glob) {
-            if self.finds(self.root, GlobOptions::new(dotted)).await == Some(true) {
-                let why = "Wildcards pass over names that start with a dot, and ** over such \
-                           directories: spell the dot out.";
-                return Some(why.to_owned());
-            }
-        }
-        None
+        ignored_hint(self.finds(self.root, GlobOptions::new(glob).include_ignored(true)).await)
     }
 
     pub(super) async fn of_grep(&self, search: &GrepOptions) -> Vec<String> {
@@ -62,9 +49,6 @@ impl<'a> EmptySearch<'a> {
             }
         }
         let mut hints = Vec::from_iter(pattern_hint(search).map(str::to_owned));
-        if !self.tools.backend.capabilities().shows_documents() {
-            hints.extend(self.documents_passed_over(search).await);
-        }
         if !search.include_ignored && self.tools.may_ignore(self.root) {
             let mut wider = search.clone().mode(GrepMode::Files).limit(1).include_ignored(true);
             wider.deadline = Some(self.deadline);
@@ -74,29 +58,6 @@ impl<'a> EmptySearch<'a> {
             hints.extend(ignored_hint(found.map(|found| !found.files.is_empty())));
         }
         hints
-    }
-
-    /// Says so if the search may have passed over documents, which this backend cannot read as text
-    /// (rule I5).
-    async fn documents_passed_over(&self, search: &GrepOptions) -> Option<String> {
-        let mut options =
-            GlobOptions::all().limit(FILES_LOOKED_AT).context(self.context(self.root));
-        options.pattern.clone_from(&search.glob);
-        options.deadline = Some(self.deadline);
-        options.include_ignored = search.include_ignored;
-        let found = self.tools.backend.glob(self.root, options).await.ok()?;
-        let names_a_type = search.glob.as_ref().is_some_and(|glob| glob.contains("*."));
-        let mut paths = found.files.iter().map(|file| &file.path);
-        match paths.find(|path| is_document(path) && !is_notebook(path)) {
-            Some(path) => Some(format!(
-                "PDF and Office documents were passed over, such as {}.",
-                head(path.as_str(), 200)
-            )),
-            None if !names_a_type && (found.gaps.capped || found.gaps.timed_out) => {
-                Some("Any PDF and Office documents were passed over.".to_owned())
-            }
-            None => None,
-        }
     }
 
     /// What is wrong with the way that a glob is written.
@@ -129,9 +90,6 @@ impl<'a> EmptySearch<'a> {
         let literal = &glob[..glob.find(['*', '?', '[', '{', '\\']).unwrap_or(glob.len())];
         let (dirs, rest) = glob.split_at(literal.rfind('/')? + 1);
         let mut trials = Vec::new();
-        if let Some(dir) = self.directory(dirs).await.filter(|dir| dir != self.root) {
-            trials.push(("Searches follow no links", dir, rest));
-        }
         if let Ok(dir) = VirtualPath::parse(dirs)
             && !self.root.is_root()
             && dir.starts_with(self.root)
@@ -182,17 +140,6 @@ impl<'a> EmptySearch<'a> {
         let read = tokio::time::timeout_at(self.deadline.into(), read).await;
         matches!(read, Ok(Ok(read)) if matches!(read.content, Content::Binary(_)))
     }
-}
-
-/// The glob with a dot at the start of its name, and with one at the start of a directory.
-fn with_a_dot(glob: &str) -> impl Iterator<Item = String> {
-    let (dirs, name) = glob.split_at(glob.rfind('/').map_or(0, |slash| slash + 1));
-    let in_name = (name.starts_with('*') && name != "**").then(|| format!("{dirs}.{name}"));
-    let in_dirs = match dirs {
-        "" => Some(format!("**/.*/**/{name}")),
-        _ => dirs.contains("**/").then(|| glob.replacen("**/", "**/.*/**/", 1)),
-    };
-    in_name.into_iter().chain(in_dirs)
 }
 
 fn ignored_hint(is_there: Option<bool>) -> Option<String> {

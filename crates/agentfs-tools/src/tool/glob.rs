@@ -11,7 +11,7 @@ use crate::{Reply, Tools};
 pub(super) fn description(_: &Tools) -> String {
     "Find files by name. A pattern with no / matches names at any depth (*.py). One with a / \
      matches the path below the search directory (src/**/test_*.py). You can use *, **, ?, [a-z] \
-     and {a,b}. Wildcards do not match a leading dot."
+     and {a,b}."
         .to_owned()
 }
 
@@ -32,7 +32,7 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
     let path = tools.search_root(arguments.path, Some(&arguments.pattern))?;
     let offset = offset(arguments.offset)?;
     let include_ignored = arguments.include_ignored.unwrap_or_default();
-    let mut options = GlobOptions::new(&arguments.pattern)
+    let mut options = GlobOptions::new(agentfs_kit::glob_with_look_alikes(&arguments.pattern))
         .limit(offset.saturating_add(DEFAULT_CAP))
         .include_ignored(include_ignored || tools.is_offloaded(&path))
         .context(tools.reading(&path));

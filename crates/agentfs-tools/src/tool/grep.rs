@@ -56,6 +56,8 @@ pub(super) struct Arguments {
     include_ignored: Option<bool>,
     /// How many results to skip, to continue a result that was cut.
     offset: Option<usize>,
+    /// The encoding of files that are not UTF-8, such as windows-1252, if the guess is wrong.
+    encoding: Option<String>,
 }
 
 #[derive(Default, Clone, Copy, Deserialize, JsonSchema)]
@@ -68,6 +70,7 @@ enum OutputMode {
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
+    let tools = &tools.in_encoding(arguments.encoding.as_deref())?;
     let path = tools.search_root(arguments.path, arguments.glob.as_deref())?;
     let offset = offset(arguments.offset)?;
     let max_count = arguments.max_count.filter(|count| *count > 0).unwrap_or(DEFAULT_CAP);
@@ -93,7 +96,7 @@ pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
         .context(tools.reading(&path));
     options.glob = arguments.glob.filter(|glob| !glob.is_empty());
     options.deadline = deadline(tools);
-    let found = tools.backend.grep(&path, options.clone()).await?;
+    let found = agentfs_kit::grep_as_seen(&*tools.backend, &path, options.clone()).await?;
 
     let all: Vec<_> = found.files.iter().flat_map(|file| results(file, &options)).collect();
     let results = all.get(offset..).unwrap_or_default();

@@ -25,8 +25,6 @@ use serde_json::Value;
 
 use crate::{Reply, Tools, arguments};
 
-pub(crate) use write_file::scratch_note;
-
 macro_rules! tools {
     ($($variant:ident: $module:ident as $name:literal,)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,12 +92,9 @@ impl Tool {
         Self::ALL.iter().copied().find(|tool| tool.name() == name)
     }
 
-    /// Whether it is one of the eight that are offered without being asked for.
+    /// Whether it is offered without being asked for.
     pub(crate) fn is_standard(self) -> bool {
-        !matches!(
-            self,
-            Self::Move | Self::Copy | Self::ApplyPatch | Self::Memory | Self::TextEditor
-        )
+        !matches!(self, Self::ApplyPatch | Self::Memory | Self::TextEditor)
     }
 
     pub(crate) fn is_read_only(self) -> bool {
@@ -142,12 +137,18 @@ impl Tool {
             }
             _ => {}
         }
-        if let Some(dir) = &options.working_dir {
+        if let Some(dir) = tools.working_dir() {
             for description in properties.values_mut().map(|it| &mut it["description"]) {
                 if let Some(rest) =
                     description.as_str().and_then(|it| it.strip_prefix("Absolute path"))
                 {
-                    let rest = rest.replace("The default is /.", "That is also the default.");
+                    let is_search = matches!(self, Self::Glob | Self::Grep);
+                    let default = if is_search && options.working_dir.is_none() {
+                        "By default every mount is searched, but a glob such as src/*.py starts there."
+                    } else {
+                        "That is also the default."
+                    };
+                    let rest = rest.replace("The default is /.", default);
                     let (subject, rest) = rest.split_once('.').unwrap_or((&rest, ""));
                     *description = format!("Path{subject}, absolute or from {dir}.{rest}").into();
                 }

@@ -8,9 +8,9 @@ pub(super) fn description(tools: &Tools) -> String {
     let others = if tools.backend.capabilities().shows_documents() {
         "PDF, Word, Excel and PowerPoint files and notebooks come back as their text, with a \
          marker for each page, sheet, slide or cell. edit_file takes a notebook cell's text as \
-         it is shown. Images, audio and video come back as themselves."
+         it is shown. Images come back as themselves."
     } else {
-        "Images, audio, video, PDFs and slides come back as themselves."
+        "Images and PDFs come back as themselves."
     };
     format!(
         "Read a file. Text comes back as numbered lines, {} at a time unless you set limit; the \
@@ -35,9 +35,12 @@ pub(super) struct Arguments {
     tail: Option<u64>,
     /// Give the file as it is stored: a PDF with its pictures, a notebook's JSON, an image at full size.
     raw: Option<bool>,
+    /// The encoding of a file that is not UTF-8, such as windows-1252, if the guess is wrong.
+    encoding: Option<String>,
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
+    let tools = &tools.in_encoding(arguments.encoding.as_deref())?;
     let path = tools.path(&arguments.file_path)?;
     let mut options = ReadOptions::new()
         .offset(arguments.offset.unwrap_or_default().try_into().unwrap_or_default())

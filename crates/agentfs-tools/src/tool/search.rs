@@ -2,12 +2,33 @@
 
 use std::time::Instant;
 
-use agentfs_core::{Error, Gaps, Result, Skipped};
+use agentfs_core::{Error, Gaps, Result, SkipCause, Skipped};
 
 use crate::{Tools, arguments::invalid, budget::head};
 
 pub(super) const DEFAULT_CAP: usize = 1000;
 const SKIPPED_SHOWN: usize = 5;
+/// What a search leaves out as a rule takes one line for each cause, with this many paths.
+const NAMED: usize = 3;
+const LEFT_OUT: [(SkipCause, &str, &str); 5] = [
+    (SkipCause::Link, "Links were not followed", " Give one as the path to search it."),
+    (
+        SkipCause::MaybeText,
+        "Taken for binary, for their NUL bytes",
+        " Set encoding to utf-8 or utf-16le to search them.",
+    ),
+    (
+        SkipCause::GuessedEncoding,
+        "No match in files whose encoding was guessed",
+        " Set encoding to try another.",
+    ),
+    (SkipCause::Document, "PDF and Office documents were not searched", ""),
+    (
+        SkipCause::MayHoldDocuments,
+        "Any PDF and Office documents were left out of what is this large",
+        " Narrow the path, or give a glob such as *.pdf.",
+    ),
+];
 
 /// Checks the argument `offset`. It has a limit, since the results that it skips are still found
 /// first, and held in memory.
@@ -27,15 +48,28 @@ pub(crate) fn deadline(tools: &Tools) -> Option<Instant> {
 }
 
 pub(crate) fn skipped_notes(skipped: &[Skipped], verb: &str) -> Vec<String> {
-    let shown = skipped.iter().take(SKIPPED_SHOWN);
+    let failed = Vec::from_iter(skipped.iter().filter(|it| it.cause.is_failure()));
+    let shown = failed.iter().take(SKIPPED_SHOWN);
     let mut notes: Vec<_> = shown
         .map(|it| format!("[Not {verb}: {}: {}.]", head(it.path.as_str(), 200), it.reason))
         .collect();
-    if skipped.len() > SKIPPED_SHOWN {
+    if failed.len() > SKIPPED_SHOWN {
         notes.push(format!(
             "[{} more were not {verb}. A narrower path will name them.]",
-            skipped.len() - SKIPPED_SHOWN
+            failed.len() - SKIPPED_SHOWN
         ));
+    }
+    for (cause, what, remedy) in LEFT_OUT {
+        let paths = Vec::from_iter(skipped.iter().filter(|it| it.cause == cause));
+        let mut names = Vec::from_iter(
+            paths.iter().take(NAMED).map(|it| head(it.path.as_str(), 200).to_string()),
+        );
+        if paths.len() > NAMED {
+            names.push(format!("and {} more", paths.len() - NAMED));
+        }
+        if !names.is_empty() {
+            notes.push(format!("[{what}: {}.{remedy}]", names.join(", ")));
+        }
     }
     notes
 }

@@ -4,7 +4,6 @@ use agentfs_core::{Error, ErrorKind, Result, TransferOptions, VirtualPath};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::scratch_note;
 use crate::{Reply, Tools, budget::counted};
 
 #[derive(Deserialize, JsonSchema)]
@@ -88,6 +87,6 @@ pub(super) async fn transfer(
     }
     let verb = if is_move { "Moved" } else { "Copied" };
     let files = counted(files, "file");
-    let note = scratch_note(tools, destination).unwrap_or_default();
-    Ok(Reply::text(format!("{verb} {source} to {destination} ({files}).{note}")))
+    let done = format!("{verb} {source} to {destination} ({files}).");
+    Ok(Reply::text(tools.unless_scratch(destination, done)))
 }

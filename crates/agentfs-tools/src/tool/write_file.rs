@@ -1,17 +1,18 @@
-use agentfs_core::{Result, TextForm, VirtualPath, WriteOptions};
-use agentfs_kit::{Settings, text_form};
+use agentfs_core::{
+    BackendExt, Result, TextForm, Upload, UploadOptions, VirtualPath, WriteOptions,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Tool;
-use crate::{Reply, Tools, budget::counted};
+use crate::{Reply, Tools, arguments::invalid, budget::counted};
 
 pub(super) fn description(tools: &Tools) -> String {
     let instead =
         if tools.offers(Tool::EditFile) { " To change part of a file, use edit_file." } else { "" };
     format!(
-        "Create a text file, or replace all of one that exists. Missing directories are made for \
-         you.{instead}"
+        "Create a text file, or replace all of one that exists, which keeps its encoding and line \
+         ends. Missing directories are made for you.{instead}"
     )
 }
 
@@ -20,83 +21,72 @@ pub(super) fn description(tools: &Tools) -> String {
 pub(super) struct Arguments {
     /// Absolute path of the file.
     file_path: String,
-    /// The text, exactly as it should be stored.
+    /// The text.
     content: String,
     /// Add the text to the end of the file, and keep what is there.
     append: Option<bool>,
-}
-
-/// A warning that `path` will not last, if some other mount would. A model that gave a relative
-/// path, or the host's, would not otherwise learn that its file went to the wrong place.
-pub(crate) fn scratch_note(tools: &Tools, path: &VirtualPath) -> Option<String> {
-    let capabilities = tools.backend.capabilities();
-    if !capabilities.mount_of(path)?.is_scratch {
-        return None;
-    }
-    let lasting: Vec<_> = capabilities
-        .mounts()
-        .iter()
-        .filter(|it| !it.is_scratch && !it.is_read_only)
-        .map(|it| it.path.dir_prefix())
-        .collect();
-    if lasting.is_empty() {
-        return None;
-    }
-    Some(format!(" That is scratch space. To keep a file, put it in {}.", lasting.join(" or ")))
+    /// Store the text just as it is, in UTF-8, to change a file's encoding or line ends.
+    exact: Option<bool>,
+    /// The old file's encoding, if the one that was guessed is wrong.
+    encoding: Option<String>,
 }
 
 pub(super) async fn run(tools: &Tools, arguments: Arguments) -> Result<Reply> {
-    let path = tools.new_file_path(&arguments.file_path).await?;
-    if arguments.append.unwrap_or_default() {
-        append(tools, &path, &arguments.content).await
-    } else {
-        replace(tools, &path, &arguments.content).await
+    let Arguments { file_path, content, append: is_append, exact, encoding } = arguments;
+    let tools = &tools.in_encoding(encoding.as_deref())?;
+    let path = tools.new_file_path(&file_path).await?;
+    match (is_append.unwrap_or_default(), exact.unwrap_or_default()) {
+        (true, true) => Err(invalid("give append or exact, not both")),
+        (true, false) => append(tools, &path, &content).await,
+        (false, true) => replace_exactly(tools, &path, content).await,
+        (false, false) => replace(tools, &path, &content).await,
     }
 }
 
 async fn append(tools: &Tools, path: &VirtualPath, text: &str) -> Result<Reply> {
     let before = tools.version_if_seen(path).await?;
-    let options = WriteOptions::new().append(true).mind_form(true).context(tools.context());
+    let options = WriteOptions::new().append(true).context(tools.context());
     let written = tools.backend.write(path, text, options).await?;
     tools.saw_change(path, before.as_ref(), &written.version);
-
     let mut reply = format!("Appended to {path}, which now has {}.", counted(written.size, "byte"));
     let starts_a_line = text.is_empty() || text.starts_with(['\n', '\r']);
     if written.old_form.is_some_and(|form| form.has_open_line) && !starts_a_line {
         reply += " Its last line had no line end, so your text joined that line.";
     }
-    Ok(Reply::text(reply + &scratch_note(tools, path).unwrap_or_default()))
+    Ok(Reply::text(tools.unless_scratch(path, reply)))
 }
 
 pub(super) async fn replace(tools: &Tools, path: &VirtualPath, text: &str) -> Result<Reply> {
-    let options = WriteOptions::new().mind_form(true).context(tools.context());
+    let options = WriteOptions::new().context(tools.context());
     let write = |precondition| tools.backend.write(path, text, options.precondition(precondition));
     let written = tools.unless_stale(path, write).await?;
     tools.saw(path, Some(&written.version));
-
-    let mut reply = format!("Wrote {} to {path}.", counted(written.size, "byte"));
-    if let Some(old) = &written.old_form {
-        reply += &what_changed(old, text);
-    }
-    Ok(Reply::text(reply + &scratch_note(tools, path).unwrap_or_default()))
+    let kept = written.old_form.and_then(|form| what_was_kept(&form, text)).unwrap_or_default();
+    let reply = format!("Wrote {} to {path}.{kept}", counted(written.size, "byte"));
+    Ok(Reply::text(tools.unless_scratch(path, reply)))
 }
 
-/// What a rewrite did to the file that a read would not show.
-fn what_changed(old: &TextForm, text: &str) -> String {
-    let new = text_form(text.as_bytes(), &Settings::new()).unwrap_or_default();
-    let name = |line_end| match line_end {
-        "\r\n" => "CRLF",
-        "\r" => "CR",
-        _ => "LF",
+async fn replace_exactly(tools: &Tools, path: &VirtualPath, text: String) -> Result<Reply> {
+    let file = Upload::new(path.clone(), text);
+    let options = UploadOptions::new().context(tools.context());
+    let write = |precondition| tools.backend.upload_one(file.precondition(precondition), options);
+    let written = tools.unless_stale(path, write).await?;
+    tools.saw(path, Some(&written.version));
+    let reply = format!("Wrote {} to {path}.", counted(written.size, "byte"));
+    Ok(Reply::text(tools.unless_scratch(path, reply)))
+}
+
+/// How the file's bytes differ from `text`, if they do.
+fn what_was_kept(form: &TextForm, text: &str) -> Option<String> {
+    let line_ends = match form.line_end {
+        _ if !text.contains('\n') || text.contains("\r\n") => None,
+        Some("\r\n") => Some("CRLF line ends".to_owned()),
+        Some("\r") => Some("CR line ends".to_owned()),
+        _ => None,
     };
-    let mut notes = String::new();
-    if let Some((old, new)) = old.line_end.zip(new.line_end).filter(|(old, new)| old != new) {
-        notes += &format!(" Its line ends were {}, and are now {}.", name(old), name(new));
-    }
-    if old.encoding != "UTF-8" {
-        notes += &format!(" It was in {}, and is now in UTF-8.", old.encoding);
-    } else if old.has_bom && !new.has_bom {
-        notes += " It had a BOM, and now has none.";
-    }
-    notes
+    let encoding = (form.encoding != "UTF-8").then(|| format!("encoding {}", form.encoding));
+    let bom = form.has_bom.then(|| "BOM".to_owned());
+    let kept = Vec::from_iter([encoding, bom, line_ends].into_iter().flatten());
+    (!kept.is_empty())
+        .then(|| format!(" It keeps its {}. Set exact to drop that.", kept.join(" and ")))
 }

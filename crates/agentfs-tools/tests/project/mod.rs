@@ -25,7 +25,7 @@ impl Project {
             fs::create_dir_all(dir.join(path).parent().unwrap()).unwrap();
             fs::write(dir.join(path), bytes).unwrap();
         }
-        let disk = Disk::open(&dir).unwrap().gitignore(true);
+        let disk = Disk::open(&dir).unwrap();
         let tree = Composite::builder(State::new()).mount("/w/", disk).build().unwrap();
         Self { tools: Tools::new(tree), dir, _temp: temp }
     }

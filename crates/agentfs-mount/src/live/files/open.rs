@@ -207,7 +207,7 @@ impl Files {
             Handle::Held { ino, buffer, .. } => {
                 let mut buffer = lock(buffer);
                 let start = if appends { buffer.size } else { offset };
-                self.check_size(*ino, start.saturating_add(bytes.len() as u64))?;
+                self.check_size(*ino, start.saturating_add(bytes.len() as u64), &mut buffer)?;
                 Ok(buffer.write((!appends).then_some(offset), bytes)?)
             }
             Handle::Dir(_) => Err(Errno::EISDIR),
@@ -222,10 +222,12 @@ impl Files {
         self.tree.will_write(&path)
     }
 
-    fn check_size(&self, ino: Ino, size: u64) -> Answer<()> {
+    /// The part that did fit is not saved either, since it would pass for the whole file.
+    fn check_size(&self, ino: Ino, size: u64, buffer: &mut Buffer) -> Answer<()> {
         if size <= self.max_file_bytes {
             return Ok(());
         }
+        buffer.state = State::Refused;
         let message = format!("would pass the limit of {} bytes for one file", self.max_file_bytes);
         let path = self.path(ino).unwrap_or_else(|_| VirtualPath::root());
         Err(self
@@ -248,8 +250,9 @@ impl Files {
                 Ok(file.set_len(size)?)
             }
             Handle::Held { buffer, .. } => {
-                self.check_size(ino, size)?;
-                Ok(lock(buffer).resize(size)?)
+                let mut buffer = lock(buffer);
+                self.check_size(ino, size, &mut buffer)?;
+                Ok(buffer.resize(size)?)
             }
             Handle::Dir(_) => Err(Errno::EISDIR),
         }

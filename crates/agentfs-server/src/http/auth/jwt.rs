@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc};
 
+use agentfs_config::Config;
 use agentfs_core::Result;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, Validation, errors::ErrorKind};
 use serde_json::Value;
@@ -22,7 +23,7 @@ pub(super) struct Verifier {
 }
 
 impl Verifier {
-    pub(super) async fn start(settings: JwtSettings) -> Result<Self> {
+    pub(super) async fn start(settings: JwtSettings, config: &Config) -> Result<Self> {
         if settings.vars.is_empty() {
             return Err(invalid(
                 "server.jwt: with no vars, all tokens would be one identity. Name a claim for \
@@ -35,7 +36,7 @@ impl Verifier {
         if settings.algorithms.iter().flatten().any(|it| it.family() == AlgorithmFamily::Hmac) {
             return Err(invalid("server.jwt: algorithms takes only those with public keys"));
         }
-        Ok(Self { keys: Keys::start(&settings.jwks).await?, settings })
+        Ok(Self { keys: Keys::start(&settings.jwks, config).await?, settings })
     }
 
     pub(super) fn key_file(&self) -> Option<&Path> {

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use agentfs_config::expand_home;
+use agentfs_config::Config;
 use agentfs_core::{Error, Result};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, jwk::Jwk};
 use reqwest::{Client, Url, redirect::Policy};
@@ -56,8 +56,8 @@ pub(super) struct Keys {
 }
 
 impl Keys {
-    pub(super) async fn start(jwks: &str) -> Result<Arc<Self>> {
-        let source = Source::parse(jwks)?;
+    pub(super) async fn start(jwks: &str, config: &Config) -> Result<Arc<Self>> {
+        let source = Source::parse(jwks, config)?;
         let current = RwLock::new(source.load().await?);
         let keys = Arc::new(Self { source, current, last_fetch: Mutex::new(Instant::now()) });
         tokio::spawn(keep_fresh(Arc::downgrade(&keys)));
@@ -125,9 +125,9 @@ enum Source {
 }
 
 impl Source {
-    fn parse(text: &str) -> Result<Self> {
+    fn parse(text: &str, config: &Config) -> Result<Self> {
         if !text.contains("://") {
-            return expand_home(Path::new(text)).map(Self::File);
+            return config.host_path(Path::new(text)).map(Self::File);
         }
         let url = Url::parse(text).map_err(|_| unreadable("it is not a URL"))?;
         let is_local = url.host_str().is_some_and(is_loopback);
@@ -153,8 +153,8 @@ impl Source {
             }
             Self::Web(client, url) => fetch(client, url).await?,
         };
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        let set: Value = serde_json::from_slice(text).unwrap_or_default();
+        let set: Value = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0)
+            .map_err(|error| unreadable(format!("it is not JSON: {error}")))?;
         let listed = set["keys"].as_array();
         let listed = listed.ok_or_else(|| unreadable("it is not JSON with a list of \"keys\""))?;
         let keys: Arc<[Key]> = listed.iter().filter_map(Key::for_signatures).collect();

@@ -8,6 +8,7 @@ use std::{
     path::Path,
 };
 
+use agentfs_config::Config;
 use agentfs_core::Result;
 use axum::http::{HeaderMap, header};
 
@@ -24,10 +25,12 @@ pub(super) struct Authenticator {
     /// By hash, so that the time of a lookup tells nothing of a token.
     tokens: HashMap<blake3::Hash, Vars>,
     jwt: Option<Verifier>,
+    /// Other accounts can reach a loopback port too, so there is a token even if none is configured.
+    made_token: Option<String>,
 }
 
 impl Authenticator {
-    pub(super) async fn start(settings: &Settings) -> Result<Self> {
+    pub(super) async fn start(settings: &Settings, config: &Config) -> Result<Self> {
         let mut tokens = HashMap::new();
         for (number, StaticToken { token, vars }) in (1..).zip(&settings.tokens) {
             let refuse = |why: &str| invalid(format!("server: token {number} {why}"));
@@ -47,15 +50,17 @@ impl Authenticator {
             }
         }
         let jwt = match &settings.jwt {
-            Some(jwt) => Some(Verifier::start(jwt.clone()).await?),
+            Some(jwt) => Some(Verifier::start(jwt.clone(), config).await?),
             None => None,
         };
-        Ok(Self { tokens, jwt })
+        let made_token =
+            (tokens.is_empty() && jwt.is_none()).then(|| uuid::Uuid::new_v4().simple().to_string());
+        tokens.extend(made_token.iter().map(|token| (blake3::hash(token.as_bytes()), Vars::new())));
+        Ok(Self { tokens, jwt, made_token })
     }
 
-    /// Whether requests need no token.
-    pub(super) fn is_open(&self) -> bool {
-        self.tokens.is_empty() && self.jwt.is_none()
+    pub(super) fn made_token(&self) -> Option<&str> {
+        self.made_token.as_deref()
     }
 
     /// Whether it is meant for more than one person.
@@ -70,7 +75,7 @@ impl Authenticator {
     /// Fails unless every identity will have all these variables.
     pub(super) fn check_sets(&self, needed: &BTreeSet<String>) -> Result<()> {
         for name in needed {
-            let lacking = if self.is_open() {
+            let lacking = if self.made_token.is_some() {
                 "no authentication is configured to set it"
             } else if self.jwt.as_ref().is_some_and(|jwt| !jwt.sets(name)) {
                 "the vars of [server.jwt] lack it"
@@ -85,9 +90,6 @@ impl Authenticator {
     }
 
     pub(super) async fn identify(&self, headers: &HeaderMap) -> Result<Vars, Refusal> {
-        if self.is_open() {
-            return Ok(Vars::new());
-        }
         let token = bearer_token(headers).ok_or_else(|| {
             Refusal::unauthenticated("the request needs one header, Authorization: Bearer TOKEN")
         })?;

@@ -1,0 +1,110 @@
+//! Refusing, at the start, a rule or a variable that would not do what it seems to say.
+
+use agentfs_core::{Capabilities, Result, VirtualPath};
+use agentfs_kit::unblock;
+use agentfs_policy::{Mode, Rule};
+
+use crate::{Config, Opener, identity::uses_variable, invalid, mounts, url::Url};
+
+/// The directories of the scratch that agentfs and commands use of their own accord.
+const SCRATCH_DIRS: [&str; 4] = ["tmp", "large_tool_results", "conversation_history", "blobs"];
+
+pub(crate) async fn check_rules(config: &Config, capabilities: Capabilities) -> Result<()> {
+    let rules = config.rules[config.project_rules..].to_vec();
+    if rules.is_empty() {
+        return Ok(());
+    }
+    let backend = Url::parse(&config.backend)?;
+    let has_scratch_root = matches!(&backend.scheme[..], "state" | "sandbox");
+    let shown =
+        backend.peek("ro").filter_map(|dir| VirtualPath::parse(dir.rsplit(':').next()?).ok());
+    let places = Places { capabilities, has_scratch_root, also_shown: shown.collect() };
+    unblock(move || {
+        for (at, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.mode() != Mode::Allow) {
+            let fault = overridden(&rules[..at], rule)
+                .or_else(|| rule.paths().find_map(|(text, stem)| places.fault(text, stem)));
+            if let Some(fault) = fault {
+                return Err(invalid(format!("permissions entry {}: {fault}", at + 1)));
+            }
+        }
+        Ok(())
+    })
+    .await
+}
+
+fn overridden(earlier: &[Rule], rule: &Rule) -> Option<String> {
+    let mut laxer = earlier.iter().zip(1..).filter(|(it, _)| it.mode() != Mode::Deny);
+    let (path, number) = laxer.find_map(|(it, number)| Some((it.overrides(rule)?, number)))?;
+    Some(format!(
+        "the path {path:?} would never apply, since entry {number} matches it first. Put this entry before that one"
+    ))
+}
+
+struct Places {
+    capabilities: Capabilities,
+    has_scratch_root: bool,
+    also_shown: Vec<VirtualPath>,
+}
+
+impl Places {
+    /// Why a rule's path would protect nothing. It blocks.
+    fn fault(&self, text: &str, stem: &VirtualPath) -> Option<String> {
+        let mounts = || self.capabilities.mounts().iter();
+        let tops =
+            || mounts().map(|it| &it.path).filter(|it| !it.is_root()).chain(&self.also_shown);
+        if stem.is_root()
+            || tops().any(|top| top.starts_with(stem) || (stem.starts_with(top) && *top != "/tmp"))
+        {
+            return None;
+        }
+        let lasting = Vec::from_iter(mounts().filter(|it| !it.is_scratch));
+        let on_host = std::path::Path::new(stem.as_str());
+        let real = on_host.ancestors().find_map(|above| {
+            Some(above.canonicalize().ok()?.join(on_host.strip_prefix(above).ok()?))
+        })?;
+        for mount in &lasting {
+            let dir = mount.host_dir.as_ref().filter(|dir| dir.parent().is_some());
+            if let Some(rest) = dir.and_then(|dir| real.strip_prefix(dir).ok()) {
+                let meant = mount.path.join(rest.to_str()?.trim_end_matches('/')).ok()?;
+                let meant = text.replacen(stem.as_str(), meant.as_str(), 1).replace("//", "/");
+                return Some(format!(
+                    "the path {text:?} is the host's. Give it as the agent sees it: {meant:?}"
+                ));
+            }
+        }
+        let is_ours = stem.segments().any(|name| SCRATCH_DIRS.contains(&name));
+        let example = lasting
+            .iter()
+            .rev()
+            .find(|it| !it.path.is_root())
+            .filter(|_| self.has_scratch_root && !is_ours)?;
+        let example = lasting.iter().find(|it| it.path == "/workspace").unwrap_or(example);
+        Some(format!(
+            "the path {text:?} is under no mount, so it would cover only scratch files. Did you mean \"{}{text}\"?",
+            example.path
+        ))
+    }
+}
+
+/// With a variable that nothing uses, every user would have the same files.
+pub(crate) fn check_variables_matter(opener: &Opener, config: &Config) -> Result<()> {
+    let Some(name) = opener.vars.keys().next() else { return Ok(()) };
+    let keeps_records = opener.thread.is_some()
+        || opener.draft.is_some()
+        || config.history.is_some()
+        || config.project_data.is_some();
+    let who = config.audit.as_ref().and_then(|entry| entry.who.as_ref());
+    let mut is_used = keeps_records || who.is_some_and(|who| who.contains('{'));
+    for (_, url) in mounts::entries(config)? {
+        let url = Url::parse(url)?;
+        is_used |= opener.vars.keys().any(|name| uses_variable(&url, name));
+    }
+    let has_only_own = crate::identity::shared_mounts(config, &opener.vars)?.is_empty();
+    if is_used || has_only_own {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "nothing uses the variable {name:?}, so every value of it would have the same files. Put it in \
+         a URL, as in ?namespace={{{name}}}"
+    )))
+}

@@ -1,0 +1,29 @@
+//! Telling a command that has cleared the directory around a mount from one that has deleted the
+//! mount's files on purpose.
+//!
+//! The copy has a file that nobody would delete by name. Git never adds a file named `.git`, and
+//! `git clean` removes one that leads nowhere, whatever is ignored.
+
+use agentfs_core::{Result, Upload, VirtualPath};
+
+use crate::blocking::BlockingBackend;
+
+/// It is never carried.
+pub(super) const CANARY_DIR: &str = ".agentfs_mount";
+
+fn canary(top: &VirtualPath) -> Result<VirtualPath> {
+    top.join(CANARY_DIR)?.join(".git")
+}
+
+pub(super) fn plant(copy: &BlockingBackend, top: &VirtualPath) -> Result<()> {
+    let text = "If this goes, agentfs keeps the files that went with it.\n";
+    copy.upload(Upload::new(canary(top)?, text)).map(drop)
+}
+
+/// Says whether it was there, and plants it again if not.
+pub(super) fn has_lived(copy: &BlockingBackend, top: &VirtualPath) -> Result<bool> {
+    if copy.version(&canary(top)?)?.is_some() {
+        return Ok(true);
+    }
+    plant(copy, top).map(|()| false)
+}

@@ -1,0 +1,108 @@
+//! Looking at a repository on the host. Every call here blocks.
+
+mod settings;
+
+use std::{
+    fs,
+    io::Write,
+    path::{Component, Path, PathBuf},
+    process::{Command, Stdio},
+    time::SystemTime,
+};
+
+use crate::area::is_one_of;
+pub(crate) use settings::{Setting, first_harmful};
+
+pub(crate) const MAX_CONFIG_BYTES: u64 = 1 << 20;
+/// A client may start us with next to no `PATH`.
+const USUAL_DIRS: [&str; 3] = ["/usr/bin", "/usr/local/bin", "/opt/homebrew/bin"];
+
+/// The host's own git, which alone can say what it would make of a file of settings.
+#[derive(Debug)]
+pub(crate) struct Git {
+    /// Where the agent could have put a program of that name.
+    distrusted: Vec<PathBuf>,
+}
+
+impl Git {
+    pub(crate) fn outside(distrusted: Vec<PathBuf>) -> Self {
+        Self { distrusted }
+    }
+
+    fn program(&self) -> Option<PathBuf> {
+        let is_distrusted = |path: &Path| {
+            let mut real = path.ancestors().filter_map(|above| above.canonicalize().ok());
+            real.any(|real| {
+                self.distrusted.iter().any(|dir| dir.parent().is_some() && real.starts_with(dir))
+            })
+        };
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        let dirs = std::env::split_paths(&path).chain(USUAL_DIRS.map(PathBuf::from));
+        let mut programs = dirs.filter(|dir| dir.is_absolute()).map(|dir| dir.join("git"));
+        programs.find(|program| program.is_file() && !is_distrusted(program))
+    }
+
+    /// The settings in one file's text, without those of the files that it includes. Gives `None`
+    /// if git is missing, or refuses the text.
+    pub(crate) fn settings(&self, text: &[u8]) -> Option<Vec<Setting>> {
+        if text.is_empty() {
+            return Some(Vec::new());
+        }
+        let mut git = Command::new(self.program()?);
+        git.args(["config", "--file", "-", "--no-includes", "--list", "--null"])
+            .env_clear()
+            .current_dir("/");
+        let mut git =
+            git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+        let mut input = git.stdin.take()?;
+        let output = std::thread::scope(|threads| {
+            std::thread::Builder::new().spawn_scoped(threads, move || input.write_all(text)).ok();
+            git.wait_with_output()
+        });
+        let listed = output.ok().filter(|output| output.status.success())?.stdout;
+        Some(String::from_utf8_lossy(&listed).split_terminator('\0').map(Setting::parse).collect())
+    }
+}
+
+/// What changes when a file does.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct Stamp(Option<(u64, Option<SystemTime>, Option<SystemTime>)>);
+
+impl Stamp {
+    pub(crate) fn of(path: &Path) -> Self {
+        Self(path.metadata().ok().map(|it| (it.len(), it.modified().ok(), it.created().ok())))
+    }
+}
+
+pub(crate) fn is_config_name(name: &str) -> bool {
+    is_one_of(name, &["config", "config.worktree"])
+}
+
+/// The bytes of a regular file. A pipe or a device in its place would never end.
+pub(crate) fn read_file(path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
+    path.metadata().ok().filter(|file| file.is_file() && file.len() <= max_bytes)?;
+    fs::read(path).ok()
+}
+
+/// The path that a file of one line names, after `prefix`, from the directory that the file is in.
+pub(crate) fn named_in(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = String::from_utf8(read_file(file, MAX_CONFIG_BYTES)?).ok()?;
+    Some(without_dots(&file.with_file_name(text.strip_prefix(prefix)?.trim())))
+}
+
+/// Where the repository of the work tree at `top` keeps its index, if `top` is such a tree.
+pub(crate) fn dir_of(top: &Path) -> Option<PathBuf> {
+    let dot_git = top.join(".git");
+    if dot_git.metadata().ok()?.is_dir() { Some(dot_git) } else { named_in(&dot_git, "gitdir:") }
+}
+
+pub(crate) fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for step in path.components() {
+        match step {
+            Component::ParentDir => _ = plain.pop(),
+            step => plain.push(step),
+        }
+    }
+    plain
+}

@@ -1,0 +1,216 @@
+//! Deciding whether something may be put at a path.
+
+mod repository;
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+
+use agentfs_core::{Bytes, CallContext, Error, NodeKind, Result, VirtualPath};
+
+use crate::{
+    area::Spot,
+    autorun::{self, GitFile, git_files, is_dot_git, setting_depth},
+    guard::Guard,
+    refusals,
+    secrets::Suspect,
+};
+
+/// What a path is to the safeguards.
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Role {
+    Plain,
+    /// It has the name of a secret, so what the agent puts there is noted as the agent's own.
+    Suspect,
+    /// A setting of an editor, a shell or an MCP client.
+    Setting,
+    /// The host runs it, because a setting or a link of the user's leads there.
+    Place,
+    /// A `.git`. As a file, it names a repository.
+    DotGit,
+    /// A file of the repository in this directory.
+    Git(GitFile, VirtualPath),
+}
+
+impl Role {
+    /// The refusal, if no content at all may be put there.
+    pub(crate) fn closed(&self, path: &VirtualPath) -> Option<Error> {
+        match self {
+            Self::Setting => Some(refusals::setting(path)),
+            Self::Place | Self::Git(GitFile::Hook, _) => Some(refusals::hook(path)),
+            _ => None,
+        }
+    }
+}
+
+/// Whether its name alone could give it a role.
+pub(crate) fn may_need_judging(spot: Spot<'_>) -> bool {
+    Suspect::at(spot).is_some()
+        || is_dot_git(spot.path)
+        || is_way_to_repository(spot)
+        || !git_files(spot).is_empty()
+        || setting_depth(spot.relative).is_some()
+}
+
+/// Whether a `.git` file could name something at or beneath it.
+fn is_way_to_repository(spot: Spot<'_>) -> bool {
+    let is_it =
+        |inside: &str| inside.split('/').any(|name| name == "modules" || name == "worktrees");
+    // `git init` tries out a link of a random name, to learn whether there can be links.
+    let is_trial = |name: &str| name.len() == 7 && name.starts_with('t');
+    spot.in_git_dir().is_some_and(is_it) && !is_trial(spot.path.name())
+}
+
+/// The decisions for one call.
+pub(crate) struct Judge<'a> {
+    pub(crate) guard: &'a Arc<Guard>,
+    pub(crate) context: &'a CallContext,
+    /// What the call brings besides, as far as it has a role.
+    pub(crate) arriving: &'a BTreeSet<VirtualPath>,
+}
+
+impl<'a> Judge<'a> {
+    pub(crate) fn new(guard: &'a Arc<Guard>, context: &'a CallContext) -> Self {
+        const NONE: &BTreeSet<VirtualPath> = &BTreeSet::new();
+        Self { guard, context, arriving: NONE }
+    }
+
+    /// What the host runs near `path`, whatever its name.
+    pub(crate) async fn places(&self, path: &VirtualPath) -> Result<Vec<PathBuf>> {
+        if !self.guard.spot(path).is_some_and(Spot::blocks_autorun) {
+            return Ok(Vec::new());
+        }
+        let path = path.clone();
+        let find = move |guard: &Guard| {
+            guard.spot(&path).map(|spot| guard.places.around(spot, &guard.git))
+        };
+        Ok(self.guard.on_host(self.context, find).await?.unwrap_or_default())
+    }
+
+    /// `path` must have no link in it.
+    pub(crate) async fn role(&self, path: &VirtualPath) -> Result<Role> {
+        let places = self.places(path).await?;
+        if self.guard.spot(path).is_some_and(|spot| autorun::is_in_any(spot, &places)) {
+            return Ok(Role::Place);
+        }
+        self.role_by_name(path).await
+    }
+
+    pub(crate) async fn role_by_name(&self, path: &VirtualPath) -> Result<Role> {
+        let Some(spot) = self.guard.spot(path) else { return Ok(Role::Plain) };
+        for (file, dir) in git_files(spot) {
+            let matters = spot.blocks_autorun() || matches!(file, GitFile::Index | GitFile::Config);
+            // It is a new `HEAD` that needs judging, since that makes a repository.
+            if matters && self.is_repository(&dir).await? != (file == GitFile::Head) {
+                return Ok(Role::Git(file, dir));
+            }
+        }
+        Ok(match setting_depth(spot.relative) {
+            _ if spot.blocks_autorun() && is_dot_git(path) => Role::DotGit,
+            Some(depth) if spot.blocks_autorun() && !self.is_in_own_clone(spot, depth).await? => {
+                Role::Setting
+            }
+            _ if Suspect::at(spot).is_some() => Role::Suspect,
+            _ => Role::Plain,
+        })
+    }
+
+    /// A clone must be able to check out what it tracks. Nobody has it open, since it is new.
+    async fn is_in_own_clone(&self, spot: Spot<'_>, depth: usize) -> Result<bool> {
+        let mut dir = spot.area.top.clone();
+        for name in spot.relative.split('/').take(depth) {
+            dir = dir.join(name)?;
+            if self.context.from_program
+                && self.guard.is_fresh(&dir)
+                && self.exists(&dir, ".git").await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn exists(&self, dir: &VirtualPath, name: &str) -> Result<bool> {
+        Ok(self.guard.describe(&dir.join(name)?, self.context).await?.is_some())
+    }
+
+    /// Fails if the file that is there is hidden.
+    pub(crate) async fn check_not_hidden(&self, path: &VirtualPath) -> Result<()> {
+        if self.guard.spot(path).and_then(Suspect::at).is_none() {
+            return Ok(());
+        }
+        let asked = path.clone();
+        let hides =
+            move |guard: &Guard| guard.spot(&asked).is_some_and(|spot| guard.secrets.hides(spot));
+        if self.guard.on_host(self.context, hides).await? {
+            Err(refusals::secret(path))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Gives the bytes to store at `path`, if `bytes` may go there.
+    pub(crate) async fn file(
+        &self,
+        path: &VirtualPath,
+        role: &Role,
+        bytes: Bytes,
+    ) -> Result<Bytes> {
+        self.check_not_hidden(path).await?;
+        if let Some(refusal) = role.closed(path) {
+            return Err(refusal);
+        }
+        match role {
+            Role::Suspect => self.note_made(path, bytes.clone()).await?,
+            Role::DotGit => self.check_pointer(path, &bytes).await?,
+            Role::Git(GitFile::Config, _) => return self.config(path, bytes).await,
+            Role::Git(GitFile::Head, dir) => self.check_may_become_repository(dir).await?,
+            Role::Git(GitFile::Index, dir) => self.check_index(dir, bytes.clone()).await?,
+            Role::Git(GitFile::CommonDir, _) => self.check_common_dir(path, &bytes)?,
+            Role::Git(GitFile::WorkTree, _) => self.check_new_or_same(path, &bytes).await?,
+            Role::Plain | Role::Setting | Role::Place | Role::Git(GitFile::Hook, _) => {}
+        }
+        Ok(bytes)
+    }
+
+    pub(crate) async fn note_made(&self, path: &VirtualPath, bytes: Bytes) -> Result<()> {
+        let path = path.clone();
+        let note = move |guard: &Guard| {
+            guard.spot(&path).map(|spot| guard.secrets.note_made(spot, &bytes))
+        };
+        self.guard.on_host(self.context, note).await.map(drop)
+    }
+
+    /// Fails unless a link or a pipe may go to `path`. Through one, anything could be there, or
+    /// beneath it.
+    pub(crate) async fn link(&self, path: &VirtualPath, role: &Role) -> Result<()> {
+        self.check_not_hidden(path).await?;
+        let Some(spot) = self.guard.spot(path).filter(|spot| spot.blocks_autorun()) else {
+            return if matches!(role, Role::Git(..)) {
+                Err(refusals::secret(path))
+            } else {
+                Ok(())
+            };
+        };
+        let on_host = spot.on_host();
+        let is_on_the_way = is_way_to_repository(spot)
+            || self.places(path).await?.iter().any(|it| it.starts_with(&on_host));
+        match role {
+            Role::Plain | Role::Suspect if !is_on_the_way => Ok(()),
+            role => Err(role.closed(path).unwrap_or_else(|| refusals::hook(path))),
+        }
+    }
+
+    /// Fails unless the mode of what is at `path` may change. It would arm a hook that is off.
+    pub(crate) async fn mode(&self, path: &VirtualPath, role: &Role) -> Result<()> {
+        match role.closed(path) {
+            Some(refusal)
+                if !matches!(
+                    self.guard.describe(path, self.context).await?,
+                    Some((NodeKind::Dir, _))
+                ) =>
+            {
+                Err(refusal)
+            }
+            _ => Ok(()),
+        }
+    }
+}
