@@ -46,7 +46,7 @@ impl Tree {
     fn new(limits: IndexLimits) -> Self {
         let dir = TempDir::new().unwrap();
         std::fs::create_dir(dir.path().join("root")).unwrap();
-        let plain = Disk::open(dir.path().join("root")).unwrap().gitignore(true);
+        let plain = Disk::open(dir.path().join("root")).unwrap();
         let tree = Self { dir, indexed: plain.clone().live_index(limits), plain };
         assert!(tree.sh(FILES));
         tree
@@ -110,6 +110,8 @@ async fn s5_what_any_program_has_written_is_found_at_once() {
         "mv a x; mv d a; mv x d; echo needle >> d/b/1.txt",
         "rm e/1.txt; mkdir e/1.txt; echo needle > e/1.txt/f",
         "ln a/b/1.txt e/twin; echo needle >> e/twin",
+        "ln a/b/1.txt ../twin; echo needle >> ../twin",
+        "ln a/b/1.txt e/twin; echo needle >> e/twin; rm e/twin",
         "cp -al a/b copy; echo needle >> copy/c/1.txt",
         "printf '\\xff\\xfen\\0e\\0e\\0d\\0l\\0e\\0' > e/1.txt",
         "printf 'caf\\xe9 needle' > e/1.txt",

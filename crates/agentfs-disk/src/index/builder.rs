@@ -24,7 +24,7 @@ use crate::dir;
 /// The kernel's queue holds 16,384 events by default, so it is emptied between searches too.
 const PAUSE: Duration = Duration::from_millis(250);
 /// After a search, each file's stamp is looked at if that has not been done for this long. It finds
-/// most writes that have no event, such as one by a new hard link from outside.
+/// most writes that have no event, such as one by a new hard link to a file that has no watch.
 const SWEEP_TIME: Duration = Duration::from_secs(30);
 /// A file's times move in steps, so a recent stamp could outlast another write.
 const SETTLING_SECONDS: i64 = 2;
@@ -90,7 +90,8 @@ impl LiveIndex {
             let due = due.map(|(name, file)| (name.clone(), file.stamp.map(|it| (file.inode, it))));
             Some((handle, Vec::from_iter(due)))
         })??;
-        let mut reader = Reader { dir: &handle, buffer: Vec::new(), linked: HashSet::new() };
+        let mut reader =
+            Reader { index: self, path, dir: &handle, buffer: Vec::new(), linked: HashSet::new() };
         for batch in files.chunks(BATCH_FILES) {
             let looks = batch.iter().map(|(name, seen)| reader.look(name, *seen));
             let looks = Vec::from_iter(looks);
@@ -138,6 +139,8 @@ fn stamp_of(stat: &Stat) -> Stamp {
 }
 
 struct Reader<'a> {
+    index: &'a LiveIndex,
+    path: &'a VirtualPath,
     dir: &'a OwnedFd,
     buffer: Vec<u8>,
     /// The inodes that it has found to have several names.
@@ -155,6 +158,8 @@ impl Reader<'_> {
 
     fn read(&mut self, name: &str) -> Option<Look> {
         let file = dir::open_file(self.dir, name).ok()?;
+        // First, so that no link falls between the watch and the count of its names.
+        self.index.with(|state| state.known.watch_links(&file, self.path, name))?;
         let stat =
             rustix::fs::fstat(&file).ok().filter(|it| dir::kind(it) == FileType::RegularFile)?;
         let stamp @ (size, changed, _) = stamp_of(&stat);

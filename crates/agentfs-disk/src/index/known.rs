@@ -122,7 +122,7 @@ impl Known {
 
     /// Takes account of every change that has been made so far.
     pub(super) fn catch_up(&mut self, root: &OwnedFd) {
-        let Some(events) = self.watcher.as_ref().and_then(Watcher::take_events) else {
+        let Some(events) = self.watcher.as_mut().and_then(Watcher::take_events) else {
             return self.start_again();
         };
         let mut linked = HashSet::new();
@@ -146,6 +146,13 @@ impl Known {
             }
         }
         self.doubt_linked(&linked);
+    }
+
+    pub(super) fn watch_links(&mut self, file: &std::fs::File, dir: &VirtualPath, name: &str) {
+        let of_dir = self.dirs.get(dir).and_then(|dir| dir.watch);
+        if let Some((watcher, of_dir)) = self.watcher.as_mut().zip(of_dir) {
+            watcher.watch_links(file, of_dir, name);
+        }
     }
 
     /// These files have gained another name. A write by that one is no event under the first.
@@ -264,9 +271,9 @@ impl Known {
                     }
                     subdirs.insert(child);
                 }
-                // A search must come here to tell of a name that is not valid. No subdirectory has
-                // the empty name, so this entry is never removed.
-                (None, FileType::RegularFile | FileType::Directory) => {
+                // A search must come here to tell of a link, or of a name that is not valid. No
+                // subdirectory has the empty name, so this entry is never removed.
+                (None, FileType::RegularFile | FileType::Directory) | (_, FileType::Symlink) => {
                     unknown.insert("".into());
                 }
                 _ => {}

@@ -19,9 +19,11 @@ impl Watcher {
         None
     }
 
+    pub(super) fn watch_links(&mut self, _: &File, _: WatchId, _: &str) {}
+
     pub(super) fn unwatch(&self, _: WatchId) {}
 
-    pub(super) fn take_events(&self) -> Option<Vec<Event>> {
+    pub(super) fn take_events(&mut self) -> Option<Vec<Event>> {
         None
     }
 }

@@ -1,6 +1,7 @@
 //! Hearing of changes from Linux, by inotify.
 
 use std::{
+    collections::HashMap,
     ffi::CStr,
     fs::File,
     mem::MaybeUninit,
@@ -40,6 +41,8 @@ pub(super) struct Watcher {
     mounts: File,
     /// Half of the user's limit. Their editor needs watches too.
     pub(super) max_watches: usize,
+    /// The files that have a watch of their own, each with its directory's watch and its name.
+    files: HashMap<WatchId, (WatchId, Box<str>)>,
 }
 
 impl Watcher {
@@ -49,6 +52,7 @@ impl Watcher {
             inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?,
             mounts: File::open("/proc/self/mountinfo").ok()?,
             max_watches: limit.trim().parse::<usize>().ok()? / 2,
+            files: HashMap::new(),
         })
     }
 
@@ -62,13 +66,26 @@ impl Watcher {
         Some((handle, inotify::add_watch(&self.inotify, own_name, flags).ok()?))
     }
 
+    /// Listens for `file` gaining a hard link. Its directory hears neither of that nor of a write by
+    /// the new name. Files get an eighth of the user's limit, and any more wait for the next sweep.
+    pub(super) fn watch_links(&mut self, file: &File, dir: WatchId, name: &str) {
+        if self.files.len() >= self.max_watches / 4 {
+            return;
+        }
+        let own_name = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let flags = WatchFlags::ATTRIB | WatchFlags::ONESHOT;
+        if let Ok(id) = inotify::add_watch(&self.inotify, own_name, flags) {
+            self.files.insert(id, (dir, name.into()));
+        }
+    }
+
     pub(super) fn unwatch(&self, id: WatchId) {
         // It fails if the directory has gone, and taken the watch with it.
         let _ = inotify::remove_watch(&self.inotify, id);
     }
 
     /// Gives every event so far, or `None` if there may have been a change without one.
-    pub(super) fn take_events(&self) -> Option<Vec<Event>> {
+    pub(super) fn take_events(&mut self) -> Option<Vec<Event>> {
         let mut mounts = [PollFd::new(&self.mounts, PollFlags::PRI)];
         if poll(&mut mounts, Some(&Timespec::default())).ok()? > 0 {
             return None;
@@ -87,9 +104,13 @@ impl Watcher {
             if flags.contains(ReadFlags::QUEUE_OVERFLOW) {
                 return None;
             }
+            let (watch, name) = match self.files.remove(&event.wd()) {
+                Some((dir, name)) => (dir, Some(name)),
+                None => (event.wd(), event.file_name().map(CStr::to_string_lossy).map(Into::into)),
+            };
             events.push(Event {
-                watch: event.wd(),
-                name: event.file_name().map(CStr::to_string_lossy).map(Into::into),
+                watch,
+                name,
                 is_new_name: flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO),
                 is_of_attributes: flags.contains(ReadFlags::ATTRIB),
             });
