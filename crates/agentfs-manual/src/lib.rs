@@ -11,10 +11,10 @@ macro_rules! pages {
 }
 
 pages! {
+    backends: "docs/backends.md",
     documents: "docs/documents.md",
     drafts: "docs/drafts.md",
     memory: "docs/memory.md",
-    more_tools: "docs/more-tools.md",
     readme: "README.md",
     tools: "docs/tools.md",
     writing_a_backend: "docs/writing-a-backend.md",
