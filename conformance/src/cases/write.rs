@@ -30,6 +30,8 @@ cases!(
             ("a\r\nb\r\nc\n", "x\n", "x\r\n"),
             ("a\nb\nc\r\n", "x\n", "x\n"),
             ("a\nb\n", "x\r\n", "x\r\n"),
+            ("a\rb\r", "x\ny\n", "x\ry\r"),
+            ("10%\r100%", "x\n", "x\n"),
             ("\u{feff}a\n", "x\n", "\u{feff}x\n"),
             ("\u{feff}a\n", "\u{feff}x\n", "\u{feff}x\n"),
         ] {

@@ -9,7 +9,8 @@ const AFTER_HELP: &str = "\
 For a coding agent, give --project DIR. A config file and --mount add to that layout.
 
 With no flags, /workspace/ is the current directory, /memories/ is a SQLite file in your data
-directory, and the rest is memory. --backend or --config replaces that whole layout.
+directory, and the rest is memory. --backend replaces that whole layout, and so does a config file
+that names a backend or mounts.
 
 URLs:
   state:   disk:///dir   sqlite:///dir/file.db   shell:///dir   sandbox:///dir

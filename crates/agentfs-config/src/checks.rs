@@ -11,7 +11,8 @@ const SCRATCH_DIRS: [&str; 4] = ["tmp", "large_tool_results", "conversation_hist
 
 pub(crate) async fn check_rules(config: &Config, capabilities: Capabilities) -> Result<()> {
     let rules = config.rules[config.project_rules..].to_vec();
-    if rules.is_empty() {
+    let quotas = Vec::from_iter(config.quotas.iter().map(|(limits, _)| limits.dir().cloned()));
+    if rules.is_empty() && quotas.is_empty() {
         return Ok(());
     }
     let backend = Url::parse(&config.backend)?;
@@ -25,6 +26,11 @@ pub(crate) async fn check_rules(config: &Config, capabilities: Capabilities) -> 
                 .or_else(|| rule.paths().find_map(|(text, stem)| places.fault(text, stem)));
             if let Some(fault) = fault {
                 return Err(invalid(format!("permissions entry {}: {fault}", at + 1)));
+            }
+        }
+        for (dir, number) in quotas.iter().zip(1..) {
+            if let Some(fault) = dir.as_ref().and_then(|dir| places.fault(dir.as_str(), dir)) {
+                return Err(invalid(format!("quotas entry {number}: {fault}")));
             }
         }
         Ok(())
@@ -47,7 +53,7 @@ struct Places {
 }
 
 impl Places {
-    /// Why a rule's path would protect nothing. It blocks.
+    /// Why the path of a rule or a quota would protect nothing. It blocks.
     fn fault(&self, text: &str, stem: &VirtualPath) -> Option<String> {
         let mounts = || self.capabilities.mounts().iter();
         let tops =
@@ -72,7 +78,7 @@ impl Places {
                 ));
             }
         }
-        let is_ours = stem.segments().any(|name| SCRATCH_DIRS.contains(&name));
+        let is_ours = stem.segments().next().is_some_and(|name| SCRATCH_DIRS.contains(&name));
         let example = lasting
             .iter()
             .rev()

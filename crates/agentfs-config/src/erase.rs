@@ -1,15 +1,21 @@
 //! Erasing one identity from every store of a layout (rule N9).
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use agentfs_core::{BackendExt, ErrorKind, GlobOptions, Namespace, Result, VirtualPath};
 use agentfs_kit::{
     catalog::{self, Catalog, NO_NAMESPACE},
-    namespace_key,
+    namespace_key, unblock,
 };
 
 use crate::{
-    Config, Opener, Source, documents, history, identity, invalid, mounts,
+    Config, Opener, Source,
+    config::data_dir,
+    documents, history, identity, invalid, mounts,
     opener::Purpose,
     project, schemes,
     side_stores::Stores,
@@ -45,6 +51,9 @@ impl Opener {
             ));
         }
         let config = Box::pin(project::lay_out(config)).await?;
+        // The user named "wiki" must not erase the namespace of that name.
+        let (checked, vars) = (config.clone(), self.vars.clone());
+        unblock(move || checked.admit(&vars)).await?;
         // A tenant adopts no thread that is not its own already.
         let opener = Self { purpose: Purpose::Tenant, ..self.unconnected() };
         let shared = identity::shared_mounts(&config, &self.vars)?;
@@ -172,6 +181,8 @@ impl Erasure {
         for (catalog, erased) in purges {
             remains.extend(catalog.purge(&erased).await?);
         }
+        remains.extend(self.in_other_layouts().await?);
+        remains.extend(self.in_unnamed_threads().await?);
         if self.config.audit.is_some() {
             remains.insert(
                 "The audit log still has this identity's name, and the paths that it used."
@@ -179,5 +190,42 @@ impl Erasure {
             );
         }
         Ok(remains.into_iter().collect())
+    }
+
+    /// A default history is kept by its layout's mounts. One for other mounts may be from before this
+    /// config was changed, or it may be another application's, so it is named and left.
+    async fn in_other_layouts(&self) -> Result<Vec<String>> {
+        let mut tops = Vec::new();
+        for thread in self.threads.iter().cloned().map(Some).chain([None]) {
+            let opener = &Opener { thread, ..self.opener.clone() };
+            let stores =
+                Stores { opener, config: &self.config, mounts: &BTreeMap::new(), project: None };
+            tops.push(stores.top()?);
+        }
+        unblock(move || {
+let layouts = data_dir().ok().and_then(|dir| dir.join("layouts").read_dir().ok());
+let stores = layouts.into_iter().flatten().flatten()
+.flat_map(|layout| ["history", "drafts"].map(|name| layout.path().join(name)));
+let dirs = stores.flat_map(|store| tops.iter().map(move |top| store.join(top.name())));
+let sentence = |dir: PathBuf| {
+format!("{} has records of these variables under other mounts. Delete it if it is this identity's.", dir.display())
+};
+Ok(dirs.filter(|dir| dir.exists()).map(sentence).collect())
+})
+.await
+    }
+
+    /// A thread with a long id is stored under a hash, and only the list says whose it is.
+    async fn in_unnamed_threads(&self) -> Result<Option<String>> {
+        for store in threads::all_stores(&self.opener, &self.config).await? {
+            let dirs = match store.backend(None)?.list("/threads").await {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                dirs => dirs?,
+            };
+            if dirs.iter().any(|dir| blake3::Hash::from_hex(dir.path.name()).is_ok()) {
+                return Ok(Some("Some threads have ids of over 50 bytes. If one is this identity's, and only release 2de5156 or an earlier one has opened it, delete it with `forget`.".to_owned()));
+            }
+        }
+        Ok(None)
     }
 }

@@ -61,6 +61,8 @@ setters!(WriteOptions { append: (bool), precondition: (Precondition), context: (
 pub struct TextForm {
     /// Its encoding, by its WHATWG name.
     pub encoding: &'static str,
+    /// The encoding was guessed from the bytes.
+    pub encoding_is_guess: bool,
     /// It starts with a byte order mark.
     pub has_bom: bool,
     /// The line end that new text gets: `\n`, `\r\n` or `\r`.

@@ -67,6 +67,7 @@ fn form(charset: Charset, text: &str, line_end: Option<&'static str>) -> TextFor
         !text.is_empty() && last_line_end(text).is_none_or(|it| !text.ends_with(it));
     TextForm {
         encoding: charset.encoding.name(),
+        encoding_is_guess: charset.is_guess,
         has_bom: charset.bom > 0,
         line_end,
         has_open_line,
@@ -86,7 +87,8 @@ fn usual_line_end(text: &str) -> Option<&'static str> {
     let bytes = text.as_bytes();
     let crlf = memchr::memmem::find_iter(bytes, "\r\n").count();
     match memchr::memchr_iter(b'\n', bytes).count() {
-        0 => last_line_end(text),
+        // A progress bar has CRs too, but does not end in one.
+        0 => text.ends_with('\r').then_some("\r"),
         all if crlf * 2 > all => Some("\r\n"),
         _ => Some("\n"),
     }

@@ -15,6 +15,7 @@ use crate::{
     charset::{Charset, is_maybe_text, with_lf},
     collector::{MAX_RESULT_BYTES, weight},
     line_matcher::{LineMatcher, Sliced},
+    probe::required_ascii,
     text_stream::{TextStream, fill},
 };
 
@@ -26,8 +27,8 @@ const MAX_CONTEXT_LINES: usize = 1000;
 pub struct LineSearch {
     /// `None` for a literal that spans lines, which no line can hold.
     matcher: Option<LineMatcher>,
-    /// An ASCII literal has the same bytes in every encoding but UTF-16, so a file that lacks
-    /// those bytes need not be decoded.
+    /// ASCII text that every match has. It has the same bytes in every encoding but UTF-16, so a file
+    /// that lacks those bytes need not be decoded.
     raw_literal: Option<Finder<'static>>,
     /// Whether a wrong guess of a file's encoding would hide a match.
     is_beyond_ascii: bool,
@@ -53,10 +54,9 @@ impl LineSearch {
         }
         let can_match = options.regex || !pattern.contains('\n');
         let matcher = if can_match { Some(LineMatcher::new(options)?) } else { None };
-        let is_raw = !options.regex && !options.ignore_case && pattern.is_ascii();
         Ok(Self {
             matcher,
-            raw_literal: is_raw.then(|| Finder::new(pattern).into_owned()),
+            raw_literal: required_ascii(options).map(|text| Finder::new(&text).into_owned()),
             is_beyond_ascii: !pattern.is_ascii(),
             mode: options.mode,
             context_lines: if options.mode == GrepMode::Lines { options.context_lines } else { 0 },

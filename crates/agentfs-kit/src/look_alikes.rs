@@ -3,8 +3,10 @@
 //! macOS stores `é` as two characters, and word processors put in spaces that do not break and
 //! quotes that curl. Nobody who reads the file can tell, so nobody would think to search for those.
 
+use std::collections::BTreeSet;
+
 use agentfs_core::{Backend, GrepOptions, GrepResult, Result, VirtualPath};
-use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::documents;
 
@@ -38,9 +40,14 @@ fn with_look_alikes(options: GrepOptions) -> GrepOptions {
     if options.regex || pattern.len() > MAX_BYTES || pattern.contains('\n') {
         return options;
     }
-    let widened = String::from_iter(pattern.nfc().map(any_spelling));
-    if widened == regex_syntax::escape(pattern) {
+    let typed = regex_syntax::escape(pattern);
+    let mut widened = String::from_iter(pattern.nfc().map(any_spelling));
+    if widened == typed {
         return options;
+    }
+    // Some characters, such as Bengali's U+09DF, are in neither normal form.
+    if !is_nfc(pattern) {
+        widened = format!("{typed}|{widened}");
     }
     let mut options = options.regex(true);
     options.pattern = widened;
@@ -65,8 +72,9 @@ fn any_spelling(c: char) -> String {
 pub fn glob_with_look_alikes(glob: &str) -> String {
     let (composed, decomposed) = (String::from_iter(glob.nfc()), String::from_iter(glob.nfd()));
     // In braces, a comma would end the alternative, and a decomposed letter would split a class.
-    if composed == decomposed || glob.contains([',', '[', '{', '}']) {
+    let spellings = Vec::from_iter(BTreeSet::from([glob, &composed, &decomposed]));
+    if spellings.len() == 1 || glob.contains([',', '[', '{', '}']) {
         return glob.to_owned();
     }
-    format!("{{{composed},{decomposed}}}")
+    format!("{{{}}}", spellings.join(","))
 }

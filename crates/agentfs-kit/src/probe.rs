@@ -1,6 +1,6 @@
 //! What a pattern says must be in a file, in the terms of signatures.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cmp::Ordering};
 
 use agentfs_core::GrepOptions;
 use regex_syntax::hir::{Class, Hir, HirKind};
@@ -30,14 +30,7 @@ impl Probe {
 
     /// The probe of a search. It has no hashes if no three bytes are sure to be in every match.
     pub fn new(options: &GrepOptions) -> Self {
-        let pattern = if options.regex {
-            Cow::Borrowed(&options.pattern)
-        } else {
-            Cow::Owned(regex_syntax::escape(&options.pattern))
-        };
-        let mut parser =
-            regex_syntax::ParserBuilder::new().case_insensitive(options.ignore_case).build();
-        let hir = parser.parse(&pattern).unwrap_or_else(|_| Hir::empty());
+        let hir = parsed(options);
 
         let mut runs = shapes(&hir, 1).concat();
         runs.retain(|run| !run.is_empty());
@@ -83,8 +76,34 @@ impl Probe {
     pub fn admits(&self, signature: &[u8]) -> bool {
         let Some(mask) = signature.len().checked_sub(1) else { return false };
         let has = |hash: &u32| signature[(hash >> 3) as usize & mask] >> (hash & 7) & 1 == 1;
-        self.alternatives.iter().any(|hashes| hashes.iter().all(has))
+        self.hashes.iter().all(has) && self.alternatives.iter().any(|hashes| hashes.iter().all(has))
     }
+}
+
+fn parsed(options: &GrepOptions) -> Hir {
+    let pattern = if options.regex {
+        Cow::Borrowed(&options.pattern)
+    } else {
+        Cow::Owned(regex_syntax::escape(&options.pattern))
+    };
+    let mut parser =
+        regex_syntax::ParserBuilder::new().case_insensitive(options.ignore_case).build();
+    parser.parse(&pattern).unwrap_or_else(|_| Hir::empty())
+}
+
+/// The longest run of printable ASCII that every match has, in just that case.
+pub(crate) fn required_ascii(options: &GrepOptions) -> Option<Vec<u8>> {
+    let hir = parsed(options);
+    let parts = match hir.kind() {
+        HirKind::Concat(parts) => parts,
+        _ => std::slice::from_ref(&hir),
+    };
+    let literals = parts.iter().filter_map(|part| match part.kind() {
+        HirKind::Literal(literal) => Some(&literal.0),
+        _ => None,
+    });
+    let runs = literals.flat_map(|bytes| bytes.split(|byte| !matches!(byte, b' '..=b'~')));
+    runs.filter(|run| !run.is_empty()).max_by_key(|run| run.len()).map(<[u8]>::to_vec)
 }
 
 fn hashes_of(runs: &[String], most: usize) -> Vec<u32> {
@@ -148,6 +167,9 @@ fn shapes_of_class(class: &Class) -> Vec<Shape> {
 /// The shapes of `parts` matched one after another.
 fn shapes_in_a_row(parts: &[Hir], most: usize) -> Vec<Shape> {
     let mut parts: Vec<_> = parts.iter().map(|part| shapes(part, most)).collect();
+    if let Some(shapes) = usual_or_one_rare(&parts).filter(|it| it.len() <= most) {
+        return shapes;
+    }
     // Each choice multiplies the shapes, and one that would pass `most` is given up. Choices
     // between words are kept before those between letters, since only words have trigrams.
     let is_of_words = |choice: &[Shape]| choice.iter().all(|shape| shape.concat().len() >= 3);
@@ -162,6 +184,34 @@ fn shapes_in_a_row(parts: &[Hir], most: usize) -> Vec<Shape> {
         }
     }
 
+    every_combination(parts)
+}
+
+/// For a phrase with look-alikes, whose every choice is between one ASCII shape and rarer ones. A match
+/// makes the usual choice everywhere, or a rare one somewhere, so the shapes need not multiply.
+fn usual_or_one_rare(parts: &[Vec<Shape>]) -> Option<Vec<Shape>> {
+    let is_rare = |shape: &Shape| !shape.concat().is_ascii();
+    let has_rare = |choice: &[Shape]| !is_rare(&choice[0]) && choice[1..].iter().all(is_rare);
+    let choices = Vec::from_iter(parts.iter().enumerate().filter(|(_, it)| it.len() > 1));
+    if choices.len() > MAX_ALTERNATIVES || !choices.iter().all(|(_, choice)| has_rare(choice)) {
+        return None;
+    }
+    let mut found = every_combination(parts.iter().map(|choice| choice[..1].to_vec()));
+    for (at, _) in choices {
+        found.extend(every_combination(parts.iter().enumerate().map(|(index, choice)| {
+            // Those before the first rare one are all usual.
+            match index.cmp(&at) {
+                Ordering::Less => choice[..1].to_vec(),
+                Ordering::Equal => choice[1..].to_vec(),
+                Ordering::Greater if choice.len() > 1 => anything(),
+                Ordering::Greater => choice.clone(),
+            }
+        })));
+    }
+    Some(found)
+}
+
+fn every_combination(parts: impl IntoIterator<Item = Vec<Shape>>) -> Vec<Shape> {
     let mut row = vec![exactly("")];
     for choice in parts {
         if let [only] = &choice[..] {

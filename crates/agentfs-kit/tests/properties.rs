@@ -79,7 +79,7 @@ proptest! {
     fn s2_a_signature_never_rules_out_a_match(
         bytes in file(), start: Index, chars in 1..8_usize, upper: bool, ignore_case: bool,
         shape in prop::sample::select(&["", "X", "(X)+b?", "a*X|kkk", "(?i)X", "^.*X[ab]?", "(?:X){1,2}\\b", "(abk)?X",
-            "zzz|X", "(X|zzz)(a|bb|)", "[abk]X[ab]?", "(zzz|X)+", "(a|X|b)?(X|k)", "[a-z]?X|[éÉ重]{2}"][..]),
+            "zzz|X", "(X|zzz)(a|bb|)", "[abk]X[ab]?", "(zzz|X)+", "(a|X|b)?(X|k)", "[a-z]?X|[éÉ重]{2}", "[aé重]X[bÉ排][ 🦀]"][..]),
     ) {
         let settings = Settings::new();
         let literal = slice(&shown(&bytes, &settings).unwrap_or_default(), start, chars).replace('\n', "");
@@ -241,6 +241,7 @@ fn s2_alternatives_and_small_classes_narrow_a_search() {
         ("quokka|wombat", "a wombat", "a quoll"),
         ("(foo|bar)_baz", "bar_baz", "qux_baz"),
         ("gr[ae]y", "grey", "groy"),
+        ("a[ \u{a0}]b[ \u{a0}]c[ \u{a0}]d", "a b\u{a0}c d", "a b c_d"),
         ("colou?r", "color", "colon"),
         ("(?i)ПРИВЕТ", "привет", "пока"),
         ("[a-f][a-f][a-f](quokka|wombat)", "abcwombat", "abc"),

@@ -28,6 +28,11 @@ impl Limits {
         Self { dir: Some(dir), ..self }
     }
 
+    /// The directory that they are for, unless that is the whole tree.
+    pub fn dir(&self) -> Option<&VirtualPath> {
+        self.dir.as_ref()
+    }
+
     /// Limits the size of each file.
     pub fn max_file_bytes(self, bytes: u64) -> Self {
         Self { max_file_bytes: Some(bytes), ..self }

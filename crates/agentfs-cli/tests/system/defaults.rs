@@ -112,6 +112,9 @@ async fn t2_a_guessed_encoding_is_told_and_can_be_set(_: String) -> Result<()> {
     let named = read(Some("windows-1250"));
     assert!(named.contains("Ł0.50") && !named.contains("guess"), "{named}");
 
+    let append = json!({"file_path": "a.csv", "content": "£\n", "append": true});
+    assert!(call(&user, "write_file", append).contains("guess"));
+
     let missed = call(&user, "grep", json!({"pattern": "Ł"}));
     assert!(missed.contains("guess") && missed.contains("a.csv"), "{missed}");
     let found = call(&user, "grep", json!({"pattern": "Ł", "encoding": "windows-1250"}));
@@ -134,6 +137,11 @@ async fn s7_a_search_finds_look_alikes_and_dot_directories(_: String) -> Result<
         assert!(found.lines().count() == 3 && !found.contains("other"), "{found}");
         assert_eq!(user.ok(&["grep", "Café Müller's"]).lines().count(), 3);
         assert!(call(&user, "glob", json!({"pattern": "café.*"})).contains("cafe\u{301}.yml"));
+
+        // These are in neither normal form.
+        user.ok(&["write", "\u{9df}.txt", "\u{9df} 5 \u{2126}"]);
+        let found = user.ok(&["grep", "\u{9df} 5 \u{2126}", "--glob", "\u{9df}.*"]);
+        assert_eq!(found.lines().count(), 1);
     }
     Ok(())
 }
@@ -165,6 +173,7 @@ async fn a1_a_rule_as_people_type_it_denies_or_is_refused(_: String) -> Result<(
     for (path, cause) in [
         ("HOST/pay/**", "\"/workspace/pay/**\""),
         ("/pay/**", "\"/workspace/pay/**\""),
+        ("/pay/tmp", "\"/workspace/pay/tmp\""),
         ("/workspace/pay/** ", "space"),
         ("pay/**", "start with /"),
         ("~/shop/pay/**", "'~'"),
@@ -246,6 +255,9 @@ async fn a_quota_counts_only_what_can_be_changed(_: String) -> Result<()> {
     );
     user.ok(&["write", "/own/a", "123456"]);
     assert!(user.run(&["write", "/own/b", "123456"]).stderr.contains("quota"));
+
+    let misplaced = User::new().configured("quotas = [{ path = '/docs', max_files = 1 }]");
+    assert!(refusal(&misplaced).contains("\"/workspace/docs\""));
     Ok(())
 }
 

@@ -6,10 +6,12 @@ use crate::{Tests, add, binary::User, support::Need};
 
 pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Nothing =>
-        n9_an_erase_takes_all_that_is_the_identitys_own_and_nothing_else,
-        n8_a_store_erase_takes_the_threads_that_have_no_namespace,
-        n9_deleting_everything_is_refused_where_a_mount_is_shared,
-    );
+            n9_an_erase_takes_all_that_is_the_identitys_own_and_nothing_else,
+            n8_a_store_erase_takes_the_threads_that_have_no_namespace,
+            n9_deleting_everything_is_refused_where_a_mount_is_shared,
+    n9_no_name_erases_a_shared_mount,
+    n9_a_history_of_earlier_mounts_is_named,
+        );
 }
 
 const LAYOUT: &str = "
@@ -74,5 +76,25 @@ async fn n9_deleting_everything_is_refused_where_a_mount_is_shared(_: String) ->
     let ran = ann.run(&["delete", "/", "--all"]);
     assert!(ran.status != 0 && ran.stderr.contains("/wiki"), "{ran:?}");
     assert_eq!(bob.ok(&["read", "/wiki/page"]), "shared\n");
+    Ok(())
+}
+
+async fn n9_no_name_erases_a_shared_mount(_: String) -> Result<()> {
+    let user = User::new().configured_exactly(
+        "[mounts]
+         '/own/' = 'sqlite:a.db?namespace={user}'
+         '/wiki/' = 'sqlite:a.db?namespace=wiki'",
+    );
+    user.ok(&["--var", "user=ann", "write", "/wiki/page", "shared\n"]);
+    assert_ne!(user.run(&["--var", "user=wiki", "erase", "--yes"]).status, 0);
+    assert_eq!(user.ok(&["--var", "user=ann", "read", "/wiki/page"]), "shared\n");
+    Ok(())
+}
+
+async fn n9_a_history_of_earlier_mounts_is_named(_: String) -> Result<()> {
+    let (ann, bob) = with_two_users("[history]");
+    assert!(!bob.ok(&["erase", "--yes"]).contains("remains"));
+    let said = ann.ok(&["--mount", "/new/=state:", "erase", "--yes"]);
+    assert!(said.contains("under other mounts"), "{said}");
     Ok(())
 }

@@ -52,6 +52,13 @@ struct Component {
     after: String,
 }
 
+impl Config {
+    /// Fails unless an identity with these variables could be bound. It blocks.
+    pub(crate) fn admit(&self, vars: &Vars) -> Result<()> {
+        Tenancy::of(self, &Vars::new())?.admit(vars)
+    }
+}
+
 impl Tenancy {
     /// It blocks. `fixed` has the variables that are the same for all.
     pub(super) fn of(config: &Config, fixed: &Vars) -> Result<Self> {

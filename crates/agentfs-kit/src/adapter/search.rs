@@ -82,8 +82,8 @@ impl StorageBackend {
         }
         // Only the end of an unsorted listing shows which files come first.
         let stops_at_cap = self.features.sorted || options.limit == Some(0);
-        let names_links = options.pattern.is_some() && options.extensions.is_empty();
-        let mut walk = Walk::new(self, scope, Purpose::Glob { limit: options.limit, names_links });
+        let is_search = options.pattern.is_some() && options.extensions.is_empty();
+        let mut walk = Walk::new(self, scope, Purpose::Glob { limit: options.limit, is_search });
         let mut has_files = false;
         while (found.wants_more() || (found.gaps().capped && !stops_at_cap))
             && let Some(mut page) = walk.next_page().await?

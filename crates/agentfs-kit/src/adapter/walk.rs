@@ -20,8 +20,8 @@ pub(super) enum Purpose<'a> {
     /// To find this many, or all, by name.
     Glob {
         limit: Option<usize>,
-        /// A listing of every file is for a program, which knows that links are not files.
-        names_links: bool,
+        /// Otherwise it lists every file, for a program, which knows that links are not files.
+        is_search: bool,
     },
     /// To search those that the probe admits.
     Grep {
@@ -45,6 +45,7 @@ impl<'a> Walk<'a> {
             Purpose::Glob { limit: Some(0), .. } => FIRST_PAGE_FOR_ANY,
             _ if !backend.features.sorted => LARGEST_PAGE,
             Purpose::Glob { limit: Some(..FIRST_PAGE), .. } => FIRST_PAGE,
+            Purpose::Glob { limit: Some(limit @ ..LARGEST_PAGE), is_search: false } => limit + 1,
             Purpose::Grep { is_capped: true, .. } => FIRST_PAGE,
             _ => LARGEST_PAGE,
         };
@@ -82,7 +83,7 @@ impl<'a> Walk<'a> {
 
     fn names(&self, Skipped { path, cause, .. }: &Skipped) -> bool {
         match (cause, self.purpose) {
-            (SkipCause::Link, Purpose::Glob { names_links: false, .. }) => false,
+            (SkipCause::Link, Purpose::Glob { is_search: false, .. }) => false,
             (SkipCause::Link, _) => self.scope.may_name(path) || self.scope.covers(path),
             _ => self.scope.may_name(path),
         }

@@ -4,10 +4,6 @@
 /// A `*` is any subsection, or in the last place any name.
 const HARMLESS: &[&str] = &[
     "advice.*",
-    "branch.*.description",
-    "branch.*.merge",
-    "branch.*.rebase",
-    "branch.*.remote",
     "branch.autosetupmerge",
     "checkout.defaultremote",
     "color.*",
@@ -31,6 +27,7 @@ const HARMLESS: &[&str] = &[
     "core.untrackedcache",
     "core.whitespace",
     "diff.algorithm",
+    "diff.colormoved",
     "diff.renames",
     "extensions.objectformat",
     "extensions.partialclone",
@@ -48,10 +45,12 @@ const HARMLESS: &[&str] = &[
     "maintenance.auto",
     "merge.conflictstyle",
     "merge.ff",
+    "pull.autostash",
     "pull.ff",
     "pull.rebase",
     "push.autosetupremote",
     "push.default",
+    "push.followtags",
     "rebase.autosquash",
     "rebase.autostash",
     "remote.*.fetch",
@@ -105,7 +104,10 @@ impl Setting {
         let is_odd_url = self.value.contains("::") && !self.value.contains("://[")
             || self.value.starts_with('-')
             || self.value.matches("://").count() > 1;
-        is_listed && !(matches!(name, "url" | "remote") && is_odd_url)
+        // Editors keep notes of their own on a branch, and those go along when it is renamed.
+        let is_of_branch = section == "branch" && has_subsection && name != "mergeoptions";
+        (is_listed || is_of_branch)
+            && !(matches!(name, "url" | "remote" | "pushremote") && is_odd_url)
     }
 
     /// Where the user pushes their work.
@@ -159,15 +161,19 @@ mod tests {
     fn a9_only_settings_that_name_no_program_may_change() {
         let old =
             ["core.hookspath=.husky/_", "remote.origin.url=https://a.example", "user.name=Ann"];
-        for added in
-            ["branch.fix/a.b.merge=refs/heads/x", "remote.up.url=../x", "core.worktree=../sub"]
-        {
+        for added in [
+            "branch.fix/a.b.merge=refs/heads/x",
+            "branch.a.vscode-merge-base=origin/main",
+            "remote.up.url=../x",
+            "core.worktree=../sub",
+        ] {
             assert_eq!(harmful(&old, &[old[0], added, old[1]]), None, "{added}");
         }
         for added in [
             "core.fsmonitor=x",
             "core.hookspath=x",
             "alias.st=!x",
+            "branch.a.mergeoptions=-s x",
             "include.path=x",
             "filter.x.clean=x",
             "remote.up.url=ext::x",

@@ -21,8 +21,14 @@ pub(crate) enum Suspect {
 const EXAMPLES: [&str; 9] =
     ["example", "examples", "sample", "template", "tpl", "tmpl", "dist", "defaults", "schema"];
 /// Source code and prose, as in `.env.d.ts` and `secrets.py`.
-const CODE: [&str; 15] =
-    ["c", "cjs", "go", "h", "java", "js", "jsx", "tsx", "md", "mjs", "pub", "py", "rb", "rs", "ts"];
+const CODE: &[&str] = &[
+    "c", "cjs", "cpp", "cs", "dart", "ex", "go", "h", "html", "java", "js", "jsx", "kt", "md",
+    "mjs", "php", "pub", "py", "rb", "rs", "scala", "svelte", "swift", "ts", "tsx", "vue",
+];
+/// Translations are full of the word "password".
+const LOCALES: [&str; 5] = ["i18n", "lang", "locale", "locales", "translations"];
+/// What editors and people add to the name of a copy.
+const COPIES: [&str; 9] = ["~", "#", " copy", ".bak", ".backup", ".old", ".orig", ".save", ".swp"];
 /// Any file in these may hold a credential.
 const DIRS: [&str; 7] = [".aws", ".azure", ".docker", ".gnupg", ".kube", ".secrets", ".ssh"];
 
@@ -59,9 +65,7 @@ const ALWAYS: &[&str] = &[
     "secrets.yaml",
     "secrets.yml",
     "credentials.json",
-    "client_secret*",
     "*.tfstate",
-    "*.tfstate.backup",
     "kubeconfig",
     "*.kubeconfig",
     "*.secret",
@@ -82,6 +86,8 @@ const IF_CREDENTIAL: &[&str] = &[
     "auth.json",
     "token.json",
     "tokens.json",
+    "client_secret*",
+    "secrets.*",
     "credentials*",
     "*.tfvars",
     "key.properties",
@@ -128,9 +134,11 @@ impl Suspect {
         if name.rsplit_once('.').is_some_and(|(_, extension)| CODE.contains(&extension)) {
             return None;
         }
-        let name = &name.to_ascii_lowercase();
+        let name = name.to_ascii_lowercase();
+        let name = name.trim_start_matches('#');
+        let name = COPIES.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name);
         let is_any = |patterns: &[&str]| patterns.iter().any(|pattern| is_like(name, pattern));
-        let suspect = if is_any(ALWAYS) {
+        let suspect = if is_any(ALWAYS) || name.contains(".env.") {
             Self::Always
         } else if is_any(UNLESS_PUBLIC) {
             Self::UnlessPublic
@@ -142,8 +150,10 @@ impl Suspect {
         } else {
             return None;
         };
-        let is_example = name.split(['.', '-', '_']).any(|word| EXAMPLES.contains(&word));
-        (!is_example && !is_package(dir)).then_some(suspect)
+        let is_example = !name.ends_with(".local")
+            && name.split(['.', '-', '_']).any(|word| EXAMPLES.contains(&word));
+        let is_text = name.ends_with(".json") && dir.split('/').any(|it| LOCALES.contains(&it));
+        (!is_example && !is_text && !is_package(dir)).then_some(suspect)
     }
 
     /// Whether a file of such a name, with these bytes, is a secret.
@@ -173,6 +183,14 @@ mod tests {
             (".env", ""),
             ("api/.env.production.local", ""),
             (".ENV", ""),
+            (".env~", ""),
+            ("#.env#", ""),
+            (".env copy", ""),
+            ("prod.env.bak", ""),
+            ("db.env.local", ""),
+            (".env.dist.local", ""),
+            ("terraform.tfstate.backup", ""),
+            ("secrets.prod.yaml", "api_token: abcdefgh"),
             ("docker/db.env", ""),
             ("config/master.key", "0123abcd"),
             ("deploy.pem", key),
@@ -204,7 +222,8 @@ mod tests {
             (".venv/lib/python3.11/site-packages/certifi/cacert.pem", "# Issuer"),
             ("node_modules/ws/test/key.pem", "-----BEGIN PRIVATE KEY-----"),
             (".npmrc", "save-exact=true\n//registry.example/:_authToken=${NPM_TOKEN}"),
-            ("locales/en/auth.json", r#"{"title": "Sign in"}"#),
+            ("locales/en/auth.json", r#"{"password": "Password"}"#),
+            ("ClientSecret/client_secret.cs", "string secret = Read();"),
             ("src/credentials.py", "password = input()"),
         ] {
             assert!(!is_secret(path, text), "{path}");

@@ -39,8 +39,13 @@ fn admitted(probe: &Probe) -> String {
             "instr(?{values}, substr(signature, ({byte} & (length(signature) - 1)) + 1, 1)) AND "
         )
     };
-    let has_all = |hashes: &Vec<u32>| String::from_iter(hashes.iter().map(has)) + "TRUE";
-    Vec::from_iter(probe.alternatives().iter().map(has_all)).join(" OR ")
+    let has_all = |hashes: &[u32]| String::from_iter(hashes.iter().map(has)) + "TRUE";
+    let any = Vec::from_iter(probe.alternatives().iter().map(|it| has_all(it))).join(" OR ");
+    match probe.alternatives() {
+        [_] => any,
+        // What they have in common rules most files out, and is tested once.
+        _ => format!("{} AND ({any})", has_all(probe.hashes())),
+    }
 }
 
 impl Tables for SqliteStorage {

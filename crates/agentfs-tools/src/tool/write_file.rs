@@ -50,7 +50,9 @@ async fn append(tools: &Tools, path: &VirtualPath, text: &str) -> Result<Reply> 
     tools.saw_change(path, before.as_ref(), &written.version);
     let mut reply = format!("Appended to {path}, which now has {}.", counted(written.size, "byte"));
     let starts_a_line = text.is_empty() || text.starts_with(['\n', '\r']);
-    if written.old_form.is_some_and(|form| form.has_open_line) && !starts_a_line {
+    let form = written.old_form.unwrap_or_default();
+    reply += &guess_note(&form, text);
+    if form.has_open_line && !starts_a_line {
         reply += " Its last line had no line end, so your text joined that line.";
     }
     Ok(Reply::text(tools.unless_scratch(path, reply)))
@@ -61,8 +63,10 @@ pub(super) async fn replace(tools: &Tools, path: &VirtualPath, text: &str) -> Re
     let write = |precondition| tools.backend.write(path, text, options.precondition(precondition));
     let written = tools.unless_stale(path, write).await?;
     tools.saw(path, Some(&written.version));
+
+    let guess = written.old_form.as_ref().map(|form| guess_note(form, text)).unwrap_or_default();
     let kept = written.old_form.and_then(|form| what_was_kept(&form, text)).unwrap_or_default();
-    let reply = format!("Wrote {} to {path}.{kept}", counted(written.size, "byte"));
+    let reply = format!("Wrote {} to {path}.{kept}{guess}", counted(written.size, "byte"));
     Ok(Reply::text(tools.unless_scratch(path, reply)))
 }
 
@@ -74,6 +78,14 @@ async fn replace_exactly(tools: &Tools, path: &VirtualPath, text: String) -> Res
     tools.saw(path, Some(&written.version));
     let reply = format!("Wrote {} to {path}.", counted(written.size, "byte"));
     Ok(Reply::text(tools.unless_scratch(path, reply)))
+}
+
+/// ASCII is the same in any encoding that could be guessed.
+fn guess_note(form: &TextForm, text: &str) -> String {
+    if !form.encoding_is_guess || text.is_ascii() {
+        return String::new();
+    }
+    format!(" Your text is stored as {}, which is a guess at the file's encoding.", form.encoding)
 }
 
 /// How the file's bytes differ from `text`, if they do.
