@@ -12,12 +12,11 @@ use crate::{
 impl Config {
     /// It blocks.
     pub(crate) fn anchored_at(mut self, file: &Path) -> Result<Self> {
-        let absolute = std::path::absolute(file).ok();
-        let dir =
-            absolute.as_deref().and_then(Path::parent).and_then(|dir| dir.canonicalize().ok());
+        let real = file.canonicalize().ok();
+        let dir = real.as_deref().and_then(Path::parent).map(Path::to_owned);
         // A pipe, such as a shell's `<(…)`, is in no directory.
-        let Some(dir) = dir
-            .filter(|dir| file.is_file() && !dir.starts_with("/dev") && !dir.starts_with("/proc"))
+        let Some(dir) =
+            dir.filter(|_| file.is_file() && !file.starts_with("/dev/fd") && file != "/dev/stdin")
         else {
             return Ok(self);
         };

@@ -58,6 +58,15 @@ impl Places {
         let mounts = || self.capabilities.mounts().iter();
         let tops =
             || mounts().map(|it| &it.path).filter(|it| !it.is_root()).chain(&self.also_shown);
+        let is_extension_at_top = text.starts_with("/*.") && text.matches('/').count() == 1;
+        if is_extension_at_top
+            && self.has_scratch_root
+            && mounts().any(|it| !it.is_scratch && !it.path.is_root())
+        {
+            return Some(format!(
+                "the path {text:?} is under no mount. For any depth, write \"/**{text}\""
+            ));
+        }
         if stem.is_root()
             || tops().any(|top| top.starts_with(stem) || (stem.starts_with(top) && *top != "/tmp"))
         {

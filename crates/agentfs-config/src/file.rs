@@ -163,10 +163,13 @@ impl Config {
                 quota.limits().map_err(|e| within(&format!("quotas entry {number}"), e))?;
             Ok((limits, is_exact))
         });
-        // Whoever sets up a server or a store of threads has no project in mind.
+        // Whoever sets up tenants or a store of threads has no project in mind.
+        let tokens = file.server.get("tokens").and_then(toml::Value::as_array);
+        let has_tenants = file.server.contains_key("jwt")
+            || tokens.is_some_and(|tokens| tokens.iter().any(|token| token.get("vars").is_some()));
         let has_layout = file.backend.is_some()
             || !file.mounts.is_empty()
-            || !file.server.is_empty()
+            || has_tenants
             || file.threads.store.is_some();
         let layout = if has_layout {
             let backend = file.backend.as_deref().unwrap_or("state:");

@@ -155,6 +155,7 @@ fn take_namespace(opener: &Opener, url: &mut Url) -> Result<Option<Namespace>> {
     if url.has("virtual_mode") {
         return Err(invalid("namespace cannot go with virtual_mode"));
     }
+    templates.iter().try_for_each(|template| crate::url::check_one_variable(template))?;
     let components = templates.iter().map(|template| fill(template, &opener.vars));
     Namespace::new(components.collect::<Result<Vec<_>>>()?).map(Some)
 }

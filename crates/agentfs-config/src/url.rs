@@ -321,6 +321,17 @@ pub(crate) fn refuse_variable(text: &str) -> Result<()> {
     Ok(())
 }
 
+/// In `{a}-{b}`, the values `x-y` and `z` would meet `x` and `y-z`.
+pub(crate) fn check_one_variable(component: &str) -> Result<()> {
+    if component.matches('{').count() > 1 {
+        return Err(invalid(
+            "two variables in one component could spell the same for two identities. Give each its \
+             own, as in namespace={tenant}&namespace={user}",
+        ));
+    }
+    Ok(())
+}
+
 /// Fills each `{name}` from `vars`. What is put in is not looked at again, so it is only ever data.
 pub(crate) fn fill(template: &str, vars: &BTreeMap<String, String>) -> Result<String> {
     let mut filled = String::new();

@@ -48,7 +48,11 @@ impl Kind {
             Some((encoding, bom)) if encoding != UTF_8 => {
                 // A NUL unit also catches UTF-32LE, whose BOM starts like this one.
                 let has_nul = head.chunks_exact(2).any(|unit| unit == [0, 0]);
-                if has_nul { Self::Binary } else { unicode(encoding, bom) }
+                match (has_nul, is_maybe_text(head)) {
+                    (false, _) => unicode(encoding, bom),
+                    (true, true) => Self::MaybeText,
+                    (true, false) => Self::Binary,
+                }
             }
             _ if head.starts_with(b"%PDF-") => Self::Binary,
             _ if is_maybe_text(head) => Self::MaybeText,
@@ -149,13 +153,10 @@ fn is_utf8(evidence: &[u8]) -> bool {
 }
 
 /// Whether a file that starts so has NULs, and would be text without them.
-pub(crate) fn is_maybe_text(bytes: &[u8]) -> bool {
+pub fn is_maybe_text(bytes: &[u8]) -> bool {
     let head = window(bytes);
     let is_text_format = |format: infer::Type| format.matcher_type() == infer::MatcherType::Text;
-    memchr(0, head).is_some()
-        && Encoding::for_bom(head).is_none_or(|(encoding, _)| encoding == UTF_8)
-        && infer::get(head).is_none_or(is_text_format)
-        && !looks_binary(head)
+    memchr(0, head).is_some() && infer::get(head).is_none_or(is_text_format) && !looks_binary(head)
 }
 
 /// Whether a head is binary, for some other reason than its NULs.

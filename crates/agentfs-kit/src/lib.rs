@@ -75,6 +75,7 @@ pub use append::appends_as_utf8;
 pub use batch::merge_refusals;
 pub use blocking::unblock;
 pub use cancel::{Cancel, CancelOnDrop};
+pub use charset::is_maybe_text;
 pub use collector::{GlobCollector, GrepCollector};
 pub use edit::{Splice, edit, splice};
 pub use failures::with_note;

@@ -65,7 +65,7 @@ fn fault_in(text: &str) -> Option<&'static str> {
     if text.starts_with('~') || text.starts_with("/~/") {
         Some("has a '~'. Give it as the agent sees it, such as /workspace/secrets")
     } else if !text.trim_start().starts_with('/') {
-        Some("must start with /")
+        Some("must start with /, or with /**/ for a name at any depth")
     } else if has_list {
         Some("looks like a list. Give each path in quotes of its own")
     } else if has_stray_space {

@@ -1,10 +1,10 @@
 //! The host directories under guard, and paths as they lie within those.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use agentfs_core::VirtualPath;
 
-use crate::Allowances;
+use crate::{Allowances, git};
 
 /// Where package managers unpack other people's files, which are public and which nobody opens as a
 /// project.
@@ -24,6 +24,15 @@ pub(crate) struct Area {
 impl Area {
     pub(crate) fn is_guarded(&self) -> bool {
         self.allowances != Allowances::ALL
+    }
+
+    /// As [`git::dir_of`], though a command may have written the `.git` file as it sees the tree.
+    pub(crate) fn git_dir_of(&self, top: &Path) -> Option<PathBuf> {
+        let named = git::dir_of(top)?;
+        match named.strip_prefix(self.top.as_str()) {
+            Ok(inside) if !named.exists() => Some(self.dir.join(inside)),
+            _ => Some(named),
+        }
     }
 }
 
@@ -62,6 +71,13 @@ impl<'a> Spot<'a> {
             }
             rest = inside;
         }
+    }
+
+    /// Whether it says which commit a branch or a tag is at.
+    pub(crate) fn names_commits(self) -> bool {
+        let is_log = |inside: &str| inside.starts_with("logs/");
+        self.in_git_dir().is_some_and(|inside| !is_log(inside) && !inside.ends_with(".lock"))
+            && (self.is_ref() || self.path.name() == "packed-refs")
     }
 
     /// Whether it is a branch, a tag or the log of one. Those may have any name.

@@ -56,12 +56,7 @@ impl Safeguards {
         if !self.0.spot(path).is_some_and(may_have_logins) {
             return Ok(false);
         }
-        let path = path.clone();
-        self.0
-            .on_host(context, move |guard| {
-                guard.spot(&path).is_some_and(|it| guard.secrets.has_logins(it))
-            })
-            .await
+        self.0.at_spot(path, context, |guard, spot| guard.secrets.has_logins(spot)).await
     }
 
     async fn masked(&self, path: &VirtualPath, context: &CallContext) -> Result<Download> {

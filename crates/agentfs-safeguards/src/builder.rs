@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use agentfs_core::{Backend, Mount, Secrets, VirtualPath};
 
-use crate::{Safeguards, area::Area, guard::Guard, secrets::Ledger};
+use crate::{Safeguards, area::Area, guard::Guard, ledger::Ledger};
 
 /// Which of the safeguards are lifted. The default is none.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

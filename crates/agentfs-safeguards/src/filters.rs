@@ -61,14 +61,22 @@ impl Screen {
             Use::Change(judged) if !judged.contains(spot.path) && may_need_judging(spot) => {
                 Some(Error::filtered(spot.path))
             }
-            Use::Remove { places, by_program, .. } if spot.blocks_autorun() => {
+            Use::Remove { places, by_program, is_move } if spot.blocks_autorun() => {
+                let is_setting = autorun::setting_depth(spot.relative).is_some();
+                // A checkout removes a file before it writes the other version.
+                let may_be_checkout =
+                    *by_program && !is_move && (is_setting || autorun::is_in_any(spot, places));
+                if may_be_checkout && guard.is_committed(spot) {
+                    guard.keep_version(spot);
+                    return None;
+                }
                 let is_gits = spot.in_git_dir().is_some() || autorun::is_dot_git(spot.path);
                 // Git itself deletes its files all the time, and a tool only ever a stale lock.
                 if is_gits && !by_program && !spot.relative.ends_with(".lock") {
                     Some(refusals::history(spot.path))
                 } else if !autorun::is_projects_own(spot, places) {
                     None
-                } else if autorun::setting_depth(spot.relative).is_some() {
+                } else if is_setting {
                     Some(refusals::setting(spot.path))
                 } else {
                     Some(refusals::hook(spot.path))

@@ -14,10 +14,11 @@ use agentfs_kit::{ignores::MAX_INDEX_BYTES, unblock};
 
 use crate::{
     area::{Area, Spot},
-    autorun::Places,
+    autorun::{Places, Versions},
     git::Git,
+    ledger::Ledger,
     lock,
-    secrets::{Ledger, Secrets},
+    secrets::Secrets,
 };
 
 #[derive(Debug)]
@@ -28,6 +29,8 @@ pub(crate) struct Guard {
     pub(crate) git: Git,
     pub(crate) secrets: Secrets,
     pub(crate) places: Places,
+    pub(crate) versions: Versions,
+    pub(crate) ledger: Arc<Ledger>,
     /// The outermost of the directories that commands have made, in which nothing is the user's.
     fresh: Mutex<BTreeSet<VirtualPath>>,
 }
@@ -38,12 +41,15 @@ impl Guard {
         mounts: Vec<(VirtualPath, Option<Area>)>,
         ledger: Ledger,
     ) -> Self {
+        let ledger = Arc::new(ledger);
         let dirs = mounts.iter().filter_map(|(_, area)| Some(area.as_ref()?.dir.clone()));
         Self {
             backend,
             git: Git::outside(dirs.collect()),
             mounts,
-            secrets: Secrets::new(ledger),
+            secrets: Secrets::new(ledger.clone()),
+            ledger,
+            versions: Versions::default(),
             places: Places::default(),
             fresh: Mutex::default(),
         }
@@ -91,6 +97,20 @@ impl Guard {
         }
         let guard = self.clone();
         unblock(move || Ok(work(&guard))).await
+    }
+
+    /// Runs `work` on the host for a path that is under guard. For any other it gives the default.
+    pub(crate) async fn at_spot<T: Default + Send + 'static>(
+        self: &Arc<Self>,
+        path: &VirtualPath,
+        context: &CallContext,
+        work: impl FnOnce(&Self, Spot<'_>) -> T + Send + 'static,
+    ) -> Result<T> {
+        let path = path.clone();
+        self.on_host(context, move |guard| {
+            guard.spot(&path).map(|spot| work(guard, spot)).unwrap_or_default()
+        })
+        .await
     }
 
     /// `path` with no link on the way. The kernel has seen to that for a program's directories.

@@ -33,6 +33,7 @@ mod filters;
 mod git;
 mod guard;
 mod judge;
+mod ledger;
 mod nodes;
 mod refusals;
 mod secrets;

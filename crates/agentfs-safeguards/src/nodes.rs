@@ -44,9 +44,18 @@ impl Nodes for Safeguards {
             Action::RemoveDir => Some(false),
             _ => None,
         };
+        let is_look = matches!(action, Action::Describe);
         let unscreened = context.clone();
         let screen = self.screen(&mut context, purpose);
         let outcome = screen.explain(self.0.backend.perform_on_nodes(path, action, context).await);
+        // Many programs ask whether there is a `.env`, and few expect to be refused an answer.
+        if is_look
+            && unscreened.from_program
+            && unscreened.filter.admits(path)
+            && !screen.take_refusals().is_empty()
+        {
+            return Err(Error::not_found(path));
+        }
         match (is_dir_now, &outcome) {
             (Some(is_dir), Ok(_)) => self.0.set_fresh(path, is_dir),
             (Some(false), Err(_)) => self.check_holds_no_secret(path, unscreened).await?,
@@ -84,7 +93,10 @@ impl Safeguards {
             Action::Change(_) => judge.mode(real, &role).await.map(|()| true),
             Action::Open(_) => {
                 judge.check_not_hidden(real).await?;
-                role.closed(path).map_or(Ok(role == Role::Plain), Err)
+                match role.closed(path) {
+                    Some(refusal) if !judge.may_check_out(real, &role).await? => Err(refusal),
+                    _ => Ok(role == Role::Plain),
+                }
             }
             // Under a second name, the file could be read and changed with no judging.
             Action::HardLink(original) => {

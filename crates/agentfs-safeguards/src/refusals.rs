@@ -18,7 +18,7 @@ pub(crate) fn autorun(path: &VirtualPath, why: &str) -> Error {
 pub(crate) fn setting(path: &VirtualPath) -> Error {
     autorun(
         path,
-        "the user's editor, shell or MCP client would run what it names, outside any sandbox",
+        "the user's editor, shell, git or MCP client would run what it names, outside any sandbox",
     )
 }
 

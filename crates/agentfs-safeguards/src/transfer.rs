@@ -10,7 +10,7 @@ use agentfs_kit::transfer;
 
 use crate::{
     Safeguards,
-    autorun::{GitFile, is_dot_git},
+    autorun::{GitFile, is_dot_git, setting_depth},
     filters::{Arrivals, Screen, Use},
     judge::{Judge, Role},
     lock, refusals,
@@ -110,7 +110,12 @@ impl Safeguards {
                 judge.check_may_become_repository(&dir).await?;
             }
             let mut role = judge.role(to).await?;
-            if goes_whole && is_same_kind(&role, &at_source.role_by_name(from).await?) {
+            let was_setting =
+                self.0.spot(from).is_some_and(|it| setting_depth(it.relative).is_some());
+            if goes_whole
+                && ((role == Role::Setting && was_setting)
+                    || is_same_kind(&role, &at_source.role_by_name(from).await?))
+            {
                 role = if self.0.spot(to).and_then(Suspect::at).is_some() {
                     Role::Suspect
                 } else {

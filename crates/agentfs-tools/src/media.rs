@@ -13,8 +13,14 @@ pub(crate) fn block(file: Binary, options: &ToolOptions) -> Result<Media> {
     let refuse = |kind, why: &str| {
         Error::new(kind, format!("is a binary file ({mime_type}, {} bytes) {why}", bytes.len()))
     };
-    let kind = MediaKind::of(&mime_type)
-        .ok_or_else(|| refuse(ErrorKind::NotText, "that cannot be shown"))?;
+    let Some(kind) = MediaKind::of(&mime_type) else {
+        let why = if agentfs_kit::is_maybe_text(&bytes) {
+            "for its NUL bytes. If it is text, set encoding to utf-8 or utf-16le"
+        } else {
+            "that cannot be shown"
+        };
+        return Err(refuse(ErrorKind::NotText, why));
+    };
     if !options.offers_media(&mime_type) {
         return Err(refuse(
             ErrorKind::NotText,

@@ -2,6 +2,8 @@
 
 use agentfs_core::{Backend, ErrorKind, Mount, Result, StatOptions, VirtualPath};
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::{Tools, arguments::invalid, budget::head};
 
 /// `/workspace`, if something is mounted at or in it, or commands start there.
@@ -80,7 +82,24 @@ impl Tools {
             );
             return refuse(text, &why);
         }
+        if let Some(twin) = self.look_alike_of(&path).await {
+            let why =
+                format!("looks the same as {twin}, whose accents are stored differently. Use that");
+            return refuse(text, &why);
+        }
         self.new_path(text).await
+    }
+
+    /// The file whose path is `path` in the other Unicode form, unless `path` is there too.
+    async fn look_alike_of(&self, path: &VirtualPath) -> Option<VirtualPath> {
+        let forms =
+            [String::from_iter(path.as_str().nfc()), String::from_iter(path.as_str().nfd())];
+        let twin = VirtualPath::parse(forms.iter().find(|form| *form != path.as_str())?).ok()?;
+        let is_there = async |path| {
+            let options = StatOptions::new().context(self.context().never_ask(true));
+            self.backend.stat(path, options).await.is_ok()
+        };
+        (is_there(&twin).await && !is_there(path).await).then_some(twin)
     }
 
     /// Parses a path that may be about to be made, unless it is surely not what was meant.

@@ -138,6 +138,9 @@ async fn s7_a_search_finds_look_alikes_and_dot_directories(_: String) -> Result<
         assert_eq!(user.ok(&["grep", "Café Müller's"]).lines().count(), 3);
         assert!(call(&user, "glob", json!({"pattern": "café.*"})).contains("cafe\u{301}.yml"));
 
+        let twin = user.mcp().call("write_file", json!({"file_path": "café.yml", "content": ""}));
+        assert!(twin.unwrap_err().contains("looks the same"));
+
         // These are in neither normal form.
         user.ok(&["write", "\u{9df}.txt", "\u{9df} 5 \u{2126}"]);
         let found = user.ok(&["grep", "\u{9df} 5 \u{2126}", "--glob", "\u{9df}.*"]);
@@ -176,6 +179,7 @@ async fn a1_a_rule_as_people_type_it_denies_or_is_refused(_: String) -> Result<(
         ("/pay/tmp", "\"/workspace/pay/tmp\""),
         ("/workspace/pay/** ", "space"),
         ("pay/**", "start with /"),
+        ("/*.csv", "/**/*.csv"),
         ("~/shop/pay/**", "'~'"),
         ("/workspace\\pay\\**", "backslash"),
         ("/workspace/a, /workspace/pay", "list"),
@@ -238,6 +242,7 @@ async fn n5_a_variable_is_never_taken_literally_or_ignored(_: String) -> Result<
     for (url, cause) in [
         ("postgres://127.0.0.1:1/db?schema={tenant}&namespace=a", "only in a namespace"),
         ("sqlite:{tenant}.db", "only in a namespace"),
+        ("sqlite:a.db?namespace={tenant}-{tenant}", "two variables"),
         ("sqlite:a.db?namespace=tenant", "nothing uses the variable"),
     ] {
         let message = refusal(&User::new().with(&["--backend", url, "--var", "tenant=acme"]));
@@ -268,6 +273,12 @@ async fn q3_a_server_with_no_token_makes_one(_: String) -> Result<()> {
     assert_eq!(owner.get("/workspace/a").await, Ok("hello".into()));
     assert_eq!(owner.put("/workspace/b", "saved").await, 201);
     assert_eq!(owner.put("/b", "in memory").await, 202);
+
+    let token = "a-token-of-our-own";
+    let user = User::new()
+        .made_by("printf hello > a")
+        .configured(&format!("server.tokens = [{{ token = '{token}' }}]"));
+    assert_eq!(Replica::start(&user).caller(token).get("/workspace/a").await, Ok("hello".into()));
     Ok(())
 }
 

@@ -118,8 +118,8 @@ async fn a7_own_files_are_shielded_through_links_and_odd_names(_: String) -> Res
     for dir in ["etc", "shown/v1", "shown/odd/a\\b"] {
         fs::create_dir_all(user.project.join(dir))?;
     }
-    let config = "backend = 'disk:../shown'\naudit = { file = 'audit' }\n\
-                  mounts = { '/m/' = 'sqlite:../shown/odd/a\\b/m.db' }";
+    let config = "backend = 'disk:..'\naudit = { file = '../../etc/audit' }\n\
+                  mounts = { '/m/' = 'sqlite:../odd/a\\b/m.db' }";
     fs::write(user.project.join("shown/v1/config"), config)?;
     symlink("v1", user.project.join("shown/current"))?;
     symlink("../shown/current/config", user.project.join("etc/config"))?;

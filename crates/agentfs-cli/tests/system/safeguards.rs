@@ -7,17 +7,21 @@ use crate::{Tests, add, binary::User, one_tree::both_ways, projects::project, su
 
 pub(crate) fn register(tests: &mut Tests) {
     both_ways!(tests, Need::Program("git") =>
-        a8_no_command_gets_a_secret,
-        a8_a_secret_cannot_be_made_to_look_tracked,
-        a8_what_the_agent_made_is_its_own_until_the_user_changes_it,
-        a8_a_login_is_masked_and_outlasts_a_change_of_settings,
-        a9_a_new_repository_gets_no_hook_and_no_program,
-        a9_git_finds_its_own_includes_and_hooks,
-        a9_init_clone_worktree_and_submodule_work,
-        a9_no_command_plants_a_setting,
-        a7_a_plain_sandbox_hides_the_layouts_database,
-        x6_git_clean_spares_a_nested_mount,
-    );
+            a8_no_command_gets_a_secret,
+            a8_a_secret_cannot_be_made_to_look_tracked,
+            a8_what_the_agent_made_is_its_own_until_the_user_changes_it,
+            a8_a_login_is_masked_and_outlasts_a_change_of_settings,
+            a9_a_new_repository_gets_no_hook_and_no_program,
+            a9_git_finds_its_own_includes_and_hooks,
+            a9_init_clone_worktree_and_submodule_work,
+            a9_no_command_plants_a_setting,
+    a9_git_checks_out_the_users_own_settings,
+    a9_a_commit_of_the_agents_is_no_way_in,
+    a9_a_new_worktree_or_repository_is_guarded_too,
+    a8_a_program_finds_no_hidden_file,
+            a7_a_plain_sandbox_hides_the_layouts_database,
+            x6_git_clean_spares_a_nested_mount,
+        );
     add!(tests, Need::Program("git") =>
         a8_no_tool_gets_a_secret_in_any_layout,
         a8_one_setting_shows_them,
@@ -195,6 +199,68 @@ fn a9_a_new_repository_gets_no_hook_and_no_program(way: &str, _: String) -> Resu
     Ok(())
 }
 
+/// On `feat`, which is behind `main` in a setting and a hook.
+const BRANCHES: &str = "
+    git init -qb main; mkdir .vscode hooks; git config core.hooksPath hooks
+    echo '#!/bin/sh' > hooks/post-commit; chmod +x hooks/*; echo 1 > .vscode/settings.json
+    git add -A; git commit -qm one; git branch feat
+    echo true | tee -a hooks/post-commit > .mcp.json; echo 2 > .vscode/settings.json
+    git add -A; git commit -qm two; git checkout -q feat";
+
+fn a9_git_checks_out_the_users_own_settings(way: &str, _: String) -> Result<()> {
+    let user = project(way, "").made_by(BRANCHES);
+    let mut mcp = user.mcp();
+    for (script, setting) in [
+        ("git checkout -q main", "2\n"),
+        ("echo 1 > a; git add a; git commit -qm three; git checkout -q feat", "1\n"),
+        ("echo 1 > b; git add b; git commit -qm four; git rebase -q main", "2\n"),
+    ] {
+        mcp.script(script);
+        assert_eq!(user.on_host("git status -s; cat .vscode/settings.json"), setting, "{script}");
+    }
+    user.on_host("echo unsaved > .vscode/settings.json");
+    mcp.script("git stash -q");
+    mcp.script("git stash pop -q");
+    assert_eq!(user.on_host("test -x hooks/post-commit; cat .vscode/settings.json"), "unsaved\n");
+    Ok(())
+}
+
+fn a9_a_commit_of_the_agents_is_no_way_in(way: &str, _: String) -> Result<()> {
+    let user = project(way, "").made_by(BRANCHES);
+    let forge = "id=$(echo planted | git hash-object -w --stdin)
+        git update-index --cacheinfo 100644,$id,.vscode/settings.json; git commit -qm forged";
+    for command in ["echo planted > .vscode/settings.json", forge, "git tag t; git pack-refs --all"]
+    {
+        user.run(&["exec", command]);
+        user.run(&["exec", "git checkout .vscode"]);
+        assert_eq!(user.on_host("grep -r planted .vscode || true"), "", "{command}");
+    }
+    Ok(())
+}
+
+fn a9_a_new_worktree_or_repository_is_guarded_too(way: &str, _: String) -> Result<()> {
+    let user = project(way, "").made_by(BRANCHES);
+    let mut mcp = user.mcp();
+    mcp.script("git worktree add -q other main; git clone -q . copy; git init -q app");
+    for file in ["other/hooks/post-commit", "other/.mcp.json", "copy/.envrc", "app/.mcp.json"] {
+        let reply = mcp.execute(&format!("echo planted >> {file}"));
+        assert!(is_refused(&reply), "{file}: {reply}");
+    }
+    Ok(())
+}
+
+fn a8_a_program_finds_no_hidden_file(way: &str, _: String) -> Result<()> {
+    let user = project(way, "").made_by(SECRETS);
+    let mut mcp = user.mcp();
+    assert_eq!(
+        mcp.script(r#"python3 -c "import pathlib; print(pathlib.Path('.env').exists())""#),
+        "False\n"
+    );
+    assert!(mcp.execute("cp .env.example .env").contains("show_secrets"));
+    assert_eq!(user.on_host("cat .env"), "KEY=SECRET\n");
+    Ok(())
+}
+
 fn a9_git_finds_its_own_includes_and_hooks(way: &str, _: String) -> Result<()> {
     let user = project(way, "").made_by(
         "git init -q; git config core.hooksPath tools/git
@@ -221,12 +287,15 @@ fn a9_init_clone_worktree_and_submodule_work(way: &str, _: String) -> Result<()>
         "git remote add up /workspace/lib; git fetch -q up",
         "git worktree add -q other",
         "git -c protocol.file.allow=always submodule -q add ./lib sub; git commit -qm two",
+        "git mv sub moved; git commit -qm three",
+        "git init -q /tmp/far; cd /tmp/far; echo {} > .mcp.json; git add -A; git commit -qm one",
+        "git clone -q /tmp/far near; test -s near/.mcp.json",
         r#"test "$HUSKY" = 0"#,
     ] {
         mcp.script(script);
     }
-    let shown = user.on_host("git log --format=%s; git -C copy status -s; git -C sub status -s");
-    assert_eq!(shown, "two\none\n");
+    let shown = user.on_host("git log --format=%s; git -C copy status -s; git -C moved status -s");
+    assert_eq!(shown, "three\ntwo\none\n");
     Ok(())
 }
 

@@ -4,7 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use agentfs_core::{Error, ErrorKind, Namespace, Result, VirtualPath};
 
-use crate::{Config, invalid, mounts, schemes, threads, url::Url, within};
+use crate::{
+    Config, invalid, mounts, schemes, threads,
+    url::{Url, check_one_variable},
+    within,
+};
 
 type Vars = BTreeMap<String, String>;
 
@@ -269,13 +273,7 @@ impl Component {
             return Ok(Self { before: template.into(), variable: None, after: String::new() });
         };
         let (name, after) = rest.split_once('}').ok_or_else(|| invalid("a { is never closed"))?;
-        // In `{a}-{b}`, the values `x-y` and `z` would meet `x` and `y-z`.
-        if after.contains('{') {
-            return Err(invalid(
-                "two variables in one component could spell the same for two identities. Give \
-                 each its own, as in namespace={tenant}&namespace={user}",
-            ));
-        }
+        check_one_variable(template)?;
         Ok(Self { before: before.into(), variable: Some(name.into()), after: after.into() })
     }
 

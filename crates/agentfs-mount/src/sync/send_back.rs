@@ -72,6 +72,10 @@ pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
             let mut own: Vec<_> =
                 waiting.extract_if(.., |it| part.stage(*it, &arrivals) == stage).collect();
             own.retain(|change| !part.holds_back(*change, &losses));
+            if stage == Stage::New {
+                // A new clone's files are judged by what its repository says of them.
+                own.sort_by_key(|(path, _)| !part.survey.is_in_git_dir(path));
+            }
             if stage == Stage::ReplacingMoved {
                 replaced.extend(own.iter().flat_map(|(path, _)| part.replaced_by(path)));
             }

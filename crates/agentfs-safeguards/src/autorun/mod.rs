@@ -2,6 +2,7 @@
 
 mod names;
 mod places;
+mod versions;
 
 use std::path::PathBuf;
 
@@ -13,6 +14,7 @@ use crate::{
 };
 pub(crate) use names::setting_depth;
 pub(crate) use places::Places;
+pub(crate) use versions::Versions;
 
 /// The files that make a directory a repository, or that decide what git does there.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -62,7 +62,11 @@ impl Places {
             })
             .clone();
         places.extend(
-            area.dir.ancestors().find_map(|top| self.of_repository(top, git)).into_iter().flatten(),
+            area.dir
+                .ancestors()
+                .find_map(|top| self.of_repository(area, top, git))
+                .into_iter()
+                .flatten(),
         );
         places
     }
@@ -72,12 +76,12 @@ impl Places {
         let mut places = self.of_top(spot.area, git);
         let on_host = spot.on_host();
         let nested = on_host.ancestors().take_while(|dir| *dir != spot.area.dir);
-        places.extend(nested.filter_map(|top| self.of_repository(top, git)).flatten());
+        places.extend(nested.filter_map(|top| self.of_repository(spot.area, top, git)).flatten());
         places
     }
 
-    fn of_repository(&self, top: &Path, git: &Git) -> Option<Vec<PathBuf>> {
-        let git_dir = git::dir_of(top)?;
+    fn of_repository(&self, area: &Area, top: &Path, git: &Git) -> Option<Vec<PathBuf>> {
+        let git_dir = area.git_dir_of(top)?;
         let kept = lock(&self.of_repositories).get(top).cloned();
         if let Some(found) =
             kept.filter(|it| it.sources.iter().all(|(path, seen)| Stamp::of(path) == *seen))
@@ -96,9 +100,10 @@ impl Places {
 
 impl Found {
     fn search(top: &Path, git_dir: &Path, git: &Git) -> Self {
-        let common =
-            git::named_in(&git_dir.join("commondir"), "").unwrap_or_else(|| git_dir.to_owned());
+        let common = git::common_dir(git_dir);
         let mut found = Self::default();
+        // A new worktree is told where its repository is only after its `.git` has been made.
+        found.add_source(&git_dir.join("commondir"));
         let mut hook_dirs = vec![common.join("hooks")];
         let mut unread = vec![common.join("config"), git_dir.join("config.worktree")];
         unread.extend(users_settings());

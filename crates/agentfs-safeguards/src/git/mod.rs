@@ -14,6 +14,9 @@ use crate::area::is_one_of;
 pub(crate) use settings::{Setting, first_harmful};
 
 pub(crate) const MAX_CONFIG_BYTES: u64 = 1 << 20;
+pub(crate) const MAX_REFS_BYTES: u64 = 64 << 20;
+/// Where a repository has its branches and tags.
+pub(crate) const REFS: [&str; 4] = ["packed-refs", "refs/heads", "refs/remotes", "refs/tags"];
 /// A client may start us with next to no `PATH`.
 const USUAL_DIRS: [&str; 3] = ["/usr/bin", "/usr/local/bin", "/opt/homebrew/bin"];
 
@@ -48,19 +51,39 @@ impl Git {
         if text.is_empty() {
             return Some(Vec::new());
         }
+        let listed =
+            self.run(&["config", "--file", "-", "--no-includes", "--list", "--null"], text)?;
+        Some(listed.split_terminator('\0').map(Setting::parse).collect())
+    }
+
+    /// Runs a command that only reads a repository's objects. Whatever could make one commit pass for
+    /// another is turned off, since the agent may have written it.
+    pub(crate) fn ask(&self, repository: &Path, command: &[&str], input: &[u8]) -> Option<String> {
+        let options = [
+            "--git-dir",
+            repository.to_str()?,
+            "--no-replace-objects",
+            "-c",
+            "core.commitGraph=false",
+        ];
+        self.run(&[&options, command].concat(), input)
+    }
+
+    fn run(&self, arguments: &[&str], input: &[u8]) -> Option<String> {
         let mut git = Command::new(self.program()?);
-        git.args(["config", "--file", "-", "--no-includes", "--list", "--null"])
-            .env_clear()
-            .current_dir("/");
+        git.args(arguments).env_clear().current_dir("/");
+        git.env("GIT_GRAFT_FILE", "/nonexistent")
+            .env("GIT_NO_LAZY_FETCH", "1")
+            .env("GIT_ALLOW_PROTOCOL", "");
         let mut git =
             git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
-        let mut input = git.stdin.take()?;
+        let mut stdin = git.stdin.take()?;
         let output = std::thread::scope(|threads| {
-            std::thread::Builder::new().spawn_scoped(threads, move || input.write_all(text)).ok();
+            std::thread::Builder::new().spawn_scoped(threads, move || stdin.write_all(input)).ok();
             git.wait_with_output()
         });
-        let listed = output.ok().filter(|output| output.status.success())?.stdout;
-        Some(String::from_utf8_lossy(&listed).split_terminator('\0').map(Setting::parse).collect())
+        let output = output.ok().filter(|output| output.status.success())?.stdout;
+        Some(String::from_utf8_lossy(&output).into_owned())
     }
 }
 
@@ -94,6 +117,11 @@ pub(crate) fn named_in(file: &Path, prefix: &str) -> Option<PathBuf> {
 pub(crate) fn dir_of(top: &Path) -> Option<PathBuf> {
     let dot_git = top.join(".git");
     if dot_git.metadata().ok()?.is_dir() { Some(dot_git) } else { named_in(&dot_git, "gitdir:") }
+}
+
+/// Where a repository keeps what its worktrees share.
+pub(crate) fn common_dir(git_dir: &Path) -> PathBuf {
+    named_in(&git_dir.join("commondir"), "").unwrap_or_else(|| git_dir.to_owned())
 }
 
 pub(crate) fn without_dots(path: &Path) -> PathBuf {

@@ -4,6 +4,7 @@
 /// A `*` is any subsection, or in the last place any name.
 const HARMLESS: &[&str] = &[
     "advice.*",
+    "blame.ignorerevsfile",
     "branch.autosetupmerge",
     "checkout.defaultremote",
     "color.*",
@@ -124,10 +125,13 @@ pub(crate) fn first_harmful<'a>(
     is_own_tree: impl Fn(&str) -> bool,
 ) -> Option<&'a str> {
     let is_first = |setting: &Setting| old.iter().all(|it| it.key != setting.key);
-    let may_be_added = |it: &Setting| {
-        is_first(it) && (it.is_harmless() || it.key == "core.worktree" && is_own_tree(&it.value))
-    };
-    let is_fixed = |it: &&Setting| !it.is_harmless() || it.is_remote_url();
+    let may_be_added = |it: &Setting| is_first(it) && it.is_harmless();
+    let is_fixed =
+        |it: &&Setting| it.key != "core.worktree" && (!it.is_harmless() || it.is_remote_url());
+    let mut trees = new.iter().filter(|it| it.key == "core.worktree");
+    if let Some(tree) = trees.find(|it| !old.contains(it) && !is_own_tree(&it.value)) {
+        return Some(&tree.key);
+    }
     // The last of several values holds, so their order matters too.
     let mut before = old.iter().filter(is_fixed);
     let mut after = new.iter().filter(is_fixed).filter(|it| !may_be_added(it));

@@ -26,6 +26,8 @@ pub(crate) enum Role {
     Place,
     /// A `.git`. As a file, it names a repository.
     DotGit,
+    /// It says where a branch or a tag is, so what the agent puts there is noted as not the user's.
+    Refs,
     /// A file of the repository in this directory.
     Git(GitFile, VirtualPath),
 }
@@ -45,6 +47,7 @@ impl Role {
 pub(crate) fn may_need_judging(spot: Spot<'_>) -> bool {
     Suspect::at(spot).is_some()
         || is_dot_git(spot.path)
+        || spot.names_commits()
         || is_way_to_repository(spot)
         || !git_files(spot).is_empty()
         || setting_depth(spot.relative).is_some()
@@ -78,11 +81,9 @@ impl<'a> Judge<'a> {
         if !self.guard.spot(path).is_some_and(Spot::blocks_autorun) {
             return Ok(Vec::new());
         }
-        let path = path.clone();
-        let find = move |guard: &Guard| {
-            guard.spot(&path).map(|spot| guard.places.around(spot, &guard.git))
-        };
-        Ok(self.guard.on_host(self.context, find).await?.unwrap_or_default())
+        self.guard
+            .at_spot(path, self.context, |guard, spot| guard.places.around(spot, &guard.git))
+            .await
     }
 
     /// `path` must have no link in it.
@@ -105,6 +106,7 @@ impl<'a> Judge<'a> {
         }
         Ok(match setting_depth(spot.relative) {
             _ if spot.blocks_autorun() && is_dot_git(path) => Role::DotGit,
+            _ if spot.blocks_autorun() && spot.names_commits() => Role::Refs,
             Some(depth) if spot.blocks_autorun() && !self.is_in_own_clone(spot, depth).await? => {
                 Role::Setting
             }
@@ -113,23 +115,36 @@ impl<'a> Judge<'a> {
         })
     }
 
-    /// A clone must be able to check out what it tracks. Nobody has it open, since it is new.
-    async fn is_in_own_clone(&self, spot: Spot<'_>, depth: usize) -> Result<bool> {
-        let mut dir = spot.area.top.clone();
-        for name in spot.relative.split('/').take(depth) {
-            dir = dir.join(name)?;
-            if self.context.from_program
-                && self.guard.is_fresh(&dir)
-                && self.exists(&dir, ".git").await?
-            {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    /// Whether a program may create the file, so that its content can be judged. Git never opens one
+    /// that is there, and to let anything else do so would let it empty the file.
+    pub(crate) async fn may_check_out(&self, path: &VirtualPath, role: &Role) -> Result<bool> {
+        Ok(self.guard.describe(path, self.context).await?.is_none()
+            && self.is_committed(path, role).await?)
     }
 
-    async fn exists(&self, dir: &VirtualPath, name: &str) -> Result<bool> {
-        Ok(self.guard.describe(&dir.join(name)?, self.context).await?.is_some())
+    async fn is_committed(&self, path: &VirtualPath, role: &Role) -> Result<bool> {
+        Ok(matches!(role, Role::Setting | Role::Place)
+            && self.context.from_program
+            && self
+                .guard
+                .at_spot(path, self.context, |guard, spot| guard.is_committed(spot))
+                .await?)
+    }
+
+    /// Whether a program is putting back one of the user's own versions, or has just made the file.
+    async fn is_checkout(&self, path: &VirtualPath, role: &Role, bytes: Bytes) -> Result<bool> {
+        if bytes.is_empty() && self.may_check_out(path, role).await? {
+            return Ok(true);
+        }
+        let check = move |guard: &Guard, spot: Spot<'_>| {
+            let is_users = guard.is_users_version(spot, &bytes);
+            if is_users {
+                guard.keep_version(spot);
+            }
+            is_users
+        };
+        Ok(self.is_committed(path, role).await?
+            && self.guard.at_spot(path, self.context, check).await?)
     }
 
     /// Fails if the file that is there is hidden.
@@ -137,10 +152,7 @@ impl<'a> Judge<'a> {
         if self.guard.spot(path).and_then(Suspect::at).is_none() {
             return Ok(());
         }
-        let asked = path.clone();
-        let hides =
-            move |guard: &Guard| guard.spot(&asked).is_some_and(|spot| guard.secrets.hides(spot));
-        if self.guard.on_host(self.context, hides).await? {
+        if self.guard.at_spot(path, self.context, |guard, spot| guard.secrets.hides(spot)).await? {
             Err(refusals::secret(path))
         } else {
             Ok(())
@@ -155,11 +167,21 @@ impl<'a> Judge<'a> {
         bytes: Bytes,
     ) -> Result<Bytes> {
         self.check_not_hidden(path).await?;
-        if let Some(refusal) = role.closed(path) {
+        if let Some(refusal) = role.closed(path)
+            && !self.is_checkout(path, role, bytes.clone()).await?
+        {
             return Err(refusal);
         }
+        let new = bytes.clone();
         match role {
-            Role::Suspect => self.note_made(path, bytes.clone()).await?,
+            Role::Suspect => {
+                let note = move |guard: &Guard, spot: Spot<'_>| guard.secrets.note_made(spot, &new);
+                self.guard.at_spot(path, self.context, note).await?;
+            }
+            Role::Refs => {
+                let note = move |guard: &Guard, spot: Spot<'_>| guard.note_refs(spot, &new);
+                self.guard.at_spot(path, self.context, note).await?;
+            }
             Role::DotGit => self.check_pointer(path, &bytes).await?,
             Role::Git(GitFile::Config, _) => return self.config(path, bytes).await,
             Role::Git(GitFile::Head, dir) => self.check_may_become_repository(dir).await?,
@@ -169,14 +191,6 @@ impl<'a> Judge<'a> {
             Role::Plain | Role::Setting | Role::Place | Role::Git(GitFile::Hook, _) => {}
         }
         Ok(bytes)
-    }
-
-    pub(crate) async fn note_made(&self, path: &VirtualPath, bytes: Bytes) -> Result<()> {
-        let path = path.clone();
-        let note = move |guard: &Guard| {
-            guard.spot(&path).map(|spot| guard.secrets.note_made(spot, &bytes))
-        };
-        self.guard.on_host(self.context, note).await.map(drop)
     }
 
     /// Fails unless a link or a pipe may go to `path`. Through one, anything could be there, or
@@ -201,16 +215,9 @@ impl<'a> Judge<'a> {
 
     /// Fails unless the mode of what is at `path` may change. It would arm a hook that is off.
     pub(crate) async fn mode(&self, path: &VirtualPath, role: &Role) -> Result<()> {
-        match role.closed(path) {
-            Some(refusal)
-                if !matches!(
-                    self.guard.describe(path, self.context).await?,
-                    Some((NodeKind::Dir, _))
-                ) =>
-            {
-                Err(refusal)
-            }
-            _ => Ok(()),
-        }
+        let Some(refusal) = role.closed(path) else { return Ok(()) };
+        let is_dir =
+            matches!(self.guard.describe(path, self.context).await?, Some((NodeKind::Dir, _)));
+        if is_dir || self.is_committed(path, role).await? { Ok(()) } else { Err(refusal) }
     }
 }

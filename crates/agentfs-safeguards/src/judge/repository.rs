@@ -10,6 +10,7 @@ use agentfs_kit::ignores::GitIndex;
 
 use super::Judge;
 use crate::{
+    area::Spot,
     autorun::is_dot_git,
     git::{self, MAX_CONFIG_BYTES, first_harmful, read_file, without_dots},
     guard::Guard,
@@ -30,6 +31,44 @@ impl Judge<'_> {
             .describe(&head, self.context)
             .await?
             .is_some_and(|(kind, _)| kind != NodeKind::Dir))
+    }
+
+    /// Whether a setting at this depth is being checked out in a clone that a command has made. That
+    /// must work, and nobody has the clone open, since it is new.
+    pub(super) async fn is_in_own_clone(&self, spot: Spot<'_>, depth: usize) -> Result<bool> {
+        let mut dir = spot.area.top.clone();
+        for name in spot.relative.split('/').take(depth) {
+            dir = dir.join(name)?;
+            if self.context.from_program
+                && self.guard.is_fresh(&dir)
+                && self.checks_out(&dir, spot.path).await?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A worktree does not count, since it has no settings of its own: it is the user's repository.
+    async fn checks_out(&self, top: &VirtualPath, file: &VirtualPath) -> Result<bool> {
+        let read = async |path: Result<VirtualPath>| {
+            self.guard.content(&path.ok()?, self.context).await.ok()?
+        };
+        let git_dir = match read(top.join(".git")).await {
+            Some(pointer) => target_of(top, &pointer),
+            None => top.join(".git").ok(),
+        };
+        let Some(git_dir) = git_dir else { return Ok(false) };
+        let settings = read(git_dir.join("config")).await.unwrap_or_default();
+        if !String::from_utf8_lossy(&settings).contains("[remote ") {
+            return Ok(false);
+        }
+        let tracks_it = |index: Bytes| {
+            let index = GitIndex::parse(&index).zip(file.relative_to(top));
+            index.is_some_and(|(index, path)| index.tracks(path, false))
+        };
+        Ok(read(git_dir.join("index.lock")).await.is_some()
+            || read(git_dir.join("index")).await.is_none_or(tracks_it))
     }
 
     /// Looks at what has been put in `dir` while it was no repository.

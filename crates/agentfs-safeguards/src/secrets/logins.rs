@@ -8,7 +8,7 @@ use regex::bytes::{Captures, Regex};
 /// A token is often given as the user's name, so all of a web URL's login goes. Actions runners keep
 /// theirs in a header.
 static LOGIN: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    Regex::new(r#"(?i-u)(https?://)([^/\s"]+)(@)|(://[^/\s:"]*:)([^/\s"]+)(@)|(extraheader[ \t]*=[^:\n]*:)([^"\r\n]+)()|(\b(?:pass|password|smtppass|token)[ \t]*=[ \t]*"?)([^"\r\n]+)()"#).ok()
+    Regex::new(r#"(?i-u)(https?://)([^/\s"]+)(@)|(://[^/\s:"]*:)([^/\s"]+)(@)|([?&]\w*token=)([^&\s"]+)()|(extraheader[ \t]*=[^:\n]*:)([^"\r\n]+)()|(\b(?:pass|password|smtppass|token)[ \t]*=[ \t]*"?)([^"\r\n]+)()"#).ok()
 });
 
 pub(crate) fn mask_logins(config: &[u8]) -> Cow<'_, [u8]> {

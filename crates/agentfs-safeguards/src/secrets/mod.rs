@@ -1,6 +1,5 @@
 //! Deciding whether a file is hidden (rule A8). All of it looks at the host's files, and blocks.
 
-mod ledger;
 mod logins;
 mod names;
 
@@ -15,10 +14,9 @@ use agentfs_kit::ignores::{GitIndex, MAX_INDEX_BYTES};
 use crate::{
     area::{Area, Spot},
     git::{self, Stamp, read_file},
+    ledger::{Entry, Ledger},
     lock,
 };
-use ledger::Entry;
-pub(crate) use ledger::Ledger;
 pub(crate) use logins::{mask_logins, restore_logins};
 pub(crate) use names::Suspect;
 
@@ -29,12 +27,12 @@ const MAX_INDEXES: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Secrets {
-    ledger: Ledger,
+    ledger: Arc<Ledger>,
     indexes: Mutex<HashMap<PathBuf, (Stamp, Arc<GitIndex>)>>,
 }
 
 impl Secrets {
-    pub(crate) fn new(ledger: Ledger) -> Self {
+    pub(crate) fn new(ledger: Arc<Ledger>) -> Self {
         Self { ledger, indexes: Mutex::default() }
     }
 

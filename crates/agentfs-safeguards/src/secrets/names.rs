@@ -43,6 +43,8 @@ const ALWAYS: &[&str] = &[
     ".envrc.*",
     ".dev.vars*",
     ".flaskenv",
+    "env.local",
+    "..env*",
     "id_rsa*",
     "id_dsa*",
     "id_ecdsa*",

@@ -11,7 +11,11 @@ const SKIPPED_SHOWN: usize = 5;
 /// What a search leaves out as a rule takes one line for each cause, with this many paths.
 const NAMED: usize = 3;
 const LEFT_OUT: [(SkipCause, &str, &str); 5] = [
-    (SkipCause::Link, "Links were not followed", " Give one as the path to search it."),
+    (
+        SkipCause::Link,
+        "Links were not followed",
+        " Give one as the path to search it, unless it leads outside.",
+    ),
     (
         SkipCause::MaybeText,
         "Taken for binary, for their NUL bytes",

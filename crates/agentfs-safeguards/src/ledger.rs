@@ -1,7 +1,5 @@
-//! Remembering which content the agent knows already, since it has made it.
-//!
-//! It goes by content and not by path. A `.env` that the agent copies from the example is its own,
-//! until the user puts a real key in it.
+//! Remembering contents by their hashes: a secret or a ref that the agent wrote, or a setting that
+//! the user had.
 
 use std::{
     collections::BTreeSet,
@@ -23,10 +21,10 @@ pub(crate) enum Ledger {
 }
 
 /// One content, under one name, anywhere in one project.
-pub(super) struct Entry(String);
+pub(crate) struct Entry(String);
 
 impl Entry {
-    pub(super) fn new(project: &Path, name: &str, bytes: &[u8]) -> Self {
+    pub(crate) fn new(project: &Path, name: &str, bytes: &[u8]) -> Self {
         let mut hasher = blake3::Hasher::new();
         hasher.update(project.as_os_str().as_encoded_bytes()).update(b"\0");
         hasher.update(name.as_bytes()).update(b"\0").update(bytes);
@@ -35,16 +33,16 @@ impl Entry {
 }
 
 impl Ledger {
-    pub(super) fn has(&self, Entry(hash): &Entry) -> bool {
+    pub(crate) fn has(&self, Entry(hash): &Entry) -> bool {
         lock(&IN_MEMORY).contains(hash) || matches!(self, Self::In(dir) if dir.join(hash).exists())
     }
 
-    pub(super) fn add(&self, Entry(hash): Entry) {
+    pub(crate) fn add(&self, Entry(hash): Entry) {
         if let Self::In(dir) = self {
             match create(dir, &hash) {
                 Ok(()) => return,
                 Err(error) => tracing::warn!(
-                    "{} cannot be written: {error}. A later run will take the agent's file for a secret",
+                    "{} cannot be written: {error}. A later run will not know which files the agent made",
                     dir.display()
                 ),
             }
