@@ -23,10 +23,12 @@ operations = ['read', 'write']
 paths = ['/workspace/**/.env']
 mode = 'deny'"""
 LASTING = "backend = 'sandbox:{}?lasting=true'\nconfine_commands = true\n"
+NO_SAFEGUARDS = "show_secrets = true\nallow_autorun = true\n"
 # Each is a config file. Its sandbox's directory goes in the braces.
 LAYOUTS = {
-    "plain": "backend = 'sandbox:{}'",
-    "no policy": "backend = 'sandbox:{}'\nconfine_commands = true\nmounts = {{'/m/' = 'state:'}}",
+    "plain": NO_SAFEGUARDS + "backend = 'sandbox:{}'",
+    "no policy": NO_SAFEGUARDS
+    + "backend = 'sandbox:{}'\nconfine_commands = true\nmounts = {{'/m/' = 'state:'}}",
     "FUSE": "backend = 'sandbox:{}?mounts=fuse'\nconfine_commands = true\n" + RULE,
     "FUSE, lasting": LASTING + RULE,
     "FUSE, lasting, history": LASTING + "history = {{}}\n" + RULE,
