@@ -149,6 +149,8 @@ async fn m13_a_tail_a_page_size_and_a_working_directory() {
     project.say("write_file", json!({"file_path": "/log", "content": "line 7\n"})).await;
     assert_eq!(project.say("grep", json!({"pattern": "line 7"})).await, "/w/log");
     assert_eq!(project.say("glob", json!({"pattern": "/l*"})).await, "/log");
+    project.say("write_file", json!({"file_path": "/notes/a", "content": ""})).await;
+    has(&project.say("glob", json!({"pattern": "notes/*"})).await, "search / for notes/*");
     assert_eq!(read(json!({"file_path": "log", "offset": -1})).await, "500  line 500");
     let inner = project
         .tools

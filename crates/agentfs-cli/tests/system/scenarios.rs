@@ -154,7 +154,7 @@ async fn nested_mounts(fs: Composite) -> Result<()> {
         "/mem/own.md\n/mem/team/all.md"
     );
     assert_eq!(
-        ok(tools, "grep", json!({"pattern": "fact", "glob": "mem/*.md"})).await,
+        ok(tools, "grep", json!({"pattern": "fact", "path": "/", "glob": "mem/*.md"})).await,
         "/mem/own.md"
     );
     assert!(

@@ -101,6 +101,13 @@ impl<'a> EmptySearch<'a> {
                 trials.push(("A pattern with a / starts from path", mount.path.clone(), glob));
             }
         }
+        if self.tools.working_dir() == Some(self.root) {
+            trials.push((
+                "A relative pattern starts in the working directory",
+                VirtualPath::root(),
+                glob,
+            ));
+        }
         for (why, dir, glob) in trials {
             if self.finds(&dir, GlobOptions::new(glob)).await == Some(true) {
                 return Some(format!("{why}: search {dir} for {}", head(glob, 200)));
