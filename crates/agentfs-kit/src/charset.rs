@@ -161,9 +161,13 @@ pub fn is_maybe_text(bytes: &[u8]) -> bool {
 
 /// Whether a head is binary, for some other reason than its NULs.
 fn looks_binary(head: &[u8]) -> bool {
-    let count = |test: fn(u8) -> bool| head.iter().filter(|byte| test(**byte)).count();
     // An ASCII magic number proves little: a bitmap's is "BM".
     let has_magic = head.first().is_some_and(|byte| !byte.is_ascii()) && infer::get(head).is_some();
     let is_odd = |byte| matches!(byte, 1..=7 | 0x0e..=0x19 | 0x1c..=0x1f | 0x7f);
-    has_magic || count(is_odd) * 32 >= count(|byte| byte != 0)
+    has_magic || count(head, is_odd) * 32 >= count(head, |byte| byte != 0)
+}
+
+/// A sum has no branch, so the compiler takes many bytes at a time.
+fn count(head: &[u8], test: impl Fn(u8) -> bool) -> u32 {
+    head.iter().map(|byte| u32::from(test(*byte))).sum()
 }
