@@ -15,6 +15,10 @@ use tokio::sync::Mutex;
 
 use crate::Client;
 
+/// A first commit has no parent to conflict on, so it could overwrite another's. It therefore holds
+/// only this file, which the next commit deletes.
+const PLACEHOLDER: &str = "agentfs-placeholder";
+
 #[derive(Debug)]
 struct Hub {
     client: Client,
@@ -22,8 +26,7 @@ struct Hub {
     owner: String,
     name: String,
     commit: Option<String>,
-    /// This process's writers take turns. The first commit has no parent to conflict on, so only
-    /// this keeps them apart then.
+    /// This process's writers take turns, which spares them conflicts.
     turn: Mutex<()>,
 }
 
@@ -32,6 +35,8 @@ struct Tree {
     commit_hash: Option<String>,
     /// Paths have no leading `/`.
     files: BTreeMap<String, Item>,
+    #[serde(skip)]
+    has_placeholder: bool,
 }
 
 /// A file, or a link to another repository, which has no content and is not shown.
@@ -45,6 +50,10 @@ type Delta = Map<String, Value>;
 
 fn key(path: &VirtualPath) -> &str {
     &path.as_str()[1..]
+}
+
+fn file(content: &str) -> Value {
+    json!({"type": "file", "content": content})
 }
 
 fn version(content: &[u8]) -> Version {
@@ -83,8 +92,7 @@ impl Tree {
             }
         }
         // The adapter has refused anything that is not UTF-8.
-        let content = String::from_utf8_lossy(&put.bytes);
-        delta.insert(key(path).to_owned(), json!({"type": "file", "content": content}));
+        delta.insert(key(path).to_owned(), file(&String::from_utf8_lossy(&put.bytes)));
         Ok(version(&put.bytes))
     }
 }
@@ -130,11 +138,18 @@ impl Hub {
         let query = [("repo_type", Some("agent")), ("commit", self.commit.as_deref())];
         let service = &self.client.service;
         let request = self.client.request(Method::GET, &self.url()).query(&query);
-        match service.send_unless(request, 404).await? {
-            Some(response) => response.json().await.map_err(|error| service.failed(error)),
-            None if self.commit.is_some() => Err(invalid("the Hub repository has no such commit")),
-            None => Ok(Tree::default()),
+        let mut tree: Tree = match service.send_unless(request, 404).await? {
+            Some(response) => response.json().await.map_err(|error| service.failed(error))?,
+            None if self.commit.is_some() => {
+                return Err(invalid("the Hub repository has no such commit"));
+            }
+            None => Tree::default(),
+        };
+        if tree.files.get(PLACEHOLDER).is_some_and(|it| it.content.as_deref() == Some(PLACEHOLDER))
+        {
+            tree.has_placeholder = tree.files.remove(PLACEHOLDER).is_some();
         }
+        Ok(tree)
     }
 
     /// Commits what `change` asks for. After a conflict, it asks again about the newer tree.
@@ -148,17 +163,25 @@ impl Hub {
             if delta.is_empty() {
                 return Ok(answer);
             }
-            let mut body = json!({"files": delta});
-            match tree.commit_hash {
-                Some(parent) => body["parent_commit"] = parent.into(),
-                None => self.create().await?,
+            if tree.has_placeholder {
+                delta.entry(PLACEHOLDER).or_insert(Value::Null);
             }
-            let request = self.client.request(Method::POST, &format!("{}/commits", self.url()));
-            if self.client.service.send_unless(request.json(&body), 409).await?.is_some() {
-                return Ok(answer);
+            if let Some(parent) = tree.commit_hash {
+                if self.push(json!({"files": delta, "parent_commit": parent})).await? {
+                    return Ok(answer);
+                }
+            } else {
+                self.create().await?;
+                self.push(json!({"files": {PLACEHOLDER: file(PLACEHOLDER)}})).await?;
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..100))).await;
         }
+    }
+
+    /// Says whether the commit was made, and did not conflict.
+    async fn push(&self, commit: Value) -> Result<bool> {
+        let request = self.client.request(Method::POST, &format!("{}/commits", self.url()));
+        Ok(self.client.service.send_unless(request.json(&commit), 409).await?.is_some())
     }
 
     async fn create(&self) -> Result<()> {

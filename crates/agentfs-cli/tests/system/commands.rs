@@ -41,6 +41,7 @@ pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Shared(Service::LangsmithMock) =>
         a_broken_stream_resumes_and_the_command_runs_once,
         hub_reads_are_fresh_and_an_earlier_commit_is_read_only,
+        the_first_writers_of_a_hub_repository_lose_nothing,
     );
 }
 
@@ -230,6 +231,16 @@ async fn resumes_and_runs_once(url: &str, sandbox: &str) -> Result<()> {
         (&ended.stderr[..], ended.exit_code, &fs::read_to_string(count)?[..]),
         (&b"warning\n"[..], 3, "once\n")
     );
+    Ok(())
+}
+
+async fn the_first_writers_of_a_hub_repository_lose_nothing(url: String) -> Result<()> {
+    let (login, name) = (Login::parse(&url), unique());
+    let open = || login.langsmith().hub(&name);
+    let append = async |_| open()?.append_text("/log", "x").await;
+    futures::future::try_join_all((0..4).map(append)).await?;
+    assert_eq!(open()?.read_text("/log").await?, "xxxx");
+    assert_eq!(open()?.remove("/").await?.files, 1);
     Ok(())
 }
 
