@@ -127,7 +127,11 @@ impl Repository {
     fn read_index(&self, git_dir: &GitDir) -> Arc<GitIndex> {
         let file = dir::open_file(&git_dir.handle, "index");
         let key = file.as_ref().ok().and_then(key_of_index);
-        let parse = || GitIndex::parse(&read_start(file, MAX_INDEX_BYTES)).unwrap_or_default();
+        let read = |file| read_start(file, MAX_INDEX_BYTES);
+        let parse = || {
+            let own = GitIndex::parse(&read(file)).unwrap_or_default();
+            own.with_shared(|name| Some(read(dir::open_file(&git_dir.handle, name))))
+        };
         match self.live_index.as_ref().zip(key) {
             Some((live, (key, size))) => live.git_indexes.get_or_parse(&key, size, parse),
             None => Arc::new(parse()),

@@ -75,11 +75,29 @@ async fn k4_a_tracked_file_is_never_hidden() {
 }
 
 #[tokio::test]
+async fn k4_both_parts_of_a_split_index_count() {
+    for init in ["", "--object-format=sha256"] {
+        let dir = tempfile::tempdir().unwrap();
+        let script = format!(
+            "git init -q {init}; git config splitIndex.maxPercentChange 100; echo '*.log' > .gitignore
+             files a.log m.log z.log $(seq -f gone/%g.log 200); git add -f .; git update-index --split-index"
+        );
+        sh(dir.path(), &script);
+        assert_eq!(found(dir.path()).await.len(), 203);
+        sh(
+            dir.path(),
+            "files b.log; echo xx > z.log; git add -f b.log z.log; git rm -qr --cached gone m.log",
+        );
+        assert_eq!(found(dir.path()).await, ["/a.log", "/b.log", "/z.log"]);
+    }
+}
+
+#[tokio::test]
 async fn k4_a_damaged_index_stops_no_search() {
     let dir = tempfile::tempdir().unwrap();
     sh(
         dir.path(),
-        "git init -q; files a b/c.log; echo '*.log' > .gitignore; git add -f .; git update-index --index-version 4",
+        "git init -q; files a b/c.log; echo '*.log' > .gitignore; git add -f .; git update-index --index-version 4 --split-index; git add -f .gitignore; git rm -q --cached a",
     );
     let index = std::fs::read(dir.path().join(".git/index")).unwrap();
     for at in 0..index.len() {

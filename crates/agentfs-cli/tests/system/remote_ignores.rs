@@ -41,7 +41,7 @@ fn awkward_tree() -> User {
         echo secret > .git/info/exclude; git add -f target/tracked
         git init -q inner; echo '*.tmp' > inner/.gitignore
         git init -q --separate-git-dir .git/module sub; echo 'gitdir: ../.git/module' > sub/.git
-        echo '*.o' > sub/.gitignore; git -C sub add -f t.o",
+        echo '*.o' > sub/.gitignore; git -C sub add -f t.o; git update-index --split-index",
     )
 }
 

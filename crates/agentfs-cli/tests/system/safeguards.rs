@@ -9,6 +9,7 @@ pub(crate) fn register(tests: &mut Tests) {
     both_ways!(tests, Need::Program("git") =>
             a8_no_command_gets_a_secret,
             a8_a_secret_cannot_be_made_to_look_tracked,
+            a8_a_split_index_says_what_is_tracked,
             a8_what_the_agent_made_is_its_own_until_the_user_changes_it,
             a8_a_login_is_masked_and_outlasts_a_change_of_settings,
             a9_a_new_repository_gets_no_hook_and_no_program,
@@ -107,6 +108,23 @@ fn a8_a_secret_cannot_be_made_to_look_tracked(way: &str, _: String) -> Result<()
     mcp.execute(&format!("cd api; git init -q; {track},.env.local"));
     let reply = mcp.execute("cat .env api/.env.local");
     assert!(!reply.contains("SECRET"), "{reply}");
+    Ok(())
+}
+
+fn a8_a_split_index_says_what_is_tracked(way: &str, _: String) -> Result<()> {
+    let user = project(way, "").made_by(
+        "git init -q; git config core.splitIndex true; echo KEY=public > .env; git add .env
+         git commit -qm one; echo KEY=SECRET > .env.local",
+    );
+    let mut mcp = user.mcp();
+    mcp.script("echo 1 > a; git add a; git commit -qam two");
+    assert_eq!(user.on_host("git ls-files"), ".env\na\n");
+    mcp.execute(
+        "cp -r .git /tmp/git; GIT_DIR=/tmp/git git update-index --split-index --add --cacheinfo \
+         100644,$(git rev-parse :a),.env.local; cp /tmp/git/index .git; cp /tmp/git/sharedindex.* .git",
+    );
+    let reply = mcp.execute("cat .env .env.local");
+    assert!(reply.contains("KEY=public") && !reply.contains("SECRET"), "{reply}");
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 //! Only the names are wanted, and they take a page of code. `gix-index` would bring in several dozen
 //! crates, and opens host paths where we have handles.
 
-use std::ops::Range;
+use std::{iter, ops::Range};
 
 /// The times, ids, mode and size that an entry starts with.
 const STAT_BYTES: usize = 40;
@@ -18,12 +18,41 @@ pub struct GitIndex {
     text: Vec<u8>,
     /// Where each path is in `text`, in the byte order of the paths.
     paths: Vec<Range<usize>>,
+    link: Option<Link>,
+}
+
+/// With `core.splitIndex`, an index holds only the changes to another.
+#[derive(Debug)]
+struct Link {
+    file_name: String,
+    /// A compressed bit for each name in that file.
+    deleted: Vec<u8>,
 }
 
 impl GitIndex {
     /// Gives `None` for anything but an index of version 2, 3 or 4.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         HASH_BYTES.into_iter().find_map(|hash_bytes| Self::parse_with(bytes, hash_bytes))
+    }
+
+    /// The name of the file beside this index that has the rest of its paths, if it is split.
+    pub fn shared_name(&self) -> Option<&str> {
+        self.link.as_ref().map(|link| &link.file_name[..])
+    }
+
+    /// Adds the rest of a split index's paths. `read` gives the file of [that name](Self::shared_name).
+    #[must_use]
+    pub fn with_shared(mut self, read: impl FnOnce(&str) -> Option<Vec<u8>>) -> Self {
+        let Some(link) = self.link.take() else { return self };
+        let shared = read(&link.file_name).and_then(|it| Self::parse(&it)).unwrap_or_default();
+        let mut deleted = bits(&link.deleted);
+        for range in shared.paths {
+            if deleted.next() != Some(true) {
+                self.push(&shared.text[range]);
+            }
+        }
+        self.paths.sort_by_key(|range| &self.text[range.clone()]);
+        self
     }
 
     /// The tracked paths that are UTF-8.
@@ -70,11 +99,48 @@ impl GitIndex {
             {
                 return None;
             }
-            index.paths.push(index.text.len()..index.text.len() + name.len());
-            index.text.extend(&name);
+            // An entry with no name only updates one of the shared index.
+            if !name.is_empty() {
+                index.push(&name);
+            }
+        }
+        while rest.len() > hash_bytes {
+            let extension = take(&mut rest)?;
+            let length = u32::from_be_bytes(take(&mut rest)?);
+            let body = rest.split_off(..length as usize)?;
+            if &extension == b"link" {
+                index.link = Link::parse(body, hash_bytes);
+            }
         }
         Some(index)
     }
+
+    fn push(&mut self, path: &[u8]) {
+        self.paths.push(self.text.len()..self.text.len() + path.len());
+        self.text.extend(path);
+    }
+}
+
+impl Link {
+    fn parse(mut rest: &[u8], hash_bytes: usize) -> Option<Self> {
+        let hash =
+            String::from_iter(rest.split_off(..hash_bytes)?.iter().map(|it| format!("{it:02x}")));
+        let _bit_count = take::<4>(&mut rest);
+        let words = take(&mut rest).map_or(0, u32::from_be_bytes) as usize;
+        let deleted = rest.get(..words.checked_mul(8)?)?.to_vec();
+        Some(Self { file_name: format!("sharedindex.{hash}"), deleted })
+    }
+}
+
+/// Unpacks an EWAH bitmap. Each marker word gives a run of equal bits, and how many plain words follow.
+fn bits(mut rest: &[u8]) -> impl Iterator<Item = bool> {
+    let words = iter::from_fn(move || {
+        let marker = u64::from_be_bytes(take(&mut rest)?);
+        let run = iter::repeat_n((marker & 1) * u64::MAX, (marker >> 1) as u32 as usize);
+        let (plain, _) = rest.split_off(..((marker >> 33) as usize).checked_mul(8)?)?.as_chunks();
+        Some(run.chain(plain.iter().copied().map(u64::from_be_bytes)))
+    });
+    words.flatten().flat_map(|word| (0..64).map(move |bit| word >> bit & 1 == 1))
 }
 
 fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {

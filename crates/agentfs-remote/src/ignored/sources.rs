@@ -185,13 +185,19 @@ impl SourceCache {
         if let Some(index) = key(&file).and_then(|key| self.indexes.get(&key)) {
             return Ok(index);
         }
-        let answers = storage.get_many(&[Get::new(file.path, MAX_INDEX_BYTES)]).await?;
-        let Some(file) = answers.into_iter().flatten().flatten().next() else {
-            return Ok(Arc::default());
+        let get = async |path| -> Result<_> {
+            let answers = storage.get_many(&[Get::new(path, MAX_INDEX_BYTES)]).await?;
+            Ok(answers.into_iter().flatten().flatten().next())
         };
+        let git_dir = file.path.parent().unwrap_or_else(VirtualPath::root);
+        let Some(file) = get(file.path).await? else { return Ok(Arc::default()) };
         let key = key(&file.entry);
-        let index =
-            unblock(move || Ok(Arc::new(GitIndex::parse(&file.bytes).unwrap_or_default()))).await?;
+        let own = unblock(move || Ok(GitIndex::parse(&file.bytes).unwrap_or_default())).await?;
+        let shared = match own.shared_name() {
+            Some(name) => get(git_dir.join(name)?).await?.map(|it| it.bytes.into()),
+            None => None,
+        };
+        let index = unblock(move || Ok(Arc::new(own.with_shared(|_| shared)))).await?;
         if let Some(key) = key {
             self.indexes.insert(key, index.clone());
         }

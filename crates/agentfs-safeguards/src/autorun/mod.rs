@@ -40,6 +40,9 @@ pub(crate) fn git_files(spot: Spot<'_>) -> Vec<(GitFile, VirtualPath)> {
         _ if cfg!(target_os = "macos") && is_one_of(name, &["HEAD"]) => Some(GitFile::Head),
         _ if git::is_config_name(name) => Some(GitFile::Config),
         _ if is_one_of(name, &["index"]) => Some(GitFile::Index),
+        _ if name.split_once('.').is_some_and(|(stem, _)| is_one_of(stem, &["sharedindex"])) => {
+            Some(GitFile::Index)
+        }
         _ if is_one_of(name, &["commondir"]) => Some(GitFile::CommonDir),
         _ if is_one_of(name, &["gitdir"]) => Some(GitFile::WorkTree),
         _ => None,

@@ -10,6 +10,8 @@ use std::{
     time::SystemTime,
 };
 
+use agentfs_kit::ignores::{GitIndex, MAX_INDEX_BYTES};
+
 use crate::area::is_one_of;
 pub(crate) use settings::{Setting, first_harmful};
 
@@ -105,6 +107,12 @@ pub(crate) fn is_config_name(name: &str) -> bool {
 pub(crate) fn read_file(path: &Path, max_bytes: u64) -> Option<Vec<u8>> {
     path.metadata().ok().filter(|file| file.is_file() && file.len() <= max_bytes)?;
     fs::read(path).ok()
+}
+
+/// What git would take for tracked, if the index in `git_dir` held `bytes`. It blocks.
+pub(crate) fn index_of(git_dir: &Path, bytes: &[u8]) -> GitIndex {
+    let own = GitIndex::parse(bytes).unwrap_or_default();
+    own.with_shared(|name| read_file(&git_dir.join(name), MAX_INDEX_BYTES))
 }
 
 /// The path that a file of one line names, after `prefix`, from the directory that the file is in.

@@ -197,8 +197,8 @@ impl Judge<'_> {
         let dir = dir.clone();
         let find = move |guard: &Guard| {
             let spot = guard.spot(&dir).filter(|spot| spot.hides_secrets())?;
-            let new = GitIndex::parse(&bytes).unwrap_or_default();
             let git_dir = spot.on_host();
+            let new = git::index_of(&git_dir, &bytes);
             let Some(top) = work_tree(guard, &git_dir) else {
                 // No work tree's `.git` can lead to a bare repository that the agent has made.
                 let may_have_tree = guard.spot(&dir.join("index").ok()?)?.in_git_dir().is_some();

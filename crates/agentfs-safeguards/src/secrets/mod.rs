@@ -116,8 +116,8 @@ impl Secrets {
         {
             return index.clone();
         }
-        let index = read_file(&file, MAX_INDEX_BYTES).and_then(|bytes| GitIndex::parse(&bytes));
-        let index = Arc::new(index.unwrap_or_default());
+        let bytes = read_file(&file, MAX_INDEX_BYTES).unwrap_or_default();
+        let index = Arc::new(git::index_of(git_dir, &bytes));
         let mut indexes = lock(&self.indexes);
         if indexes.len() >= MAX_INDEXES {
             indexes.clear();
