@@ -251,6 +251,13 @@ impl Url {
     }
 
     /// The host path that an option names.
+    #[cfg(any(
+        feature = "postgres",
+        feature = "s3",
+        feature = "gcs",
+        feature = "azure",
+        feature = "exec"
+    ))]
     pub(crate) fn host_path(&self, text: &str) -> Result<PathBuf> {
         host_path(text.as_ref(), self.base.as_deref())
     }
