@@ -120,7 +120,10 @@ def calls(scratch: Path, postgres: str) -> dict[str, dict[str, float]]:
         stdio.call(CALLS["write"])
 
         def both(call: Call) -> tuple[float, float]:
+            # Each server's write would be stale after the other's.
+            stdio.call(CALLS["read"])
             over_stdio = median_ms(lambda: stdio.call(call), 0.3)
+            http.call(token, CALLS["read"])
             return over_stdio, median_ms(lambda: http.call(token, call), 0.3)
 
         for name, call in CALLS.items():
