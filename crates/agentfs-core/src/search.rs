@@ -16,6 +16,8 @@ pub struct GlobOptions {
     pub include_ignored: bool,
     /// No wildcard matches a name that starts with a dot, as in a shell (rule G2).
     pub skip_dot_names: bool,
+    /// Name every link that is passed, wherever it leads, for a layer that resolves links itself.
+    pub every_link: bool,
     /// Only the totals are wanted, so the backend may count files in [`GlobResult::unlisted`] and
     /// leave them out of the list.
     pub only_totals: bool,
@@ -40,6 +42,7 @@ impl GlobOptions {
             deadline: None,
             include_ignored: true,
             skip_dot_names: false,
+            every_link: false,
             only_totals: false,
             extensions: &[],
             context: CallContext::default(),
@@ -49,7 +52,8 @@ impl GlobOptions {
 
 setters!(GlobOptions {
     skip_dot_names: (bool),
-only_totals: (bool),
+    every_link: (bool),
+    only_totals: (bool),
     extensions: (&'static [&'static str]),
     limit: Some(usize),
     deadline: Some(Instant),
@@ -130,6 +134,8 @@ pub struct GrepOptions {
     pub glob: Option<String>,
     /// No wildcard of the glob matches a name that starts with a dot, as in a shell (rule G2).
     pub skip_dot_names: bool,
+    /// Name every link that is passed, wherever it leads, for a layer that resolves links itself.
+    pub every_link: bool,
     /// How much to say about each file.
     pub mode: GrepMode,
     /// The most lines or files to return, as the mode says.
@@ -154,6 +160,7 @@ impl GrepOptions {
             context_lines: 0,
             glob: None,
             skip_dot_names: false,
+            every_link: false,
             mode: GrepMode::Lines,
             max_line_bytes: None,
             limit: None,
@@ -170,6 +177,7 @@ setters!(GrepOptions {
     context_lines: (usize),
     glob: Some(impl Into<String>),
     skip_dot_names: (bool),
+    every_link: (bool),
     mode: (GrepMode),
     max_line_bytes: Some(usize),
     limit: Some(usize),

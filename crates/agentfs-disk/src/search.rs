@@ -54,7 +54,11 @@ impl Disk {
 
         // A listing of every file is for a program, which knows that links are not files.
         let is_search = options.pattern.is_some() && options.extensions.is_empty();
-        let links = if is_search { Links::ByName } else { Links::Unnoted };
+        let links = match (is_search, options.every_link) {
+            (false, _) => Links::Unnoted,
+            (true, false) => Links::ByName,
+            (true, true) => Links::Every,
+        };
         let course =
             Course { root, scope: &scope, filter, include_ignored: options.include_ignored, links };
         let mut walk = Walk::new(self, &place, course, wanted)?;
@@ -110,8 +114,8 @@ impl Disk {
         let wanted =
             if self.index.is_some() { Wanted::content(&Probe::new(options)) } else { None };
         let include_ignored = options.include_ignored;
-        let course =
-            Course { root, scope: &scope, filter, include_ignored, links: Links::ByContent };
+        let links = if options.every_link { Links::Every } else { Links::ByContent };
+        let course = Course { root, scope: &scope, filter, include_ignored, links };
         let walk = Walk::new(self, &place, course, wanted)?;
         let shared = Shared {
             walk: Mutex::new((walk, 0)),

@@ -38,6 +38,8 @@ pub(crate) enum Links {
     ByName,
     /// Those that lead to something which the walk does not reach under its own name.
     ByContent,
+    /// All that are in scope, wherever they lead.
+    Every,
 }
 
 pub(crate) struct Walk<'a> {
@@ -163,6 +165,9 @@ impl<'a> Walk<'a> {
     /// Whether following `link` might have added to the result.
     fn misses(&self, link: &VirtualPath) -> bool {
         let Course { scope, filter, links, .. } = self.course;
+        if links == Links::Every {
+            return filter.admits(link) && (scope.covers(link) || scope.enters(link));
+        }
         let (place, target) = match self.disk.find(link, filter) {
             Ok(found) => found,
             Err(error) if error.is_filtered() || error.kind() == ErrorKind::NotFound => {
@@ -171,12 +176,7 @@ impl<'a> Walk<'a> {
             // It leads out of the root, where nothing may be looked at.
             Err(_) => return scope.covers(link),
         };
-        let real = place.real_path();
-        if target.is_dir {
-            return scope.enters(link) && !real.is_some_and(|real| scope.enters(&real));
-        }
-        scope.covers(link)
-            && (links == Links::ByName || !real.is_some_and(|real| scope.covers(&real)))
+        scope.misses_link(link, place.real_path().as_ref(), target.is_dir, links == Links::ByName)
     }
 }
 

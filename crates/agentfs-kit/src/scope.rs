@@ -89,6 +89,21 @@ impl Scope {
             && self.filter.enters(dir)
     }
 
+    /// Whether following `link` would have added to a search (rule S7). `real` is where it leads.
+    /// A search `by_name` gains from a second name for a file, and a search of content does not.
+    pub fn misses_link(
+        &self,
+        link: &VirtualPath,
+        real: Option<&VirtualPath>,
+        is_dir: bool,
+        by_name: bool,
+    ) -> bool {
+        if is_dir {
+            return self.enters(link) && !real.is_some_and(|real| self.enters(real));
+        }
+        self.covers(link) && (by_name || !real.is_some_and(|real| self.covers(real)))
+    }
+
     /// Whether the glob asks for `name` in so many words, which overrides an ignore rule (K4).
     pub fn asks_for(&self, name: &str) -> bool {
         self.glob.as_ref().is_some_and(|glob| glob.spells(name))

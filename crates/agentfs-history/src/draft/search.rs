@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use agentfs_core::{
-    CallContext, Gaps, GlobOptions, GlobResult, GrepOptions, GrepResult, NodeKind, PathFilter,
-    Result, StatOptions, VirtualPath,
+    Backend, CallContext, Error, ErrorKind, Filter, Gaps, GlobOptions, GlobResult, GrepOptions,
+    GrepResult, NodeKind, PathFilter, Result, SkipCause, StatOptions, VirtualPath,
 };
-use agentfs_kit::{GlobCollector, GrepCollector};
+use agentfs_kit::{GlobCollector, GrepCollector, Scope};
 
 use super::{
     Draft,
@@ -82,6 +82,45 @@ impl View {
         encodings.into_iter().map(narrowed).collect()
     }
 
+    /// Whether the sides cannot tell where their links lead, which may be to the other side.
+    fn judges_links(&self) -> bool {
+        !self.claims.bases.is_empty()
+    }
+
+    /// Drops the links that one side named and that add nothing in the merged tree (rule S7).
+    async fn judge_links(&self, gaps: &mut Gaps, scope: &Scope, filter: &Filter, by_name: bool) {
+        for skipped in std::mem::take(&mut gaps.skipped) {
+            let link = &skipped.path;
+            if skipped.cause != SkipCause::Link
+                || !self.draft.has_real_base(link)
+                || self.misses(link, scope, filter, by_name).await
+            {
+                gaps.skipped.push(skipped);
+            }
+        }
+    }
+
+    async fn misses(
+        &self,
+        link: &VirtualPath,
+        scope: &Scope,
+        filter: &Filter,
+        by_name: bool,
+    ) -> bool {
+        let target = async {
+            let target = self.resolve(link, true, filter).await?;
+            let stat = StatOptions::new().context(self.base.context.clone().filter(filter.clone()));
+            let entry = self.draft.stat(&target.real, stat).await?;
+            Ok::<_, Error>((target.real, entry.is_dir))
+        };
+        match target.await {
+            Ok((real, is_dir)) => scope.misses_link(link, Some(&real), is_dir, by_name),
+            Err(error) if error.is_filtered() || error.kind() == ErrorKind::NotFound => false,
+            // It leads out of the root, where nothing may be looked at.
+            Err(_) => scope.covers(link),
+        }
+    }
+
     /// Adds one side's files to the others', under the names that were asked for.
     fn gather<T>(
         &self,
@@ -112,6 +151,8 @@ impl View {
         let include_ignored = options.include_ignored;
         let legs =
             self.legs(Asked { root, context: &options.context, glob, include_ignored }).await?;
+        let merged = options.clone().context(root.context(&options.context));
+        let scope = Scope::of_glob(&root.real, &merged)?;
         let mut found = GlobCollector::new(&options);
         let mut files = Vec::new();
         let may_lack = legs.len() > 1;
@@ -120,9 +161,13 @@ impl View {
             let leg = options
                 .clone()
                 .context(context)
+                .every_link(options.every_link || self.judges_links())
                 .include_ignored(include_ignored || side == Side::Layer);
             let part = self.on(side, &root.real).backend.glob(&root.real, leg).await;
-            let part = if may_lack { if_there(part)?.unwrap_or_default() } else { part? };
+            let mut part = if may_lack { if_there(part)?.unwrap_or_default() } else { part? };
+            if self.judges_links() && !options.every_link {
+                self.judge_links(&mut part.gaps, &scope, &merged.context.filter, true).await;
+            }
             found.count(part.unlisted);
             let shown =
                 self.gather(side, root, part.files, part.gaps, |it| &mut it.path, found.gaps());
@@ -141,6 +186,8 @@ impl View {
         let include_ignored = options.include_ignored;
         let legs =
             self.legs(Asked { root, context: &options.context, glob, include_ignored }).await?;
+        let merged = options.clone().context(root.context(&options.context));
+        let scope = Scope::of_grep(&root.real, &merged)?;
         let mut found = GrepCollector::new(&options);
         let mut files = Vec::new();
         let may_lack = legs.len() > 1;
@@ -148,9 +195,13 @@ impl View {
             let leg = options
                 .clone()
                 .context(context)
+                .every_link(options.every_link || self.judges_links())
                 .include_ignored(include_ignored || side == Side::Layer);
             let part = self.on(side, &root.real).backend.grep(&root.real, leg).await;
-            let part = if may_lack { if_there(part)?.unwrap_or_default() } else { part? };
+            let mut part = if may_lack { if_there(part)?.unwrap_or_default() } else { part? };
+            if self.judges_links() && !options.every_link {
+                self.judge_links(&mut part.gaps, &scope, &merged.context.filter, false).await;
+            }
             let shown =
                 self.gather(side, root, part.files, part.gaps, |it| &mut it.path, found.gaps());
             files.extend(shown);

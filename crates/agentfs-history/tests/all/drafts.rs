@@ -4,8 +4,8 @@ use std::sync::{
 };
 
 use agentfs_core::{
-    Backend, BackendExt, EditOptions, ErrorKind, Precondition, Replacement, StatOptions,
-    TransferOptions, async_trait,
+    Backend, BackendExt, EditOptions, ErrorKind, Gaps, GlobOptions, GrepOptions, Precondition,
+    Replacement, StatOptions, TransferOptions, async_trait,
 };
 use agentfs_history::{DiffOptions, Draft, Progress, Report};
 use agentfs_policy::{Audit, AuditRecord, AuditSink, Mode, Operation, Permissions, ReadOnly, Rule};
@@ -199,6 +199,33 @@ async fn a4_a_link_is_held_to_the_rules_of_its_target_on_either_side() {
         draft.list("/out").await.unwrap_err();
         assert_eq!(ruled.search("SECRET").await.unwrap().files, []);
         draft.append_text("/link", "more").await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn s7_a_search_names_a_link_that_leads_to_the_other_side() {
+    let tree = "mkdir src lib; echo x | tee changed gone hidden lib/a src/near; cd src; \
+                for to in changed gone hidden lib new; do ln -s ../$to to-$to; done; \
+                ln -s near to-near; ln -s ../lib old";
+    let (base, store, plain) = (Dir::with(tree), Dir::new(), Dir::with(tree));
+    let draft = over(&base, &store).await;
+    for fs in [Arc::new(draft) as Arc<dyn Backend>, plain.fs.clone()] {
+        for path in ["/changed", "/new", "/src/near"] {
+            fs.write_text(path, "y").await.unwrap();
+        }
+        fs.remove("/gone").await.unwrap();
+        agentfs_kit::transfer(&*fs, &p("/src/old"), &p("/src/moved"), TransferOptions::moving())
+            .await
+            .unwrap();
+        let rule = Rule::new([Operation::Read], ["/hidden"], Mode::Deny).unwrap();
+        let fs = Permissions::new(fs, [rule]);
+        let names =
+            |gaps: Gaps| Vec::from_iter(gaps.skipped.iter().map(|it| it.path.name().to_owned()));
+
+        let globbed = fs.glob(&p("/src"), GlobOptions::new("*")).await.unwrap();
+        assert_eq!(names(globbed.gaps), ["moved", "to-changed", "to-lib", "to-near", "to-new"]);
+        let grepped = fs.grep(&p("/src"), GrepOptions::new("y")).await.unwrap();
+        assert_eq!(names(grepped.gaps), ["moved", "to-changed", "to-lib", "to-new"]);
     }
 }
 
