@@ -203,16 +203,23 @@ impl Erasure {
             tops.push(stores.top()?);
         }
         unblock(move || {
-let layouts = data_dir().ok().and_then(|dir| dir.join("layouts").read_dir().ok());
-let stores = layouts.into_iter().flatten().flatten()
-.flat_map(|layout| ["history", "drafts"].map(|name| layout.path().join(name)));
-let dirs = stores.flat_map(|store| tops.iter().map(move |top| store.join(top.name())));
-let sentence = |dir: PathBuf| {
-format!("{} has records of these variables under other mounts. Delete it if it is this identity's.", dir.display())
-};
-Ok(dirs.filter(|dir| dir.exists()).map(sentence).collect())
-})
-.await
+            let layouts = data_dir().ok().and_then(|dir| dir.join("layouts").read_dir().ok());
+            let stores = layouts
+                .into_iter()
+                .flatten()
+                .flatten()
+                .flat_map(|layout| ["history", "drafts"].map(|name| layout.path().join(name)));
+            let dirs = stores.flat_map(|store| tops.iter().map(move |top| store.join(top.name())));
+            let sentence = |dir: PathBuf| {
+                format!(
+                    "{} has records of these variables under other mounts. Delete it if it is \
+                     this identity's.",
+                    dir.display()
+                )
+            };
+            Ok(dirs.filter(|dir| dir.exists()).map(sentence).collect())
+        })
+        .await
     }
 
     /// A thread with a long id is stored under a hash, and only the list says whose it is.
@@ -223,7 +230,10 @@ Ok(dirs.filter(|dir| dir.exists()).map(sentence).collect())
                 dirs => dirs?,
             };
             if dirs.iter().any(|dir| blake3::Hash::from_hex(dir.path.name()).is_ok()) {
-                return Ok(Some("Some threads have ids of over 50 bytes. If one is this identity's, and only release 2de5156 or an earlier one has opened it, delete it with `forget`.".to_owned()));
+                let sentence = "Some threads have ids of over 50 bytes. If one is this identity's, \
+                                and only release 2de5156 or an earlier one has opened it, delete \
+                                it with `forget`.";
+                return Ok(Some(sentence.to_owned()));
             }
         }
         Ok(None)
