@@ -168,15 +168,8 @@ impl<'a> Walk<'a> {
         if links == Links::Every {
             return filter.admits(link) && (scope.covers(link) || scope.enters(link));
         }
-        let (place, target) = match self.disk.find(link, filter) {
-            Ok(found) => found,
-            Err(error) if error.is_filtered() || error.kind() == ErrorKind::NotFound => {
-                return false;
-            }
-            // It leads out of the root, where nothing may be looked at.
-            Err(_) => return scope.covers(link),
-        };
-        scope.misses_link(link, place.real_path().as_ref(), target.is_dir, links == Links::ByName)
+        let target = self.disk.find(link, filter).map(|(place, it)| (place.real_path(), it.is_dir));
+        scope.misses_link(link, target, links == Links::ByName)
     }
 }
 

@@ -1,6 +1,6 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
-use agentfs_core::{Filter, GlobOptions, GrepOptions, Result, VirtualPath};
+use agentfs_core::{ErrorKind, Filter, GlobOptions, GrepOptions, Result, VirtualPath};
 
 use crate::Glob;
 
@@ -89,19 +89,28 @@ impl Scope {
             && self.filter.enters(dir)
     }
 
-    /// Whether following `link` would have added to a search (rule S7). `real` is where it leads.
+    /// Whether following `link` would have added to a search (rule S7).
+    ///
+    /// `target` is the path that it leads to, if that has a name, and whether a directory is there.
     /// A search `by_name` gains from a second name for a file, and a search of content does not.
     pub fn misses_link(
         &self,
         link: &VirtualPath,
-        real: Option<&VirtualPath>,
-        is_dir: bool,
+        target: Result<(Option<VirtualPath>, bool)>,
         by_name: bool,
     ) -> bool {
+        let (real, is_dir) = match target {
+            Ok(found) => found,
+            Err(error) if error.is_filtered() || error.kind() == ErrorKind::NotFound => {
+                return false;
+            }
+            // It leads out of the root, where nothing may be looked at.
+            Err(_) => return self.covers(link),
+        };
         if is_dir {
-            return self.enters(link) && !real.is_some_and(|real| self.enters(real));
+            return self.enters(link) && !real.is_some_and(|real| self.enters(&real));
         }
-        self.covers(link) && (by_name || !real.is_some_and(|real| self.covers(real)))
+        self.covers(link) && (by_name || !real.is_some_and(|real| self.covers(&real)))
     }
 
     /// Whether the glob asks for `name` in so many words, which overrides an ignore rule (K4).

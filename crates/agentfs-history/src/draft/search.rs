@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use agentfs_core::{
-    Backend, CallContext, Error, ErrorKind, Filter, Gaps, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, NodeKind, PathFilter, Result, SkipCause, StatOptions, VirtualPath,
+    Backend, CallContext, Filter, Gaps, GlobOptions, GlobResult, GrepOptions, GrepResult, NodeKind,
+    PathFilter, Result, SkipCause, StatOptions, VirtualPath,
 };
 use agentfs_kit::{GlobCollector, GrepCollector, Scope};
 
@@ -93,32 +93,23 @@ impl View {
             let link = &skipped.path;
             if skipped.cause != SkipCause::Link
                 || !self.draft.has_real_base(link)
-                || self.misses(link, scope, filter, by_name).await
+                || scope.misses_link(link, self.follow(link, filter).await, by_name)
             {
                 gaps.skipped.push(skipped);
             }
         }
     }
 
-    async fn misses(
+    /// Where `link` leads in the merged tree, and whether a directory is there.
+    async fn follow(
         &self,
         link: &VirtualPath,
-        scope: &Scope,
         filter: &Filter,
-        by_name: bool,
-    ) -> bool {
-        let target = async {
-            let target = self.resolve(link, true, filter).await?;
-            let stat = StatOptions::new().context(self.base.context.clone().filter(filter.clone()));
-            let entry = self.draft.stat(&target.real, stat).await?;
-            Ok::<_, Error>((target.real, entry.is_dir))
-        };
-        match target.await {
-            Ok((real, is_dir)) => scope.misses_link(link, Some(&real), is_dir, by_name),
-            Err(error) if error.is_filtered() || error.kind() == ErrorKind::NotFound => false,
-            // It leads out of the root, where nothing may be looked at.
-            Err(_) => scope.covers(link),
-        }
+    ) -> Result<(Option<VirtualPath>, bool)> {
+        let target = self.resolve(link, true, filter).await?;
+        let stat = StatOptions::new().context(self.base.context.clone().filter(filter.clone()));
+        let entry = self.draft.stat(&target.real, stat).await?;
+        Ok((Some(target.real), entry.is_dir))
     }
 
     /// Adds one side's files to the others', under the names that were asked for.
