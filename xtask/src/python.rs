@@ -57,7 +57,7 @@ pub(crate) fn lint() -> Result<()> {
     run(command(bin.join("mypy")).args([
         "--strict",
         "crates/agentfs-python/python",
-        "crates/agentfs-bench/compare",
+        "system/compare",
     ]))
 }
 
@@ -67,8 +67,5 @@ pub(crate) fn bench(arguments: &[&str]) -> Result<()> {
     let services = Services::start(&[Service::Postgres, Service::Redis, Service::Minio])?;
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(env::split_paths(&path).chain(ripgrep.parent().map(PathBuf::from)))?;
-    run(python(&services, built)?
-        .env("PATH", path)
-        .arg("crates/agentfs-bench/compare/main.py")
-        .args(arguments))
+    run(python(&services, built)?.env("PATH", path).arg("system/compare/main.py").args(arguments))
 }

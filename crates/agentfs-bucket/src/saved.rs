@@ -167,7 +167,7 @@ mod tests {
 
     #[test]
     fn the_sample_of_version_1_is_read_whole_and_written_the_same() {
-        let path = format!("../agentfs-cli/tests/fixtures/v1/{NAME}");
+        let path = format!("../../system/tests/fixtures/v1/{NAME}");
         let sample = std::fs::read(path).unwrap();
         let mut rest = &sample[..];
         let mut found = Vec::new();

@@ -6,7 +6,7 @@ Each page starts in a new small project. Its blocks are taken in order, in one s
   `…` stands for anything on one line. A block that only installs or builds is passed over.
 - `toml` that starts with a comment such as `# fleet.toml` is saved under that name. Each must be
   a config that agentfs can read, unless its comment names a file of another program's.
-- `json` and `python` must parse. `rust` is compiled by the crate `agentfs-manual`.
+- `json` and `python` must parse. `rust` is compiled by the crate `agentfs-system`.
 
 Port 8080 becomes a free one, any image becomes the tests' own, and `$DATABASE_URL` is a Postgres.
 """
@@ -140,7 +140,7 @@ def test_shell_examples(page, shell):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_other_examples_and_links(page, shell):
-    compiled = (ROOT / "crates/agentfs-manual/src/lib.rs").read_text()
+    compiled = (ROOT / "system/src/lib.rs").read_text()
     for language, text in blocks(page):
         assert language in {"sh", "console", "toml", "json", "python", "rust", "text"}, text
         if language == "json":

@@ -13,7 +13,8 @@ use crate::{
     support::{Need, fresh_dir},
 };
 
-const REPORT: &[u8] = include_bytes!("../../../agentfs-documents/tests/fixtures/report.docx");
+const REPORT: &[u8] =
+    include_bytes!("../../../crates/agentfs-documents/tests/fixtures/report.docx");
 
 pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Nothing => i4_a_damaged_cache_stops_nothing, i4_tenants_share_a_cache_and_no_text, i4_a_cache_in_the_tree_is_out_of_reach);

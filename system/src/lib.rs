@@ -5,7 +5,7 @@
 macro_rules! pages {
     ($($name:ident: $file:literal,)+) => {$(
         #[cfg(doctest)]
-        #[doc = include_str!(concat!("../../../", $file))]
+        #[doc = include_str!(concat!("../../", $file))]
         mod $name {}
     )+};
 }

@@ -244,7 +244,7 @@ async fn f3_a_write_that_lost_a_race_is_kept_beside_the_winner(_: String) -> Res
     let user = User::new().with(&["--backend", "sqlite:f.db"]);
     let mount = Mount::start(&user);
     let other =
-        format!("{} --backend sqlite:{}/f.db", crate::binary::BINARY, user.project.display());
+        format!("{} --backend sqlite:{}/f.db", *crate::binary::BINARY, user.project.display());
     // The other writer must not inherit the handle, since its closing would save the file.
     mount.run(&format!(
         r#"echo 0 > log; echo 0 > f; python3 -c '
@@ -269,7 +269,7 @@ async fn f3_an_open_file_never_hides_or_overwrites_another_writers(_: String) ->
     let user = User::new().with(&["--backend", "sqlite:f.db"]);
     let mount = Mount::start(&user);
     let other =
-        format!("{} --backend sqlite:{}/f.db", crate::binary::BINARY, user.project.display());
+        format!("{} --backend sqlite:{}/f.db", *crate::binary::BINARY, user.project.display());
     let script = format!(
         r#"echo 1 > log; echo old > f; python3 -c '
 import os

@@ -123,7 +123,7 @@ async fn a_variable_is_only_ever_one_component(_: String) -> Result<()> {
     user.ok(&["--var", "tenant=a&namespace=b", "read", "/f"]);
     assert_eq!(user.run(&["ls"]).status, 2);
     let direct = user
-        .command(crate::binary::BINARY)
+        .command(&*crate::binary::BINARY)
         .args(["--backend", "sqlite:t.db?namespace=a&namespace=b", "read", "/f"])
         .output()?;
     assert_eq!(direct.status.code(), Some(1));

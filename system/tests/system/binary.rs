@@ -4,13 +4,19 @@ use std::{
     io::{BufRead, BufReader, Read, Write},
     path::{Path, PathBuf},
     process::{Child, ChildStdout, Command, Stdio},
+    sync::LazyLock,
 };
 
 use serde_json::{Value, json};
 
 use crate::support::{Login, fresh_dir};
 
-pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_agentfs");
+/// Cargo tells only a package's own tests where its binary is: one directory above each test.
+pub(crate) static BINARY: LazyLock<String> = LazyLock::new(|| {
+    let binary = std::env::current_exe().unwrap().ancestors().nth(2).unwrap().join("agentfs");
+    assert!(binary.is_file(), "the binary is not built; run these tests with --workspace");
+    binary.display().to_string()
+});
 
 /// A user of the binary, with a home, a project and an environment of their own.
 #[derive(Clone)]
@@ -141,7 +147,7 @@ impl User {
     }
 
     pub(crate) fn spawn(&self, arguments: &[&str]) -> Child {
-        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY]);
+        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY.as_str()]);
         let mut command = self.command(words.next().unwrap());
         command
             .args(words)

@@ -1,4 +1,4 @@
-//! The kit's hot paths and the embedded backends, for profiling: `cargo bench -p agentfs-bench`.
+//! The kit's hot paths and the embedded backends, for profiling: `cargo bench -p agentfs-system`.
 //!
 //! The files are this workspace's own sources, twenty times over. `cargo xtask bench` is the
 //! comparison with other tools, on a larger corpus.
@@ -19,7 +19,7 @@ use tokio::runtime::Runtime;
 
 async fn corpus() -> Vec<Upload> {
     let (sources, mut files) =
-        (Disk::open(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).unwrap(), Vec::new());
+        (Disk::open(concat!(env!("CARGO_MANIFEST_DIR"), "/../crates")).unwrap(), Vec::new());
     for file in sources.find("*.rs").await.unwrap() {
         let bytes = sources.read_bytes(file.path.as_str()).await.unwrap();
         files.extend((0..20).map(|copy| {

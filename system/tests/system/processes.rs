@@ -122,7 +122,7 @@ fn survive_kills(user: &User) -> Result<()> {
 fn survive_refusal(user: &User, flags: &[&str]) -> Result<()> {
     user.ok(&["write", "/f", "old"]);
     fs::write(user.home.join("big"), "x".repeat(2 << 20))?;
-    let limited = ["-c", "trap '' XFSZ; ulimit -f 1000; exec \"$@\"", "sh", BINARY];
+    let limited = ["-c", "trap '' XFSZ; ulimit -f 1000; exec \"$@\"", "sh", &BINARY];
     let output = user
         .command("sh")
         .args(limited)
