@@ -4,9 +4,9 @@ use std::{fmt::Debug, ops::Deref, sync::Arc};
 
 use agentfs_core::{
     Backend, BackendExt, Bytes, CallContext, ErrorKind, Filter, GlobOptions, GrepOptions,
-    GrepResult, Namespace, PathFilter, ReadOptions, Result, TextWindow, Upload, UploadOptions,
-    VirtualPath,
+    GrepResult, PathFilter, ReadOptions, Result, TextWindow, Upload, UploadOptions, VirtualPath,
 };
+use agentfs_kit::Namespace;
 
 use crate::suite::Scoped;
 

@@ -1,6 +1,7 @@
 use std::{fmt, process::ExitCode, sync::Arc, time::Duration};
 
-use agentfs_core::{Backend, Namespace};
+use agentfs_core::Backend;
+use agentfs_kit::Namespace;
 use futures::{FutureExt, future::BoxFuture};
 use libtest_mimic::{Arguments, Completion, Trial};
 

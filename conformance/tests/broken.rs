@@ -3,6 +3,7 @@
 
 use agentfs_conformance::Suite;
 use agentfs_core::*;
+use agentfs_kit::Namespace;
 use agentfs_state::State;
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -1,4 +1,5 @@
-use agentfs_core::{BackendExt, Namespace};
+use agentfs_core::BackendExt;
+use agentfs_kit::Namespace;
 
 use super::{DELETE, Need};
 use crate::fixture::Fixture;

@@ -1,6 +1,7 @@
 //! Bytes, encodings, lines and reads.
 
 use agentfs_core::{BackendExt, Capability, Content, ErrorKind::*, GrepOptions, ReadOptions};
+use agentfs_kit::{CallContextExt, TextForm};
 
 use super::{BINARY, Need};
 use crate::fixture::{Fixture, GBK, PNG, PROSE, fails, p, utf16le};
@@ -51,7 +52,10 @@ cases!(
         ] {
             fs.seed(&[("/a.png", bytes)]).await?;
             let window = fs.window("/a.png", ReadOptions::new()).await?;
-            assert_eq!((&*window.text, &*window.encoding), (text, encoding));
+            assert_eq!(
+                (&*window.text, TextForm::of(&window.extensions).encoding),
+                (text, encoding)
+            );
         }
         // Several encodings spell this alike.
         fs.seed(&[("/a", b"Besan\xe7on\n")]).await?;
@@ -63,12 +67,16 @@ cases!(
     async fn a_guess_is_marked_and_a_call_can_name_the_encoding(fs: Fixture) {
         fs.seed(&[("/old", &b"\xcf\xf0\xe8\xe2\xe5\xf2\n"[..]), ("/new", "é\n".as_bytes())])
             .await?;
-        assert!(fs.window("/old", ReadOptions::new()).await?.encoding_is_guess);
+        let guessed = fs.window("/old", ReadOptions::new()).await?;
+        assert!(TextForm::of(&guessed.extensions).encoding_is_guess);
         let mut options = ReadOptions::new();
-        options.context.encoding = Some("windows-1253");
+        options.context.set_encoding(Some("windows-1253"));
         for (path, text) in [("/old", "Οπθβες\n"), ("/new", "é\n")] {
             let window = fs.window(path, options.clone()).await?;
-            assert_eq!((&*window.text, window.encoding_is_guess), (text, false));
+            assert_eq!(
+                (&*window.text, TextForm::of(&window.extensions).encoding_is_guess),
+                (text, false)
+            );
         }
     }
 

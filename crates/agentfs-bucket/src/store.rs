@@ -1,10 +1,10 @@
 use std::{path::PathBuf, sync::Arc};
 
 use agentfs_core::{
-    Backend, Error, ErrorKind, Filter, IntoNamespace, Result, StatOptions, VirtualPath, async_trait,
+    Backend, Error, ErrorKind, Filter, Result, StatOptions, VirtualPath, async_trait,
 };
 use agentfs_kit::{
-    Settings, StorageBackend, Traffic,
+    IntoNamespace, Settings, StorageBackend, Traffic,
     catalog::{self, Catalog},
     unblock,
 };

@@ -3,6 +3,7 @@
 use std::{path::PathBuf, str::FromStr, time::Duration};
 
 use agentfs_core::VirtualPath;
+use agentfs_kit::CallContextExt;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
 const AFTER_HELP: &str = "\
@@ -246,7 +247,7 @@ pub(crate) struct Encoding {
 impl Encoding {
     pub(crate) fn context(&self) -> agentfs_core::CallContext {
         let mut context = agentfs_core::CallContext::new();
-        context.encoding = self.encoding;
+        context.set_encoding(self.encoding);
         context
     }
 }

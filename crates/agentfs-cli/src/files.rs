@@ -211,18 +211,19 @@ async fn read(
             Error::new(ErrorKind::NotText, "is a binary file. `download` gives its bytes").at(path)
         );
     };
+    let form = agentfs_kit::TextForm::of(&window.extensions);
     if terminal.json {
         let json = json!({
             "text": window.text, "first_line": window.first_line, "last_line": window.last_line,
             "total_lines": window.total_lines, "total_is_partial": window.total_is_partial,
             "next_offset": window.next_offset,
-            "encoding": window.encoding, "encoding_is_guess": window.encoding_is_guess, "version": file.entry.version,
+            "encoding": form.encoding, "encoding_is_guess": form.encoding_is_guess, "version": file.entry.version,
         });
         return terminal.show(|| json, []);
     }
     terminal.bytes(window.text.as_bytes())?;
-    if window.encoding_is_guess {
-        let encoding = &window.encoding;
+    if form.encoding_is_guess {
+        let encoding = form.encoding;
         terminal.note(format_args!(
             "the file is not valid UTF-8, and {encoding} is a guess. --encoding names another"
         ));

@@ -177,10 +177,12 @@ impl Composite {
 impl Backend for Composite {
     /// A promise holds if every backend makes it. Something can be done if any backend can do it.
     fn capabilities(&self) -> Capabilities {
-        use Capability::{Delete, EmptyDirectories, Write};
+        use Capability::{Delete, Documents, EmptyDirectories, Write};
         let each: Vec<_> = self.routes.iter().map(Backend::capabilities).collect();
         let holds = |capability: &Capability| match capability {
-            Write | Delete | EmptyDirectories => each.iter().any(|one| one.has(*capability)),
+            Write | Delete | Documents | EmptyDirectories => {
+                each.iter().any(|one| one.has(*capability))
+            }
             _ => each.iter().all(|one| one.has(*capability)),
         };
         let mounts = each.iter().enumerate().flat_map(|(index, one)| {
@@ -188,9 +190,7 @@ impl Backend for Composite {
             shown.map(|it| it.clone().is_read_only(it.is_read_only || !one.has(Write)))
         });
         let held = Capability::ALL.iter().copied().filter(holds);
-        held.fold(Capabilities::none(), Capabilities::with)
-            .with_mounts(mounts)
-            .with_documents(each.iter().any(Capabilities::shows_documents))
+        held.fold(Capabilities::none(), Capabilities::with).with_mounts(mounts)
     }
 
     async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {

@@ -9,6 +9,7 @@ use agentfs_core::{
     ReadOptions, ReadResult, Result, Skipped, StatOptions, TransferOptions, Transferred, Upload,
     UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
+use agentfs_kit::CallContextExt;
 
 use crate::junction::Unshadowed;
 
@@ -88,11 +89,12 @@ impl Shifted {
             filter = filter.and(guard.clone());
         }
         context.filter = self.shift_filter(filter);
-        context.exempt = match context.exempt.take() {
-            Some(dir) if self.outer.starts_with(&dir) => Some(self.inner.clone()),
-            Some(dir) => self.shift_path(&dir).ok(),
-            None => None,
-        };
+        if let Some(dir) = context.exempt_dir() {
+            let covers_all = self.outer.starts_with(dir);
+            let inner =
+                if covers_all { Some(self.inner.clone()) } else { self.shift_path(dir).ok() };
+            *context = std::mem::take(context).exempt(inner);
+        }
     }
 
     /// Translates an inner path in place. Gives `false`, and leaves it, if it has no outer form.

@@ -6,8 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use agentfs_core::{BackendExt, ErrorKind, GlobOptions, Namespace, Result, VirtualPath};
+use agentfs_core::{BackendExt, ErrorKind, GlobOptions, Result, VirtualPath};
 use agentfs_kit::{
+    Namespace,
     catalog::{self, Catalog, NO_NAMESPACE},
     namespace_key, unblock,
 };

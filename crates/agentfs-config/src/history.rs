@@ -7,9 +7,9 @@ use std::{
 };
 
 use agentfs_composite::Subtree;
-use agentfs_core::{Backend, Error, Filter, Namespace, Result, VirtualPath};
+use agentfs_core::{Backend, Error, Filter, Result, VirtualPath};
 use agentfs_history::{Access, Draft, History};
-use agentfs_kit::namespace_key;
+use agentfs_kit::{Namespace, namespace_key};
 use agentfs_policy::{Mode, Operation, Rule, readable, writable};
 use agentfs_state::State;
 use serde::Deserialize;

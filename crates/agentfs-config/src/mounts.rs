@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use agentfs_composite::Composite;
-use agentfs_core::{Backend, BackendExt, Namespace, Result, VirtualPath};
-use agentfs_kit::{catalog, namespace_key};
+use agentfs_core::{Backend, BackendExt, Result, VirtualPath};
+use agentfs_kit::{Namespace, catalog, namespace_key};
 use agentfs_state::State;
 
 use crate::{

@@ -1,7 +1,7 @@
 use std::{fmt, path::PathBuf, sync::Arc};
 
-use agentfs_core::{Backend, Namespace, Result, VirtualPath};
-use agentfs_kit::catalog::Catalog;
+use agentfs_core::{Backend, Result, VirtualPath};
+use agentfs_kit::{Namespace, catalog::Catalog};
 use agentfs_policy::ReadOnly;
 use agentfs_safeguards::{Allowances, Safeguards};
 use agentfs_state::State;

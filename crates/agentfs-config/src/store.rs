@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use agentfs_core::{Namespace, Result, VirtualPath};
+use agentfs_core::{Result, VirtualPath};
 use agentfs_kit::{
+    Namespace,
     catalog::{self, Catalog, NO_NAMESPACE},
     namespace_key,
 };

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use agentfs_core::{
-    Backend, BackendExt, Download, Error, ErrorKind, GlobOptions, Namespace, Result, VirtualPath,
+    Backend, BackendExt, Download, Error, ErrorKind, GlobOptions, Result, VirtualPath,
 };
-use agentfs_kit::{background, log_failure};
+use agentfs_kit::{Namespace, background, log_failure};
 use serde::{Deserialize, Serialize};
 
 use crate::{Config, Opener, Source, identity, opener::Purpose, side_stores::key, threads};

@@ -1,9 +1,12 @@
 use std::{fmt, path::PathBuf};
 
-use crate::VirtualPath;
+use derive_setters::Setters;
+use strum::VariantArray;
+
+use crate::{Extensions, VirtualPath};
 
 /// Something that a backend does, and that some backends cannot.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, VariantArray)]
 #[non_exhaustive]
 pub enum Capability {
     /// Files can be written, edited and uploaded.
@@ -22,44 +25,28 @@ pub enum Capability {
     AtomicDelete,
     /// A directory stays after its last file is deleted, as on a real disk.
     EmptyDirectories,
+    /// Reads and searches take documents, such as PDFs, as their text (rule I1).
+    Documents,
 }
 
 impl Capability {
     /// Every capability.
-    pub const ALL: &[Self] = &[
-        Self::Write,
-        Self::Delete,
-        Self::BinaryFiles,
-        Self::ModifiedTime,
-        Self::CreatedTime,
-        Self::AtomicTree,
-        Self::AtomicDelete,
-        Self::EmptyDirectories,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     fn bit(self) -> u32 {
         1 << self as u32
     }
 }
 
-/// What has been decided about the secrets in a host directory.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Secrets {
-    /// Nothing, so whatever gives the directory to an agent applies the default safeguards.
-    Undecided,
-    /// A wrapper hides them.
-    Hidden,
-    /// They are to be shown.
-    Shown,
-}
-
 /// A directory that is the root of one backend.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Setters)]
+#[setters(strip_option)]
 #[non_exhaustive]
 pub struct Mount {
     /// Where the backend appears.
     pub path: VirtualPath,
     /// The host directory that holds its files, if there is one.
+    #[setters(into)]
     pub host_dir: Option<PathBuf>,
     /// Its files are gone when this process ends.
     pub is_scratch: bool,
@@ -70,13 +57,8 @@ pub struct Mount {
     pub ignores_files: bool,
     /// The most bytes that it reads or writes whole (rule T4).
     pub max_file_bytes: u64,
-    /// The WHATWG name of the encoding in which it reads text that is not Unicode, unless it guesses
-    /// (rule T2).
-    pub legacy_encoding: Option<&'static str>,
-    /// Whether the secrets in its `host_dir` are hidden.
-    pub secrets: Secrets,
-    /// A history records its changes, so that they can be undone.
-    pub has_history: bool,
+    /// What the layers say about it, such as its encoding or that a history records it.
+    pub extensions: Extensions,
 }
 
 impl Mount {
@@ -92,40 +74,22 @@ impl Mount {
             is_read_only: false,
             ignores_files: false,
             max_file_bytes: Self::DEFAULT_MAX_FILE_BYTES,
-            legacy_encoding: None,
-            secrets: Secrets::Undecided,
-            has_history: false,
+            extensions: Extensions::default(),
         }
     }
-
-    fn has_real_files(&self) -> bool {
-        self.host_dir.is_some()
-    }
 }
-
-setters!(Mount {
-    host_dir: Some(impl Into<PathBuf>),
-    is_scratch: (bool),
-    is_read_only: (bool),
-    ignores_files: (bool),
-    max_file_bytes: (u64),
-    legacy_encoding: (Option<&'static str>),
-    secrets: (Secrets),
-    has_history: (bool),
-});
 
 /// What a backend declares about itself.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Capabilities {
     bits: u32,
-    shows_documents: bool,
     mounts: Vec<Mount>,
 }
 
 impl Capabilities {
     /// No capability: a backend that can only be read.
     pub fn none() -> Self {
-        Self { bits: 0, shows_documents: false, mounts: vec![Mount::new(VirtualPath::root())] }
+        Self { bits: 0, mounts: vec![Mount::new(VirtualPath::root())] }
     }
 
     /// What most backends have: [`Write`](Capability::Write), [`Delete`](Capability::Delete),
@@ -159,17 +123,6 @@ impl Capabilities {
         self
     }
 
-    /// Sets [`shows_documents`](Self::shows_documents).
-    #[must_use]
-    pub fn with_documents(self, shows_documents: bool) -> Self {
-        Self { shows_documents, ..self }
-    }
-
-    /// Whether reads and searches take documents, such as PDFs, as their text (rule I1).
-    pub fn shows_documents(&self) -> bool {
-        self.shows_documents
-    }
-
     /// Whether the backend has a capability.
     pub fn has(&self, capability: Capability) -> bool {
         self.bits & capability.bit() != 0
@@ -191,18 +144,12 @@ impl Capabilities {
     /// Whether any mount has real files, with links and modes, so that two paths may lead to one
     /// file.
     pub fn has_real_files(&self) -> bool {
-        self.mounts.iter().any(Mount::has_real_files)
+        self.mounts.iter().any(|mount| mount.host_dir.is_some())
     }
 
     /// Whether the mount that holds `path` has [real files](Self::has_real_files).
     pub fn has_real_files_at(&self, path: &VirtualPath) -> bool {
-        self.mount_of(path).is_some_and(Mount::has_real_files)
-    }
-
-    /// Whether anything at or beneath `other` is also beneath `dir`, and in the same mount as it.
-    pub fn overlap_in_mount(&self, dir: &VirtualPath, other: &VirtualPath) -> bool {
-        dir.starts_with(other)
-            || (other.starts_with(dir) && self.mount_of(other) == self.mount_of(dir))
+        self.mount_of(path).is_some_and(|mount| mount.host_dir.is_some())
     }
 
     /// Whether `path` is `/`, a mount or a directory above one, so that deleting it empties a

@@ -1,5 +1,6 @@
 use std::{fmt, sync::Arc, time::SystemTime};
 
+use derive_setters::Setters;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{CallContext, Skipped, VirtualPath};
@@ -43,7 +44,8 @@ impl<'de> Deserialize<'de> for Version {
 /// A file or a directory.
 ///
 /// Most backends do not store directories, so a directory has no size, time or version on any.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Setters)]
+#[setters(strip_option, generate = false)]
 #[non_exhaustive]
 pub struct Entry {
     /// The whole path.
@@ -53,8 +55,10 @@ pub struct Entry {
     /// The size in bytes.
     pub size: u64,
     /// When the file last changed.
+    #[setters(generate)]
     pub modified: Option<SystemTime>,
     /// When the file was first written.
+    #[setters(generate)]
     pub created: Option<SystemTime>,
     /// The file's version.
     pub version: Option<Version>,
@@ -77,8 +81,6 @@ impl Entry {
     }
 }
 
-setters!(Entry { modified: Some(SystemTime), created: Some(SystemTime) });
-
 /// Shows the path, with `/` after a directory's.
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -87,7 +89,7 @@ impl fmt::Display for Entry {
 }
 
 /// Options of [`Backend::stat`](crate::Backend::stat).
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Setters)]
 #[non_exhaustive]
 pub struct StatOptions {
     /// What travels with the call.
@@ -95,10 +97,12 @@ pub struct StatOptions {
 }
 
 /// Options of [`Backend::ls`](crate::Backend::ls).
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Setters)]
+#[setters(strip_option)]
 #[non_exhaustive]
 pub struct LsOptions {
     /// Start after this [listed name](Entry::listed_name): the [`Listing::next`] of the last page.
+    #[setters(into)]
     pub after: Option<String>,
     /// The most entries to return; 0 counts as 1. The default is all of them.
     pub limit: Option<usize>,
@@ -122,6 +126,4 @@ pub struct Listing {
     pub occupied: Vec<String>,
 }
 
-new_is_default!(StatOptions, LsOptions, Listing);
-setters!(StatOptions { context: (CallContext) });
-setters!(LsOptions { after: Some(impl Into<String>), limit: Some(usize), context: (CallContext) });
+constructor!(StatOptions, LsOptions, Listing);

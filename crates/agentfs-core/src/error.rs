@@ -1,12 +1,15 @@
 use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
-use crate::VirtualPath;
+use strum::IntoStaticStr;
+
+use crate::{Extensions, VirtualPath};
 
 /// The result of a backend call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, for a program to act on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// Nothing is at the path.
@@ -54,28 +57,7 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// A stable `snake_case` name, for logs and JSON.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::NotFound => "not_found",
-            Self::AlreadyExists => "already_exists",
-            Self::IsADirectory => "is_a_directory",
-            Self::NotADirectory => "not_a_directory",
-            Self::InvalidPath => "invalid_path",
-            Self::InvalidInput => "invalid_input",
-            Self::NoMatch => "no_match",
-            Self::AmbiguousMatch => "ambiguous_match",
-            Self::NotText => "not_text",
-            Self::PreconditionFailed => "precondition_failed",
-            Self::TooLarge => "too_large",
-            Self::NoSpace => "no_space",
-            Self::PermissionDenied => "permission_denied",
-            Self::ApprovalRequired => "approval_required",
-            Self::Unsupported => "unsupported",
-            Self::Unavailable => "unavailable",
-            Self::OutcomeUnknown => "outcome_unknown",
-            Self::InvalidConfig => "invalid_config",
-            Self::Incompatible => "incompatible",
-            Self::Other => "other",
-        }
+        self.into()
     }
 }
 
@@ -92,6 +74,8 @@ pub struct Error {
     message: Cow<'static, str>,
     source: Option<Arc<dyn std::error::Error + Send + Sync>>,
     detail: Detail,
+    /// What else is known, for a caller that puts the error in its own words.
+    pub extensions: Extensions,
 }
 
 /// What tells apart errors of one kind that call for different handling.
@@ -100,20 +84,14 @@ enum Detail {
     None,
     Filtered,
     PathIsAFile,
-    Busy {
-        seconds: u32,
-    },
-    PastTheEnd {
-        lines: u64,
-    },
-    /// The message ends in these words.
-    SuggestsOption(&'static str),
+    Busy { seconds: u32 },
 }
 
 impl Error {
     /// An error with no path yet. Leave the path out of `message`, and add it with [`Self::at`].
     pub fn new(kind: ErrorKind, message: impl Into<Cow<'static, str>>) -> Self {
-        Self { kind, path: None, message: message.into(), source: None, detail: Detail::None }
+        let (message, extensions) = (message.into(), Extensions::default());
+        Self { kind, path: None, message, source: None, detail: Detail::None, extensions }
     }
 
     /// Sets the path that the error is about.
@@ -208,35 +186,6 @@ impl Error {
     /// and not one of its parents.
     pub fn path_is_a_file(&self) -> bool {
         self.detail == Detail::PathIsAFile
-    }
-
-    /// A read starts at `offset`, and the file has only `lines` lines.
-    pub fn past_the_end(offset: u64, lines: u64) -> Self {
-        let message = format!("offset {offset} is past the end: it has {lines} lines");
-        Self { detail: Detail::PastTheEnd { lines }, ..Self::new(ErrorKind::InvalidInput, message) }
-    }
-
-    /// For a read that is [past the end](Self::past_the_end), how many lines the file has.
-    pub fn lines_in_file(&self) -> Option<u64> {
-        match self.detail {
-            Detail::PastTheEnd { lines } => Some(lines),
-            _ => None,
-        }
-    }
-
-    /// Ends the message with words that suggest an option, which not every caller can set.
-    #[must_use]
-    pub fn suggesting_option(self, words: &'static str) -> Self {
-        let message = format!("{}{words}", self.message).into();
-        Self { message, detail: Detail::SuggestsOption(words), ..self }
-    }
-
-    /// Takes back what [`suggesting_option`](Self::suggesting_option) added, if anything.
-    #[must_use]
-    pub fn without_suggested_option(self) -> Self {
-        let Detail::SuggestsOption(words) = self.detail else { return self };
-        let message = self.message.trim_end_matches(words).to_owned().into();
-        Self { message, detail: Detail::None, ..self }
     }
 
     /// `path` cannot be created, because one of its parents is a file.

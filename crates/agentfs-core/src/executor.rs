@@ -1,6 +1,7 @@
 use std::{fmt, time::Duration};
 
 use async_trait::async_trait;
+use derive_setters::Setters;
 
 use crate::{CallContext, Mount, Result};
 
@@ -30,7 +31,8 @@ pub trait Executor: fmt::Debug + Send + Sync {
 }
 
 /// Options of [`Executor::execute`].
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Setters)]
+#[setters(strip_option)]
 #[non_exhaustive]
 pub struct ExecuteOptions {
     /// How long the command may run. The default is the executor's own.
@@ -42,15 +44,10 @@ pub struct ExecuteOptions {
     pub context: CallContext,
 }
 
-new_is_default!(ExecuteOptions);
-setters!(ExecuteOptions {
-    timeout: Some(Duration),
-    max_output_bytes: Some(usize),
-    context: (CallContext),
-});
+constructor!(ExecuteOptions);
 
 /// How a command ended.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Setters)]
 #[non_exhaustive]
 pub struct Execution {
     /// Stdout and stderr, in the order they were written. Bytes that are not UTF-8 show as U+FFFD.
@@ -66,12 +63,4 @@ pub struct Execution {
     pub notes: Vec<String>,
 }
 
-impl Execution {
-    /// A command that ran to its end, with all of its output.
-    pub fn new(output: impl Into<String>, exit_code: i32) -> Self {
-        let output = output.into();
-        Self { output, exit_code, truncated: false, timed_out: false, notes: Vec::new() }
-    }
-}
-
-setters!(Execution { truncated: (bool), timed_out: (bool) });
+constructor!(Execution(output: impl Into<String>, exit_code: i32), truncated, timed_out, notes);

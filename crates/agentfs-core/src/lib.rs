@@ -23,7 +23,7 @@
 //! program. The price is that they are built with constructors rather than struct literals.
 
 #[macro_use]
-mod setters;
+mod constructor;
 
 mod backend;
 mod capabilities;
@@ -32,8 +32,10 @@ mod entry;
 mod error;
 mod executor;
 mod ext;
+mod extensions;
+mod filter;
+mod forward;
 mod mutation;
-mod namespace;
 mod nodes;
 mod path;
 mod read;
@@ -44,23 +46,20 @@ mod transfer;
 pub use async_trait::async_trait;
 pub use bytes::Bytes;
 
-pub use backend::Backend;
-pub use capabilities::{Capabilities, Capability, Mount, Secrets};
-pub use context::{CallContext, Filter, PathFilter, ToolCall, Waiting};
-pub use entry::{Entry, Listing, LsOptions, StatOptions, Version};
-pub use error::{Error, ErrorKind, Result};
-pub use executor::{ExecuteOptions, Execution, Executor};
-pub use ext::BackendExt;
-pub use mutation::{
-    DeleteOptions, Deleted, EditOptions, Edited, Precondition, Replacement, TextForm, Upload,
-    UploadOptions, WriteOptions, Written,
-};
-pub use namespace::{IntoNamespace, Namespace};
-pub use nodes::{Action, Node, NodeChange, NodeKind, Nodes, Opening, Outcome};
-pub use path::VirtualPath;
-pub use read::{Binary, Content, Download, DownloadOptions, ReadOptions, ReadResult, TextWindow};
-pub use search::{
-    FileMatches, Gaps, GlobOptions, GlobResult, GrepMode, GrepOptions, GrepResult, Line, Tally,
-};
-pub use skipped::{SkipCause, Skipped};
-pub use transfer::{Mover, TransferOptions, Transferred};
+pub use backend::*;
+pub use capabilities::*;
+pub use context::*;
+pub use entry::*;
+pub use error::*;
+pub use executor::*;
+pub use ext::*;
+pub use extensions::*;
+pub use filter::*;
+pub use forward::*;
+pub use mutation::*;
+pub use nodes::*;
+pub use path::*;
+pub use read::*;
+pub use search::*;
+pub use skipped::*;
+pub use transfer::*;

@@ -1,8 +1,9 @@
 use std::time::SystemTime;
 
 use bytes::Bytes;
+use derive_setters::Setters;
 
-use crate::{CallContext, Error, ErrorKind, Result, Version, VirtualPath};
+use crate::{CallContext, Error, ErrorKind, Extensions, Result, Version, VirtualPath};
 
 /// What must be true of a file for a change to go ahead (rule W3).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -43,7 +44,7 @@ impl Precondition {
 }
 
 /// Options of [`Backend::write`](crate::Backend::write).
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Setters)]
 #[non_exhaustive]
 pub struct WriteOptions {
     /// Add the text to the end of the file, and keep what is there. A missing file is created.
@@ -54,23 +55,6 @@ pub struct WriteOptions {
     pub context: CallContext,
 }
 
-setters!(WriteOptions { append: (bool), precondition: (Precondition), context: (CallContext) });
-
-/// How a text file is stored, beyond the characters that a read shows.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct TextForm {
-    /// Its encoding, by its WHATWG name.
-    pub encoding: &'static str,
-    /// The encoding was guessed from the bytes.
-    pub encoding_is_guess: bool,
-    /// It starts with a byte order mark.
-    pub has_bom: bool,
-    /// The line end that new text gets: `\n`, `\r\n` or `\r`.
-    pub line_end: Option<&'static str>,
-    /// Its last line has no line end.
-    pub has_open_line: bool,
-}
-
 /// A file as a write or an upload left it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -79,46 +63,29 @@ pub struct Written {
     pub version: Version,
     /// The new size in bytes.
     pub size: u64,
-    /// How the file was stored before a write, if it was text. The new text has that form (rule W6).
-    pub old_form: Option<TextForm>,
+    /// What else is known, such as how a text file was stored before a write (rule W6).
+    pub extensions: Extensions,
 }
 
-impl Written {
-    /// A file of `size` bytes at `version`.
-    pub fn new(version: Version, size: u64) -> Self {
-        Self { version, size, old_form: None }
-    }
-
-    /// Sets [`old_form`](field@Self::old_form).
-    #[must_use]
-    pub fn old_form(self, old_form: Option<TextForm>) -> Self {
-        Self { old_form, ..self }
-    }
-}
+constructor!(Written(version: Version, size: u64), extensions);
 
 /// One exact string, and what to put in its place (rule E1).
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Setters)]
 #[non_exhaustive]
 pub struct Replacement {
     /// The text to find, as `read` shows it.
     pub old: String,
     /// The text to put there.
+    #[setters(skip)]
     pub new: String,
     /// Replace every occurrence, rather than insisting on exactly one.
     pub replace_all: bool,
 }
 
-impl Replacement {
-    /// Replaces the only occurrence of `old`.
-    pub fn new(old: impl Into<String>, new: impl Into<String>) -> Self {
-        Self { old: old.into(), new: new.into(), replace_all: false }
-    }
-}
-
-setters!(Replacement { replace_all: (bool) });
+constructor!(Replacement(old: impl Into<String>, new: impl Into<String>), replace_all);
 
 /// Options of [`Backend::edit`](crate::Backend::edit).
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Setters)]
 #[non_exhaustive]
 pub struct EditOptions {
     /// Applied in order, each to the result of the last, and all or none (rule E3).
@@ -132,15 +99,10 @@ pub struct EditOptions {
 impl EditOptions {
     /// An edit made of these replacements.
     pub fn new(replacements: impl IntoIterator<Item = Replacement>) -> Self {
-        Self {
-            replacements: replacements.into_iter().collect(),
-            precondition: Precondition::Any,
-            context: CallContext::default(),
-        }
+        let replacements = replacements.into_iter().collect();
+        Self { replacements, precondition: Precondition::Any, context: CallContext::new() }
     }
 }
-
-setters!(EditOptions { precondition: (Precondition), context: (CallContext) });
 
 /// A file as an edit left it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -162,7 +124,7 @@ impl Edited {
 }
 
 /// Options of [`Backend::delete`](crate::Backend::delete).
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Setters)]
 #[non_exhaustive]
 pub struct DeleteOptions {
     /// What must be true of the file first. A directory has no version, so it passes only `Any`.
@@ -173,8 +135,6 @@ pub struct DeleteOptions {
     pub context: CallContext,
 }
 
-setters!(DeleteOptions { precondition: (Precondition), dry_run: (bool), context: (CallContext) });
-
 /// What a delete removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -183,15 +143,11 @@ pub struct Deleted {
     pub files: u64,
 }
 
-impl Deleted {
-    /// A delete of this many files.
-    pub fn new(files: u64) -> Self {
-        Self { files }
-    }
-}
+constructor!(Deleted(files: u64));
 
 /// One file of an upload.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Setters)]
+#[setters(strip_option)]
 #[non_exhaustive]
 pub struct Upload {
     /// Where it goes.
@@ -204,22 +160,14 @@ pub struct Upload {
     pub modified: Option<SystemTime>,
 }
 
-impl Upload {
-    /// Stores `bytes` at `path`, over any file that is there.
-    pub fn new(path: VirtualPath, bytes: impl Into<Bytes>) -> Self {
-        Self { path, bytes: bytes.into(), precondition: Precondition::Any, modified: None }
-    }
-}
-
-setters!(Upload { precondition: (Precondition), modified: Some(SystemTime) });
+constructor!(Upload(path: VirtualPath, bytes: impl Into<Bytes>), precondition, modified);
 
 /// Options of [`Backend::upload`](crate::Backend::upload).
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Setters)]
 #[non_exhaustive]
 pub struct UploadOptions {
     /// What travels with the call.
     pub context: CallContext,
 }
 
-new_is_default!(WriteOptions, DeleteOptions, UploadOptions);
-setters!(UploadOptions { context: (CallContext) });
+constructor!(WriteOptions, DeleteOptions, UploadOptions);

@@ -4,6 +4,7 @@
 use std::{fmt, fs::File, path::PathBuf, time::SystemTime};
 
 use async_trait::async_trait;
+use derive_setters::Setters;
 
 use crate::{CallContext, Result, VirtualPath};
 
@@ -91,7 +92,8 @@ impl Action {
 }
 
 /// How a file is opened.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Setters)]
+#[setters(strip_option)]
 #[non_exhaustive]
 pub struct Opening {
     /// For reading.
@@ -103,8 +105,6 @@ pub struct Opening {
     /// It is made, with this mode, and must not be there yet.
     pub create: Option<u32>,
 }
-
-setters!(Opening { read: (bool), write: (bool), append: (bool), create: Some(u32) });
 
 /// The attributes to set.
 #[derive(Debug, Clone, Copy, Default)]

@@ -1,9 +1,11 @@
 use bytes::Bytes;
+use derive_setters::Setters;
 
-use crate::{CallContext, Entry};
+use crate::{CallContext, Entry, Extensions};
 
 /// Options of [`Backend::read`](crate::Backend::read).
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Setters)]
+#[setters(strip_option)]
 #[non_exhaustive]
 pub struct ReadOptions {
     /// How many lines to skip.
@@ -41,17 +43,6 @@ impl Default for ReadOptions {
     }
 }
 
-setters!(ReadOptions {
-    offset: (u64),
-    limit: (u64),
-    char_offset: (u64),
-    max_text_bytes: Some(usize),
-    clip_lines_over: Some(usize),
-    max_binary_bytes: Some(u64),
-    raw: (bool),
-    context: (CallContext),
-});
-
 /// What [`Backend::read`](crate::Backend::read) found.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -62,12 +53,9 @@ pub struct ReadResult {
     pub content: Content,
 }
 
-impl ReadResult {
-    /// Pairs a file with what was read from it.
-    pub fn new(entry: Entry, content: Content) -> Self {
-        Self { entry, content }
-    }
+constructor!(ReadResult(entry: Entry, content: Content));
 
+impl ReadResult {
     /// The lines, unless the file is binary.
     pub fn text(&self) -> Option<&TextWindow> {
         match &self.content {
@@ -104,18 +92,12 @@ pub struct TextWindow {
     pub next_offset: Option<u64>,
     /// The `char_offset` that goes with `next_offset`. It is 0 unless the last line was cut.
     pub next_char_offset: u64,
-    /// The file's encoding, by its WHATWG name.
-    pub encoding: String,
-    /// The encoding was guessed from the bytes, so characters outside ASCII may be wrong.
-    pub encoding_is_guess: bool,
-    /// The file starts with a byte order mark.
-    pub has_bom: bool,
-    /// The file's first line ends in CRLF.
-    pub has_crlf: bool,
     /// The 1-based numbers of the lines of which `text` has only the start.
     pub clipped: Vec<u64>,
     /// If the lines are a document's text, where in it the first one is, such as `Page 3 of 9`.
     pub place: Option<String>,
+    /// What else is known, such as how the text is stored.
+    pub extensions: Extensions,
 }
 
 /// A whole binary file.
@@ -130,23 +112,17 @@ pub struct Binary {
     pub note: Option<String>,
 }
 
-impl Binary {
-    /// Pairs bytes with their type.
-    pub fn new(bytes: Bytes, mime_type: impl Into<String>) -> Self {
-        Self { bytes, mime_type: mime_type.into(), note: None }
-    }
-}
+constructor!(Binary(bytes: Bytes, mime_type: impl Into<String>), note);
 
 /// Options of [`Backend::download`](crate::Backend::download).
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Setters)]
 #[non_exhaustive]
 pub struct DownloadOptions {
     /// What travels with the call.
     pub context: CallContext,
 }
 
-new_is_default!(ReadOptions, TextWindow, DownloadOptions);
-setters!(DownloadOptions { context: (CallContext) });
+constructor!(ReadOptions, TextWindow, DownloadOptions);
 
 /// A whole file, byte for byte.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -158,9 +134,4 @@ pub struct Download {
     pub bytes: Bytes,
 }
 
-impl Download {
-    /// Pairs a file with its bytes.
-    pub fn new(entry: Entry, bytes: Bytes) -> Self {
-        Self { entry, bytes }
-    }
-}
+constructor!(Download(entry: Entry, bytes: Bytes));

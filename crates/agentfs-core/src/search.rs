@@ -1,12 +1,16 @@
 use std::time::Instant;
 
+use derive_setters::Setters;
+
 use crate::{CallContext, Entry, Skipped, VirtualPath};
 
 /// Options of [`Backend::glob`](crate::Backend::glob).
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default, Setters)]
+#[setters(strip_option)]
 #[non_exhaustive]
 pub struct GlobOptions {
     /// The pattern (rules G1 and G2). `None` matches every file, dot files included.
+    #[setters(into)]
     pub pattern: Option<String>,
     /// The most files to return.
     pub limit: Option<usize>,
@@ -31,35 +35,14 @@ pub struct GlobOptions {
 impl GlobOptions {
     /// Finds the files that match `pattern`.
     pub fn new(pattern: impl Into<String>) -> Self {
-        Self { pattern: Some(pattern.into()), include_ignored: false, ..Self::all() }
+        Self::default().pattern(pattern)
     }
 
     /// Finds every file, dot files and ignored files included.
     pub fn all() -> Self {
-        Self {
-            pattern: None,
-            limit: None,
-            deadline: None,
-            include_ignored: true,
-            skip_dot_names: false,
-            every_link: false,
-            only_totals: false,
-            extensions: &[],
-            context: CallContext::default(),
-        }
+        Self { include_ignored: true, ..Self::default() }
     }
 }
-
-setters!(GlobOptions {
-    skip_dot_names: (bool),
-    every_link: (bool),
-    only_totals: (bool),
-    extensions: (&'static [&'static str]),
-    limit: Some(usize),
-    deadline: Some(Instant),
-    include_ignored: (bool),
-    context: (CallContext),
-});
 
 /// What [`Backend::glob`](crate::Backend::glob) found.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -91,12 +74,7 @@ pub struct Tally {
     pub bytes: u64,
 }
 
-impl Tally {
-    /// This many files, of this many bytes in all.
-    pub fn new(files: u64, bytes: u64) -> Self {
-        Self { files, bytes }
-    }
-}
+constructor!(Tally(files: u64, bytes: u64));
 
 impl std::ops::Add for Tally {
     type Output = Self;
@@ -119,7 +97,8 @@ pub enum GrepMode {
 }
 
 /// Options of [`Backend::grep`](crate::Backend::grep).
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default, Setters)]
+#[setters(strip_option)]
 #[non_exhaustive]
 pub struct GrepOptions {
     /// What to look for within a line.
@@ -131,6 +110,7 @@ pub struct GrepOptions {
     /// How many lines to return before and after each match.
     pub context_lines: usize,
     /// Search only the files that match this glob.
+    #[setters(into)]
     pub glob: Option<String>,
     /// No wildcard of the glob matches a name that starts with a dot, as in a shell (rule G2).
     pub skip_dot_names: bool,
@@ -153,38 +133,9 @@ pub struct GrepOptions {
 impl GrepOptions {
     /// Finds the lines that hold `pattern`, literally and in the same case.
     pub fn new(pattern: impl Into<String>) -> Self {
-        Self {
-            pattern: pattern.into(),
-            regex: false,
-            ignore_case: false,
-            context_lines: 0,
-            glob: None,
-            skip_dot_names: false,
-            every_link: false,
-            mode: GrepMode::Lines,
-            max_line_bytes: None,
-            limit: None,
-            deadline: None,
-            include_ignored: false,
-            context: CallContext::default(),
-        }
+        Self { pattern: pattern.into(), ..Self::default() }
     }
 }
-
-setters!(GrepOptions {
-    regex: (bool),
-    ignore_case: (bool),
-    context_lines: (usize),
-    glob: Some(impl Into<String>),
-    skip_dot_names: (bool),
-    every_link: (bool),
-    mode: (GrepMode),
-    max_line_bytes: Some(usize),
-    limit: Some(usize),
-    deadline: Some(Instant),
-    include_ignored: (bool),
-    context: (CallContext),
-});
 
 /// What [`Backend::grep`](crate::Backend::grep) found.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -217,15 +168,11 @@ pub struct FileMatches {
     pub lines: Vec<Line>,
 }
 
-impl FileMatches {
-    /// A file with no match yet.
-    pub fn new(path: VirtualPath) -> Self {
-        Self { path, count: 0, lines: Vec::new() }
-    }
-}
+constructor!(FileMatches(path: VirtualPath), count, lines);
 
 /// A matching line, or a line of context.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Setters)]
+#[setters(strip_option, generate = false)]
 #[non_exhaustive]
 pub struct Line {
     /// The 1-based line number.
@@ -233,6 +180,7 @@ pub struct Line {
     /// The line, without its line end. It is whole unless [`excerpt_at`](Self::excerpt_at) is set.
     pub text: String,
     /// The byte offset in `text` of the first match, or `None` for a line of context.
+    #[setters(generate)]
     pub match_start: Option<usize>,
     /// If `text` is only part of the line, how many characters come before it. See
     /// [`max_line_bytes`](field@GrepOptions::max_line_bytes).
@@ -241,19 +189,14 @@ pub struct Line {
     pub place: Option<String>,
 }
 
-impl Line {
-    /// A line of context. Set `match_start` to make it a match.
-    pub fn new(number: u64, text: impl Into<String>) -> Self {
-        Self { number, text: text.into(), match_start: None, excerpt_at: None, place: None }
-    }
+constructor!(Line(number: u64, text: impl Into<String>), match_start, excerpt_at, place);
 
+impl Line {
     /// Whether the line matches, rather than being context.
     pub fn is_match(&self) -> bool {
         self.match_start.is_some()
     }
 }
-
-setters!(Line { match_start: Some(usize) });
 
 /// Why a search's result may be partial (rule S3).
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -275,4 +218,4 @@ impl Gaps {
     }
 }
 
-new_is_default!(GlobResult, GrepResult, Gaps);
+constructor!(GlobResult, GrepResult, Gaps);

@@ -1,6 +1,7 @@
 use std::fmt;
 
 use async_trait::async_trait;
+use derive_setters::Setters;
 
 use crate::{CallContext, Filter, Result, VirtualPath};
 
@@ -19,7 +20,7 @@ pub trait Mover: fmt::Debug + Send + Sync {
 }
 
 /// Options of [`Mover::transfer`].
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default, Setters)]
 #[non_exhaustive]
 pub struct TransferOptions {
     /// The source goes. Otherwise it is a copy.
@@ -42,20 +43,12 @@ pub struct TransferOptions {
 impl TransferOptions {
     /// A move that overwrites nothing.
     pub fn moving() -> Self {
-        Self { is_move: true, ..Self::copying() }
+        Self::copying().is_move(true)
     }
 
     /// A copy that overwrites nothing.
     pub fn copying() -> Self {
-        Self {
-            is_move: false,
-            overwrite: false,
-            is_system_call: false,
-            dry_run: false,
-            source_filter: Filter::default(),
-            destination_filter: Filter::default(),
-            context: CallContext::default(),
-        }
+        Self::default()
     }
 
     /// `move` or `copy`.
@@ -74,13 +67,6 @@ impl TransferOptions {
     }
 }
 
-setters!(TransferOptions {
-    overwrite: (bool),
-    is_system_call: (bool),
-    dry_run: (bool),
-    context: (CallContext)
-});
-
 /// What a move or a copy carried.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -89,9 +75,4 @@ pub struct Transferred {
     pub files: u64,
 }
 
-impl Transferred {
-    /// A transfer of this many files.
-    pub fn new(files: u64) -> Self {
-        Self { files }
-    }
-}
+constructor!(Transferred(files: u64));

@@ -63,7 +63,9 @@ impl Disk {
             file.sync_all().at(path)?;
         }
         let now = dir::entry(path, &fstat(&file).at(path)?);
-        Ok(now.version.map(|version| Written::new(version, now.size).old_form(Some(form))))
+        Ok(now
+            .version
+            .map(|version| agentfs_kit::with_old_form(Written::new(version, now.size), Some(form))))
     }
 }
 

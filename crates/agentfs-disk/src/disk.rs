@@ -11,7 +11,7 @@ use agentfs_core::{
     ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
     async_trait,
 };
-use agentfs_kit::{Cancel, Reservation, Settings, Traffic, background, unblock};
+use agentfs_kit::{CallContextExt, Cancel, Reservation, Settings, Traffic, background, unblock};
 
 use crate::{
     dir,
@@ -173,7 +173,7 @@ impl Disk {
     ) -> Result<T> {
         let disk = self.clone();
         let path = path.clone();
-        let waiting = context.waiting.nested();
+        let waiting = context.waiting().nested();
         let may_block = context.may_block;
         // A thread cannot be stopped, so a dropped call must keep its turn until the work has ended.
         background::see_through(waiting.clone(), async move {

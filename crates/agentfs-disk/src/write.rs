@@ -14,6 +14,7 @@ use agentfs_core::{
     EditOptions, Edited, Error, ErrorKind, Filter, Precondition, Result, Upload, VirtualPath,
     WriteOptions, Written,
 };
+use agentfs_kit::CallContextExt;
 use rustix::{
     fs::{self, Access, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid},
     io::Errno,
@@ -76,13 +77,13 @@ impl Disk {
         options: &WriteOptions,
     ) -> Result<Written> {
         let WriteOptions { append, precondition, context, .. } = options;
-        let settings = &self.settings.reading(context.encoding);
+        let settings = &self.settings.reading(context.encoding());
         let mut old_form = None;
         let content = |locked: &OwnedFd, place: &Place| {
             if *append
                 && let Some(written) = self.append_in_place(locked, place, path, text, settings)?
             {
-                old_form.clone_from(&written.old_form);
+                old_form = written.extensions.get().copied();
                 return Ok(Content::Written(written));
             }
             let bytes = match place.stat.map(|_| self.read_old(place, path)) {
@@ -99,11 +100,11 @@ impl Disk {
         };
         let written =
             self.replace(path, &context.filter, precondition, IfMissing::Create, content)?;
-        Ok(written.old_form(old_form))
+        Ok(agentfs_kit::with_old_form(written, old_form))
     }
 
     pub(crate) fn edit_file(&self, path: &VirtualPath, options: &EditOptions) -> Result<Edited> {
-        let settings = self.settings.reading(options.context.encoding);
+        let settings = self.settings.reading(options.context.encoding());
         let mut count = 0;
         let content = |_: &OwnedFd, place: &Place| {
             let old = self.read_old(place, path)?;

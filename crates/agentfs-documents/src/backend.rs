@@ -1,10 +1,11 @@
 use std::{sync::Arc, time::Duration};
 
 use agentfs_core::{
-    Backend, BackendExt, Bytes, CallContext, Capabilities, Content, DeleteOptions, Deleted,
-    Download, DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
-    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult,
-    Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    Backend, BackendExt, Bytes, CallContext, Capabilities, Capability, Content, DeleteOptions,
+    Deleted, Download, DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor,
+    GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes,
+    ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions,
+    Written, async_trait,
 };
 use agentfs_kit::{
     Settings,
@@ -144,7 +145,7 @@ fn is_for_a_reader(context: &CallContext) -> bool {
 #[deny(clippy::missing_trait_methods)]
 impl Backend for Documents {
     fn capabilities(&self) -> Capabilities {
-        self.0.files.capabilities().with_documents(true)
+        self.0.files.capabilities().with(Capability::Documents)
     }
 
     async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {

@@ -4,7 +4,7 @@ use agentfs_core::{
     EditOptions, Edited, Error, ErrorKind, Replacement, Result, VirtualPath, WriteOptions,
 };
 use agentfs_kit::{
-    Settings,
+    ErrorExt, Settings,
     rewrite::{as_it_was_read, none_if_race_lost, retry_lost_races},
     unblock,
 };

@@ -5,8 +5,8 @@
 
 use std::{sync::Mutex, time::Duration};
 
-use agentfs_core::{CallContext, Error, ErrorKind, Result, VirtualPath, Waiting};
-use agentfs_kit::{background, unblock};
+use agentfs_core::{CallContext, Error, ErrorKind, Result, VirtualPath};
+use agentfs_kit::{CallContextExt, Waiting, background, unblock};
 use tokio::{
     runtime::Handle,
     sync::{Semaphore, watch},
@@ -44,7 +44,8 @@ impl Turns {
                     let _ = other.changed().await;
                 }
             };
-            let waited = context.waiting.during(tokio::time::timeout(LONGEST_WAIT, all_ended));
+            let waiting = context.waiting();
+            let waited = waiting.during(tokio::time::timeout(LONGEST_WAIT, all_ended));
             waited.await.map_err(|_| {
                 let message = "is held up behind earlier changes, and nothing was done. Try again";
                 Error::new(ErrorKind::Unavailable, message).at(&top)
@@ -87,8 +88,8 @@ where
         return Box::pin(work(own)).await;
     }
     // Whatever it waits for from here on, dropping the call no longer stops it.
-    own.waiting = Waiting::default();
-    let permit = context.waiting.during(THREADS.acquire()).await;
+    own.extensions.set(None::<Waiting>);
+    let permit = context.waiting().during(THREADS.acquire()).await;
     let runtime = Handle::current();
     let hold = background::hold();
     unblock(move || {

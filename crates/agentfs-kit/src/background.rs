@@ -5,8 +5,9 @@
 
 use std::sync::LazyLock;
 
-use agentfs_core::Waiting;
 use futures::future::BoxFuture;
+
+use crate::Waiting;
 use tokio::sync::watch;
 
 /// How many pieces of work are unfinished, in the whole process.

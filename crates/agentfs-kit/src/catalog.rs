@@ -3,11 +3,14 @@
 use std::{fmt, sync::Arc};
 
 use agentfs_core::{
-    Backend, BackendExt, Error, ErrorKind, Filter, Namespace, PathFilter, Precondition, Result,
-    Upload, UploadOptions, VirtualPath, async_trait,
+    Backend, BackendExt, Error, ErrorKind, Filter, PathFilter, Precondition, Result, Upload,
+    UploadOptions, VirtualPath, async_trait,
 };
 
-use crate::namespace_key::{namespace_key, read_back, spell_out};
+use crate::{
+    Namespace,
+    namespace_key::{namespace_key, read_back, spell_out},
+};
 
 /// The key of the files that are in no namespace.
 pub const NO_NAMESPACE: &str = "";

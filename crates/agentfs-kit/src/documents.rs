@@ -3,10 +3,11 @@
 use std::time::{Duration, Instant};
 
 use agentfs_core::{
-    Backend, GlobOptions, GlobResult, GrepOptions, Mount, Result, SkipCause, Skipped, VirtualPath,
+    Backend, Capability, GlobOptions, GlobResult, GrepOptions, Mount, Result, SkipCause, Skipped,
+    VirtualPath,
 };
 
-use crate::{Glob, Outside, Scope};
+use crate::{CallContextExt, Glob, Outside, Scope};
 
 /// A store can find its documents only by listing every file. Up to this many, that costs a search
 /// next to nothing.
@@ -111,11 +112,11 @@ pub async fn passed_over(
     root: &VirtualPath,
     search: &GrepOptions,
 ) -> Vec<Skipped> {
-    if backend.capabilities().shows_documents() {
+    if backend.capabilities().has(Capability::Documents) {
         return Vec::new();
     }
     let mut search = search.clone().deadline(Instant::now() + NAMING_TIME);
-    search.context.never_ask = true;
+    search.context = search.context.never_ask(true);
     let found = find_cheaply(backend, root, &search).await.unwrap_or_default();
     let unread = found.files.iter().filter(|file| !is_notebook(&file.path));
     let unread = unread.map(|file| Skipped::for_cause(&file.path, SkipCause::Document));

@@ -7,7 +7,7 @@ use encoding_rs::UTF_8;
 use memchr::memmem::Finder;
 
 use crate::{
-    Settings,
+    ErrorExt, Settings,
     charset::{Charset, with_lf},
     near_miss::{explain_miss, lines_with},
     offsets::{ByteOffsets, LineEnds},

@@ -2,12 +2,44 @@
 
 use std::borrow::Cow;
 
-use agentfs_core::{Result, TextForm, VirtualPath, WriteOptions};
+use agentfs_core::{Extensions, Result, VirtualPath, WriteOptions, Written};
 use encoding_rs::UTF_8;
 
-use crate::{Settings, charset::Charset, edit::TextFile};
+use crate::{CallContextExt, Settings, charset::Charset, edit::TextFile};
 
 const BOM: &str = "\u{feff}";
+
+/// How a text file is stored, beyond the characters that a read shows.
+///
+/// It is an extension of the window that a read gives, and of what a write answers. There it is the
+/// form that the file had before, which the new text has too.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct TextForm {
+    /// Its encoding, by its WHATWG name.
+    pub encoding: &'static str,
+    /// The encoding was guessed from the bytes, so characters outside ASCII may be wrong.
+    pub encoding_is_guess: bool,
+    /// It starts with a byte order mark.
+    pub has_bom: bool,
+    /// The line end that new text gets: `\n`, `\r\n` or `\r`. A read tells only of a first line that
+    /// ends in `\r\n`.
+    pub line_end: Option<&'static str>,
+    /// Its last line has no line end. Only a write tells this.
+    pub has_open_line: bool,
+}
+
+impl TextForm {
+    /// The form that a read or a write has told of, or the default if it has not.
+    pub fn of(extensions: &Extensions) -> Self {
+        extensions.get().copied().unwrap_or_default()
+    }
+}
+
+/// `written`, telling of the form that its file had.
+pub fn with_old_form(mut written: Written, form: Option<TextForm>) -> Written {
+    written.extensions.set(form);
+    written
+}
 
 /// The bytes that a write leaves in a file that has `old`, and the form that the file had.
 ///
@@ -19,7 +51,7 @@ pub fn write(
     options: &WriteOptions,
     settings: &Settings,
 ) -> Result<(Vec<u8>, Option<TextForm>)> {
-    let settings = &settings.reading(options.context.encoding);
+    let settings = &settings.reading(options.context.encoding());
     let file = match TextFile::detect(path, old, settings) {
         Err(_) if !options.append => return Ok((text.into(), None)),
         file => file?,
@@ -62,7 +94,7 @@ pub fn append_by_ends<'a>(
     Some((in_line_ends(text, line_end), form(charset, &last, line_end)))
 }
 
-fn form(charset: Charset, text: &str, line_end: Option<&'static str>) -> TextForm {
+pub(crate) fn form(charset: Charset, text: &str, line_end: Option<&'static str>) -> TextForm {
     let has_open_line =
         !text.is_empty() && last_line_end(text).is_none_or(|it| !text.ends_with(it));
     TextForm {

@@ -11,7 +11,7 @@ use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use memchr::memmem::Finder;
 
 use crate::{
-    Cancel, GrepCollector, Settings,
+    CallContextExt, Cancel, GrepCollector, Settings,
     charset::{Charset, is_maybe_text, with_lf},
     collector::{MAX_RESULT_BYTES, weight},
     line_matcher::{LineMatcher, Sliced},
@@ -64,7 +64,7 @@ impl LineSearch {
             max_line_bytes: options.max_line_bytes.unwrap_or(usize::MAX),
             deadline: options.deadline,
             cancel: Cancel::default().until(options.deadline),
-            settings: settings.reading(options.context.encoding),
+            settings: settings.reading(options.context.encoding()),
         })
     }
 

@@ -3,7 +3,7 @@
 use agentfs_core::{Error, ErrorKind, ReadOptions, Result, TextWindow};
 use memchr::memchr_iter;
 
-use crate::charset::Charset;
+use crate::{PastTheEnd, charset::Charset, form::form};
 
 /// How much is kept of a line that is clipped.
 const CLIPPED_BYTES: usize = 200;
@@ -134,7 +134,10 @@ impl LineWindow {
         }
         let total = self.line + u64::from(self.line_has_text);
         if self.offset >= total.max(1) {
-            return Err(Error::past_the_end(self.offset, total));
+            let message = format!("offset {} is past the end: it has {total} lines", self.offset);
+            let mut error = Error::new(ErrorKind::InvalidInput, message);
+            error.extensions.set(Some(PastTheEnd { lines: total }));
+            return Err(error);
         }
         if self.chars_skipped < self.char_offset && self.offset < self.end {
             let asked = self.char_offset;
@@ -156,10 +159,7 @@ impl LineWindow {
         window.total_lines = total;
         window.next_offset = (next_line < total).then_some(next_line);
         window.next_char_offset = next_char;
-        window.encoding = charset.encoding.name().to_owned();
-        window.encoding_is_guess = charset.is_guess;
-        window.has_bom = charset.bom > 0;
-        window.has_crlf = has_crlf;
+        window.extensions.set(Some(form(charset, "", has_crlf.then_some("\r\n"))));
         window.clipped = self.clipped;
         Ok(window)
     }

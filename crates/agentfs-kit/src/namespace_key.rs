@@ -1,5 +1,6 @@
-use agentfs_core::Namespace;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use crate::Namespace;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'@').remove(b'.');
 const MAX_BYTES: usize = 128;
@@ -11,7 +12,7 @@ const MAX_BYTES: usize = 128;
 /// has no comma. Stored data depends on this spelling, so it will not change.
 ///
 /// ```
-/// # use agentfs_core::Namespace;
+/// # use agentfs_kit::Namespace;
 /// let namespace = Namespace::new(["acme/eu", "ann@example.com"])?;
 /// assert_eq!(agentfs_kit::namespace_key(&namespace), "acme=2Feu,ann@example.com,");
 /// # Ok::<(), agentfs_core::Error>(())

@@ -8,7 +8,7 @@ use agentfs_core::{
 };
 
 use crate::{
-    Cancel, Settings,
+    CallContextExt, Cancel, Settings,
     charset::{Charset, starts_with_crlf_line, with_lf},
     line_window::LineWindow,
     mime::mime_type,
@@ -25,7 +25,7 @@ pub fn read(
     options: &ReadOptions,
     settings: &Settings,
 ) -> Result<ReadResult> {
-    let settings = &settings.reading(options.context.encoding);
+    let settings = &settings.reading(options.context.encoding());
     let content = match Charset::detect(&bytes, settings) {
         Some(charset) => {
             let mut window = LineWindow::new(options, usize::MAX);
@@ -53,7 +53,7 @@ pub fn read_stream(
     options: &ReadOptions,
     settings: &Settings,
 ) -> Result<ReadResult> {
-    let settings = &settings.reading(options.context.encoding);
+    let settings = &settings.reading(options.context.encoding());
     let path = entry.path.clone();
     let failed = |error: io::Error| {
         let failure = match error.kind() {

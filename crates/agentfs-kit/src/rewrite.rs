@@ -8,12 +8,13 @@ use std::{sync::Arc, time::Duration};
 
 use agentfs_core::{
     Backend, BackendExt, CallContext, Download, DownloadOptions, EditOptions, Error, ErrorKind,
-    Precondition, Result, TextForm, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    Precondition, Result, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
 };
 use tokio::time::Instant;
 
 use crate::{
-    Settings, backoff::backoff, blocking::compute, edit, traffic::is_outage, unblock, write,
+    CallContextExt, Settings, TextForm, backoff::backoff, blocking::compute, edit,
+    traffic::is_outage, unblock, with_old_form, write,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -29,7 +30,7 @@ pub fn editing(path: &VirtualPath, options: EditOptions) -> Change<u64> {
     Arc::new(move |file, settings| {
         let file = file.ok_or_else(|| Error::not_found(&path))?;
         precondition.check(&path, file.entry.version.as_ref())?;
-        edit(&path, &file.bytes, &replacements, &settings.reading(context.encoding))
+        edit(&path, &file.bytes, &replacements, &settings.reading(context.encoding()))
     })
 }
 
@@ -63,16 +64,14 @@ pub async fn write_through(
     if options.append {
         let append = writing(path, text, options);
         let (written, form) = through(backend, path, append, settings, context).await?;
-        return Ok(written.old_form(form));
+        return Ok(with_old_form(written, form));
     }
     let settings = settings.with_encoding_at(&backend.capabilities(), path);
     let old = backend.download_one(path, DownloadOptions::new().context(context.clone())).await;
     let (file, form) =
         replacement(path, unless_unreadable(old.map(Some))?, text, options, settings).await?;
-    Ok(backend
-        .upload_one(file, UploadOptions::new().context(context.clone()))
-        .await?
-        .old_form(form))
+    let written = backend.upload_one(file, UploadOptions::new().context(context.clone())).await?;
+    Ok(with_old_form(written, form))
 }
 
 /// The upload that replaces `old` with `text`. It takes only the form from `old`, so another

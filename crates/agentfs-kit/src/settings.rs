@@ -3,6 +3,8 @@ use std::time::Duration;
 use agentfs_core::{Capabilities, Error, ErrorKind, Mount, Result, VirtualPath};
 use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
 
+use crate::extensions::{legacy_encoding, set_legacy_encoding};
+
 /// The settings that every backend shares.
 #[derive(Debug, Clone, Copy)]
 pub struct Settings {
@@ -50,7 +52,7 @@ impl Settings {
         Ok(self.reading(Some(name)))
     }
 
-    /// The name for a [call's context](agentfs_core::CallContext::encoding) of an encoding's label.
+    /// The name for a [call's context](crate::CallContextExt::encoding) of an encoding's label.
     pub fn encoding_name(label: &str) -> Result<&'static str> {
         let is_usable =
             |it: &&'static Encoding| it.is_ascii_compatible() || [UTF_16LE, UTF_16BE].contains(it);
@@ -69,19 +71,19 @@ impl Settings {
     /// They are for a change that is worked out above a backend, and must come out as it would there.
     pub fn of_mount(capabilities: &Capabilities, path: &VirtualPath) -> Self {
         let Some(mount) = capabilities.mount_of(path) else { return Self::new() };
-        Self::new().max_file_bytes(mount.max_file_bytes).reading(mount.legacy_encoding)
+        Self::new().max_file_bytes(mount.max_file_bytes).reading(legacy_encoding(mount))
     }
 
     /// `mount`, with the size limit and the encoding of these settings.
     #[must_use]
-    pub fn declared_in(&self, mount: Mount) -> Mount {
-        let encoding = self.legacy_encoding.map(Encoding::name);
-        mount.max_file_bytes(self.max_file_bytes).legacy_encoding(encoding)
+    pub fn declared_in(&self, mut mount: Mount) -> Mount {
+        set_legacy_encoding(&mut mount, self.legacy_encoding.map(Encoding::name));
+        mount.max_file_bytes(self.max_file_bytes)
     }
 
     /// These settings, with the encoding of the mount that holds `path`, if that has one.
     pub(crate) fn with_encoding_at(self, capabilities: &Capabilities, path: &VirtualPath) -> Self {
-        self.reading(capabilities.mount_of(path).and_then(|mount| mount.legacy_encoding))
+        self.reading(capabilities.mount_of(path).and_then(legacy_encoding))
     }
 
     /// These settings, with this encoding if there is one.

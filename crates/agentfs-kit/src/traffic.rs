@@ -9,7 +9,9 @@ use std::{
     time::Duration,
 };
 
-use agentfs_core::{Download, Entry, Error, ErrorKind, Result, Version, VirtualPath, Waiting};
+use agentfs_core::{Download, Entry, Error, ErrorKind, Result, Version, VirtualPath};
+
+use crate::Waiting;
 use tokio::{
     sync::{OnceCell, OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout_at},

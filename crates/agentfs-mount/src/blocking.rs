@@ -7,6 +7,7 @@ use agentfs_core::{
     Entry, Error, ErrorKind, Outcome, Precondition, Result, StatOptions, TransferOptions, Upload,
     UploadOptions, Version, VirtualPath,
 };
+use agentfs_kit::CallContextExt;
 use tokio::runtime::Handle;
 
 use crate::lock;

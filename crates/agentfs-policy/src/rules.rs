@@ -82,7 +82,7 @@ impl Rule {
             let stem = &pattern.stem;
             let is_in_other_case = !stem.starts_with(dir) && fold(stem.as_str()) != stem.as_str();
             pattern.passes(Glob::may_match_under, dir)
-                && (is_in_other_case || capabilities.overlap_in_mount(dir, stem))
+                && (is_in_other_case || overlap_in_mount(capabilities, dir, stem))
         };
         self.mode != Mode::Allow && self.patterns.iter().any(applies)
     }
@@ -90,6 +90,15 @@ impl Rule {
     fn any(&self, test: fn(&Glob, &str) -> bool, path: &VirtualPath) -> bool {
         self.patterns.iter().any(|pattern| pattern.passes(test, path))
     }
+}
+
+/// Whether anything at or beneath `other` is also beneath `dir`, and in the same mount as it.
+pub(crate) fn overlap_in_mount(
+    tree: &Capabilities,
+    dir: &VirtualPath,
+    other: &VirtualPath,
+) -> bool {
+    dir.starts_with(other) || (other.starts_with(dir) && tree.mount_of(other) == tree.mount_of(dir))
 }
 
 /// The paths that `rules` let be read with no approval. It is for whatever shows files without

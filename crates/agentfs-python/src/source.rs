@@ -1,7 +1,8 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use agentfs_config::{Allowances, Config, Identity, Layout, Opener};
-use agentfs_core::{Error, Namespace};
+use agentfs_core::Error;
+use agentfs_kit::Namespace;
 use agentfs_tools::ToolOptions;
 use pyo3::{exceptions::PyValueError, prelude::*};
 

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use agentfs_composite::Subtree;
-use agentfs_core::{Backend, Error, ErrorKind, Namespace};
+use agentfs_core::{Backend, Error, ErrorKind};
 use agentfs_documents::Documents;
+use agentfs_kit::Namespace;
 use agentfs_policy::{Mode, Operation, Permissions, Rule};
 use agentfs_state::State;
 use agentfs_tools::{Definition, ToolOptions, Tools};

@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
-use agentfs_core::{Backend, IntoNamespace, Result, VirtualPath, async_trait};
+use agentfs_core::{Backend, Result, VirtualPath, async_trait};
 use agentfs_kit::{
-    Settings, StorageBackend,
+    IntoNamespace, Settings, StorageBackend,
     catalog::{self, Catalog},
 };
 

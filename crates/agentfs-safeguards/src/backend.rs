@@ -3,13 +3,13 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, Nodes, ReadOptions, ReadResult,
-    Result, Secrets, Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions,
-    Written, async_trait,
+    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result,
+    Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::{Settings, merge_refusals, rewrite};
 
 use crate::{
+    Secrets,
     filters::{Screen, Use},
     guard::Guard,
     judge::{Judge, Role},
@@ -126,12 +126,17 @@ impl Safeguards {
 impl Backend for Safeguards {
     fn capabilities(&self) -> Capabilities {
         let capabilities = self.0.backend.capabilities();
-        let decided = |mount: &Mount| match self.0.areas().find(|area| area.top == mount.path) {
-            Some(area) if area.allowances.show_secrets => mount.clone().secrets(Secrets::Shown),
-            Some(_) => mount.clone().secrets(Secrets::Hidden),
-            None => mount.clone(),
-        };
-        let mounts = Vec::from_iter(capabilities.mounts().iter().map(decided));
+        let mut mounts = capabilities.mounts().to_vec();
+        for mount in &mut mounts {
+            if let Some(area) = self.0.areas().find(|area| area.top == mount.path) {
+                let are_shown = area.allowances.show_secrets;
+                mount.extensions.set(Some(if are_shown {
+                    Secrets::Shown
+                } else {
+                    Secrets::Hidden
+                }));
+            }
+        }
         capabilities.with_mounts(mounts)
     }
 

@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use agentfs_core::{Backend, Mount, Secrets, VirtualPath};
+use agentfs_core::{Backend, Mount, VirtualPath};
 
 use crate::{Safeguards, area::Area, guard::Guard, ledger::Ledger};
 
@@ -27,6 +27,16 @@ impl Allowances {
     }
 }
 
+/// What has been decided about the secrets in a host directory, as an extension of its mount.
+/// Whatever gives an agent a directory with no decision applies the default safeguards.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Secrets {
+    /// They are hidden.
+    Hidden,
+    /// They are to be shown.
+    Shown,
+}
+
 /// The options of [`Safeguards`].
 #[derive(Debug)]
 #[must_use]
@@ -40,7 +50,7 @@ pub struct SafeguardsBuilder {
 }
 
 fn needs_guard(mount: &Mount) -> bool {
-    mount.host_dir.is_some() && !mount.is_scratch && mount.secrets == Secrets::Undecided
+    mount.host_dir.is_some() && !mount.is_scratch && mount.extensions.get::<Secrets>().is_none()
 }
 
 impl Safeguards {

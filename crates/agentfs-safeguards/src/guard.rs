@@ -10,7 +10,7 @@ use agentfs_core::{
     Action, Backend, BackendExt, Bytes, CallContext, DownloadOptions, Error, ErrorKind, LsOptions,
     NodeKind, Opening, Outcome, Result, StatOptions, VirtualPath,
 };
-use agentfs_kit::{ignores::MAX_INDEX_BYTES, unblock};
+use agentfs_kit::{CallContextExt, ignores::MAX_INDEX_BYTES, unblock};
 
 use crate::{
     area::{Area, Spot},

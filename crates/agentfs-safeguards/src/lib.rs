@@ -42,7 +42,7 @@ mod transfer;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use backend::Safeguards;
-pub use builder::{Allowances, SafeguardsBuilder};
+pub use builder::{Allowances, SafeguardsBuilder, Secrets};
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -3,8 +3,8 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use agentfs_config::{Config, Opener};
-use agentfs_core::{VirtualPath, Waiting};
-use agentfs_kit::background;
+use agentfs_core::VirtualPath;
+use agentfs_kit::{Waiting, background};
 use agentfs_tools::{Block, MediaKind, Reply, ToolOptions, Tools, Turn};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use rmcp::{

@@ -2,10 +2,8 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use agentfs_core::{
-    Backend, Bytes, Download, DownloadOptions, ErrorKind, Namespace, Result, VirtualPath,
-};
-use agentfs_kit::{Get, Signature, namespace_key, unblock};
+use agentfs_core::{Backend, Bytes, Download, DownloadOptions, ErrorKind, Result, VirtualPath};
+use agentfs_kit::{Get, Namespace, Signature, namespace_key, unblock};
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{

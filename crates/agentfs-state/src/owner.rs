@@ -7,10 +7,9 @@
 use std::collections::BTreeMap;
 
 use agentfs_core::{
-    Backend, BackendExt, ErrorKind, Namespace, Precondition, Result, Upload, UploadOptions,
-    VirtualPath,
+    Backend, BackendExt, ErrorKind, Precondition, Result, Upload, UploadOptions, VirtualPath,
 };
-use agentfs_kit::{catalog::namespace_of, namespace_key};
+use agentfs_kit::{Namespace, catalog::namespace_of, namespace_key};
 
 /// The name of the file that says whose a thread is.
 pub(crate) const CLAIM: &str = "owner";

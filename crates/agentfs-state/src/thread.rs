@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
-use agentfs_core::{Backend, Error, ErrorKind, Namespace, Result, VirtualPath};
-use agentfs_kit::StorageBackend;
+use agentfs_core::{Backend, Error, ErrorKind, Result, VirtualPath};
+use agentfs_kit::{Namespace, StorageBackend};
 
 use crate::{
     Snapshot, State,

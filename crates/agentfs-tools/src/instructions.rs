@@ -1,6 +1,7 @@
 //! What a model should know of the tree before its first call.
 
-use agentfs_core::{Capability, Secrets};
+use agentfs_core::Capability;
+use agentfs_safeguards::Secrets;
 
 use crate::{Tools, tool::Tool};
 
@@ -29,7 +30,7 @@ impl Tools {
             } else {
                 "is kept between runs"
             };
-            let secrets = if mount.secrets == Secrets::Hidden {
+            let secrets = if mount.extensions.get() == Some(&Secrets::Hidden) {
                 ", whose secrets such as .env are hidden"
             } else {
                 ""

@@ -7,7 +7,7 @@ use agentfs_core::{
     BackendExt, Bytes, CallContext, ErrorKind, Mount, Precondition, Result, Upload, UploadOptions,
     VirtualPath,
 };
-use agentfs_kit::unblock;
+use agentfs_kit::{CallContextExt, unblock};
 
 use crate::{
     Block, Reply, Tools,
@@ -196,16 +196,14 @@ impl Tools {
 
     /// Whether `path` is among what was offloaded, which git is told to ignore.
     pub(crate) fn is_offloaded(&self, path: &VirtualPath) -> bool {
-        self.reading(path).exempt.is_some()
+        self.reading(path).exempt_dir().is_some()
     }
 
     /// The context of a call that reads `path`. What was offloaded can always be read back.
     pub(crate) fn reading(&self, path: &VirtualPath) -> CallContext {
         let mut dirs =
             [Area::Results, Area::Messages].into_iter().filter_map(|area| self.dir(area).ok());
-        let mut context = self.context();
-        context.exempt = dirs.find(|dir| path.starts_with(dir));
-        context
+        self.context().exempt(dirs.find(|dir| path.starts_with(dir)))
     }
 }
 

@@ -6,7 +6,8 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use agentfs_core::{Backend, Mount, VirtualPath, Waiting};
+use agentfs_core::{Backend, Mount, VirtualPath};
+use agentfs_kit::Waiting;
 use serde_json::Value;
 use tokio::sync::watch;
 

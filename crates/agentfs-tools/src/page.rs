@@ -109,10 +109,11 @@ impl Tools {
 
 /// What the lines do not show.
 fn how_it_is_stored(window: &TextWindow) -> Option<String> {
-    let marks = [(window.has_bom, "a BOM"), (window.has_crlf, "CRLF line ends")];
+    let form = agentfs_kit::TextForm::of(&window.extensions);
+    let marks = [(form.has_bom, "a BOM"), (form.line_end == Some("\r\n"), "CRLF line ends")];
     let marks: Vec<_> = marks.into_iter().filter_map(|(has, mark)| has.then_some(mark)).collect();
-    match (&window.encoding[..], &marks.join(" and ")[..]) {
-        (encoding, marks) if window.encoding_is_guess => {
+    match (form.encoding, &marks.join(" and ")[..]) {
+        (encoding, marks) if form.encoding_is_guess => {
             let marks = if marks.is_empty() { String::new() } else { format!(" It has {marks}.") };
             Some(format!(
                 "[The file is not valid UTF-8, and {encoding} is a guess. If letters look wrong, set encoding.{marks}]"

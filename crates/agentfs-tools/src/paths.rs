@@ -1,6 +1,7 @@
 //! Reading a path as the model meant it (rules M6 and M13).
 
 use agentfs_core::{Backend, ErrorKind, Mount, Result, StatOptions, VirtualPath};
+use agentfs_kit::CallContextExt;
 
 use unicode_normalization::UnicodeNormalization;
 

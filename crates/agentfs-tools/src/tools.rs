@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use agentfs_core::{Backend, CallContext, Result, ToolCall, VirtualPath, Waiting};
-use agentfs_kit::Settings;
+use agentfs_core::{Backend, CallContext, Result, ToolCall, VirtualPath};
+use agentfs_kit::{CallContextExt, Settings, Waiting};
 use agentfs_safeguards::Safeguards;
 use serde_json::Value;
 
@@ -142,8 +142,8 @@ impl Tools {
         let mut context = CallContext::new();
         context.trace_id.clone_from(&self.call_id);
         context.tool_call.clone_from(&self.tool_call);
-        context.waiting = self.waiting.clone();
-        context.encoding = self.encoding;
+        context.extensions.set(Some(self.waiting.clone()));
+        context.set_encoding(self.encoding);
         context
     }
 

@@ -5,6 +5,7 @@
 use std::{collections::HashSet, time::Instant};
 
 use agentfs_core::{Entry, GlobOptions, Listing, LsOptions, Result, Skipped, VirtualPath};
+use agentfs_kit::CallContextExt;
 use futures::{StreamExt, stream};
 
 use crate::{Tools, tool::search};

@@ -12,10 +12,11 @@ use std::{
 };
 
 use agentfs_composite::{Composite, Subtree};
-use agentfs_core::{Backend, Namespace, Result};
+use agentfs_core::{Backend, Result};
 use agentfs_disk::Disk;
 use agentfs_exec::{OneTree, Sandbox, Shell, Way};
 use agentfs_history::{Draft, History};
+use agentfs_kit::Namespace;
 use agentfs_object_store::object_store::{
     ObjectStore, RetryConfig,
     aws::AmazonS3Builder,

@@ -6,8 +6,9 @@ use std::{
     time::SystemTime,
 };
 
-use agentfs_core::{Error, ErrorKind, Namespace, VirtualPath};
+use agentfs_core::{Error, ErrorKind, VirtualPath};
 use agentfs_kit::{
+    Namespace,
     catalog::{self, NAMES, NO_NAMESPACE},
     micros,
 };

@@ -5,9 +5,10 @@ use std::{collections::HashMap, fmt, sync::Arc};
 use agentfs_config::Store;
 use agentfs_core::{
     Backend, CallContext, DownloadOptions, Error, ErrorKind, Filter, GlobOptions, GlobResult,
-    Namespace, VirtualPath,
+    VirtualPath,
 };
 use agentfs_kit::{
+    Namespace,
     catalog::{self, NAMES, NO_NAMESPACE},
     namespace_key,
 };

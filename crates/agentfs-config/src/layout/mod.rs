@@ -6,8 +6,8 @@ mod tenancy;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use agentfs_core::{Error, ErrorKind, Namespace, Result};
-use agentfs_kit::unblock;
+use agentfs_core::{Error, ErrorKind, Result};
+use agentfs_kit::{Namespace, unblock};
 use tempfile::TempDir;
 
 use crate::{Config, Opened, Opener, invalid, opener::Purpose, threads};

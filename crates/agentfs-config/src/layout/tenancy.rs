@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use agentfs_core::{Error, ErrorKind, Namespace, Result, VirtualPath};
+use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
+use agentfs_kit::Namespace;
 
 use crate::{
     Config, invalid, mounts, schemes, threads,

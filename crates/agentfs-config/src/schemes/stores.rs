@@ -5,8 +5,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use agentfs_core::Namespace;
-use agentfs_kit::Settings;
+use agentfs_kit::{Namespace, Settings};
 use agentfs_state::State;
 
 use crate::Source;

@@ -6,6 +6,7 @@ use agentfs_core::{
     Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result, StatOptions, Upload,
     UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
+use agentfs_kit::CallContextExt;
 
 use super::{
     Draft,
@@ -112,7 +113,7 @@ impl Backend for Draft {
         let (view, target) = self.locate(path, &options.context).await?;
         let backend = view.backend_of(&target, &options.context).await?;
         let mut context = target.context(&options.context);
-        context.encoding = context.encoding.or(self.encoding_at(path));
+        context.set_encoding(context.encoding().or(self.encoding_at(path)));
         let mut read = backend
             .read(&target.real, options.context(context))
             .await

@@ -163,13 +163,15 @@ impl Draft {
     }
 
     fn encoding_at(&self, path: &VirtualPath) -> Option<&'static str> {
-        self.0.capabilities.mount_of(path)?.legacy_encoding
+        agentfs_kit::legacy_encoding(self.0.capabilities.mount_of(path)?)
     }
 
     /// Whether the store would work a change to `path` out just as the base would.
     fn is_set_like_store(&self, path: &VirtualPath) -> bool {
         let settings = |capabilities: &Capabilities| {
-            capabilities.mount_of(path).map(|it| (it.max_file_bytes, it.legacy_encoding))
+            capabilities
+                .mount_of(path)
+                .map(|it| (it.max_file_bytes, agentfs_kit::legacy_encoding(it)))
         };
         settings(&self.0.capabilities) == settings(&self.0.options.store.capabilities())
     }

@@ -6,7 +6,7 @@ use agentfs_core::{
     Backend, CallContext, Filter, Gaps, GlobOptions, GlobResult, GrepOptions, GrepResult, NodeKind,
     PathFilter, Result, SkipCause, StatOptions, VirtualPath,
 };
-use agentfs_kit::{GlobCollector, GrepCollector, Scope};
+use agentfs_kit::{CallContextExt, GlobCollector, GrepCollector, Scope};
 
 use super::{
     Draft,
@@ -49,7 +49,7 @@ impl View {
         let (side, node) =
             self.find(root).await?.ok_or_else(|| asked.root.missing(&context.filter))?;
         if node.kind != NodeKind::Dir {
-            context.encoding = context.encoding.or(self.draft.encoding_at(root));
+            context.set_encoding(context.encoding().or(self.draft.encoding_at(root)));
             return Ok(vec![(side, context)]);
         }
         self.on(side, root).backend.stat(root, StatOptions::new().context(context.clone())).await?;
@@ -69,11 +69,11 @@ impl View {
     /// The layer holds the files of every mount, so it is searched once for each of their encodings.
     fn by_encoding(&self, context: CallContext) -> Vec<CallContext> {
         let mounts = self.draft.0.capabilities.mounts();
-        let encodings = BTreeSet::from_iter(mounts.iter().map(|mount| mount.legacy_encoding));
+        let encodings = BTreeSet::from_iter(mounts.iter().map(agentfs_kit::legacy_encoding));
         let is_mixed = encodings.len() > 1;
         let narrowed = |encoding| {
             let mut context = context.clone();
-            context.encoding = context.encoding.or(encoding);
+            context.set_encoding(context.encoding().or(encoding));
             if is_mixed {
                 context.filter = context.filter.and(InEncoding(self.draft.clone(), encoding));
             }

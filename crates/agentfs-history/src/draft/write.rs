@@ -6,7 +6,10 @@ use agentfs_core::{
     BackendExt, CallContext, DownloadOptions, EditOptions, Edited, Error, ErrorKind, Node,
     NodeKind, Precondition, Result, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
 };
-use agentfs_kit::rewrite::{self, editing};
+use agentfs_kit::{
+    CallContextExt,
+    rewrite::{self, editing},
+};
 
 use super::{
     copy_up::Parents,
@@ -142,7 +145,7 @@ impl View {
         let download = DownloadOptions::new().context(self.base.context.clone());
         let file = self.base.backend.download_one(path, download).await?;
         options.precondition.check(path, file.entry.version.as_ref())?;
-        let settings = self.draft.settings_at(path).reading(options.context.encoding);
+        let settings = self.draft.settings_at(path).reading(options.context.encoding());
         agentfs_kit::edit(path, &file.bytes, &options.replacements, &settings).map(drop)
     }
 

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use agentfs_core::{
     Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Executor, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, Mount, Mover, Nodes, Outcome, ReadOptions, ReadResult, Result,
+    GrepResult, Listing, LsOptions, Mover, Nodes, Outcome, ReadOptions, ReadResult, Result,
     StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, WriteOptions,
     Written, async_trait,
 };
+use agentfs_kit::Recorded;
 
 use super::{History, reach::Reach};
 
@@ -23,9 +24,10 @@ impl History {
 impl Backend for History {
     fn capabilities(&self) -> Capabilities {
         let capabilities = self.files().capabilities();
-        let recorded =
-            |mount: &Mount| mount.clone().has_history(self.recorder.records(&mount.path));
-        let mounts = Vec::from_iter(capabilities.mounts().iter().map(recorded));
+        let mut mounts = capabilities.mounts().to_vec();
+        for mount in &mut mounts {
+            mount.extensions.set(self.recorder.records(&mount.path).then_some(Recorded));
+        }
         capabilities.with_mounts(mounts)
     }
 

@@ -11,7 +11,7 @@ use std::{
 };
 
 use agentfs_core::{Backend, CallContext, Capabilities, Result, ToolCall, VirtualPath};
-use agentfs_kit::{background, log_failure};
+use agentfs_kit::{CallContextExt, background, log_failure};
 
 use super::{
     build_output::BuildOutput,
@@ -146,7 +146,7 @@ impl Recorder {
         let mut reached = reach.find(&scribe.tree, &context.filter, &self.capabilities).await?;
         // What is kept in the exempt directory, such as offloaded results, is no change of the
         // agent's. The root is exempt only while a failed patch is taken back, which is recorded.
-        let own_dir = context.exempt.as_ref().filter(|dir| !dir.is_root());
+        let own_dir = context.exempt_dir().filter(|dir| !dir.is_root());
         let is_exempt = |path: &VirtualPath| own_dir.is_some_and(|dir| path.starts_with(dir));
         reached.paths.retain(|path| self.records(path) && !is_exempt(path));
         let Some(first) = reached.paths.first().cloned() else { return change(context).await };

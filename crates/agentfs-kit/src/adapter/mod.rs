@@ -21,7 +21,7 @@ use agentfs_core::{
 };
 
 use crate::{
-    Features, Reservation, Settings, Storage,
+    CallContextExt, Features, Reservation, Settings, Storage,
     blocking::compute,
     rewrite::{editing, retry_lost_races},
 };
@@ -61,7 +61,7 @@ impl StorageBackend {
         context: &CallContext,
         change: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        self.features.traffic.in_turn(path, self.settings.timeout, &context.waiting, change).await
+        self.features.traffic.in_turn(path, self.settings.timeout, &context.waiting(), change).await
     }
 
     /// Replaces the settings.

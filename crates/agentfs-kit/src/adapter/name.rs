@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use agentfs_core::{Namespace, Result};
+use agentfs_core::Result;
 
 use super::StorageBackend;
-use crate::{catalog, namespace_key};
+use crate::{Namespace, catalog, namespace_key};
 
 #[derive(Debug)]
 pub(super) struct LongName {

@@ -1,8 +1,8 @@
 //! Writing one file: exactly once, even when writers race and replies are lost (rules W3 and E4).
 
 use agentfs_core::{
-    Capability, Download, Error, ErrorKind, Filter, Precondition, Result, TextForm, Upload,
-    Version, VirtualPath, WriteOptions, Written,
+    Capability, Download, Error, ErrorKind, Filter, Precondition, Result, Upload, Version,
+    VirtualPath, WriteOptions, Written,
 };
 use futures::future::BoxFuture;
 
@@ -12,7 +12,7 @@ use super::{
     retry::{ATTEMPTS, unanswered},
 };
 use crate::{
-    Fate, Put, Signature, Traffic,
+    Fate, Put, Signature, TextForm, Traffic,
     append::signature_after,
     append_by_ends,
     blocking::compute,
@@ -21,6 +21,7 @@ use crate::{
         Change, as_it_was_read, none_if_race_lost, replacement, retry_lost_races,
         unless_unreadable, writing,
     },
+    with_old_form,
 };
 
 impl StorageBackend {
@@ -110,7 +111,7 @@ impl StorageBackend {
             replacement(path, old, text, options, self.settings).await?
         };
         let _reserved = self.reserve(path, file.bytes.len() as u64).await?;
-        Ok(self.store(file).await?.old_form(form))
+        Ok(with_old_form(self.store(file).await?, form))
     }
 
     pub(super) async fn append(
@@ -136,11 +137,11 @@ impl StorageBackend {
                     answer => answer,
                 };
                 return none_if_race_lost(
-                    version.map(|version| Written::new(version, size).old_form(Some(form))),
+                    version.map(|version| with_old_form(Written::new(version, size), Some(form))),
                 );
             }
             let appended = self.rewrite(path, first_fetch, append.clone()).await?;
-            Ok(appended.map(|(written, form)| written.old_form(form)))
+            Ok(appended.map(|(written, form)| with_old_form(written, form)))
         };
         retry_lost_races(path, self.settings.timeout, attempt).await
     }

@@ -9,7 +9,7 @@ use agentfs_core::{
 };
 
 use super::checks::{check_apart, check_may_replace};
-use crate::without_links;
+use crate::{CallContextExt, without_links};
 
 /// A move or a copy that has been checked and listed, and has changed nothing yet.
 pub(crate) struct Plan<'a> {

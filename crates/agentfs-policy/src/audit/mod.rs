@@ -8,9 +8,9 @@ use agentfs_core::{
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, ExecuteOptions, Execution,
     Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover,
     Nodes, Outcome, ReadOptions, ReadResult, Result, StatOptions, TransferOptions, Transferred,
-    Upload, UploadOptions, VirtualPath, Waiting, WriteOptions, Written, async_trait,
+    Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
-use agentfs_kit::background::see_through;
+use agentfs_kit::{CallContextExt, background::see_through};
 
 pub use sinks::{AuditRecord, AuditSink, JsonLines, Tracing};
 use unfinished::Entries;
@@ -69,12 +69,6 @@ impl Audit {
     }
 }
 
-/// Gives a change a [`Waiting`] of its own, since a caller may use one context for many calls.
-fn nest_waiting(context: &mut CallContext) -> Waiting {
-    context.waiting = context.waiting.nested();
-    context.waiting.clone()
-}
-
 #[async_trait]
 #[deny(clippy::missing_trait_methods)]
 impl Backend for Audit {
@@ -111,7 +105,7 @@ impl Backend for Audit {
         let backend = self.backend.clone();
         let path = path.clone();
         let text = text.to_owned();
-        see_through(nest_waiting(&mut options.context), async move {
+        see_through(options.context.nest_waiting(), async move {
             entries.end(backend.write(&path, &text, options).await, |file| Some(file.size)).await
         })
         .await
@@ -121,7 +115,7 @@ impl Backend for Audit {
         let entries = self.begin("edit", [Some(path)], &options.context);
         let backend = self.backend.clone();
         let path = path.clone();
-        see_through(nest_waiting(&mut options.context), async move {
+        see_through(options.context.nest_waiting(), async move {
             entries.end(backend.edit(&path, options).await, |file| Some(file.size)).await
         })
         .await
@@ -132,7 +126,7 @@ impl Backend for Audit {
         let entries = self.begin(operation, [Some(path)], &options.context);
         let backend = self.backend.clone();
         let path = path.clone();
-        see_through(nest_waiting(&mut options.context), async move {
+        see_through(options.context.nest_waiting(), async move {
             entries.end(backend.delete(&path, options).await, |_| None).await
         })
         .await
@@ -152,7 +146,7 @@ impl Backend for Audit {
         let entries =
             self.begin("upload", files.iter().map(|file| Some(&file.path)), &options.context);
         let backend = self.backend.clone();
-        see_through(nest_waiting(&mut options.context), async move {
+        see_through(options.context.nest_waiting(), async move {
             entries.end_each(backend.upload(files, options).await, |file| Some(file.size)).await
         })
         .await
@@ -234,7 +228,7 @@ impl Mover for Audit {
         let backend = self.backend.clone();
         let from = source.clone();
         let to = destination.clone();
-        see_through(nest_waiting(&mut options.context), async move {
+        see_through(options.context.nest_waiting(), async move {
             entries.end(agentfs_kit::transfer(&*backend, &from, &to, options).await, |_| None).await
         })
         .await

@@ -14,7 +14,7 @@ use agentfs_core::{
     Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result, StatOptions,
     TransferOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
-use agentfs_kit::{Outside, Settings, Traffic, rewrite};
+use agentfs_kit::{CallContextExt, Outside, Settings, Traffic, rewrite};
 use futures::future::BoxFuture;
 use tokio::sync::RwLock;
 
@@ -111,7 +111,7 @@ impl JudgedBackend {
             let _reserved = self.traffic.reserve(path, size, self.settings.timeout).await?;
             rewrite.await
         };
-        self.traffic.in_turn(path, self.settings.timeout, &context.waiting, update).await
+        self.traffic.in_turn(path, self.settings.timeout, &context.waiting(), update).await
     }
 
     fn is_judged(&self, path: &VirtualPath) -> bool {
@@ -219,7 +219,8 @@ impl Backend for JudgedBackend {
     }
 
     fn may_bypass(&self, dir: &VirtualPath) -> bool {
-        let is_apart = |judged| !self.backend.capabilities().overlap_in_mount(dir, judged);
+        let is_apart =
+            |judged| !crate::rules::overlap_in_mount(&self.backend.capabilities(), dir, judged);
         self.judge.dir().is_some_and(is_apart) && self.backend.may_bypass(dir)
     }
 

@@ -6,7 +6,7 @@ use agentfs_core::{
     Transferred, VirtualPath, async_trait,
 };
 
-use agentfs_kit::transfer_by_copying;
+use agentfs_kit::{CallContextExt, transfer_by_copying};
 
 use super::JudgedBackend;
 
@@ -55,7 +55,7 @@ impl Mover for JudgedBackend {
                 return run(options).await;
             }
         }
-        let no_writes = options.context.waiting.during(self.writes.write()).await;
+        let no_writes = options.context.waiting().during(self.writes.write()).await;
         let counted = run(options.clone().dry_run(true)).await?;
         if options.dry_run {
             return Ok(counted);

@@ -10,6 +10,7 @@ use agentfs_core::{
     Result, Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
     async_trait,
 };
+use agentfs_kit::CallContextExt;
 
 use crate::{
     Approval, ApprovalRequest, Approver, Mode,
@@ -58,7 +59,7 @@ impl Permissions {
         Access {
             rules: self.rules.clone(),
             operations,
-            exempt: context.exempt.clone(),
+            exempt: context.exempt_dir().cloned(),
             approved: None,
         }
     }
@@ -72,8 +73,8 @@ impl Permissions {
     ) -> Result<()> {
         let request = ApprovalRequest { operation, action, path: path.clone() };
         let approval = match &self.approver {
-            Some(approver) if !context.never_ask => {
-                context.waiting.during(approver.approve(&request)).await
+            Some(approver) if context.may_ask() => {
+                context.waiting().during(approver.approve(&request)).await
             }
             _ => Approval::Unavailable,
         };
@@ -192,7 +193,9 @@ impl Backend for Permissions {
         let may_read = options.append || self.access(&[Read], &options.context).admits(path);
         self.admit(operations, "write", path, &mut options.context).await?;
         let mut written = self.backend.write(path, text, options).await?;
-        written.old_form.take_if(|_| !may_read);
+        if !may_read {
+            written.extensions.set(None::<agentfs_kit::TextForm>);
+        }
         Ok(written)
     }
 

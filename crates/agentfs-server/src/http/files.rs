@@ -6,7 +6,7 @@ use agentfs_core::{
     Backend, BackendExt, CallContext, DeleteOptions, DownloadOptions, Entry, ErrorKind, LsOptions,
     StatOptions, Upload, UploadOptions, VirtualPath,
 };
-use agentfs_kit::background::see_through;
+use agentfs_kit::{CallContextExt, background::see_through};
 use axum::{
     Router,
     body::{Body, Bytes},
@@ -139,7 +139,7 @@ async fn list(target: &Target) -> Result<Response, Refusal> {
     Ok(([(header::CACHE_CONTROL, "no-store")], json_body(&listing)).into_response())
 }
 
-async fn put(target: Target, headers: HeaderMap, bytes: Bytes) -> Result<Response, Refusal> {
+async fn put(mut target: Target, headers: HeaderMap, bytes: Bytes) -> Result<Response, Refusal> {
     if target.ends_in_slash {
         return Err(Refusal::bad_request("a file's path does not end in /"));
     }
@@ -162,7 +162,7 @@ async fn put(target: Target, headers: HeaderMap, bytes: Bytes) -> Result<Respons
     let precondition = target.conditions.pin(&target.path, current.as_ref())?;
     let is_scratch =
         target.files().capabilities().mount_of(&target.path).is_some_and(|it| it.is_scratch);
-    let written = see_through(target.context.waiting.clone(), async move {
+    let written = see_through(target.context.nest_waiting(), async move {
         let file = Upload::new(target.path.clone(), bytes).precondition(precondition);
         target.files().upload_one(file, UploadOptions::new().context(target.context.clone())).await
     });
@@ -176,7 +176,7 @@ async fn put(target: Target, headers: HeaderMap, bytes: Bytes) -> Result<Respons
     Ok((status, [(header::ETAG, tag)]).into_response())
 }
 
-async fn delete(target: Target) -> Result<StatusCode, Refusal> {
+async fn delete(mut target: Target) -> Result<StatusCode, Refusal> {
     let Target { path, conditions, options, .. } = &target;
     // An application that joins an empty name to a directory must not lose all that is in it.
     if target.files().capabilities().holds_mount(path) {
@@ -188,7 +188,7 @@ async fn delete(target: Target) -> Result<StatusCode, Refusal> {
         return Err(Refusal::new(StatusCode::CONFLICT, ErrorKind::IsADirectory.as_str(), message));
     }
     let precondition = conditions.pin(path, Some(&current))?;
-    let deleted = see_through(target.context.waiting.clone(), async move {
+    let deleted = see_through(target.context.nest_waiting(), async move {
         let options =
             DeleteOptions::new().precondition(precondition).context(target.context.clone());
         target.files().delete(&target.path, options).await

@@ -7,8 +7,8 @@ mod transport;
 use std::fmt;
 
 use agentfs_config::{Config, Opened, Opener};
-use agentfs_core::{Error, ErrorKind, Result, VirtualPath, Waiting};
-use agentfs_kit::unblock;
+use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
+use agentfs_kit::{Waiting, unblock};
 use agentfs_tools::Reply;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,

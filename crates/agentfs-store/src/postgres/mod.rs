@@ -9,9 +9,9 @@ mod url;
 
 use std::{fmt, sync::Arc};
 
-use agentfs_core::{Backend, IntoNamespace, Result, VirtualPath, async_trait};
+use agentfs_core::{Backend, Result, VirtualPath, async_trait};
 use agentfs_kit::{
-    Settings, StorageBackend,
+    IntoNamespace, Settings, StorageBackend,
     catalog::{self, Catalog},
     namespace_key,
 };

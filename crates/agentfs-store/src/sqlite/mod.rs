@@ -7,8 +7,8 @@ mod transfer;
 
 use std::{path::Path, sync::Arc};
 
-use agentfs_core::{Backend, IntoNamespace, Result, VirtualPath, async_trait};
-use agentfs_kit::{Settings, StorageBackend, catalog::Catalog, namespace_key};
+use agentfs_core::{Backend, Result, VirtualPath, async_trait};
+use agentfs_kit::{IntoNamespace, Settings, StorageBackend, catalog::Catalog, namespace_key};
 
 use crate::index::{Limits, erase_for_purge, update_now};
 use database::Database;

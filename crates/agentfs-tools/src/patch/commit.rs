@@ -3,9 +3,9 @@
 use agentfs_core::{
     Action, BackendExt, Bytes, CallContext, DeleteOptions, Download, Error, ErrorKind, NodeChange,
     Precondition, Result, StatOptions, TransferOptions, Upload, UploadOptions, Version,
-    VirtualPath, Waiting,
+    VirtualPath,
 };
-use agentfs_kit::{background::see_through, log_failure};
+use agentfs_kit::{CallContextExt, Waiting, background::see_through, log_failure};
 
 use super::real_form::RealForm;
 use crate::Tools;

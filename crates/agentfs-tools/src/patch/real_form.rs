@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use agentfs_core::{
     Action, Backend, BackendExt, CallContext, ErrorKind, NodeKind, Outcome, Result, VirtualPath,
 };
+use agentfs_kit::CallContextExt;
 
 use crate::Tools;
 

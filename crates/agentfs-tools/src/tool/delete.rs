@@ -5,7 +5,12 @@ use serde::Deserialize;
 use crate::{Reply, Tools, arguments::invalid, budget::counted};
 
 pub(super) fn description(tools: &Tools) -> String {
-    let has_history = tools.backend.capabilities().mounts().iter().any(|mount| mount.has_history);
+    let has_history = tools
+        .backend
+        .capabilities()
+        .mounts()
+        .iter()
+        .any(|mount| mount.extensions.get::<agentfs_kit::Recorded>().is_some());
     let undo = if has_history { "Only the user can undo this" } else { "This cannot be undone" };
     format!("Delete a file, or a directory with everything in it. {undo}.")
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use agentfs_core::{Error, ErrorKind, ReadOptions, Replacement, Result, VirtualPath};
+use agentfs_core::{Capability, Error, ErrorKind, ReadOptions, Replacement, Result, VirtualPath};
 use agentfs_kit::{
-    Settings, Splice,
+    ErrorExt, PastTheEnd, Settings, Splice,
     documents::is_notebook,
     rewrite::{self, Change},
 };
@@ -52,7 +52,7 @@ pub(super) async fn view(
         return tools.tree(path, VIEW_DEPTH).await.map(Reply::text);
     }
     // The backend speaks of an offset from 0, and these tools count lines from 1.
-    if let Some(lines) = error.lines_in_file() {
+    if let Some(&PastTheEnd { lines }) = error.extensions.get() {
         let why = format!("line {first_line} is past the end: it has {}", counted(lines, "line"));
         return Err(invalid(why).at(path));
     }
@@ -77,7 +77,7 @@ pub(super) async fn insert(
     after_line: Option<u64>,
     text: Option<String>,
 ) -> Result<Reply> {
-    if tools.backend.capabilities().shows_documents() && is_notebook(path) {
+    if tools.backend.capabilities().has(Capability::Documents) && is_notebook(path) {
         let why = "is a notebook, whose lines as shown are not the file's. Use str_replace";
         return Err(invalid(why).at(path));
     }

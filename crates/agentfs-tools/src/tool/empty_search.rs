@@ -9,7 +9,7 @@ use agentfs_core::{
     CallContext, Content, GlobOptions, GrepMode, GrepOptions, ReadOptions, StatOptions, VirtualPath,
 };
 
-use agentfs_kit::documents::is_document;
+use agentfs_kit::{CallContextExt, documents::is_document};
 
 use crate::{Tools, budget::head};
 

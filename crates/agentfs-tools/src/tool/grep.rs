@@ -1,4 +1,4 @@
-use agentfs_core::{FileMatches, GrepMode, GrepOptions, Line, Result};
+use agentfs_core::{Capability, FileMatches, GrepMode, GrepOptions, Line, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -20,7 +20,7 @@ const MAX_COUNT: usize = 20_000;
 const MAX_CONTEXT: usize = 20;
 
 pub(super) fn description(tools: &Tools) -> String {
-    let files = if tools.backend.capabilities().shows_documents() {
+    let files = if tools.backend.capabilities().has(Capability::Documents) {
         "text files, notebooks, and PDF, Word, Excel and PowerPoint files"
     } else {
         "text files"

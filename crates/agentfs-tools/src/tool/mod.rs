@@ -129,7 +129,7 @@ impl Tool {
             Self::Ls if !options.ls_depth => properties.retain(|name, _| name != "depth"),
             Self::ReadFile => {
                 properties.retain(|name, _| options.read_tail || name != "tail");
-                let shows_documents = tools.backend.capabilities().shows_documents();
+                let shows_documents = tools.backend.capabilities().has(Capability::Documents);
                 properties.retain(|name, _| shows_documents || name != "raw");
                 let limit =
                     format!("The most lines to show. The default is {}.", options.page_lines);

@@ -1,11 +1,11 @@
-use agentfs_core::{Error, ErrorKind, ReadOptions, Result, VirtualPath};
+use agentfs_core::{Capability, Error, ErrorKind, ReadOptions, Result, VirtualPath};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{Reply, Tools, arguments::invalid, page::Paging};
 
 pub(super) fn description(tools: &Tools) -> String {
-    let others = if tools.backend.capabilities().shows_documents() {
+    let others = if tools.backend.capabilities().has(Capability::Documents) {
         "PDF, Word, Excel and PowerPoint files and notebooks come back as their text, with a \
          marker for each page, sheet, slide or cell. edit_file takes a notebook cell's text as \
          it is shown. Images come back as themselves."

@@ -1,6 +1,5 @@
-use agentfs_core::{
-    BackendExt, Result, TextForm, Upload, UploadOptions, VirtualPath, WriteOptions,
-};
+use agentfs_core::{BackendExt, Result, Upload, UploadOptions, VirtualPath, WriteOptions};
+use agentfs_kit::TextForm;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -50,7 +49,7 @@ async fn append(tools: &Tools, path: &VirtualPath, text: &str) -> Result<Reply> 
     tools.saw_change(path, before.as_ref(), &written.version);
     let mut reply = format!("Appended to {path}, which now has {}.", counted(written.size, "byte"));
     let starts_a_line = text.is_empty() || text.starts_with(['\n', '\r']);
-    let form = written.old_form.unwrap_or_default();
+    let form = TextForm::of(&written.extensions);
     reply += &guess_note(&form, text);
     if form.has_open_line && !starts_a_line {
         reply += " Its last line had no line end, so your text joined that line.";
@@ -64,8 +63,9 @@ pub(super) async fn replace(tools: &Tools, path: &VirtualPath, text: &str) -> Re
     let written = tools.unless_stale(path, write).await?;
     tools.saw(path, Some(&written.version));
 
-    let guess = written.old_form.as_ref().map(|form| guess_note(form, text)).unwrap_or_default();
-    let kept = written.old_form.and_then(|form| what_was_kept(&form, text)).unwrap_or_default();
+    let guess = written.extensions.get().map(|form| guess_note(form, text)).unwrap_or_default();
+    let kept =
+        written.extensions.get().and_then(|form| what_was_kept(form, text)).unwrap_or_default();
     let reply = format!("Wrote {} to {path}.{kept}{guess}", counted(written.size, "byte"));
     Ok(Reply::text(tools.unless_scratch(path, reply)))
 }

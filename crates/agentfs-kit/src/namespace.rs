@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{Error, ErrorKind, Result};
+use agentfs_core::{Error, ErrorKind, Result};
 
 /// The name of one tenant's files in a shared store, such as `("acme", "user-1")` (rule N1).
 ///
