@@ -170,7 +170,12 @@ impl Backend for Shifted {
             let mut root = holder.cloned().unwrap_or_else(|| Mount::new(VirtualPath::root()));
             root.path = self.outer.clone();
             root.host_dir = holder.and_then(|holder| {
-                Some(holder.host_dir.as_ref()?.join(self.inner.relative_to(&holder.path)?))
+                Some(
+                    holder
+                        .host_dir
+                        .as_ref()?
+                        .join(VirtualPath::unescape_os(self.inner.relative_to(&holder.path)?)),
+                )
             });
             mounts.insert(0, root);
         }

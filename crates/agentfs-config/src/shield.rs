@@ -86,9 +86,7 @@ fn where_shown(capabilities: &Capabilities, host_path: &Path) -> Vec<VirtualPath
     let shown = capabilities.mounts().iter().filter_map(|mount| {
         let mut path = mount.path.clone();
         for name in host_path.strip_prefix(mount.host_dir.as_ref()?).ok()? {
-            let child = name.to_str().and_then(|name| {
-                path.join(name).ok().filter(|child| child.segments().last() == Some(name))
-            });
+            let child = path.join(&VirtualPath::escape_os(name)).ok();
             // No tool can name it, but deleting a directory above it would still delete it.
             let Some(child) = child else {
                 tracing::warn!("{path} is closed to the tools, since it holds {host_path:?}");

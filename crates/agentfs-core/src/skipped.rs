@@ -44,8 +44,7 @@ impl SkipCause {
         match self {
             Self::Failed => "could not be read",
             Self::Unnameable => {
-                "holds a name that is not a valid path (not UTF-8, too long, or with a backslash \
-                 or control character)"
+                "holds a name that is not a valid path, such as one that makes it too long"
             }
             Self::Link => "is a link, which searches do not follow",
             Self::MaybeText => "has NUL bytes, so it is taken for binary",

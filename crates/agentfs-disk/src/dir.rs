@@ -1,6 +1,7 @@
 //! System calls on one directory handle. None of them follows a link.
 
 use std::{
+    borrow::Cow,
     ffi::{OsStr, OsString},
     fs::File,
     os::{
@@ -35,6 +36,19 @@ pub(crate) fn open_root(path: &Path) -> Result<OwnedFd> {
     fs::open(path, PASS_THROUGH, Mode::empty())
 }
 
+/// What a path's last segment is called on the disk.
+pub(crate) fn name_of(path: &VirtualPath) -> Cow<'_, OsStr> {
+    VirtualPath::unescape_os(path.name())
+}
+
+/// A name as a path spells it. A walk meets so many that a plain one is not copied.
+pub(crate) fn into_segment(name: OsString) -> String {
+    match VirtualPath::escape_os(&name) {
+        Cow::Owned(escaped) => escaped,
+        Cow::Borrowed(_) => name.into_string().unwrap_or_default(),
+    }
+}
+
 /// Opens a subdirectory, only to open things in it.
 pub(crate) fn enter(dir: impl AsFd, name: &OsStr) -> Result<OwnedFd> {
     fs::openat(dir, name, PASS_THROUGH, Mode::empty())
@@ -42,7 +56,7 @@ pub(crate) fn enter(dir: impl AsFd, name: &OsStr) -> Result<OwnedFd> {
 
 /// As [`enter`], for a directory at any depth. It fails if there is a link on the way.
 #[cfg(target_os = "linux")]
-pub(crate) fn enter_beneath(dir: impl AsFd, path: &str) -> Result<OwnedFd> {
+pub(crate) fn enter_beneath(dir: impl AsFd, path: &OsStr) -> Result<OwnedFd> {
     let resolve = fs::ResolveFlags::BENEATH | fs::ResolveFlags::NO_SYMLINKS;
     fs::openat2(dir, path, PASS_THROUGH, Mode::empty(), resolve)
 }

@@ -33,10 +33,7 @@ impl Disk {
         let mut skipped = Vec::new();
         let mut has_unnameable = false;
         let visit = |name: &std::ffi::OsStr, kind| {
-            let Some(name) = name.to_str() else {
-                has_unnameable = true;
-                return;
-            };
+            let name = &*VirtualPath::escape_os(name);
             let last = if first.len() >= wanted { first.last_key_value() } else { None };
             // A directory's listed name has a `/` after it, and so may come after `after` even if
             // its name does not.
@@ -86,7 +83,7 @@ impl Disk {
         for child in first.into_values() {
             match child {
                 Child::Followed(entry) => entries.push(entry),
-                Child::Plain(child) => match dir::stat(&handle, child.name()).at(&child) {
+                Child::Plain(child) => match dir::stat(&handle, dir::name_of(&child)).at(&child) {
                     Ok(stat) => entries.extend(stat.map(|stat| dir::entry(&child, &stat))),
                     Err(error) => skipped.push(Skipped::because(&child, &error)),
                 },

@@ -126,7 +126,7 @@ impl Disk {
     }
 }
 
-/// A name that no path can spell is left out, since no call could then reach it.
+/// A name that would make too long a path is left out, since no call could then reach it.
 fn children(path: &VirtualPath, place: &Place, filter: &Filter) -> Result<Outcome> {
     let names = Names::of(path, place);
     let filter = names.filter_beneath(filter);

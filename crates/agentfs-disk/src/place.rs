@@ -53,11 +53,11 @@ impl Place {
         self.stat.as_ref().map(dir::kind)
     }
 
-    /// The path with no links in it, if it can be spelled.
+    /// The path with no links in it, unless it is too long.
     pub(crate) fn real_path(&self) -> Option<VirtualPath> {
         let names = self.dirs.iter().map(|(name, _)| name).chain(&self.missing).chain([&self.name]);
-        let names: Option<Vec<_>> = names.filter(|name| *name != ".").map(|n| n.to_str()).collect();
-        VirtualPath::root().join(&names?.join("/")).ok()
+        let names = names.filter(|name| *name != ".").map(VirtualPath::escape_os);
+        VirtualPath::root().join(&Vec::from_iter(names).join("/")).ok()
     }
 
     /// Fails unless `filter` allows the place itself, under its real path.
@@ -80,7 +80,7 @@ pub(crate) struct Names {
     real: Option<Name>,
 }
 
-/// A valid path, or else the nearest directory above that has one.
+/// A path, or if that is too long, the nearest directory above that has one.
 type Name = Result<VirtualPath, VirtualPath>;
 
 impl Names {
@@ -96,7 +96,7 @@ impl Names {
     pub(crate) fn child(&self, name: &OsStr) -> Self {
         let child = |dir: &Name| {
             let dir = dir.as_ref().map_err(VirtualPath::clone)?;
-            name.to_str().and_then(|name| dir.join(name).ok()).ok_or_else(|| dir.clone())
+            dir.join(&VirtualPath::escape_os(name)).map_err(|_| dir.clone())
         };
         Self { asked: child(&self.asked), real: self.real.as_ref().map(child) }
     }
@@ -134,7 +134,9 @@ impl Disk {
             name: ".".into(),
             stat: None,
         };
-        let mut names: VecDeque<OsString> = path.segments().map(OsString::from).collect();
+        let mut names = VecDeque::from_iter(
+            path.segments().map(|it| VirtualPath::unescape_os(it).into_owned()),
+        );
         let mut links = 0;
 
         while let Some(name) = names.pop_front() {
@@ -239,18 +241,19 @@ impl Disk {
     pub(crate) fn locate_quickly(&self, path: &VirtualPath) -> Option<Place> {
         let (parent, name) = path.as_str().rsplit_once('/')?;
         let parent = parent.strip_prefix('/')?;
+        let [parent, name] = [parent, name].map(VirtualPath::unescape_os);
         if self.holds_namespaces || path.as_str().contains(dir::TEMP_NAME) {
             return None;
         }
-        let handle = dir::enter_beneath(&self.root, parent).ok()?;
-        let stat = dir::stat(&handle, name).ok()?;
-        let dirs = vec![(parent.into(), Arc::new(handle))];
+        let handle = dir::enter_beneath(&self.root, &parent).ok()?;
+        let stat = dir::stat(&handle, &name).ok()?;
+        let dirs = vec![(parent.into_owned(), Arc::new(handle))];
         Some(Place {
             root: self.root.clone(),
             dirs,
             missing: Vec::new(),
             blocked: false,
-            name: name.into(),
+            name: name.into_owned(),
             stat,
         })
     }

@@ -62,7 +62,7 @@ impl GitDir {
         let top = root.ancestors().find(|dir| dir.join(".git").exists())?;
         let target = pointer(&dir::open_root(top).ok()?).unwrap_or_else(|| ".git".to_owned());
         let handle = dir::open_root(&top.join(target).canonicalize().ok()?).ok()?;
-        let below = root.strip_prefix(top).ok()?.to_str()?;
+        let below = VirtualPath::escape_os(root.strip_prefix(top).ok()?);
         let prefix = if below.is_empty() { String::new() } else { format!("{below}/") };
         Some(Self { handle: Arc::new(handle), prefix })
     }
@@ -90,7 +90,7 @@ fn resolve(disk: &Disk, dir: &VirtualPath, target: &Path) -> Option<VirtualPath>
         path = match part {
             Component::CurDir => path,
             Component::ParentDir => path.parent()?,
-            Component::Normal(name) => path.join(name.to_str()?).ok()?,
+            Component::Normal(name) => path.join(&VirtualPath::escape_os(name)).ok()?,
             Component::RootDir | Component::Prefix(_) => return None,
         };
     }
@@ -145,6 +145,6 @@ impl Tracker for Repository {
             return false;
         };
         let index = self.index.get_or_init(|| self.read_index(git_dir));
-        index.tracks(&[&git_dir.prefix, relative].concat(), is_dir)
+        index.tracks(VirtualPath::unescape(&[&git_dir.prefix, relative].concat()), is_dir)
     }
 }

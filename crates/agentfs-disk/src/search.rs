@@ -69,7 +69,9 @@ impl Disk {
         {
             match step {
                 Ok(Some(file)) if !is_wanted(file.path.name(), options) => {}
-                Ok(Some(file)) => match dir::stat(&file.dir, file.path.name()).at(&file.path) {
+                Ok(Some(file)) => match dir::stat(&file.dir, dir::name_of(&file.path))
+                    .at(&file.path)
+                {
                     Ok(Some(stat)) => found.push(dir::entry(&file.path, &stat)),
                     Ok(None) => {}
                     Err(error) => found.gaps().skipped.push(Skipped::because(&file.path, &error)),
@@ -183,7 +185,7 @@ impl Shared<'_> {
                 }
                 match step {
                     Ok(Some(file)) => {
-                        let opened = dir::open_file(&file.dir, file.path.name());
+                        let opened = dir::open_file(&file.dir, dir::name_of(&file.path));
                         reader.search(&file.path, opened.map_err(Into::into), &mut part);
                     }
                     Ok(None) => {}

@@ -114,10 +114,11 @@ impl<'a> Walk<'a> {
         }
         let mut names = Vec::with_capacity(children.len());
         for (name, kind) in children {
-            match (name.into_string(), kind) {
-                (Ok(name), FileType::RegularFile) => names.push(name),
-                (Ok(name), FileType::Directory) => names.push(name + "/"),
-                (Ok(name), FileType::Symlink) if self.course.links != Links::Unnoted => {
+            let name = dir::into_segment(name);
+            match kind {
+                FileType::RegularFile => names.push(name),
+                FileType::Directory => names.push(name + "/"),
+                FileType::Symlink if self.course.links != Links::Unnoted => {
                     let is_ignored = |is_dir| {
                         let link = real_dir.join(&name).ok();
                         ignores.as_ref().zip(link).is_some_and(|(rules, link)| {
@@ -131,9 +132,6 @@ impl<'a> Walk<'a> {
                     {
                         self.skipped.push(Skipped::for_cause(&link, SkipCause::Link));
                     }
-                }
-                (Err(_), FileType::RegularFile | FileType::Directory) => {
-                    self.skipped.push(Skipped::unnameable(&path));
                 }
                 _ => {}
             }
@@ -216,12 +214,14 @@ impl Iterator for Walk<'_> {
                 return Some(Ok(Some(Found { dir: parent, path })));
             }
             let ignores = ignores.and_then(|rules| rules.inside(child, self.course.scope));
-            return Some(match self.enter(&parent, name.as_ref(), path.clone(), real, ignores) {
-                Err(error) if error.kind() != ErrorKind::NotFound => {
-                    Err(Skipped::because(&path, &error))
-                }
-                _ => Ok(None),
-            });
+            return Some(
+                match self.enter(&parent, &dir::name_of(&path), path.clone(), real, ignores) {
+                    Err(error) if error.kind() != ErrorKind::NotFound => {
+                        Err(Skipped::because(&path, &error))
+                    }
+                    _ => Ok(None),
+                },
+            );
         }
     }
 }

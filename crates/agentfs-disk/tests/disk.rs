@@ -115,13 +115,13 @@ async fn k2_odd_entries_break_no_listing_and_hang_no_call() {
     rustix::fs::mkfifoat(rustix::fs::CWD, root.join("fifo"), 0o644.into()).unwrap();
     fs::write(root.join(OsStr::from_bytes(b"caf\xe9")), "x").unwrap();
     let listing = fs.ls(&p("/"), LsOptions::new()).await.unwrap();
-    assert_eq!((listing.entries.len(), listing.skipped.len()), (1, 4));
+    assert_eq!((listing.entries.len(), listing.skipped.len()), (2, 3));
     for path in ["/dangling", "/loop", "/fifo"] {
         assert!(fs.read_text(path).await.is_err() && fs.replace(path, "a", "b").await.is_err());
     }
     assert!(fs.write_text("/fifo", "x").await.is_err());
     let found = fs.search("x").await.unwrap();
-    assert_eq!((found.files.len(), found.gaps.skipped.len()), (1, 1));
+    assert_eq!((found.files.len(), found.gaps.skipped.len()), (2, 0));
     assert_eq!(fs.remove("/").await.unwrap().files, 5);
 }
 

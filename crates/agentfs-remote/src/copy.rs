@@ -7,8 +7,12 @@ use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
 
 use crate::{
     Remote,
+    quote::quote_names,
     runner::garbled,
-    storage::{ARGUMENT_BYTES, words::relative},
+    storage::{
+        ARGUMENT_BYTES,
+        words::{parse_path, relative},
+    },
 };
 
 /// A remote, as the holder of a copy.
@@ -32,10 +36,6 @@ fn in_runs(files: &[VirtualPath]) -> Vec<Vec<String>> {
     runs
 }
 
-fn parse_path(printed: &str) -> Option<VirtualPath> {
-    VirtualPath::parse_exact(printed.strip_prefix('.')?).ok()
-}
-
 impl RemoteCopy {
     async fn request(&self, verb: &str, arguments: Vec<String>) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.request_bytes(verb, arguments).await?).into_owned())
@@ -48,16 +48,18 @@ impl RemoteCopy {
             include_str!("sh/copy.sh"),
         );
         arguments.insert(0, verb.to_owned());
-        let arguments: Vec<_> = arguments.iter().map(String::as_str).collect();
+        let words: Vec<_> = arguments.iter().map(|it| quote_names(it)).collect::<Result<_>>()?;
         let runner = self.0.runner();
-        runner.run_when_free(SCRIPT, &arguments, runner.timeout).await
+        runner.run_when_free(SCRIPT, &words, runner.timeout).await
     }
 
     /// The mode of each of these files that is there.
     pub async fn modes(&self, files: &[VirtualPath]) -> Result<Vec<(VirtualPath, u32)>> {
         let mut modes = Vec::new();
         for run in in_runs(files) {
-            for line in self.request("modes", run).await?.lines() {
+            let answer = self.request_bytes("modes", run).await?;
+            for line in answer.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+                let line = VirtualPath::escape(line);
                 let (mode, path) = line.split_once(' ').ok_or_else(garbled)?;
                 let mode = u32::from_str_radix(mode, 8).map_err(|_| garbled())?;
                 modes.push((parse_path(path).ok_or_else(garbled)?, mode & 0o777));
@@ -84,9 +86,8 @@ impl RemoteCopy {
             // A link that could not be read must not be taken for one that has been deleted.
             let unread = || Error::new(ErrorKind::Unavailable, "a link could not be read");
             let target = target.strip_suffix(b"\n").ok_or_else(unread)?;
-            if let (Ok(path), Ok(target)) = (str::from_utf8(path), str::from_utf8(target))
-                && let Some(path) = parse_path(path)
-            {
+            if let Some(path) = parse_path(&VirtualPath::escape(path)) {
+                let target = VirtualPath::unescape_os(&VirtualPath::escape(target)).into_owned();
                 links.push((path, target.into()));
             }
         }
@@ -95,16 +96,15 @@ impl RemoteCopy {
 
     /// Makes a link where there is nothing, or with no target, removes a link.
     pub async fn set_link(&self, path: &VirtualPath, target: Option<PathBuf>) -> Result<()> {
-        let failed = |why| Error::new(ErrorKind::Other, why).at(path);
         let mut arguments = vec![relative(path)];
-        if let Some(target) = target {
-            let target =
-                target.to_str().ok_or_else(|| failed("leads to a name that is not UTF-8"))?;
-            arguments.push(target.to_owned());
-        }
+        arguments.extend(target.map(|target| VirtualPath::escape_os(&target).into_owned()));
         match self.request("link", arguments).await?.trim() {
             "done" => Ok(()),
-            _ => Err(failed("is a link, which could not be changed in the sandbox")),
+            _ => Err(Error::new(
+                ErrorKind::Other,
+                "is a link, which could not be changed in the sandbox",
+            )
+            .at(path)),
         }
     }
 

@@ -10,6 +10,7 @@ use agentfs_kit::{background, log_failure};
 use crate::{
     Remote,
     output::Output,
+    quote::quote,
     runner::{ScriptRunner, garbled},
 };
 
@@ -32,7 +33,9 @@ impl Drop for Running<'_> {
             let runner = self.runner.clone();
             background::spawn(async move {
                 let script = include_str!("sh/cancel.sh");
-                if let Err(error) = runner.run_when_free(script, &[&dir], runner.timeout).await {
+                if let Err(error) =
+                    runner.run_when_free(script, &[quote(&dir)], runner.timeout).await
+                {
                     log_failure(&error);
                 }
             });
@@ -61,7 +64,8 @@ impl Executor for Remote {
 
         let mut running = Running { runner, dir: Some(dir.clone()) };
         let script = include_str!("sh/execute.sh");
-        let answer = runner.run_when_free(script, &arguments, limits.timeout + GRACE).await?;
+        let words = Vec::from_iter(arguments.into_iter().map(quote));
+        let answer = runner.run_when_free(script, &words, limits.timeout + GRACE).await?;
         running.dir = None;
         parse(&answer, half, limits.max_output_bytes)
     }

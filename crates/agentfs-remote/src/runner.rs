@@ -6,7 +6,10 @@ use std::time::Duration;
 use agentfs_core::{Error, ErrorKind, Result};
 use tokio::{sync::Semaphore, time::Instant};
 
-use crate::{Transport, quote::quote};
+use crate::{
+    Transport,
+    quote::{quote, quote_names},
+};
 
 /// These marks go around each script's output. They tell a whole answer from a cut one, and from
 /// what a login script prints.
@@ -63,9 +66,10 @@ impl ScriptRunner {
         script: &str,
         arguments: &[impl AsRef<str> + Sync],
     ) -> Result<Vec<u8>> {
-        let arguments: Vec<_> = arguments.iter().map(AsRef::as_ref).collect();
+        let words: Vec<_> =
+            arguments.iter().map(|it| quote_names(it.as_ref())).collect::<Result<_>>()?;
         let _turn = self.turns.acquire().await;
-        self.run(script, &arguments, self.timeout).await
+        self.run(script, &words, self.timeout).await
     }
 
     /// Runs a script, and asks again only for as long as the remote machine says that it is too
@@ -73,13 +77,13 @@ impl ScriptRunner {
     pub(crate) async fn run_when_free(
         &self,
         script: &str,
-        arguments: &[&str],
+        words: &[String],
         timeout: Duration,
     ) -> Result<Vec<u8>> {
         let started = Instant::now();
         let mut pause = Duration::from_millis(50);
         loop {
-            let answer = self.run(script, arguments, timeout).await;
+            let answer = self.run(script, words, timeout).await;
             match answer.as_ref().err().and_then(Error::retry_after) {
                 Some(asked) if started.elapsed() + asked + pause < self.timeout => {
                     tokio::time::sleep(asked + pause).await;
@@ -90,9 +94,8 @@ impl ScriptRunner {
         }
     }
 
-    /// Runs `script` in the root with `arguments`, and gives what it printed.
-    async fn run(&self, script: &str, arguments: &[&str], timeout: Duration) -> Result<Vec<u8>> {
-        let arguments: Vec<_> = arguments.iter().map(|argument| quote(argument)).collect();
+    /// Runs `script` in the root with `words`, which are quoted already, and gives what it printed.
+    async fn run(&self, script: &str, words: &[String], timeout: Duration) -> Result<Vec<u8>> {
         let whole = format!(
             "printf '{BEGIN}'\ncd -P -- {} || exit 97\n\
              for needed in base64 setsid stat; do command -v $needed >/dev/null || exit 98; done\n\
@@ -100,7 +103,7 @@ impl ScriptRunner {
              STAGING={}\nset -- {}\n(\n{script}\n)\nprintf '{END}'",
             quote(&self.root),
             quote(&self.staging),
-            arguments.join(" "),
+            words.join(" "),
         );
         let ended = tokio::time::timeout(timeout, self.transport.run(&whole, timeout)).await;
         let mut ended = ended.map_err(|elapsed| lost().with_source(elapsed))??;

@@ -47,7 +47,7 @@ pub(crate) struct Spot<'a> {
 
 impl<'a> Spot<'a> {
     pub(crate) fn on_host(self) -> PathBuf {
-        self.area.dir.join(self.relative)
+        self.area.dir.join(VirtualPath::unescape_os(self.relative))
     }
 
     pub(crate) fn hides_secrets(self) -> bool {

@@ -35,6 +35,7 @@ mod migrations;
 mod mirrors;
 mod mount_options;
 mod mounts;
+mod names;
 mod one_tree;
 mod outages;
 mod processes;
@@ -139,6 +140,7 @@ fn main() -> std::process::ExitCode {
         transfers::register,
         told::register,
         mounts::register,
+        names::register,
         one_tree::register,
         remote_mounts::register,
         random_commands::register,

@@ -298,11 +298,6 @@ fn x7_a_refusal_is_told_and_loses_nothing(way: &str, _: String) -> Result<()> {
             "{command}"
         );
     }
-    for _ in 0..2 {
-        assert!(mcp.execute("mv large 'a\\b'").contains("valid path"));
-        assert!(mcp.read("/workspace/large").is_ok());
-    }
-    mcp.execute("rm -f 'a\\b'");
     mcp.script("mv /m/f /m/g; mv q/one q/two");
     assert_eq!(mcp.read("/m/g").unwrap() + &mcp.read("/workspace/q/two").unwrap(), "1  small1  1");
     Ok(())

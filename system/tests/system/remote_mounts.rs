@@ -54,8 +54,9 @@ fn works_under_its_rules(user: User, backend: &str) -> Result<()> {
     let reply = mcp.execute("echo x > m/.env; seq 100 > m/log");
     assert!(reply.contains("/m/.env: permission denied") && reply.contains("/m/log: "), "{reply}");
     assert_eq!(mcp.script("cat m/log; test ! -e m/.env"), "3\n");
-    assert!(mcp.execute("mv m/run 'm/a\\b'").contains("/m/run: was not deleted"));
-    mcp.execute("rm m/run 'm/a\\b'");
+    mcp.script(r"mv m/run 'm/a\b'");
+    assert!(mcp.read("/m/a\u{10fe5c}b").is_ok());
+    mcp.script(r"rm 'm/a\b'");
     assert!(mcp.read("/m/run").is_err());
     // A machine that has been made anew looks the same.
     assert!(mcp.execute("rm -r m").contains("/m: is a mount, and its copy had gone"));

@@ -99,13 +99,12 @@ async fn f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see(_: String
         find .git -path .git/objects -prune -o -type f -print | sort";
     for change in [
         "git gc -q; chmod 0 .git/objects/pack",
-        r"git branch -m $(printf 'caf\351')",
-        r"touch 'x\y'; git branch -m trunk",
-        r"touch 'x\y'; echo 4 > f; git commit -qam fourth",
-        r"touch 'x\y'; git merge side",
+        r"mkdir -p $(printf %0200d/ 1 2 3 4); git branch -m trunk",
+        r"mkdir -p $(printf %0200d/ 1 2 3 4); echo 4 > f; git commit -qam fourth",
+        r"mkdir -p $(printf %0200d/ 1 2 3 4); git merge side",
         "mkdir -m 300 z; git rebase main side",
-        r"touch 'x\y'; mv .git moved",
-        r"touch 'x\y'; git -c protocol.file.allow=always submodule -q add ./ sub",
+        r"mkdir -p $(printf %0200d/ 1 2 3 4); mv .git moved",
+        r"mkdir -p $(printf %0200d/ 1 2 3 4); git -c protocol.file.allow=always submodule -q add ./ sub",
     ] {
         let user = confined("sync", NO_ENV).through(UNPRIVILEGED).made_by(repository);
         let before = user.on_host(state);
@@ -117,12 +116,12 @@ async fn f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see(_: String
     let user =
         confined("sync", NO_ENV).made_by(&format!("mkdir objects; cd objects; {repository}"));
     let before = user.on_host(&format!("cd objects; {state}"));
-    user.mcp().execute(r"touch 'x\y'; cd objects; git merge side");
+    user.mcp().execute(r"mkdir -p $(printf %0200d/ 1 2 3 4); cd objects; git merge side");
     assert_eq!(user.on_host(&format!("cd objects; {state}")), before);
 
     // A new repository has no old files to disagree with.
     let user = confined("sync", NO_ENV).made_by(repository);
-    user.mcp().execute(r"touch 'x\y'; git clone -q . new");
+    user.mcp().execute(r"mkdir -p $(printf %0200d/ 1 2 3 4); git clone -q . new");
     assert_eq!(
         user.on_host("cd new; git fsck; git status -s; git log --format=%s"),
         "third\nfirst\n"
@@ -151,11 +150,9 @@ async fn f6_sync_is_chosen_by_itself_and_says_so_once(_: String) -> Result<()> {
     // This machine has no /dev/fuse.
     let no_fuse = ["bwrap", "--bind", "/", "/", "--dev", "/dev", "--"];
     let user = confined("auto", NO_ENV).through(&no_fuse);
-    fs::write(user.project.join("back\\slash"), "")?;
+    fs::create_dir_all(user.project.join(format!("{:0200}/", 0).repeat(4)))?;
     let mut mcp = user.mcp();
-    assert!(
-        mcp.execute("true").contains("/workspace: holds a file whose name is not a valid path")
-    );
+    assert!(mcp.execute("true").contains(": holds a file whose name is not a valid path"));
     mcp.script("echo 1 > a");
     assert!(mcp.execute("echo 1 > .env").contains("The change was not kept"));
     assert_eq!(mcp.read("/workspace/a").unwrap(), "1  1");
@@ -258,21 +255,21 @@ async fn f6_a_file_and_a_directory_change_places_in_the_room_that_they_need(
 }
 
 async fn f6_a_file_that_is_moved_to_an_invalid_name_is_not_overwritten(_: String) -> Result<()> {
+    let long = "d=$(printf %0200d/ 1 2 3); mkdir -p $d; a=$d$(printf %0200d 4); b=${a}b";
     let user = confined("sync", NO_ENV).made_by("echo old > log");
     let mut mcp = user.mcp();
-    let reply = mcp.execute(r"mv log 'back\slash'; echo header > log");
+    let reply = mcp.execute(&format!("{long}; mv log $a; echo header > log"));
     assert!(reply.contains("/workspace/log: was not changed"), "{reply}");
     assert_eq!(user.on_host("cat log"), "old\n");
     // There are no more such names after any of these than before it.
-    for change in [r"mv log 'back\slash'", r"cp log 'back\slash'", r"rm back*; mv log 'other\one'"]
-    {
-        let reply = mcp.execute(&format!("{change}; echo header > log"));
+    for change in ["mv log $a", "cp log $a", "rm $a; mv log $b"] {
+        let reply = mcp.execute(&format!("{long}; {change}; echo header > log"));
         assert!(reply.contains("Rename or remove that first"), "{change}: {reply}");
         assert_eq!(user.on_host("cat log"), "old\n", "{change}");
     }
     mcp.execute("echo more >> log; echo new > new");
     assert_eq!(user.on_host("cat log new"), "old\nmore\nnew\n");
-    mcp.script("mv other* log.1; echo later > log");
+    mcp.script(&format!("{long}; mv $b log.1; echo later > log"));
     assert_eq!(user.on_host("cat log.1 log"), "old\nlater\n");
     Ok(())
 }

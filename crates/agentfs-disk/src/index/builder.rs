@@ -149,7 +149,12 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn look(&mut self, name: &str, seen: Option<(u64, Stamp)>) -> Look {
-        let now = || dir::stat(self.dir, name).ok().flatten().map(|it| (it.st_ino, stamp_of(&it)));
+        let now = || {
+            dir::stat(self.dir, VirtualPath::unescape_os(name))
+                .ok()
+                .flatten()
+                .map(|it| (it.st_ino, stamp_of(&it)))
+        };
         if seen.is_some() && seen == now() {
             return Look::Unchanged;
         }
@@ -157,7 +162,7 @@ impl Reader<'_> {
     }
 
     fn read(&mut self, name: &str) -> Option<Look> {
-        let file = dir::open_file(self.dir, name).ok()?;
+        let file = dir::open_file(self.dir, VirtualPath::unescape_os(name)).ok()?;
         // First, so that no link falls between the watch and the count of its names.
         self.index.with(|state| state.known.watch_links(&file, self.path, name))?;
         let stat =

@@ -53,7 +53,7 @@ pub(super) struct Dir {
     pub(super) names: String,
     /// The ends of those names, from the last dot, once each.
     pub(super) extensions: Vec<Box<str>>,
-    /// Its subdirectories that are not trusted, and the names that no path can have.
+    /// Its subdirectories that are not trusted, and the empty name if a search must come.
     unknown: HashSet<Box<str>>,
     /// There has been an event since it was listed.
     pub(super) has_news: bool,
@@ -262,18 +262,18 @@ impl Known {
         let mut subdirs = HashSet::new();
         let mut unknown = HashSet::new();
         for (name, kind) in dir::children(handle).ok()? {
-            let named = name.to_str().and_then(|name| Some((name, path.join(name).ok()?)));
-            match (named, kind) {
-                (Some((name, _)), FileType::RegularFile) => files.push(Box::<str>::from(name)),
-                (Some((name, child)), FileType::Directory) => {
+            let name = dir::into_segment(name).into_boxed_str();
+            match (path.join(&name), kind) {
+                (Ok(_), FileType::RegularFile) => files.push(name),
+                (Ok(child), FileType::Directory) => {
                     if !self.is_trusted(&child) {
-                        unknown.insert(Box::<str>::from(name));
+                        unknown.insert(name);
                     }
                     subdirs.insert(child);
                 }
-                // A search must come here to tell of a link, or of a name that is not valid. No
+                // A search must come here to tell of a link, or of a path that is too long. No
                 // subdirectory has the empty name, so this entry is never removed.
-                (None, FileType::RegularFile | FileType::Directory) | (_, FileType::Symlink) => {
+                (Err(_), FileType::RegularFile | FileType::Directory) | (_, FileType::Symlink) => {
                     unknown.insert("".into());
                 }
                 _ => {}
@@ -342,7 +342,7 @@ impl Known {
 
 /// A file's inode, if it has several names.
 pub(super) fn inode_if_linked(root: &OwnedFd, path: &VirtualPath) -> Option<u64> {
-    let stat = dir::stat(root, format!(".{path}")).ok()??;
+    let stat = dir::stat(root, VirtualPath::unescape_os(&format!(".{path}"))).ok()??;
     (dir::kind(&stat) == FileType::RegularFile && stat.st_nlink > 1).then_some(stat.st_ino)
 }
 
@@ -351,8 +351,10 @@ fn ignores_case(handle: &OwnedFd, names: &[Box<str>]) -> bool {
     let mut with_letter =
         names.iter().filter(|name| name.contains(|c: char| c.is_ascii_alphabetic()));
     let Some(name) = with_letter.next() else { return false };
-    let Ok(Some(other)) = dir::in_other_case(handle, (**name).as_ref()) else { return false };
-    !names.iter().any(|listed| other == **listed)
+    let Ok(Some(other)) = dir::in_other_case(handle, &VirtualPath::unescape_os(name)) else {
+        return false;
+    };
+    !names.iter().any(|listed| other == VirtualPath::unescape_os(listed))
 }
 
 /// What the builder found of one file.

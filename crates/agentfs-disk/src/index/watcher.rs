@@ -2,7 +2,6 @@
 
 use std::{
     collections::HashMap,
-    ffi::CStr,
     fs::File,
     mem::MaybeUninit,
     os::fd::{AsRawFd, OwnedFd},
@@ -106,7 +105,10 @@ impl Watcher {
             }
             let (watch, name) = match self.files.remove(&event.wd()) {
                 Some((dir, name)) => (dir, Some(name)),
-                None => (event.wd(), event.file_name().map(CStr::to_string_lossy).map(Into::into)),
+                None => (
+                    event.wd(),
+                    event.file_name().map(|it| VirtualPath::escape(it.to_bytes()).into()),
+                ),
             };
             events.push(Event {
                 watch,
@@ -122,7 +124,8 @@ impl Watcher {
 /// Opens a directory to list it, if all its changes can be heard of.
 pub(super) fn open_local(root: &OwnedFd, path: &VirtualPath) -> Option<OwnedFd> {
     // Going by way of `.` shows that the directory may be passed through as well as read.
-    let handle = dir::open_dir(dir::enter_beneath(root, &format!(".{path}")).ok()?, ".").ok()?;
+    let entered = dir::enter_beneath(root, &VirtualPath::unescape_os(&format!(".{path}"))).ok()?;
+    let handle = dir::open_dir(entered, ".").ok()?;
     LOCAL.contains(&(fs::fstatfs(&handle).ok()?.f_type as u32)).then_some(handle)
 }
 

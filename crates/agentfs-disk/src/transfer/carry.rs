@@ -52,10 +52,7 @@ impl<'a> Carrier<'a> {
         destination: &VirtualPath,
     ) -> Error {
         let at = |top: &VirtualPath| {
-            self.below
-                .to_str()
-                .and_then(|below| top.join(below).ok())
-                .unwrap_or_else(|| top.clone())
+            top.join(&VirtualPath::escape_os(&self.below)).unwrap_or_else(|_| top.clone())
         };
         let error = match Errno::from_io_error(&error) {
             Some(Errno::EXIST | Errno::NOTEMPTY) => Precondition::Absent.failure(&at(destination)),

@@ -3,7 +3,6 @@
 
 use std::{
     collections::VecDeque,
-    ffi::OsString,
     path::{Component, Path, PathBuf},
 };
 
@@ -135,7 +134,8 @@ impl View {
         let outside =
             || refuse(ErrorKind::PermissionDenied, "is a link that leads outside the root");
         let inside = path.segments().skip(mount.path.segments().count());
-        let mut names: VecDeque<_> = inside.map(OsString::from).collect();
+        let mut names: VecDeque<_> =
+            inside.map(|it| VirtualPath::unescape_os(it).into_owned()).collect();
         let mut at = mount.path.clone();
         let mut links = 0;
         while let Some(name) = names.pop_front() {
@@ -146,7 +146,7 @@ impl View {
                 at = at.parent().ok_or_else(outside)?;
                 continue;
             }
-            let next = name.to_str().and_then(|name| at.join(name).ok());
+            let next = at.join(&VirtualPath::escape_os(&name)).ok();
             let next = next
                 .filter(|next| capabilities.mount_of(next) == Some(mount))
                 .ok_or_else(outside)?;

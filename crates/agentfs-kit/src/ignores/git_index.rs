@@ -60,16 +60,17 @@ impl GitIndex {
         self.paths.iter().filter_map(|range| std::str::from_utf8(&self.text[range.clone()]).ok())
     }
 
-    /// Whether the file at the relative `path` is tracked, or for a directory, anything in it.
-    pub fn tracks(&self, path: &str, is_dir: bool) -> bool {
+    /// Whether the file at the relative `path` is tracked, or for a directory, anything in it. The path
+    /// is as the disk has it, not escaped.
+    pub fn tracks(&self, path: impl AsRef<[u8]>, is_dir: bool) -> bool {
+        let path = path.as_ref();
         let first_from = |wanted: &[u8]| {
             let at = self.paths.partition_point(|range| &self.text[range.clone()] < wanted);
             self.paths.get(at).map_or(&[][..], |range| &self.text[range.clone()])
         };
-        let prefix = [path, "/"].concat();
+        let prefix = [path, b"/"].concat();
         // A submodule is a directory that is tracked as one path.
-        first_from(path.as_bytes()) == path.as_bytes()
-            || is_dir && first_from(prefix.as_bytes()).starts_with(prefix.as_bytes())
+        first_from(path) == path || is_dir && first_from(&prefix).starts_with(&prefix)
     }
 
     fn parse_with(bytes: &[u8], hash_bytes: usize) -> Option<Self> {

@@ -109,7 +109,8 @@ impl Ignores {
             return true;
         }
         for (dir, rules) in self.levels.iter().rev() {
-            match path.relative_to(dir).map(|relative| rules.0.matched(relative, is_dir)) {
+            let relative = path.relative_to(dir).map(VirtualPath::unescape_os);
+            match relative.map(|relative| rules.0.matched(relative, is_dir)) {
                 Some(Match::None) | None => {}
                 Some(found) => return found.is_ignore(),
             }

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use agentfs_core::VirtualPath;
 use fuser::{INodeNo, Notifier};
 
 use super::inodes::Ino;
@@ -44,7 +45,7 @@ impl Freshness {
             let Some(left) = REMEMBERED_FOR.checked_sub(time.elapsed()) else { return };
             // Before Linux 6.2 a name can only be removed, which would take a running program's
             // working directory from under it. So the time is waited out.
-            let expired = kernel.expire_entry(INodeNo(*parent), name.as_ref());
+            let expired = kernel.expire_entry(INodeNo(*parent), &VirtualPath::unescape_os(name));
             if expired.is_err_and(|error| error.kind() == std::io::ErrorKind::Unsupported) {
                 std::thread::sleep(left);
                 return;

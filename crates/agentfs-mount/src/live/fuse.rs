@@ -12,7 +12,7 @@ use std::{
     time::SystemTime,
 };
 
-use agentfs_core::{Action, Node, NodeChange, NodeKind, Opening};
+use agentfs_core::{Action, Node, NodeChange, NodeKind, Opening, VirtualPath};
 use fuser::{
     AccessFlags, BsdFileFlags, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
     Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenAccMode, OpenFlags, Owner,
@@ -75,8 +75,8 @@ impl Fuse {
         }
     }
 
-    fn entry(&self, reply: ReplyEntry, parent: INodeNo, name: &OsStr, found: Answer<(Ino, Node)>) {
-        self.freshness.tell(parent.0, &name.to_string_lossy());
+    fn entry(&self, reply: ReplyEntry, parent: INodeNo, name: &str, found: Answer<(Ino, Node)>) {
+        self.freshness.tell(parent.0, name);
         match found {
             Ok((ino, node)) => reply.entry(&FRESH_FOR, &self.attributes(ino, &node), GENERATION),
             Err(errno) => reply.error(errno),
@@ -130,6 +130,7 @@ impl Filesystem for Fuse {
     }
 
     fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let name = &*VirtualPath::escape_os(name);
         let found = match self.files.lookup(parent.0, name) {
             // The number 0 lets the kernel remember that there is no such name.
             Err(Errno::ENOENT) => Ok((0, Node::new(NodeKind::File, 0, SystemTime::UNIX_EPOCH))),
@@ -218,6 +219,7 @@ impl Filesystem for Fuse {
         _: Owner,
         reply: ReplyEntry,
     ) {
+        let name = &*VirtualPath::escape_os(name);
         let make = |kind| self.files.make(parent.0, name, Action::MakeSpecial(kind, mode));
         let made = match rustix::fs::FileType::from_raw_mode(mode) {
             rustix::fs::FileType::Fifo => make(NodeKind::Pipe),
@@ -245,6 +247,7 @@ impl Filesystem for Fuse {
         _: Owner,
         reply: ReplyEntry,
     ) {
+        let name = &*VirtualPath::escape_os(name);
         self.entry(reply, parent, name, self.files.make(parent.0, name, Action::MakeDir(mode)));
     }
 
@@ -257,6 +260,7 @@ impl Filesystem for Fuse {
         _: Owner,
         reply: ReplyEntry,
     ) {
+        let name = &*VirtualPath::escape_os(name);
         self.entry(
             reply,
             parent,
@@ -266,14 +270,17 @@ impl Filesystem for Fuse {
     }
 
     fn link(&self, _: &Request, ino: INodeNo, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let name = &*VirtualPath::escape_os(name);
         self.entry(reply, parent, name, self.changed(self.files.hard_link(ino.0, parent.0, name)));
     }
 
     fn unlink(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = &*VirtualPath::escape_os(name);
         done(reply, self.changed(self.files.remove(parent.0, name, false)));
     }
 
     fn rmdir(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEmpty) {
+        let name = &*VirtualPath::escape_os(name);
         done(reply, self.changed(self.files.remove(parent.0, name, true)));
     }
 
@@ -288,11 +295,13 @@ impl Filesystem for Fuse {
         _: Option<Owner>,
         reply: ReplyEmpty,
     ) {
+        let name = &*VirtualPath::escape_os(name);
+        let new_name = &*VirtualPath::escape_os(new_name);
         if !RenameFlags::RENAME_NOREPLACE.contains(flags) {
             return reply.error(Errno::EINVAL);
         }
         // The new name takes over the time that the old one had left.
-        self.freshness.tell(new_parent.0, &new_name.to_string_lossy());
+        self.freshness.tell(new_parent.0, new_name);
         done(
             reply,
             self.changed(self.files.rename(
@@ -315,8 +324,9 @@ impl Filesystem for Fuse {
         _: Owner,
         reply: ReplyCreate,
     ) {
+        let name = &*VirtualPath::escape_os(name);
         let flags = OpenFlags(flags);
-        self.freshness.tell(parent.0, &name.to_string_lossy());
+        self.freshness.tell(parent.0, name);
         match self.files.create(parent.0, name, opening(flags).create(mode)) {
             Ok((ino, node, opened)) => {
                 let attributes = self.attributes(ino, &node);
@@ -416,6 +426,7 @@ impl Filesystem for Fuse {
         let is_full = |next, name: &str, ino, node: &Node| {
             self.freshness.tell(dir.0, name);
             let attributes = self.attributes(ino, node);
+            let name = VirtualPath::unescape_os(name);
             reply.add(INodeNo(ino), next, name, &FRESH_FOR, &attributes, GENERATION)
         };
         match self.files.list(dir.0, handle.0, offset, is_full) {

@@ -13,7 +13,7 @@ use agentfs_kit::{Page, Scope, ignores::Ignores};
 
 use crate::storage::{
     ARGUMENT_BYTES, RemoteStorage,
-    words::{literal_pattern, relative},
+    words::{has_stand_ins, literal_pattern, relative},
 };
 pub(crate) use sources::SourceCache;
 use sources::Sources;
@@ -156,7 +156,8 @@ fn patterns(dirs: &[VirtualPath]) -> String {
     /// `find` tries each on every name that it meets.
     const MOST: usize = 100;
     let mut lines = String::new();
-    for line in dirs.iter().take(MOST).map(|dir| literal_pattern(&relative(dir))) {
+    let plain = dirs.iter().filter(|dir| !has_stand_ins(dir.as_str()));
+    for line in plain.take(MOST).map(|dir| literal_pattern(&relative(dir))) {
         if lines.len() + line.len() > ARGUMENT_BYTES / 4 {
             break;
         }

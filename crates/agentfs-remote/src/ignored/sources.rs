@@ -67,7 +67,8 @@ struct Repository {
 
 impl Tracker for Repository {
     fn tracks(&self, path: &VirtualPath, is_dir: bool) -> bool {
-        path.relative_to(&self.top).is_some_and(|relative| self.index.tracks(relative, is_dir))
+        path.relative_to(&self.top)
+            .is_some_and(|relative| self.index.tracks(VirtualPath::unescape(relative), is_dir))
     }
 }
 
@@ -141,7 +142,7 @@ async fn index_pointed_at(
         way.split('/').chain(["index"]).try_fold(from, |path, step| match step {
             "" | "." => Some(path),
             ".." => path.parent(),
-            name => path.join(name).ok(),
+            name => path.join(&VirtualPath::escape_os(name)).ok(),
         })
     };
     match resolve() {

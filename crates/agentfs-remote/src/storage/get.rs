@@ -6,7 +6,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
     RemoteStorage, script,
-    words::{changing, has_only_grown, parse_entry, refusal, relative},
+    words::{changing, has_only_grown, has_stand_ins, parse_entry, refusal, relative},
 };
 use crate::runner::garbled;
 
@@ -79,9 +79,20 @@ impl RemoteStorage {
         Ok(Download::new(entry, bytes.into()))
     }
 
+    /// A transport takes a path as text, so a file that has no such path goes by way of a copy.
+    async fn fetch(&self, entry: &Entry) -> Result<Option<Bytes>> {
+        let runner = &self.runner;
+        if !has_stand_ins(entry.path.as_str()) {
+            return runner.transport.download(&self.real_path(entry)).await;
+        }
+        let copy = runner.staging_path();
+        runner.request(r#"umask 77; cat "$1" >"$2""#, &[&relative(&entry.path), &copy]).await?;
+        let bytes = runner.transport.download(&copy).await;
+        runner.request(r#"rm -f "$1""#, &[copy]).await.and(bytes)
+    }
+
     async fn download(&self, entry: Entry) -> Result<Option<Download>> {
-        let path = self.real_path(&entry);
-        let Some(bytes) = self.runner.transport.download(&path).await? else { return Ok(None) };
+        let Some(bytes) = self.fetch(&entry).await? else { return Ok(None) };
         // A log that is being written is read as it was when it was looked at.
         let now = self.head(&entry.path).await?;
         let is_whole = now.is_some_and(|now| now == entry || has_only_grown(&entry, &now));

@@ -17,7 +17,7 @@ use crate::{
     runner::{ScriptRunner, garbled},
 };
 use recent::Recent;
-use words::{escaped, expected, literal_pattern, parse_page, refusal, relative};
+use words::{escaped, expected, has_stand_ins, literal_pattern, parse_page, refusal, relative};
 
 /// A transport may pass a script as one argument, and Linux allows one 128 KiB.
 pub(crate) const ARGUMENT_BYTES: usize = 64 << 10;
@@ -63,8 +63,8 @@ impl RemoteStorage {
 
     /// Runs `list.sh`, whose first lines explain each `mode` and what `text` is to it.
     async fn page(&self, scan: &Scan, mode: &str, text: &str) -> Result<Page> {
-        let names =
-            format!("*{}*", literal_pattern(scan.containing.as_deref().unwrap_or_default()));
+        let containing = scan.containing.as_deref().filter(|text| !has_stand_ins(text));
+        let names = format!("*{}*", literal_pattern(containing.unwrap_or_default()));
         let pruned = self.ignored.as_ref().map_or("", |ignored| ignored.pruned());
         let arguments = [&relative(&scan.dir), mode, &names, text, pruned];
         let answer = self.runner.request(script!("sh/list.sh"), &arguments).await?;

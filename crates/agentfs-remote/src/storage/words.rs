@@ -12,6 +12,11 @@ pub(crate) fn relative(path: &VirtualPath) -> String {
     format!(".{}", path.as_str().trim_end_matches('/'))
 }
 
+/// Undoes [`relative`], for a line of a script's that has been [escaped](VirtualPath::escape).
+pub(crate) fn parse_path(printed: &str) -> Option<VirtualPath> {
+    VirtualPath::parse_exact(printed.strip_prefix('.')?).ok()
+}
+
 /// A precondition as the scripts take it. No file meets `never`.
 pub(crate) fn expected(precondition: &Precondition) -> String {
     match precondition {
@@ -50,9 +55,10 @@ pub(crate) fn parse_entry(
     everything: bool,
 ) -> Result<Entry, Skipped> {
     let parse = || {
-        let fields: Vec<_> = std::str::from_utf8(line).ok()?.splitn(5, '|').collect();
+        let line = VirtualPath::escape(line);
+        let fields: Vec<_> = line.splitn(5, '|').collect();
         let [mode, size, time, version, path] = fields[..] else { return None };
-        let path = VirtualPath::parse_exact(path.strip_prefix('.')?).ok()?;
+        let path = parse_path(path)?;
         let modified = micros::to_time(time.parse::<i64>().ok()?.saturating_mul(1_000_000));
         // The top bits of a mode are the file's type: 4 is a directory, 8 a file and 10 a link.
         Some(match u32::from_str_radix(mode, 16).ok()? >> 12 {
@@ -92,6 +98,11 @@ pub(crate) fn escaped(text: &str, special: &[char]) -> String {
     escaped
 }
 
+/// Whether a name in `text` may have other bytes on the remote machine.
+pub(crate) fn has_stand_ins(text: &str) -> bool {
+    text.contains(|c| VirtualPath::STAND_INS.contains(&c))
+}
+
 /// Text for `find -name` or `-path` that matches only itself.
 pub(crate) fn literal_pattern(text: &str) -> String {
     escaped(text, &['*', '?', '[', '\\'])
@@ -101,9 +112,8 @@ pub(crate) fn literal_pattern(text: &str) -> String {
 pub(crate) fn parse_page(answer: &[u8], dir: &VirtualPath, everything: bool) -> Page {
     let mut page = Page::default();
     for line in answer.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
-        if let Some(beneath) = line.strip_prefix(b">.") {
-            let path = std::str::from_utf8(beneath).ok();
-            page.beneath.extend(path.and_then(|it| VirtualPath::parse_exact(it).ok()));
+        if let Some(beneath) = line.strip_prefix(b">") {
+            page.beneath.extend(parse_path(&VirtualPath::escape(beneath)));
             continue;
         }
         match parse_entry(line, dir, everything) {

@@ -240,7 +240,7 @@ fn work_tree(guard: &Guard, git_dir: &Path) -> Option<PathBuf> {
         return Some(top);
     }
     // A command has written it, as it sees the tree.
-    let in_tree = VirtualPath::parse(top.to_str()?).ok()?;
+    let in_tree = VirtualPath::parse(&VirtualPath::escape_os(&top)).ok()?;
     Some(guard.spot(&in_tree).map_or_else(|| top.clone(), |spot| spot.on_host()))
 }
 
@@ -255,10 +255,10 @@ fn target_of(dir: &VirtualPath, pointer: &[u8]) -> Option<VirtualPath> {
 /// A `..` may come only first, where no link can change what it means.
 fn resolve(dir: &VirtualPath, text: &str) -> Option<VirtualPath> {
     if text.starts_with('/') {
-        return VirtualPath::parse_exact(text).ok();
+        return VirtualPath::parse_exact(&VirtualPath::escape_os(text)).ok();
     }
     match text.strip_prefix("../").or((text == "..").then_some("")) {
         Some(rest) => resolve(&dir.parent()?, rest),
-        None => dir.join(text).ok(),
+        None => dir.join(&VirtualPath::escape_os(text)).ok(),
     }
 }

@@ -64,7 +64,7 @@ impl Files {
         for ((name, node), next) in rest {
             let (ino, node) = match node {
                 Some(node) if is_current => self.enter(dir, name, node.clone()),
-                _ => match self.lookup(dir, name.as_ref()) {
+                _ => match self.lookup(dir, name) {
                     Err(Errno::ENOENT | Errno::EACCES) => continue,
                     found => found?,
                 },

@@ -5,7 +5,6 @@ mod open;
 
 use std::{
     collections::HashMap,
-    ffi::OsStr,
     os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, Weak, atomic::AtomicU64},
@@ -35,11 +34,6 @@ pub(crate) struct Files {
     max_file_bytes: u64,
 }
 
-/// A name that no path can spell cannot be made, and so is never found.
-fn spelled(name: &OsStr) -> Answer<&str> {
-    name.to_str().ok_or(Errno::EILSEQ)
-}
-
 impl Files {
     pub(crate) fn new(tree: Tree, max_file_bytes: u64) -> Self {
         Self {
@@ -67,13 +61,9 @@ impl Files {
         self.inodes().path(ino).ok_or(Errno::ESTALE)
     }
 
-    fn path_in(&self, parent: Ino, name: &OsStr) -> Answer<VirtualPath> {
+    fn path_in(&self, parent: Ino, name: &str) -> Answer<VirtualPath> {
         let dir = self.inodes().path(parent).ok_or(Errno::ENOENT)?;
-        dir.join(spelled(name)?).map_err(|error| {
-            let is_long = name.len() > VirtualPath::MAX_SEGMENT_BYTES
-                || dir.as_str().len() + name.len() >= VirtualPath::MAX_BYTES;
-            if is_long { Errno::ENAMETOOLONG } else { self.tree.blocking.refuse(error) }
-        })
+        dir.join(name).map_err(|_| Errno::ENAMETOOLONG)
     }
 
     fn buffer(&self, ino: Ino) -> Option<SharedBuffer> {
@@ -111,13 +101,13 @@ impl Files {
         (ino, self.as_held(ino, node))
     }
 
-    pub(crate) fn lookup(&self, parent: Ino, name: &OsStr) -> Answer<(Ino, Node)> {
+    pub(crate) fn lookup(&self, parent: Ino, name: &str) -> Answer<(Ino, Node)> {
         let _paths = self.hold_paths();
         // A file is saved some time after its last close. Holding its buffer keeps an answer from
         // before the save from being the last word.
-        let _held = self.buffer_in(parent, spelled(name)?);
+        let _held = self.buffer_in(parent, name);
         let node = self.tree.describe(&self.path_in(parent, name)?)?;
-        Ok(self.enter(parent, spelled(name)?, node))
+        Ok(self.enter(parent, name, node))
     }
 
     pub(crate) fn describe(&self, ino: Ino) -> Answer<Node> {
@@ -178,40 +168,40 @@ impl Files {
         self.tree.read_link(&self.path(ino)?)
     }
 
-    pub(crate) fn make(&self, parent: Ino, name: &OsStr, action: Action) -> Answer<(Ino, Node)> {
+    pub(crate) fn make(&self, parent: Ino, name: &str, action: Action) -> Answer<(Ino, Node)> {
         let _paths = self.hold_paths();
         let node = self.tree.make(&self.path_in(parent, name)?, action)?;
         self.touch(parent, false);
-        Ok(self.enter(parent, spelled(name)?, node))
+        Ok(self.enter(parent, name, node))
     }
 
-    pub(crate) fn hard_link(&self, ino: Ino, parent: Ino, name: &OsStr) -> Answer<(Ino, Node)> {
+    pub(crate) fn hard_link(&self, ino: Ino, parent: Ino, name: &str) -> Answer<(Ino, Node)> {
         let _paths = self.hold_paths();
         let node =
             self.tree.make(&self.path_in(parent, name)?, Action::HardLink(self.path(ino)?))?;
-        Ok(self.enter(parent, spelled(name)?, node))
+        Ok(self.enter(parent, name, node))
     }
 
-    pub(crate) fn remove(&self, parent: Ino, name: &OsStr, is_dir: bool) -> Answer<()> {
+    pub(crate) fn remove(&self, parent: Ino, name: &str, is_dir: bool) -> Answer<()> {
         let _paths = self.hold_paths();
         let path = self.path_in(parent, name)?;
         // A save that is under way must end first, and one that is waiting must find no name.
-        let buffer = self.buffer_in(parent, spelled(name)?);
+        let buffer = self.buffer_in(parent, name);
         let _no_saves = buffer.as_ref().map(|buffer| lock(buffer));
         if is_dir {
             self.tree.remove_dir(&path)?;
         } else {
             self.tree.remove(&path)?;
         }
-        self.inodes().unname(parent, spelled(name)?);
+        self.inodes().unname(parent, name);
         self.touch(parent, true);
         Ok(())
     }
 
     pub(crate) fn rename(
         &self,
-        from: (Ino, &OsStr),
-        to: (Ino, &OsStr),
+        from: (Ino, &str),
+        to: (Ino, &str),
         may_replace: bool,
     ) -> Answer<()> {
         let _paths = self.paths.write().unwrap_or_else(PoisonError::into_inner);
@@ -227,7 +217,7 @@ impl Files {
         }
         self.tree.rename(&source, &destination, may_replace)?;
         self.tree.stored.forget_unsaved(&destination);
-        self.inodes().rename((from.0, spelled(from.1)?), (to.0, spelled(to.1)?));
+        self.inodes().rename(from, to);
         self.touch(from.0, from.0 != to.0);
         self.touch(to.0, false);
         // A move gives a file a new version.

@@ -1,7 +1,6 @@
 //! Open files: real ones where the backend gives them, and else buffers.
 
 use std::{
-    ffi::OsStr,
     fs::File,
     os::unix::fs::FileExt,
     sync::{Arc, Mutex, Weak, atomic::Ordering},
@@ -10,7 +9,7 @@ use std::{
 use agentfs_core::{Error, Node, NodeKind, Opening, VirtualPath};
 use fuser::Errno;
 
-use super::{Files, list::Listed, spelled};
+use super::{Files, list::Listed};
 use crate::{
     live::{
         buffer::{Buffer, State},
@@ -48,13 +47,13 @@ impl Files {
     pub(crate) fn create(
         &self,
         parent: Ino,
-        name: &OsStr,
+        name: &str,
         opening: Opening,
     ) -> Answer<(Ino, Node, Opened)> {
         let _paths = self.hold_paths();
         let path = self.path_in(parent, name)?;
         if let Some((file, node)) = self.tree.open(&path, opening)? {
-            let (ino, node) = self.enter(parent, spelled(name)?, node);
+            let (ino, node) = self.enter(parent, name, node);
             return Ok((ino, node.clone(), self.opened_real(ino, file, &node)));
         }
         // The kernel may remember that there was no such name.
@@ -63,9 +62,9 @@ impl Files {
         }
         let mode = opening.create.unwrap_or_default();
         let node = self.tree.stored.make(&path, NodeKind::File, mode, None);
-        self.inodes().unname(parent, spelled(name)?);
+        self.inodes().unname(parent, name);
         self.touch(parent, false);
-        let (ino, node) = self.enter(parent, spelled(name)?, node);
+        let (ino, node) = self.enter(parent, name, node);
         let buffer = self.share(ino, Buffer::empty(None));
         Ok((ino, node, self.opened_held(ino, buffer, true)))
     }

@@ -12,10 +12,10 @@ case $2 in
     (depth='-maxdepth 1'; walk "$1" -exec stat -c "$ENTRY" {} +)
     for child in "$1"/*/ "$1"/.[!.]*/; do
       [ -d "$child" ] && [ ! -L "${child%/}" ] || continue
-      case $child in *[[:cntrl:]]*) continue ;; esac
+      case $child in *"$NEWLINE"*) continue ;; esac
       # A glob takes no process, and most directories have a file of their own.
       for file in "$child"*; do
-        case $file in *[[:cntrl:]]*) continue ;; esac
+        case $file in *"$NEWLINE"*) continue ;; esac
         if [ -f "$file" ] && [ ! -L "$file" ]; then printf '>%s\n' "$file"; continue 2; fi
       done
       walk "${child%/}" -type f -print | head -n 3 | sed -n 's|^\./|>./|p'

@@ -27,12 +27,12 @@ holds() {
   esac
 }
 
-# Runs find over a directory, past names that could not be told from a line end, the kernel's own
+# Runs find over a directory, past names with a line feed in them, the kernel's own
 # trees, our temporary files, and the paths in `pruned`, which has a pattern on each line.
 walk() {
   top=$1
   shift
-  set -- \) -prune -o -name '*[[:cntrl:]]*' -prune -exec echo unnameable \; -o "$@"
+  set -- \) -prune -o -name "*$NEWLINE*" -prune -exec echo unnameable \; -o "$@"
   [ "$PWD" != / ] || set -- -o -path ./proc -o -path ./sys -o -path ./dev "$@"
   set -f
   IFS=$NEWLINE
