@@ -1,11 +1,11 @@
 use std::sync::Arc;
 
 use agentfs_core::{
-    Backend, Capabilities, Capability, DeleteOptions, Deleted, Download, DownloadOptions,
-    EditOptions, Edited, Entry, Error, ErrorKind, Executor, Filter, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result,
-    StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, WriteOptions,
-    Written, async_trait,
+    Backend, CallContext, Capabilities, Capability, DeleteOptions, Deleted, Download,
+    DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, Filter, GlobOptions,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, Proposal, Proposed,
+    ReadOptions, ReadResult, Result, StatOptions, TransferOptions, Transferred, Upload,
+    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::{paginate, transfer_by_copying, visible};
 use futures::future::join_all;
@@ -278,6 +278,28 @@ impl Backend for Composite {
             route.download(&paths, options.clone()).await
         })
         .await
+    }
+
+    async fn check(&self, changes: &[Proposal], context: CallContext) -> Vec<Error> {
+        let mut refusals = Vec::new();
+        let mut shares = vec![Vec::new(); self.routes.len()];
+        for proposal in changes {
+            match proposal.change {
+                // A junction is a directory already, whatever its own backend has there.
+                Proposed::Dir if self.is_junction(&proposal.path) => {}
+                Proposed::Mode(_) | Proposed::RemoveDir => {
+                    shares[self.route_index(&proposal.path)].push(proposal.clone())
+                }
+                _ => match self.route_file(&proposal.path, &context.filter) {
+                    Ok(index) => shares[index].push(proposal.clone()),
+                    Err(refusal) => refusals.push(refusal),
+                },
+            }
+        }
+        for (route, share) in self.routes.iter().zip(shares).filter(|(_, it)| !it.is_empty()) {
+            refusals.extend(route.check(&share, context.clone()).await);
+        }
+        refusals
     }
 
     fn executor(&self) -> Option<&dyn Executor> {

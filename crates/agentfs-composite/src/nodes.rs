@@ -7,7 +7,8 @@ use agentfs_kit::without_links;
 
 use crate::{Composite, junction::or_empty};
 
-fn creates(action: &Action) -> bool {
+/// Whether it makes a new name.
+pub(crate) fn creates(action: &Action) -> bool {
     match action {
         Action::Open(opening) => opening.create.is_some(),
         Action::MakeDir(_)

@@ -6,10 +6,10 @@ use agentfs_core::{
     Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, Executor, Filter, GlobOptions, GlobResult,
     GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, Nodes, Outcome, PathFilter,
-    ReadOptions, ReadResult, Result, Skipped, StatOptions, TransferOptions, Transferred, Upload,
-    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    Proposal, ReadOptions, ReadResult, Result, Skipped, StatOptions, TransferOptions, Transferred,
+    Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
-use agentfs_kit::CallContextExt;
+use agentfs_kit::{CallContextExt, send_allowed};
 
 use crate::junction::Unshadowed;
 
@@ -133,28 +133,20 @@ impl Shifted {
     /// Sends the items of a batch whose paths translate, and answers for all in order.
     async fn batch<I, T, F: Future<Output = Vec<Result<T>>>>(
         &self,
-        mut items: Vec<I>,
+        items: Vec<I>,
         path_of: impl Fn(&mut I) -> &mut VirtualPath,
         send: impl FnOnce(Vec<I>) -> F,
     ) -> Vec<Result<T>> {
-        let mut checks = Vec::with_capacity(items.len());
-        items.retain_mut(|item| {
-            let path = path_of(item);
-            match self.shift_path(path) {
-                Ok(inner) => {
-                    *path = inner;
-                    checks.push(Ok(()));
-                    true
-                }
-                Err(refusal) => {
-                    checks.push(Err(refusal));
-                    false
-                }
-            }
-        });
-        let answers = send(items).await;
-        let answers = answers.into_iter().map(|answer| answer.map_err(|e| self.outward_error(e)));
-        agentfs_kit::merge_refusals(checks, answers)
+        let shift = |mut item| {
+            let path = path_of(&mut item);
+            *path = self.shift_path(path)?;
+            Ok(item)
+        };
+        let send = |items| async {
+            let answers = send(items).await.into_iter();
+            answers.map(|answer| answer.map_err(|e| self.outward_error(e))).collect()
+        };
+        send_allowed(items.into_iter().map(shift).collect(), send).await
     }
 }
 
@@ -261,6 +253,21 @@ impl Backend for Shifted {
             }
         }
         files
+    }
+
+    async fn check(&self, changes: &[Proposal], mut context: CallContext) -> Vec<Error> {
+        self.shift_context(&mut context);
+        let mut refusals = Vec::new();
+        let mut shifted = Vec::with_capacity(changes.len());
+        for Proposal { path, change } in changes {
+            match self.shift_path(path) {
+                Ok(path) => shifted.push(Proposal { path, change: change.clone() }),
+                Err(refusal) => refusals.push(refusal),
+            }
+        }
+        let beneath = self.backend.check(&shifted, context).await;
+        refusals.extend(beneath.into_iter().map(|error| self.outward_error(error)));
+        refusals
     }
 
     /// Commands would see the files at their inner paths, which breaks rule X4.

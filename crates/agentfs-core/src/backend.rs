@@ -3,10 +3,10 @@ use std::fmt;
 use async_trait::async_trait;
 
 use crate::{
-    Capabilities, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions, Edited, Entry,
-    Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes,
-    ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions,
-    Written,
+    CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions,
+    Edited, Entry, Error, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing,
+    LsOptions, Mover, Nodes, Proposal, ReadOptions, ReadResult, Result, StatOptions, Upload,
+    UploadOptions, VirtualPath, WriteOptions, Written,
 };
 
 /// A tree of files that an agent can work in.
@@ -56,6 +56,15 @@ pub trait Backend: fmt::Debug + Send + Sync {
         paths: &[VirtualPath],
         options: DownloadOptions,
     ) -> Vec<Result<Download>>;
+
+    /// What would be refused if all of `changes` were made, as an error at each such path. It
+    /// writes nothing and asks nobody, and a quota judges their net result.
+    ///
+    /// They are in the order of their paths, and a removal comes before what takes its place. With
+    /// the default, a refusal comes only when the change is made.
+    async fn check(&self, _changes: &[Proposal], _context: CallContext) -> Vec<Error> {
+        Vec::new()
+    }
 
     /// The way to run commands, if this backend has one.
     fn executor(&self) -> Option<&dyn Executor>;

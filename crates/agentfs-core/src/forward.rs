@@ -53,6 +53,7 @@ macro_rules! forward_backend {
             grep<'p>(path: &'p $crate::VirtualPath, options: $crate::GrepOptions) -> $crate::Result<$crate::GrepResult>;
             upload<>(files: Vec<$crate::Upload>, options: $crate::UploadOptions) -> Vec<$crate::Result<$crate::Written>>;
             download<'p>(paths: &'p [$crate::VirtualPath], options: $crate::DownloadOptions) -> Vec<$crate::Result<$crate::Download>>;
+            check<'p>(changes: &'p [$crate::Proposal], context: $crate::CallContext) -> Vec<$crate::Error>;
         );
     };
     // The inner future is returned as it is, where an `async fn` would box it a second time.

@@ -2,13 +2,12 @@ use std::{sync::Arc, time::Duration};
 
 use agentfs_core::{
     Backend, BackendExt, Bytes, CallContext, Capabilities, Capability, Content, DeleteOptions,
-    Deleted, Download, DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor,
-    GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes,
-    ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions,
-    Written, async_trait,
+    Deleted, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GrepOptions, GrepResult,
+    Proposal, Proposed, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions,
+    VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::{
-    Settings,
+    Change, Layer, Layered, Settings, check_rest,
     documents::{is_document, is_notebook},
     unblock,
 };
@@ -30,7 +29,12 @@ const MEMORY_BYTES: u64 = 256 << 20;
 ///
 /// Downloads, [raw](field@ReadOptions::raw) reads and commands get the files as they are.
 #[derive(Debug, Clone)]
-pub struct Documents(Arc<Views>);
+pub struct Documents(Layered<AsText>);
+
+agentfs_core::forward_backend!(Documents, |this| this.0);
+
+#[derive(Debug)]
+struct AsText(Arc<Views>);
 
 /// Sets up [`Documents`].
 #[derive(Debug)]
@@ -77,7 +81,7 @@ impl DocumentsBuilder {
     pub fn build(self) -> Documents {
         let cache =
             self.cache.unwrap_or_else(|| Arc::new(State::new().with_max_bytes(MEMORY_BYTES)));
-        Documents(Arc::new(Views::new(self.files, cache, self.limits)))
+        Documents(Layered::new(AsText(Arc::new(Views::new(self.files, cache, self.limits)))))
     }
 }
 
@@ -86,7 +90,9 @@ impl Documents {
     pub fn builder(files: impl Backend + 'static) -> DocumentsBuilder {
         DocumentsBuilder { files: Arc::new(files), cache: None, limits: Limits::default() }
     }
+}
 
+impl AsText {
     async fn upload_for_a_tool(&self, file: Upload, options: UploadOptions) -> Result<Written> {
         if is_document(&file.path) {
             check_overwrite(&self.0, &file.path, file.bytes.clone(), &options.context).await?;
@@ -141,22 +147,36 @@ fn is_for_a_reader(context: &CallContext) -> bool {
     !context.from_program
 }
 
+/// A patch is stored by an upload. An application's own may be of anything.
+fn is_from_a_tool(context: &CallContext) -> bool {
+    context.tool_call.is_some() && is_for_a_reader(context)
+}
+
 #[async_trait]
-#[deny(clippy::missing_trait_methods)]
-impl Backend for Documents {
+impl Layer for AsText {
+    const FILTERS: bool = false;
+
+    fn inner(&self) -> &dyn Backend {
+        &*self.0.files
+    }
+
+    fn allow_change(&self, _: &VirtualPath, _: Change) -> Result<()> {
+        Ok(())
+    }
+
+    fn allow_read(&self, _: &VirtualPath) -> Result<()> {
+        Ok(())
+    }
+
     fn capabilities(&self) -> Capabilities {
         self.0.files.capabilities().with(Capability::Documents)
     }
 
-    async fn stat(&self, path: &VirtualPath, options: StatOptions) -> Result<Entry> {
-        self.0.files.stat(path, options).await
-    }
-
-    async fn ls(&self, path: &VirtualPath, options: LsOptions) -> Result<Listing> {
-        self.0.files.ls(path, options).await
-    }
-
-    async fn read(&self, path: &VirtualPath, options: ReadOptions) -> Result<ReadResult> {
+    async fn read(
+        self: &Arc<Self>,
+        path: &VirtualPath,
+        options: ReadOptions,
+    ) -> Result<ReadResult> {
         if options.raw || !is_for_a_reader(&options.context) {
             self.0.files.read(path, options).await
         } else if is_document(path) {
@@ -167,7 +187,7 @@ impl Backend for Documents {
     }
 
     async fn write(
-        &self,
+        self: &Arc<Self>,
         path: &VirtualPath,
         text: &str,
         options: WriteOptions,
@@ -180,14 +200,18 @@ impl Backend for Documents {
         self.0.files.write(path, text, options).await
     }
 
-    async fn edit(&self, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
+    async fn edit(self: &Arc<Self>, path: &VirtualPath, options: EditOptions) -> Result<Edited> {
         if is_notebook(path) && is_for_a_reader(&options.context) {
             return notebook_edit::edit(&self.0, path, options).await;
         }
         self.0.files.edit(path, options).await
     }
 
-    async fn delete(&self, path: &VirtualPath, options: DeleteOptions) -> Result<Deleted> {
+    async fn delete(
+        self: &Arc<Self>,
+        path: &VirtualPath,
+        options: DeleteOptions,
+    ) -> Result<Deleted> {
         // A build deletes thousands of files, one by one.
         let may_have_text = is_document(path) || is_for_a_reader(&options.context);
         let forgets = may_have_text && !options.dry_run;
@@ -198,20 +222,20 @@ impl Backend for Documents {
         Ok(deleted)
     }
 
-    async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult> {
-        self.0.files.glob(path, options).await
-    }
-
-    async fn grep(&self, path: &VirtualPath, options: GrepOptions) -> Result<GrepResult> {
+    async fn grep(
+        self: &Arc<Self>,
+        path: &VirtualPath,
+        options: GrepOptions,
+    ) -> Result<GrepResult> {
         search::grep(&self.0, path, options).await
     }
 
-    async fn upload(&self, files: Vec<Upload>, options: UploadOptions) -> Vec<Result<Written>> {
-        // A patch is stored by an upload. An application's own may be of anything.
-        if options.context.tool_call.is_none()
-            || !is_for_a_reader(&options.context)
-            || !files.iter().any(|file| is_document(&file.path))
-        {
+    async fn upload(
+        self: &Arc<Self>,
+        files: Vec<Upload>,
+        options: UploadOptions,
+    ) -> Vec<Result<Written>> {
+        if !is_from_a_tool(&options.context) || !files.iter().any(|file| is_document(&file.path)) {
             return self.0.files.upload(files, options).await;
         }
         let mut answers = Vec::new();
@@ -221,24 +245,22 @@ impl Backend for Documents {
         answers
     }
 
-    async fn download(
-        &self,
-        paths: &[VirtualPath],
-        options: DownloadOptions,
-    ) -> Vec<Result<Download>> {
-        self.0.files.download(paths, options).await
+    async fn check(self: &Arc<Self>, changes: &[Proposal], context: CallContext) -> Vec<Error> {
+        let mut refusals = Vec::new();
+        for at_one_path in changes.chunk_by(|a, b| a.path == b.path) {
+            // A document that is removed first is not overwritten.
+            if let [Proposal { path, change: Proposed::File(new) }] = at_one_path
+                && is_from_a_tool(&context)
+                && is_document(path)
+            {
+                refusals.extend(check_overwrite(&self.0, path, new.clone(), &context).await.err());
+            }
+        }
+        check_rest(self.inner(), changes, refusals, context).await
     }
 
     fn executor(&self) -> Option<&dyn Executor> {
         self.0.files.executor()
-    }
-
-    fn mover(&self) -> Option<&dyn Mover> {
-        self.0.files.mover()
-    }
-
-    fn nodes(&self) -> Option<&dyn Nodes> {
-        self.0.files.nodes()
     }
 
     fn may_bypass(&self, dir: &VirtualPath) -> bool {

@@ -9,8 +9,9 @@ use std::{
 };
 
 use agentfs_core::{
-    Backend, BackendExt, CallContext, EditOptions, ErrorKind, GrepMode, GrepOptions, ReadOptions,
-    Replacement, Result, Upload, UploadOptions, VirtualPath, WriteOptions,
+    Backend, BackendExt, CallContext, EditOptions, ErrorKind, GrepMode, GrepOptions, Proposal,
+    Proposed, ReadOptions, Replacement, Result, ToolCall, Upload, UploadOptions, VirtualPath,
+    WriteOptions,
 };
 use agentfs_documents::Documents;
 use agentfs_policy::{Audit, AuditRecord, AuditSink, Mode, Operation, Permissions, ReadOnly, Rule};
@@ -279,5 +280,19 @@ async fn i6_past_each_limit_a_document_is_named_and_the_rest_are_searched() -> R
         assert!(found.gaps.skipped[0].reason.contains(limit), "{:?}", found.gaps);
         assert_eq!(shown(&files, name).await.unwrap_err().kind(), ErrorKind::TooLarge);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn i7_a_check_refuses_text_over_a_document_that_is_not_removed_first() -> Result<()> {
+    let files = Documents::builder(State::new()).build();
+    files.write_bytes("/report.docx", REPORT).await?;
+    let path = VirtualPath::parse("/report.docx")?;
+    let changes = [Proposed::Remove, Proposed::File("text".into())]
+        .map(|change| Proposal { path: path.clone(), change });
+    let context = CallContext::new().tool_call(ToolCall::new("apply_patch"));
+    let refusals = files.check(&changes[1..], context.clone()).await;
+    assert!(refusals.iter().map(|it| it.kind()).eq([ErrorKind::NotText]));
+    assert!(files.check(&changes, context).await.is_empty());
     Ok(())
 }

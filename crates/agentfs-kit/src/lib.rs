@@ -45,6 +45,7 @@ mod form;
 mod glob;
 #[cfg(feature = "ignores")]
 pub mod ignores;
+mod layer;
 mod line_matcher;
 mod line_search;
 mod line_window;
@@ -86,6 +87,7 @@ pub use failures::with_note;
 pub use failures::{log_failure, skip};
 pub use form::{TextForm, append_by_ends, is_text, with_old_form, write};
 pub use glob::Glob;
+pub use layer::{Change, Layer, Layered, check_rest, send_allowed};
 pub use line_search::LineSearch;
 pub use listing::without_links;
 pub use listing::{paginate, visible};

@@ -1,12 +1,12 @@
 use std::{fmt::Debug, sync::Arc};
 
 use agentfs_core::{
-    Backend, BackendExt, DownloadOptions, Error, ErrorKind, Result, TransferOptions, Upload,
-    VirtualPath, Written, async_trait,
+    Backend, BackendExt, DownloadOptions, Error, ErrorKind, Proposal, Proposed, Result,
+    TransferOptions, Upload, VirtualPath, Written, async_trait,
 };
-use agentfs_kit::Settings;
+use agentfs_kit::{Layered, Settings, send_allowed};
 
-use crate::judged::{Arrival, Judge, JudgedBackend, Store, store_allowed};
+use crate::gate::{Arrival, Gate, Gated, Store};
 
 /// Looks at each write, and may veto it. `examples/secret_scan.rs` is one.
 #[async_trait]
@@ -19,26 +19,28 @@ pub trait WriteHook: Debug + Send + Sync {
 
 /// A backend whose writes go past a [`WriteHook`].
 #[derive(Debug, Clone)]
-pub struct Hooked(JudgedBackend);
+pub struct Hooked(Layered<Gated>);
 
 agentfs_core::forward_backend!(Hooked, |this| this.0);
 
 impl Hooked {
     /// Puts `hook` in front of `backend`.
     pub fn new(backend: impl Backend + 'static, hook: impl WriteHook + 'static) -> Self {
-        Self(JudgedBackend::new(Arc::new(backend), Veto(hook)))
+        Self(Layered::new(Gated::new(Arc::new(backend), Veto(hook))))
     }
 
     /// Sets the size limit and the timeout of edits, which are worked out here.
     #[must_use]
-    pub fn with_settings(self, settings: Settings) -> Self {
-        Self(JudgedBackend { settings, ..self.0 })
+    pub fn with_settings(mut self, settings: Settings) -> Self {
+        Arc::make_mut(&mut self.0.0).settings = settings;
+        self
     }
 
     /// Keeps `execute`, although commands bypass the hook.
     #[must_use]
-    pub fn keep_execute(self, keep_execute: bool) -> Self {
-        Self(JudgedBackend { keep_execute, ..self.0 })
+    pub fn keep_execute(mut self, keep_execute: bool) -> Self {
+        Arc::make_mut(&mut self.0.0).keep_execute = keep_execute;
+        self
     }
 }
 
@@ -46,7 +48,7 @@ impl Hooked {
 struct Veto<H>(H);
 
 impl<H: WriteHook> Veto<H> {
-    async fn check(&self, path: &VirtualPath, bytes: &[u8]) -> Result<()> {
+    async fn ask(&self, path: &VirtualPath, bytes: &[u8]) -> Result<()> {
         self.0.check(path, bytes).await.map_err(|reason| {
             Error::new(ErrorKind::PermissionDenied, format!("was not written: {reason}")).at(path)
         })
@@ -54,16 +56,26 @@ impl<H: WriteHook> Veto<H> {
 }
 
 #[async_trait]
-impl<H: WriteHook> Judge for Veto<H> {
-    async fn judge(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>> {
+impl<H: WriteHook> Gate for Veto<H> {
+    async fn store(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>> {
         let mut verdicts = Vec::with_capacity(files.len());
         for file in files {
-            verdicts.push(self.check(&file.path, &file.bytes).await.map(|()| file));
+            verdicts.push(self.ask(&file.path, &file.bytes).await.map(|()| file));
         }
-        store_allowed(verdicts, store).await
+        send_allowed(verdicts, store).await
     }
 
-    async fn judge_transfer(
+    async fn check(&self, changes: &[&Proposal]) -> Vec<Error> {
+        let mut refusals = Vec::new();
+        for Proposal { path, change } in changes {
+            if let Proposed::File(bytes) = change {
+                refusals.extend(self.ask(path, bytes).await.err());
+            }
+        }
+        refusals
+    }
+
+    async fn admit_transfer(
         &self,
         backend: &dyn Backend,
         _: &VirtualPath,
@@ -73,7 +85,7 @@ impl<H: WriteHook> Judge for Veto<H> {
         let download = DownloadOptions::new().context(options.source_context());
         for Arrival { file, to } in arrivals {
             let file = backend.download_one(&file.path, download.clone()).await?;
-            self.check(to, &file.bytes).await?;
+            self.ask(to, &file.bytes).await?;
         }
         Ok(())
     }

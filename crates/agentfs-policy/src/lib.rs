@@ -28,10 +28,9 @@
 
 mod approval;
 mod audit;
+mod gate;
 mod hollow;
 mod hook;
-mod judged;
-mod meter;
 mod pattern;
 mod permissions;
 mod prune;

@@ -4,10 +4,10 @@
 use std::{borrow::Cow, time::Instant};
 
 use agentfs_core::{
-    Backend, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions, EditOptions, Edited,
-    Entry, Executor, Filter, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions,
-    Mover, Nodes, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions, VirtualPath,
-    WriteOptions, Written, async_trait,
+    Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
+    EditOptions, Edited, Entry, Error, Executor, Filter, GlobOptions, GlobResult, GrepOptions,
+    GrepResult, Listing, LsOptions, Mover, Nodes, Proposal, ReadOptions, ReadResult, Result,
+    StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::{Scope, StorageBackend};
 
@@ -141,6 +141,10 @@ impl Backend for Remote {
             Ok(backend) => backend.download(paths, options).await,
             Err(error) => vec![Err(error); paths.len()],
         }
+    }
+
+    async fn check(&self, changes: &[Proposal], context: CallContext) -> Vec<Error> {
+        self.files.check(changes, context).await
     }
 
     fn executor(&self) -> Option<&dyn Executor> {

@@ -3,16 +3,17 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result,
-    Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, Proposal, ReadOptions, ReadResult,
+    Result, Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    async_trait,
 };
-use agentfs_kit::{Settings, merge_refusals, rewrite};
+use agentfs_kit::{Settings, check_rest, rewrite, send_allowed};
 
 use crate::{
-    Secrets,
+    Secrets, check,
     filters::{Screen, Use},
     guard::Guard,
-    judge::{Judge, Role},
+    inspector::{Inspector, Role},
     secrets::{mask_logins, may_have_logins},
 };
 
@@ -27,25 +28,8 @@ impl Safeguards {
     /// Narrows a call, and gives what explains its refusals.
     pub(crate) fn screen(&self, context: &mut CallContext, purpose: Use) -> Screen {
         let screen = Screen::new(&self.0, purpose);
-        context.filter = std::mem::take(&mut context.filter).and(screen.clone());
+        context.narrow(screen.clone());
         screen
-    }
-
-    pub(crate) async fn removal(
-        &self,
-        path: &VirtualPath,
-        is_move: bool,
-        context: &CallContext,
-    ) -> Result<Use> {
-        let path = path.clone();
-        let find = move |guard: &Guard| {
-            let reached =
-                guard.areas().filter(|it| it.top.starts_with(&path) || path.starts_with(&it.top));
-            let guarded = reached.filter(|area| !area.allowances.allow_autorun);
-            guarded.flat_map(|area| guard.places.of_top(area, &guard.git)).collect()
-        };
-        let places = self.0.on_host(context, find).await?;
-        Ok(Use::Remove { places, is_move, by_program: context.from_program })
     }
 
     pub(crate) async fn has_logins(
@@ -80,7 +64,7 @@ impl Safeguards {
         if !context.filter.admits(&real) {
             return Err(Error::filtered(path));
         }
-        let role = Judge::new(&self.0, context).role(&real).await?;
+        let role = Inspector::new(&self.0, context).role(&real).await?;
         Ok((real, role))
     }
 
@@ -88,14 +72,15 @@ impl Safeguards {
         Settings::of_mount(&self.0.backend.capabilities(), path)
     }
 
-    async fn upload_judged(
+    async fn upload_inspected(
         &self,
         mut file: Upload,
         real: VirtualPath,
         role: Role,
         mut options: UploadOptions,
     ) -> Result<Written> {
-        file.bytes = Judge::new(&self.0, &options.context).file(&real, &role, file.bytes).await?;
+        file.bytes =
+            Inspector::new(&self.0, &options.context).file(&real, &role, file.bytes).await?;
         let screen =
             self.screen(&mut options.context, Use::Change([file.path.clone(), real].into()));
         screen.explain(self.0.backend.upload_one(file, options).await)
@@ -110,14 +95,9 @@ impl Safeguards {
         let paths =
             files.iter().flatten().flat_map(|(file, real)| [file.path.clone(), real.clone()]);
         let screen = self.screen(&mut options.context, Use::Change(paths.collect()));
-        let allowed = Vec::from_iter(files.iter().flatten().map(|(file, _)| file.clone()));
-        let stored = if allowed.is_empty() {
-            Vec::new()
-        } else {
-            self.0.backend.upload(allowed, options).await
-        };
-        let stored = stored.into_iter().map(|answer| screen.explain(answer));
-        merge_refusals(files.into_iter().map(|file| file.map(drop)), stored)
+        let files = files.into_iter().map(|file| Ok(file?.0)).collect();
+        let stored = send_allowed(files, |files| self.0.backend.upload(files, options)).await;
+        stored.into_iter().map(|answer| screen.explain(answer)).collect()
     }
 }
 
@@ -198,7 +178,7 @@ impl Backend for Safeguards {
         if self.0.spot(path).is_none() && !self.0.holds_area(path) {
             return self.0.backend.delete(path, options).await;
         }
-        let removal = self.removal(path, false, &options.context).await?;
+        let removal = Use::removal(&self.0, path, false, &options.context).await?;
         let screen = self.screen(&mut options.context, removal);
         screen.explain(self.0.backend.delete(path, options).await)
     }
@@ -238,7 +218,7 @@ impl Backend for Safeguards {
                         self.upload_plain(std::mem::take(&mut plain), options.clone()).await,
                     );
                     answers.push(
-                        Box::pin(self.upload_judged(file, real, role, options.clone())).await,
+                        Box::pin(self.upload_inspected(file, real, role, options.clone())).await,
                     );
                 }
             }
@@ -265,6 +245,11 @@ impl Backend for Safeguards {
             });
         }
         answers
+    }
+
+    async fn check(&self, changes: &[Proposal], context: CallContext) -> Vec<Error> {
+        let refusals = check::refusals(&self.0, changes, &context).await;
+        check_rest(&*self.0.backend, changes, refusals, context).await
     }
 
     fn executor(&self) -> Option<&dyn Executor> {

@@ -7,13 +7,13 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use agentfs_core::{Error, PathFilter, Result, VirtualPath};
+use agentfs_core::{CallContext, Error, PathFilter, Result, VirtualPath};
 
 use crate::{
     area::{Spot, is_package},
     autorun,
     guard::Guard,
-    judge::may_need_judging,
+    inspector::may_have_role,
     lock, refusals,
 };
 
@@ -34,12 +34,32 @@ pub(crate) enum Use {
     },
 }
 
+impl Use {
+    /// That of a call which deletes or moves what is at and beneath `path`.
+    pub(crate) async fn removal(
+        guard: &Arc<Guard>,
+        path: &VirtualPath,
+        is_move: bool,
+        context: &CallContext,
+    ) -> Result<Self> {
+        let path = path.clone();
+        let find = move |guard: &Guard| {
+            let reached =
+                guard.areas().filter(|it| it.top.starts_with(&path) || path.starts_with(&it.top));
+            let guarded = reached.filter(|area| !area.allowances.allow_autorun);
+            guarded.flat_map(|area| guard.places.of_top(area, &guard.git)).collect()
+        };
+        let places = guard.on_host(context, find).await?;
+        Ok(Self::Remove { places, is_move, by_program: context.from_program })
+    }
+}
+
 /// Refuses what the safeguards forbid, and remembers why, since the backend's own refusal cannot say.
 #[derive(Debug, Clone)]
-pub(crate) struct Screen(Arc<State>);
+pub(crate) struct Screen(Arc<Screening>);
 
 #[derive(Debug)]
-struct State {
+struct Screening {
     guard: Arc<Guard>,
     purpose: Use,
     refusals: Mutex<Vec<Error>>,
@@ -47,18 +67,18 @@ struct State {
 
 impl Screen {
     pub(crate) fn new(guard: &Arc<Guard>, purpose: Use) -> Self {
-        Self(Arc::new(State { guard: guard.clone(), purpose, refusals: Mutex::default() }))
+        Self(Arc::new(Screening { guard: guard.clone(), purpose, refusals: Mutex::default() }))
     }
 
     /// Only a file with the name of a secret costs a look at the disk.
     fn refusal(&self, spot: Spot<'_>) -> Option<Error> {
-        let State { guard, purpose, .. } = &*self.0;
+        let Screening { guard, purpose, .. } = &*self.0;
         let takes_content = matches!(purpose, Use::Read | Use::Remove { is_move: true, .. });
         if guard.secrets.hides(spot) || (takes_content && guard.secrets.has_logins(spot)) {
             return Some(refusals::secret(spot.path));
         }
         match purpose {
-            Use::Change(judged) if !judged.contains(spot.path) && may_need_judging(spot) => {
+            Use::Change(inspected) if !inspected.contains(spot.path) && may_have_role(spot) => {
                 Some(Error::filtered(spot.path))
             }
             Use::Remove { places, by_program, is_move } if spot.blocks_autorun() => {
@@ -66,8 +86,8 @@ impl Screen {
                 // A checkout removes a file before it writes the other version.
                 let may_be_checkout =
                     *by_program && !is_move && (is_setting || autorun::is_in_any(spot, places));
-                if may_be_checkout && guard.is_committed(spot) {
-                    guard.keep_version(spot);
+                if may_be_checkout && guard.versions.is_committed(spot) {
+                    guard.versions.keep_version(spot);
                     return None;
                 }
                 let is_gits = spot.in_git_dir().is_some() || autorun::is_dot_git(spot.path);
@@ -124,7 +144,7 @@ impl PathFilter for Screen {
     }
 
     fn admits_all_under(&self, dir: &VirtualPath) -> bool {
-        let State { guard, purpose, .. } = &*self.0;
+        let Screening { guard, purpose, .. } = &*self.0;
         let is_public = |spot: Spot<'_>| matches!(purpose, Use::Name) && is_package(spot.relative);
         guard.spot(dir).is_none_or(is_public) && !guard.holds_area(dir)
     }
@@ -150,9 +170,7 @@ impl PathFilter for Arrivals {
             let on_host = spot.on_host();
             let is_near =
                 |place: &PathBuf| on_host.starts_with(place) || place.starts_with(&on_host);
-            if may_need_judging(spot)
-                || self.places.as_ref().is_none_or(|it| it.iter().any(is_near))
-            {
+            if may_have_role(spot) || self.places.as_ref().is_none_or(|it| it.iter().any(is_near)) {
                 lock(&self.paths).insert(path.clone());
             }
         }

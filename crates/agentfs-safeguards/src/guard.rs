@@ -30,7 +30,6 @@ pub(crate) struct Guard {
     pub(crate) secrets: Secrets,
     pub(crate) places: Places,
     pub(crate) versions: Versions,
-    pub(crate) ledger: Arc<Ledger>,
     /// The outermost of the directories that commands have made, in which nothing is the user's.
     fresh: Mutex<BTreeSet<VirtualPath>>,
 }
@@ -43,13 +42,13 @@ impl Guard {
     ) -> Self {
         let ledger = Arc::new(ledger);
         let dirs = mounts.iter().filter_map(|(_, area)| Some(area.as_ref()?.dir.clone()));
+        let git = Git::outside(dirs.collect());
         Self {
             backend,
-            git: Git::outside(dirs.collect()),
             mounts,
             secrets: Secrets::new(ledger.clone()),
-            ledger,
-            versions: Versions::default(),
+            versions: Versions::new(git.clone(), ledger),
+            git,
             places: Places::default(),
             fresh: Mutex::default(),
         }

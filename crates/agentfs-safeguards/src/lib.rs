@@ -25,14 +25,16 @@
 //! # Ok(()) }
 //! ```
 
+mod allowances;
 mod area;
 mod autorun;
 mod backend;
 mod builder;
+mod check;
 mod filters;
 mod git;
 mod guard;
-mod judge;
+mod inspector;
 mod ledger;
 mod nodes;
 mod refusals;
@@ -41,8 +43,9 @@ mod transfer;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use allowances::{Allowances, Secrets};
 pub use backend::Safeguards;
-pub use builder::{Allowances, SafeguardsBuilder, Secrets};
+pub use builder::SafeguardsBuilder;
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

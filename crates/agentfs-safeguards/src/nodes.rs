@@ -8,7 +8,7 @@ use agentfs_core::{
 use crate::{
     Safeguards,
     filters::Use,
-    judge::{Judge, Role},
+    inspector::{Inspector, Role},
     refusals,
 };
 
@@ -32,7 +32,7 @@ impl Nodes for Safeguards {
                 return context.filter.check(path).map(|()| None);
             }
             Action::Open(_) if !action.writes() => Use::Read,
-            Action::Remove => self.removal(path, false, &context).await?,
+            Action::Remove => Use::removal(&self.0, path, false, &context).await?,
             // A directory is harmless, whatever its name.
             Action::MakeDir(_) | Action::RemoveDir => Use::Name,
             _ if !action.writes() => Use::Name,
@@ -73,10 +73,10 @@ impl Safeguards {
         action: &Action,
         context: &CallContext,
     ) -> Result<bool> {
-        let judge = Judge::new(&self.0, context);
+        let inspector = Inspector::new(&self.0, context);
         if let Action::WillWrite = action {
             // It was opened before it had a role. No file can be moved to a place, so those cost nothing.
-            return match judge.role_by_name(path).await? {
+            return match inspector.role_by_name(path).await? {
                 Role::Plain | Role::Suspect => Ok(true),
                 role => Err(role.closed(path).unwrap_or_else(|| refusals::hook(path))),
             };
@@ -85,33 +85,33 @@ impl Safeguards {
             return Ok(true);
         }
         let real = &self.0.real_path(path, false, context).await;
-        let role = judge.role(real).await?;
+        let role = inspector.role(real).await?;
         if role != Role::Plain && !context.filter.admits(real) {
             return Err(Error::filtered(path));
         }
         match action {
-            Action::Change(_) => judge.mode(real, &role).await.map(|()| true),
+            Action::Change(_) => inspector.mode(real, &role).await.map(|()| true),
             Action::Open(_) => {
-                judge.check_not_hidden(real).await?;
+                inspector.check_not_hidden(real).await?;
                 match role.closed(path) {
-                    Some(refusal) if !judge.may_check_out(real, &role).await? => Err(refusal),
+                    Some(refusal) if !inspector.may_check_out(real, &role).await? => Err(refusal),
                     _ => Ok(role == Role::Plain),
                 }
             }
             // Under a second name, the file could be read and changed with no judging.
             Action::HardLink(original) => {
                 if role != Role::Plain {
-                    judge.link(real, &role).await?;
+                    inspector.link(real, &role).await?;
                 }
                 let original = self.0.real_path(original, false, context).await;
                 // A hard link to a symbolic link is one too.
                 if !matches!(self.0.describe(&original, context).await?, Some((NodeKind::File, _)))
                 {
-                    judge.link(real, &role).await?;
+                    inspector.link(real, &role).await?;
                 }
-                Ok(role == Role::Plain && judge.role(&original).await? == Role::Plain)
+                Ok(role == Role::Plain && inspector.role(&original).await? == Role::Plain)
             }
-            _ => judge.link(real, &role).await.map(|()| true),
+            _ => inspector.link(real, &role).await.map(|()| true),
         }
     }
 

@@ -12,7 +12,7 @@ use crate::{
     Safeguards,
     autorun::{GitFile, is_dot_git, setting_depth},
     filters::{Arrivals, Screen, Use},
-    judge::{Judge, Role},
+    inspector::{Inspector, Role},
     lock, refusals,
     secrets::Suspect,
 };
@@ -38,8 +38,11 @@ impl Mover for Safeguards {
             return transfer(&*guard.backend, source, destination, options).await;
         }
         let context = options.context.clone();
-        let taking =
-            if options.is_move { self.removal(source, true, &context).await? } else { Use::Read };
+        let taking = if options.is_move {
+            Use::removal(&self.0, source, true, &context).await?
+        } else {
+            Use::Read
+        };
         let screen = Screen::new(guard, taking);
         options.source_filter = options.source_filter.and(screen.clone());
         let run = async |options| {
@@ -56,17 +59,17 @@ impl Mover for Safeguards {
             trial.destination_filter = trial.destination_filter.and(arrivals.clone());
             run(trial).await?;
             let paths = std::mem::take(&mut *lock(&arrivals.paths));
-            Box::pin(self.judge_tree(way, &paths, arrivals.places.is_some(), &options)).await?;
+            Box::pin(self.inspect_tree(way, &paths, arrivals.places.is_some(), &options)).await?;
             return run(options).await;
         }
 
-        let judge = Judge::new(guard, &context);
-        let role = judge.role(to).await?;
+        let inspector = Inspector::new(guard, &context);
+        let role = inspector.role(to).await?;
         // The backend's own checks come first, so that nothing is read that may not be.
         if role != Role::Plain {
             run(options.clone().dry_run(true)).await?;
         }
-        match Box::pin(self.judge_file(&judge, way, &role, &options)).await? {
+        match Box::pin(self.inspect_file(&inspector, way, &role, &options)).await? {
             Some(bytes) if !options.dry_run => self.put_instead(way, bytes, &options).await,
             _ => run(options).await,
         }
@@ -77,7 +80,7 @@ impl Safeguards {
     async fn arrivals_at(&self, to: &VirtualPath, options: &TransferOptions) -> Result<Arrivals> {
         let is_merge =
             self.0.describe(to, &options.context).await?.is_some() && !options.is_system_call;
-        let places = Judge::new(&self.0, &options.context).places(to).await?;
+        let places = Inspector::new(&self.0, &options.context).places(to).await?;
         Ok(Arrivals {
             guard: self.0.clone(),
             places: (!is_merge).then(|| places.into()),
@@ -85,15 +88,15 @@ impl Safeguards {
         })
     }
 
-    async fn judge_tree(
+    async fn inspect_tree(
         &self,
         tree: Way<'_>,
         paths: &BTreeSet<VirtualPath>,
         is_new: bool,
         options: &TransferOptions,
     ) -> Result<()> {
-        let at_source = Judge::new(&self.0, &options.context);
-        let judge = Judge { arriving: paths, ..at_source };
+        let at_source = Inspector::new(&self.0, &options.context);
+        let inspector = Inspector { arriving: paths, ..at_source };
         // A project that goes whole to a new place takes its own hooks and settings along.
         let is_plain_dir = async |dir: &VirtualPath| {
             let is_gits =
@@ -107,9 +110,9 @@ impl Safeguards {
                 to.parent().filter(|_| !is_new && to.name().eq_ignore_ascii_case("HEAD"))
                 && at_source.role_by_name(to).await? == Role::Git(GitFile::Head, dir.clone())
             {
-                judge.check_may_become_repository(&dir).await?;
+                inspector.check_may_become_repository(&dir).await?;
             }
-            let mut role = judge.role(to).await?;
+            let mut role = inspector.role(to).await?;
             let was_setting =
                 self.0.spot(from).is_some_and(|it| setting_depth(it.relative).is_some());
             if goes_whole
@@ -122,7 +125,7 @@ impl Safeguards {
                     Role::Plain
                 };
             }
-            if self.judge_file(&judge, Way { from, to }, &role, options).await?.is_some() {
+            if self.inspect_file(&inspector, Way { from, to }, &role, options).await?.is_some() {
                 return Err(refusals::secret(to));
             }
         }
@@ -130,9 +133,9 @@ impl Safeguards {
     }
 
     /// Gives the bytes that must be stored in the place of the source's, if they differ.
-    async fn judge_file(
+    async fn inspect_file(
         &self,
-        judge: &Judge<'_>,
+        inspector: &Inspector<'_>,
         Way { from, to }: Way<'_>,
         role: &Role,
         options: &TransferOptions,
@@ -146,10 +149,10 @@ impl Safeguards {
             }
             Some((NodeKind::File, _)) => {
                 let bytes = self.0.content(from, &options.context).await?.unwrap_or_default();
-                let judged = judge.file(to, role, bytes.clone()).await?;
-                Ok((judged != bytes).then_some(judged))
+                let allowed = inspector.file(to, role, bytes.clone()).await?;
+                Ok((allowed != bytes).then_some(allowed))
             }
-            Some(_) => judge.link(to, role).await.map(|()| None),
+            Some(_) => inspector.link(to, role).await.map(|()| None),
         }
     }
 

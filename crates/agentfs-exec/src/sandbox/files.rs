@@ -3,13 +3,15 @@
 //! The read-only folders answer when a path names them, but are left out of listings and searches
 //! from `/`, which would otherwise cover all of `/usr`.
 
+use std::slice;
+
 use agentfs_composite::Composite;
 use agentfs_core::{
     Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
     GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover, Nodes, Outcome,
-    PathFilter, ReadOptions, ReadResult, Result, StatOptions, TransferOptions, Transferred, Upload,
-    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    PathFilter, Proposal, ReadOptions, ReadResult, Result, StatOptions, TransferOptions,
+    Transferred, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_disk::Disk;
 use agentfs_kit::{Outside, Settings, transfer_by_copying};
@@ -64,7 +66,7 @@ impl Files {
         if self.unreserved.admits(path) {
             // A link leads only within its own mount, so elsewhere it could lead to a mount point.
             if path.segments().next() != Some("workspace") {
-                context.filter = std::mem::take(&mut context.filter).and(self.unreserved.clone());
+                context.narrow(self.unreserved.clone());
             }
             return Ok(&self.own);
         }
@@ -72,7 +74,7 @@ impl Files {
             !it.path.is_root() && (path.starts_with(&it.path) || it.path.starts_with(path))
         };
         if self.system.capabilities().mounts().iter().any(reaches) {
-            context.filter = std::mem::take(&mut context.filter).and(self.unhidden.clone());
+            context.narrow(self.unhidden.clone());
             return Ok(&self.system);
         }
         Err(Error::new(ErrorKind::PermissionDenied, "is a system path that only commands can see")
@@ -161,6 +163,20 @@ impl Backend for Files {
         answers
     }
 
+    async fn check(&self, changes: &[Proposal], context: CallContext) -> Vec<Error> {
+        let mut refusals = Vec::new();
+        for change in changes {
+            let mut context = context.clone();
+            match self.pick(&change.path, &mut context) {
+                Ok(backend) => {
+                    refusals.extend(backend.check(slice::from_ref(change), context).await)
+                }
+                Err(refusal) => refusals.push(refusal),
+            }
+        }
+        refusals
+    }
+
     fn executor(&self) -> Option<&dyn Executor> {
         None
     }
@@ -189,7 +205,7 @@ impl Mover for Files {
         if !self.unreserved.admits(source) || !self.unreserved.admits(destination) {
             return Box::pin(transfer_by_copying(self, source, destination, options)).await;
         }
-        options.context.filter = options.context.filter.and(self.unreserved.clone());
+        options.context.narrow(self.unreserved.clone());
         self.own.transfer(source, destination, options).await
     }
 }

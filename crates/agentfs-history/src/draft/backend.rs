@@ -2,9 +2,9 @@
 
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
-    EditOptions, Edited, Entry, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult,
-    Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result, StatOptions, Upload,
-    UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult,
+    Listing, LsOptions, Mover, Nodes, Proposal, ReadOptions, ReadResult, Result, StatOptions,
+    Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::CallContextExt;
 
@@ -210,6 +210,13 @@ impl Backend for Draft {
         download
             .await
             .unwrap_or_else(|error| paths.iter().map(|path| Err(error.clone().at(path))).collect())
+    }
+
+    async fn check(&self, changes: &[Proposal], context: CallContext) -> Vec<Error> {
+        // What is drafted reaches the base, and is judged there, only when the draft is applied.
+        let direct =
+            Vec::from_iter(changes.iter().filter(|it| !self.is_drafted(&it.path)).cloned());
+        self.base().check(&direct, context).await
     }
 
     /// The base's commands would change its real files. `agentfs_exec::OneTree` gives a draft its own.

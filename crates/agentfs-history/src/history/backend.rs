@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use agentfs_core::{
     Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
-    DownloadOptions, EditOptions, Edited, Entry, Executor, GlobOptions, GlobResult, GrepOptions,
-    GrepResult, Listing, LsOptions, Mover, Nodes, Outcome, ReadOptions, ReadResult, Result,
-    StatOptions, TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, WriteOptions,
-    Written, async_trait,
+    DownloadOptions, EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult,
+    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, Outcome, Proposal, ReadOptions,
+    ReadResult, Result, StatOptions, TransferOptions, Transferred, Upload, UploadOptions,
+    VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::Recorded;
 
@@ -116,6 +116,10 @@ impl Backend for History {
         options: DownloadOptions,
     ) -> Vec<Result<Download>> {
         self.files().download(paths, options).await
+    }
+
+    async fn check(&self, changes: &[Proposal], context: CallContext) -> Vec<Error> {
+        self.files().check(changes, context).await
     }
 
     fn executor(&self) -> Option<&dyn Executor> {

@@ -1,14 +1,15 @@
 mod sinks;
 mod unfinished;
 
-use std::{sync::Arc, time::SystemTime};
+use std::{collections::HashMap, sync::Arc, time::SystemTime};
 
 use agentfs_core::{
     Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, ExecuteOptions, Execution,
     Executor, GlobOptions, GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mount, Mover,
-    Nodes, Outcome, ReadOptions, ReadResult, Result, StatOptions, TransferOptions, Transferred,
-    Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
+    Nodes, Outcome, Proposal, Proposed, ReadOptions, ReadResult, Result, StatOptions,
+    TransferOptions, Transferred, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
+    async_trait,
 };
 use agentfs_kit::{CallContextExt, background::see_through};
 
@@ -66,6 +67,16 @@ impl Audit {
             trace_id: context.trace_id.clone(),
         };
         Entries { sink: self.sink.clone(), records: paths.into_iter().map(record).collect() }
+    }
+}
+
+fn operation_of(change: &Proposed) -> &'static str {
+    match change {
+        Proposed::File(_) | Proposed::LargeFile(_) => "upload",
+        Proposed::Link(_) => "link",
+        Proposed::Dir => "make_dir",
+        Proposed::Mode(_) => "change",
+        Proposed::Remove | Proposed::RemoveDir => "delete",
     }
 }
 
@@ -161,6 +172,25 @@ impl Backend for Audit {
         entries
             .end_each(self.backend.download(paths, options).await, |file| Some(file.entry.size))
             .await
+    }
+
+    async fn check(&self, changes: &[Proposal], context: CallContext) -> Vec<Error> {
+        let refusals = self.backend.check(changes, context.clone()).await;
+        if refusals.is_empty() {
+            return refusals;
+        }
+        // Each is recorded as the change itself would have been, had it been tried.
+        let operations: HashMap<_, _> =
+            changes.iter().map(|it| (&it.path, operation_of(&it.change))).collect();
+        let mut entries = self.begin("check", refusals.iter().map(Error::path), &context);
+        for record in &mut entries.records {
+            if let Some(operation) = record.path.as_ref().and_then(|path| operations.get(path)) {
+                record.operation = operation;
+            }
+        }
+        let answers = Vec::from_iter(refusals.iter().cloned().map(Err::<(), _>));
+        entries.end_each(answers, |()| None).await;
+        refusals
     }
 
     fn executor(&self) -> Option<&dyn Executor> {

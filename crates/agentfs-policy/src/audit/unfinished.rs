@@ -9,7 +9,7 @@ use std::sync::Arc;
 use agentfs_core::Result;
 use agentfs_kit::background;
 
-use super::{AuditRecord, AuditSink};
+use super::sinks::{AuditRecord, AuditSink};
 
 /// The records of a call in progress. If it is dropped, they are written as they stand.
 pub(super) struct Entries {

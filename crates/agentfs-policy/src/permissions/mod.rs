@@ -6,11 +6,11 @@ use std::sync::Arc;
 use agentfs_core::{
     Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
     EditOptions, Edited, Entry, Error, ErrorKind, Executor, Gaps, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, PathFilter, ReadOptions, ReadResult,
-    Result, Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
-    async_trait,
+    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, PathFilter, Proposal, Proposed,
+    ReadOptions, ReadResult, Result, Skipped, StatOptions, Upload, UploadOptions, VirtualPath,
+    WriteOptions, Written, async_trait,
 };
-use agentfs_kit::CallContextExt;
+use agentfs_kit::{CallContextExt, check_rest};
 
 use crate::{
     Approval, ApprovalRequest, Approver, Mode,
@@ -32,8 +32,9 @@ pub struct Permissions {
     keep_execute: bool,
 }
 
-fn narrow(context: &mut CallContext, filter: impl PathFilter + 'static) {
-    context.filter = std::mem::take(&mut context.filter).and(filter);
+fn nobody_to_ask() -> Error {
+    let message = "needs a person's approval, and there is nobody to ask";
+    Error::new(ErrorKind::ApprovalRequired, message)
 }
 
 impl Permissions {
@@ -64,6 +65,10 @@ impl Permissions {
         }
     }
 
+    fn approver_for(&self, context: &CallContext) -> Option<&dyn Approver> {
+        self.approver.as_deref().filter(|_| context.may_ask())
+    }
+
     async fn ask_approver(
         &self,
         operation: Operation,
@@ -72,21 +77,16 @@ impl Permissions {
         context: &CallContext,
     ) -> Result<()> {
         let request = ApprovalRequest { operation, action, path: path.clone() };
-        let approval = match &self.approver {
-            Some(approver) if context.may_ask() => {
-                context.waiting().during(approver.approve(&request)).await
-            }
-            _ => Approval::Unavailable,
+        let approval = match self.approver_for(context) {
+            Some(approver) => context.waiting().during(approver.approve(&request)).await,
+            None => Approval::Unavailable,
         };
         let error = match approval {
             Approval::Granted => return Ok(()),
             Approval::Refused => {
                 Error::new(ErrorKind::PermissionDenied, "permission denied: approval was refused")
             }
-            Approval::Unavailable => Error::new(
-                ErrorKind::ApprovalRequired,
-                "needs a person's approval, and there is nobody to ask",
-            ),
+            Approval::Unavailable => nobody_to_ask(),
         };
         Err(error.at(path))
     }
@@ -107,7 +107,7 @@ impl Permissions {
             self.ask_approver(operation, action, path, context).await?;
             access = access.approve(path);
         }
-        narrow(context, access);
+        context.narrow(access);
         Ok(())
     }
 
@@ -144,7 +144,7 @@ impl Permissions {
             .context(search.context.clone());
         options.pattern.clone_from(&search.glob);
         options.deadline = search.deadline;
-        narrow(&mut options.context, Interrupted(access));
+        options.context.narrow(Interrupted(access));
         let found = match self.backend.glob(root, options).await {
             Err(error) if error.kind() == ErrorKind::NotADirectory => return Ok(()),
             found => found?,
@@ -209,7 +209,7 @@ impl Backend for Permissions {
         let strict = self.access(&[Write], &options.context);
         let under = |access: Access, dry_run| {
             let mut options = options.clone().dry_run(dry_run);
-            narrow(&mut options.context, access);
+            options.context.narrow(access);
             self.backend.delete(path, options)
         };
         let is_named = strict.stopped_by(Mode::Interrupt, path).is_some();
@@ -246,7 +246,7 @@ impl Backend for Permissions {
             access = access.approve(path);
         }
         let mut narrowed = options.clone();
-        narrow(&mut narrowed.context, access.clone());
+        narrowed.context.narrow(access.clone());
         let mut found = self.backend.grep(path, narrowed).await?;
         if found.files.is_empty() {
             self.names(&options.context).check_not_hollow(path).await?;
@@ -261,7 +261,7 @@ impl Backend for Permissions {
         let access = self.access(&[Write], &options.context);
         if files.iter().all(|file| access.stopped_by(Mode::Interrupt, &file.path).is_none()) {
             let mut options = options;
-            narrow(&mut options.context, access);
+            options.context.narrow(access);
             return self.backend.upload(files, options).await;
         }
         // Every question comes before the first write, so a call dropped at one has changed nothing.
@@ -288,7 +288,7 @@ impl Backend for Permissions {
     ) -> Vec<Result<Download>> {
         let access = self.access(&[Read], &options.context);
         let mut strict = options.clone();
-        narrow(&mut strict.context, access.clone());
+        strict.context.narrow(access.clone());
         let mut answers = Vec::with_capacity(paths.len());
         for (path, mut answer) in paths.iter().zip(self.backend.download(paths, strict).await) {
             if access.stopped_by(Mode::Interrupt, path).is_some() {
@@ -303,6 +303,21 @@ impl Backend for Permissions {
             answers.push(self.hide_hollow(path, &options.context, answer).await);
         }
         answers
+    }
+
+    async fn check(&self, changes: &[Proposal], context: CallContext) -> Vec<Error> {
+        let access = self.access(&[Write], &context);
+        // Where there is someone to ask, the question comes when the change is made.
+        let can_ask = self.approver_for(&context).is_some();
+        let refusal = |Proposal { path, change }: &Proposal| match change {
+            Proposed::Dir | Proposed::RemoveDir | Proposed::Mode(_) => {
+                (!access.enters(path)).then(|| Error::filtered(path))
+            }
+            _ if access.stopped_by(Mode::Deny, path).is_some() => Some(Error::filtered(path)),
+            _ => (!can_ask && !access.admits(path)).then(|| nobody_to_ask().at(path)),
+        };
+        let refusals = changes.iter().filter_map(refusal).collect();
+        check_rest(&*self.backend, changes, refusals, context).await
     }
 
     fn executor(&self) -> Option<&dyn Executor> {

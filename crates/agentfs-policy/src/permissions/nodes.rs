@@ -5,7 +5,7 @@ use agentfs_core::{
     async_trait,
 };
 
-use super::{Permissions, narrow};
+use super::Permissions;
 use crate::Operation::{Read, Write};
 
 #[async_trait]
@@ -25,7 +25,7 @@ impl Nodes for Permissions {
                 if !access.enters(path) {
                     return Err(Error::filtered(path));
                 }
-                narrow(&mut context, access);
+                context.narrow(access);
             }
             // Whatever may be done under one name can then be done to the file under the other.
             Action::HardLink(original) => {
@@ -33,7 +33,7 @@ impl Nodes for Permissions {
                 if let Some(end) = [original, path].into_iter().find(|end| !access.admits(end)) {
                     return Err(Error::filtered(end));
                 }
-                narrow(&mut context, access);
+                context.narrow(access);
             }
             _ => {
                 let operations: &[_] = match (action.writes(), action.reads()) {

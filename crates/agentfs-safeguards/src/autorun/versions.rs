@@ -7,15 +7,14 @@
 use std::{
     collections::{BTreeSet, HashMap},
     path::{Path, PathBuf},
-    sync::Mutex,
+    sync::{Arc, Mutex},
 };
 
-use super::setting_depth;
+use super::names::setting_depth;
 use crate::{
     area::{Area, Spot},
-    git::{self, MAX_CONFIG_BYTES, read_file},
-    guard::Guard,
-    ledger::Entry,
+    git::{self, Git, MAX_CONFIG_BYTES, read_file},
+    ledger::{Entry, Ledger},
     lock,
 };
 
@@ -25,8 +24,10 @@ const MAX_KEPT: usize = 256;
 
 type Ids = BTreeSet<String>;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Versions {
+    git: Git,
+    ledger: Arc<Ledger>,
     /// The user's commits that refs named until the agent moved them, by the area's directory.
     former_tips: Mutex<HashMap<PathBuf, Ids>>,
     /// The blobs that were found. A checkout asks about each file several times.
@@ -45,7 +46,11 @@ fn entry(area: &Area, file: &Path, bytes: &[u8]) -> Entry {
     Entry::new(&area.dir, &format!("/{}", file.display()), bytes)
 }
 
-impl Guard {
+impl Versions {
+    pub(crate) fn new(git: Git, ledger: Arc<Ledger>) -> Self {
+        Self { git, ledger, former_tips: Mutex::default(), found: Mutex::default() }
+    }
+
     /// Whether the user has ever committed the file at `spot`.
     pub(crate) fn is_committed(&self, spot: Spot<'_>) -> bool {
         self.committed(spot).next().is_some()
@@ -75,7 +80,7 @@ impl Guard {
     /// Notes that the agent is about to put these bytes in a file of refs.
     pub(crate) fn note_refs(&self, spot: Spot<'_>, bytes: &[u8]) {
         let former = self.users_tips_in(spot.area, &spot.on_host());
-        lock(&self.versions.former_tips).entry(spot.area.dir.clone()).or_default().extend(former);
+        lock(&self.former_tips).entry(spot.area.dir.clone()).or_default().extend(former);
         self.ledger.add(entry(spot.area, &spot.on_host(), bytes));
     }
 
@@ -96,7 +101,7 @@ impl Guard {
     }
 
     fn users_tips(&self, area: &Area, repository: &Path) -> Ids {
-        let mut tips = lock(&self.versions.former_tips).get(&area.dir).cloned().unwrap_or_default();
+        let mut tips = lock(&self.former_tips).get(&area.dir).cloned().unwrap_or_default();
         let mut unread = git::REFS.map(|name| repository.join(name)).to_vec();
         // What is written through a link is not seen as a ref.
         unread.retain(|_| !repository.join("refs").is_symlink());
@@ -124,7 +129,7 @@ impl Guard {
     }
 
     fn blobs(&self, question: Question) -> Option<Ids> {
-        if let Some(blobs) = lock(&self.versions.found).get(&question) {
+        if let Some(blobs) = lock(&self.found).get(&question) {
             return Some(blobs.clone());
         }
         let Question { repository, tips, paths } = &question;
@@ -139,7 +144,7 @@ impl Guard {
             ask(&["cat-file", "--batch-check=%(objecttype) %(objectname)"], files.collect())?;
         let blobs =
             Ids::from_iter(answers.lines().filter_map(|it| Some(it.strip_prefix("blob ")?.into())));
-        let mut found = lock(&self.versions.found);
+        let mut found = lock(&self.found);
         if found.len() >= MAX_KEPT {
             found.clear();
         }

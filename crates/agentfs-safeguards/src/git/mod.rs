@@ -12,7 +12,6 @@ use std::{
 
 use agentfs_kit::ignores::{GitIndex, MAX_INDEX_BYTES};
 
-use crate::area::is_one_of;
 pub(crate) use settings::{Setting, first_harmful};
 
 pub(crate) const MAX_CONFIG_BYTES: u64 = 1 << 20;
@@ -23,7 +22,7 @@ pub(crate) const REFS: [&str; 4] = ["packed-refs", "refs/heads", "refs/remotes",
 const USUAL_DIRS: [&str; 3] = ["/usr/bin", "/usr/local/bin", "/opt/homebrew/bin"];
 
 /// The host's own git, which alone can say what it would make of a file of settings.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Git {
     /// Where the agent could have put a program of that name.
     distrusted: Vec<PathBuf>,
@@ -100,7 +99,7 @@ impl Stamp {
 }
 
 pub(crate) fn is_config_name(name: &str) -> bool {
-    is_one_of(name, &["config", "config.worktree"])
+    name.eq_ignore_ascii_case("config") || name.eq_ignore_ascii_case("config.worktree")
 }
 
 /// The bytes of a regular file. A pipe or a device in its place would never end.

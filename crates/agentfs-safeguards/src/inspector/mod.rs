@@ -4,7 +4,7 @@ mod repository;
 
 use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
-use agentfs_core::{Bytes, CallContext, Error, NodeKind, Result, VirtualPath};
+use agentfs_core::{Bytes, CallContext, Error, NodeKind, Proposal, Proposed, Result, VirtualPath};
 
 use crate::{
     area::Spot,
@@ -44,7 +44,7 @@ impl Role {
 }
 
 /// Whether its name alone could give it a role.
-pub(crate) fn may_need_judging(spot: Spot<'_>) -> bool {
+pub(crate) fn may_have_role(spot: Spot<'_>) -> bool {
     Suspect::at(spot).is_some()
         || is_dot_git(spot.path)
         || spot.names_commits()
@@ -63,17 +63,34 @@ fn is_way_to_repository(spot: Spot<'_>) -> bool {
 }
 
 /// The decisions for one call.
-pub(crate) struct Judge<'a> {
+pub(crate) struct Inspector<'a> {
     pub(crate) guard: &'a Arc<Guard>,
     pub(crate) context: &'a CallContext,
     /// What the call brings besides, as far as it has a role.
     pub(crate) arriving: &'a BTreeSet<VirtualPath>,
+    /// The set of changes that is being checked, in the order of its paths. While there is one,
+    /// nothing is being made, so nothing is noted as the agent's.
+    pub(crate) proposed: &'a [Proposal],
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Inspector<'a> {
     pub(crate) fn new(guard: &'a Arc<Guard>, context: &'a CallContext) -> Self {
         const NONE: &BTreeSet<VirtualPath> = &BTreeSet::new();
-        Self { guard, context, arriving: NONE }
+        Self { guard, context, arriving: NONE, proposed: &[] }
+    }
+
+    fn is_only_checking(&self) -> bool {
+        !self.proposed.is_empty()
+    }
+
+    /// A file's bytes, as they will be once the proposed changes are made.
+    async fn coming_content(&self, path: &VirtualPath) -> Result<Option<Bytes>> {
+        let up_to_it = &self.proposed[..self.proposed.partition_point(|it| it.path <= *path)];
+        match up_to_it.last().filter(|it| it.path == *path).map(|it| &it.change) {
+            Some(Proposed::File(bytes)) => Ok(Some(bytes.clone())),
+            None | Some(Proposed::Mode(_)) => self.guard.content(path, self.context).await,
+            Some(_) => Ok(None),
+        }
     }
 
     /// What the host runs near `path`, whatever its name.
@@ -122,12 +139,12 @@ impl<'a> Judge<'a> {
             && self.is_committed(path, role).await?)
     }
 
-    async fn is_committed(&self, path: &VirtualPath, role: &Role) -> Result<bool> {
+    pub(crate) async fn is_committed(&self, path: &VirtualPath, role: &Role) -> Result<bool> {
         Ok(matches!(role, Role::Setting | Role::Place)
             && self.context.from_program
             && self
                 .guard
-                .at_spot(path, self.context, |guard, spot| guard.is_committed(spot))
+                .at_spot(path, self.context, |guard, spot| guard.versions.is_committed(spot))
                 .await?)
     }
 
@@ -137,9 +154,9 @@ impl<'a> Judge<'a> {
             return Ok(true);
         }
         let check = move |guard: &Guard, spot: Spot<'_>| {
-            let is_users = guard.is_users_version(spot, &bytes);
+            let is_users = guard.versions.is_users_version(spot, &bytes);
             if is_users {
-                guard.keep_version(spot);
+                guard.versions.keep_version(spot);
             }
             is_users
         };
@@ -174,12 +191,14 @@ impl<'a> Judge<'a> {
         }
         let new = bytes.clone();
         match role {
+            Role::Suspect | Role::Refs if self.is_only_checking() => {}
             Role::Suspect => {
                 let note = move |guard: &Guard, spot: Spot<'_>| guard.secrets.note_made(spot, &new);
                 self.guard.at_spot(path, self.context, note).await?;
             }
             Role::Refs => {
-                let note = move |guard: &Guard, spot: Spot<'_>| guard.note_refs(spot, &new);
+                let note =
+                    move |guard: &Guard, spot: Spot<'_>| guard.versions.note_refs(spot, &new);
                 self.guard.at_spot(path, self.context, note).await?;
             }
             Role::DotGit => self.check_pointer(path, &bytes).await?,

@@ -4,34 +4,34 @@
 //! and less no delete. Whatever fits under that surely fits. Only a write that does not is worked
 //! out exactly, so a refusal always rests on a fresh count.
 
-mod exact;
-
 use std::{
     collections::HashMap,
+    ops::Add,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use agentfs_core::{
-    Backend, CallContext, Capabilities, Error, ErrorKind, GlobOptions, PathFilter, Result,
-    StatOptions, Tally, TransferOptions, Upload, VirtualPath, Written, async_trait,
+    Backend, CallContext, Capabilities, Error, ErrorKind, GlobOptions, PathFilter, Proposal,
+    Proposed, Result, StatOptions, Tally, TransferOptions, Upload, VirtualPath, Written,
+    async_trait,
 };
-use agentfs_kit::log_failure;
+use agentfs_kit::{log_failure, send_allowed, without_links};
+use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 
-use crate::{
-    Limits,
-    judged::{Arrival, Judge, Store, store_allowed},
-};
+use super::limits::Limits;
+use crate::gate::{Arrival, Gate, Store};
 
 /// How long a count is trusted to cover what other processes write.
 const RECOUNT_AFTER: Duration = Duration::from_secs(5);
 /// A count that took longer than this is worth keeping out of a write's way.
 const SLOW_COUNT: Duration = Duration::from_millis(50);
+const LOOKS_AT_ONCE: usize = 16;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Meter {
-    backend: Arc<dyn Backend>,
+pub(super) struct Meter {
+    pub(super) backend: Arc<dyn Backend>,
     dir: VirtualPath,
     limits: Limits,
     /// It is held for the whole of a write, so that writes take turns.
@@ -39,8 +39,8 @@ pub(crate) struct Meter {
 }
 
 #[derive(Debug, Clone, Copy)]
-struct Usage {
-    counted: Tally,
+pub(super) struct Usage {
+    pub(super) counted: Tally,
     /// The most that has been added since the count began.
     added: Tally,
     began: Instant,
@@ -90,7 +90,7 @@ impl PathFilter for InWritableMounts {
 }
 
 impl Meter {
-    pub(crate) fn new(backend: Arc<dyn Backend>, mut limits: Limits) -> Self {
+    pub(super) fn new(backend: Arc<dyn Backend>, mut limits: Limits) -> Self {
         let capabilities = backend.capabilities();
         if capabilities.mounts().iter().any(|mount| mount.is_read_only) {
             limits.counted = limits.counted.and(InWritableMounts(capabilities));
@@ -99,7 +99,7 @@ impl Meter {
         Self { backend, dir, limits, usage: Arc::default() }
     }
 
-    async fn count(&self) -> Result<Usage> {
+    pub(super) async fn count(&self) -> Result<Usage> {
         let began = Instant::now();
         let context = CallContext::new().filter(self.limits.counted.clone());
         let found = match self
@@ -129,7 +129,7 @@ impl Meter {
     }
 
     /// Fails if `growth` would take a total from `used` to past its limit.
-    fn check(&self, used: Tally, growth: Tally) -> Result<()> {
+    pub(super) fn check_totals(&self, used: Tally, growth: Tally) -> Result<()> {
         let after = used + growth;
         let totals = [
             (growth.bytes, after.bytes, self.limits.max_total_bytes, "bytes"),
@@ -151,11 +151,11 @@ impl Meter {
     /// Whether `growth` may go ahead on the last count. If that is too old, a new one is started.
     fn has_room(&self, usage: &mut Usage, growth: Tally) -> bool {
         if usage.is_recent() {
-            return self.check(usage.at_most(), growth).is_ok();
+            return self.check_totals(usage.at_most(), growth).is_ok();
         }
         let after = usage.at_most() + growth;
         // A slow count is not waited for if the quota has room for twice what may be in use.
-        let is_far_below = usage.took >= SLOW_COUNT && self.check(after, after).is_ok();
+        let is_far_below = usage.took >= SLOW_COUNT && self.check_totals(after, after).is_ok();
         if is_far_below && usage.added_since_recount.is_none() {
             usage.added_since_recount = Some(Tally::default());
             tokio::spawn(self.clone().recount(usage.began));
@@ -191,7 +191,7 @@ impl Meter {
             };
             let size = file.bytes.len() as u64;
             let growth = Tally::new(old.is_none().into(), size.saturating_sub(old.unwrap_or(0)));
-            if let Err(refusal) = self.check(usage.at_most(), growth) {
+            if let Err(refusal) = self.check_totals(usage.at_most(), growth) {
                 verdicts.push(Err(refusal.at(&file.path)));
                 continue;
             }
@@ -231,6 +231,58 @@ impl Meter {
         Ok(self.admit_each(usage, files).await)
     }
 
+    /// Fails unless there is room for `growth`. A refusal always rests on a fresh count.
+    async fn find_room<'a>(
+        &self,
+        slot: &'a mut Option<Usage>,
+        growth: Tally,
+    ) -> Result<&'a mut Usage> {
+        if let Some(known) =
+            slot.take_if(|usage| !self.limits.is_exact && self.has_room(usage, growth))
+        {
+            return Ok(slot.insert(known));
+        }
+        let usage = slot.insert(self.count().await?);
+        self.check_totals(usage.at_most(), growth)?;
+        Ok(usage)
+    }
+
+    /// Fails unless there is room for `added`, once the files that `changes` remove or replace are gone.
+    async fn check_net(&self, changes: &[&Proposal], added: Tally) -> Result<()> {
+        let mut slot = self.usage.lock().await;
+        // What fits with nothing gone needs no look at each file.
+        let refusal = match self.find_room(&mut slot, added).await {
+            Err(refusal) if refusal.kind() == ErrorKind::NoSpace => refusal,
+            found => return found.map(drop),
+        };
+        let used = slot.map(|usage| usage.at_most()).ok_or(refusal)?;
+        drop(slot);
+        let displaces =
+            |it: &&&Proposal| !matches!(it.change, Proposed::Mode(_) | Proposed::RemoveDir);
+        let mut paths = Vec::from_iter(changes.iter().filter(displaces).map(|it| &it.path));
+        paths.dedup();
+        let looks = Vec::from_iter(paths.into_iter().map(|path| self.counted_at(path)));
+        let gone: Vec<_> = stream::iter(looks).buffered(LOOKS_AT_ONCE).try_collect().await?;
+        let gone = gone.into_iter().fold(Tally::default(), Add::add);
+        let growth = Tally::new(
+            added.files.saturating_sub(gone.files),
+            added.bytes.saturating_sub(gone.bytes),
+        );
+        self.check_totals(used, growth)
+    }
+
+    /// What a count takes in for `path` itself, which is nothing for a directory or a link.
+    async fn counted_at(&self, path: &VirtualPath) -> Result<Tally> {
+        let context = CallContext::new().filter(without_links(path));
+        match self.backend.stat(path, StatOptions::new().context(context)).await {
+            Ok(file) if !file.is_dir && self.limits.counted.admits(path) => {
+                Ok(Tally::new(1, file.size))
+            }
+            Err(error) if error.is_retryable() => Err(error),
+            _ => Ok(Tally::default()),
+        }
+    }
+
     async fn size_of(&self, path: &VirtualPath) -> Result<Option<u64>> {
         match self.backend.stat(path, StatOptions::new()).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -262,22 +314,46 @@ impl Meter {
             return self.store_exactly(files, store).await;
         }
         match self.admit(&mut slot, &files).await {
-            Ok(verdicts) => store_allowed(verdicts, store).await,
+            Ok(verdicts) => send_allowed(verdicts, store).await,
             Err(error) => files.iter().map(|file| Err(error.clone().at(&file.path))).collect(),
         }
     }
 }
 
+fn proposed_size(change: &Proposed) -> Option<u64> {
+    match change {
+        Proposed::File(bytes) => Some(bytes.len() as u64),
+        Proposed::LargeFile(size) => Some(*size),
+        _ => None,
+    }
+}
+
 #[async_trait]
-impl Judge for Meter {
-    async fn judge(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>> {
+impl Gate for Meter {
+    async fn store(&self, files: Vec<Upload>, store: Store<'_>) -> Vec<Result<Written>> {
         let check_size =
             |file: Upload| self.check_size(&file.path, file.bytes.len() as u64).map(|()| file);
         let files = files.into_iter().map(check_size).collect();
-        store_allowed(files, |files| self.store_within_totals(files, store)).await
+        send_allowed(files, |files| self.store_within_totals(files, store)).await
     }
 
-    async fn judge_transfer(
+    async fn check(&self, changes: &[&Proposal]) -> Vec<Error> {
+        let files = Vec::from_iter(
+            changes.iter().filter_map(|it| Some((&it.path, proposed_size(&it.change)?))),
+        );
+        let too_large = files.iter().filter_map(|(path, size)| self.check_size(path, *size).err());
+        let mut refusals = Vec::from_iter(too_large);
+        // A total is no one file's fault, so the largest stands for all.
+        let largest = files.iter().max_by_key(|(_, size)| size);
+        if let Some((path, _)) = largest.filter(|_| self.has_totals()) {
+            let added =
+                files.iter().map(|(_, size)| Tally::new(1, *size)).fold(Tally::default(), Add::add);
+            refusals.extend(self.check_net(changes, added).await.err().map(|error| error.at(path)));
+        }
+        refusals
+    }
+
+    async fn admit_transfer(
         &self,
         _: &dyn Backend,
         destination: &VirtualPath,
@@ -301,16 +377,7 @@ impl Judge for Meter {
         }
         let added = Tally::new(new_files, new_bytes.saturating_sub(old_bytes));
         let mut slot = self.usage.lock().await;
-        if let Some(usage) = slot.as_mut()
-            && !self.limits.is_exact
-            && self.has_room(usage, added)
-        {
-            usage.add(added);
-            return Ok(());
-        }
-        let usage = slot.insert(self.count().await?);
-        self.check(usage.at_most(), added).map_err(|error| error.at(destination))?;
-        usage.add(added);
+        self.find_room(&mut slot, added).await.map_err(|error| error.at(destination))?.add(added);
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use agentfs_core::{Bytes, NodeKind, Result, VirtualPath};
 use agentfs_kit::ignores::GitIndex;
 
-use super::Judge;
+use super::Inspector;
 use crate::{
     area::Spot,
     autorun::is_dot_git,
@@ -18,7 +18,7 @@ use crate::{
     secrets::{Suspect, restore_logins},
 };
 
-impl Judge<'_> {
+impl Inspector<'_> {
     pub(super) async fn is_repository(&self, dir: &VirtualPath) -> Result<bool> {
         let head = dir.join("HEAD")?;
         if self.guard.spot(&head).is_some_and(|spot| spot.in_git_dir().is_some())
@@ -40,7 +40,7 @@ impl Judge<'_> {
         for name in spot.relative.split('/').take(depth) {
             dir = dir.join(name)?;
             if self.context.from_program
-                && self.guard.is_fresh(&dir)
+                && self.will_be_fresh(&dir).await?
                 && self.checks_out(&dir, spot.path).await?
             {
                 return Ok(true);
@@ -49,11 +49,18 @@ impl Judge<'_> {
         Ok(false)
     }
 
+    /// Whether a command has made `dir`, or the proposed changes will.
+    async fn will_be_fresh(&self, dir: &VirtualPath) -> Result<bool> {
+        if self.is_only_checking() {
+            self.is_new_or_empty(dir).await
+        } else {
+            Ok(self.guard.is_fresh(dir))
+        }
+    }
+
     /// A worktree does not count, since it has no settings of its own: it is the user's repository.
     async fn checks_out(&self, top: &VirtualPath, file: &VirtualPath) -> Result<bool> {
-        let read = async |path: Result<VirtualPath>| {
-            self.guard.content(&path.ok()?, self.context).await.ok()?
-        };
+        let read = async |path: Result<VirtualPath>| self.coming_content(&path.ok()?).await.ok()?;
         let git_dir = match read(top.join(".git")).await {
             Some(pointer) => target_of(top, &pointer),
             None => top.join(".git").ok(),
@@ -122,7 +129,7 @@ impl Judge<'_> {
         let mut own_tree = None;
         if let Some(tree) = new.iter().rfind(|it| it.key == "core.worktree").map(|it| &it.value)
             && let Some(dir) = resolve(&git_dir, tree)
-            && let Ok(Some(pointer)) = self.guard.content(&dir.join(".git")?, self.context).await
+            && let Ok(Some(pointer)) = self.coming_content(&dir.join(".git")?).await
             && target_of(&dir, &pointer).as_ref() == Some(&git_dir)
         {
             own_tree = Some(tree);
@@ -159,7 +166,9 @@ impl Judge<'_> {
         let leads_well = bytes.is_empty() || target_of(&dir, bytes).is_some_and(is_kept_by_git);
         let is_top = self.guard.spot(&dir).is_none_or(|spot| spot.relative.is_empty());
         if leads_well && !is_top && self.is_new_or_empty(&dir).await? {
-            self.guard.set_fresh(&dir, true);
+            if !self.is_only_checking() {
+                self.guard.set_fresh(&dir, true);
+            }
             return Ok(());
         }
         match self.guard.content(path, self.context).await {

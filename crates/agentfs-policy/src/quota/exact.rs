@@ -9,16 +9,16 @@ use agentfs_core::{
     BackendExt, DeleteOptions, DownloadOptions, Entry, Error, ErrorKind, Precondition, Result,
     StatOptions, Tally, Upload, UploadOptions, Version, VirtualPath, Written,
 };
-use agentfs_kit::{log_failure, rewrite::too_many_writers};
+use agentfs_kit::{log_failure, rewrite::too_many_writers, send_allowed};
 
-use super::Meter;
-use crate::judged::{Store, store_allowed};
+use super::meter::Meter;
+use crate::gate::Store;
 
 /// How often a write starts again because another process has changed its file.
 const ATTEMPTS: usize = 64;
 
 /// A write that has been let through, and what it takes to undo it.
-struct Plan {
+struct Admitted {
     /// On the condition that the file is still the one that was measured.
     file: Upload,
     growth: Tally,
@@ -79,36 +79,36 @@ impl Meter {
             Ok(usage) => usage.counted,
             Err(error) => return files.iter().map(|it| Err(error.clone().at(&it.path))).collect(),
         };
-        let mut plans = Vec::with_capacity(files.len());
+        let mut writes = Vec::with_capacity(files.len());
         for file in files {
-            let plan = self.plan(file, used).await;
-            if let Ok(plan) = &plan {
-                used = used + plan.growth;
+            let write = self.admit_exactly(file, used).await;
+            if let Ok(write) = &write {
+                used = used + write.growth;
             }
-            plans.push(plan);
+            writes.push(write);
         }
-        let to_store = |plan: &Result<Plan>| match plan {
-            Ok(plan) => Ok(plan.file.clone()),
+        let to_store = |write: &Result<Admitted>| match write {
+            Ok(write) => Ok(write.file.clone()),
             Err(refusal) => Err(refusal.clone()),
         };
-        let mut answers = store_allowed(plans.iter().map(to_store).collect(), store).await;
-        if plans.iter().flatten().any(|plan| plan.growth != Tally::default()) {
+        let mut answers = send_allowed(writes.iter().map(to_store).collect(), store).await;
+        if writes.iter().flatten().any(|write| write.growth != Tally::default()) {
             // If it cannot be counted, the writes stand: they did fit when they were made.
             if let Ok(usage) = self.count().await.inspect_err(log_failure) {
-                self.take_back_excess(usage.counted, plans, &mut answers).await;
+                self.take_back_excess(usage.counted, writes, &mut answers).await;
             }
         }
         answers
     }
 
-    async fn plan(&self, file: &Upload, used: Tally) -> Result<Plan> {
+    async fn admit_exactly(&self, file: &Upload, used: Tally) -> Result<Admitted> {
         let entry = self.entry_of(&file.path).await?;
         let version = entry.as_ref().and_then(|entry| entry.version.clone());
         file.precondition.check(&file.path, version.as_ref())?;
         let old_size = entry.as_ref().map_or(0, |entry| entry.size);
         let new_bytes = (file.bytes.len() as u64).saturating_sub(old_size);
         let growth = Tally::new(entry.is_none().into(), new_bytes);
-        self.check(used, growth).map_err(|error| error.at(&file.path))?;
+        self.check_totals(used, growth).map_err(|error| error.at(&file.path))?;
 
         let mut old = None;
         if entry.is_some() && new_bytes > 0 {
@@ -119,7 +119,11 @@ impl Meter {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Plan { file: file.clone().precondition(Precondition::unchanged(version)), growth, old })
+        Ok(Admitted {
+            file: file.clone().precondition(Precondition::unchanged(version)),
+            growth,
+            old,
+        })
     }
 
     async fn entry_of(&self, path: &VirtualPath) -> Result<Option<Entry>> {
@@ -134,18 +138,18 @@ impl Meter {
     async fn take_back_excess(
         &self,
         mut used: Tally,
-        plans: Vec<Result<Plan>>,
+        writes: Vec<Result<Admitted>>,
         answers: &mut [Result<Written>],
     ) {
-        for (plan, answer) in plans.into_iter().zip(answers).rev() {
-            let (Ok(plan), Ok(written)) = (plan, &answer) else { continue };
+        for (write, answer) in writes.into_iter().zip(answers).rev() {
+            let (Ok(write), Ok(written)) = (write, &answer) else { continue };
             let without = Tally::new(
-                used.files.saturating_sub(plan.growth.files),
-                used.bytes.saturating_sub(plan.growth.bytes),
+                used.files.saturating_sub(write.growth.files),
+                used.bytes.saturating_sub(write.growth.bytes),
             );
-            let Err(refusal) = self.check(without, plan.growth) else { continue };
-            let refusal = refusal.at(&plan.file.path);
-            *answer = match self.take_back(plan, written.version.clone()).await {
+            let Err(refusal) = self.check_totals(without, write.growth) else { continue };
+            let refusal = refusal.at(&write.file.path);
+            *answer = match self.take_back(write, written.version.clone()).await {
                 Ok(()) => {
                     used = without;
                     Err(refusal)
@@ -157,15 +161,15 @@ impl Meter {
         }
     }
 
-    async fn take_back(&self, plan: Plan, written: Version) -> Result<()> {
+    async fn take_back(&self, write: Admitted, written: Version) -> Result<()> {
         let untouched = Precondition::Matches(written);
-        match plan.old {
+        match write.old {
             Some(old) => {
                 self.backend.upload_one(old.precondition(untouched), UploadOptions::new()).await?;
             }
             None => {
                 let options = DeleteOptions::new().precondition(untouched);
-                self.backend.delete(&plan.file.path, options).await?;
+                self.backend.delete(&write.file.path, options).await?;
             }
         }
         Ok(())
