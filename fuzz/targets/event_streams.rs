@@ -1,10 +1,8 @@
 //! The streams in which sandboxes answer. Where the network cuts one must make no difference.
 
 #![no_main]
-#![allow(dead_code, reason = "only the parsers of these files are used")]
+#![allow(dead_code, reason = "only the parser of this file is used")]
 
-#[path = "../../crates/agentfs-langsmith/src/events.rs"]
-mod events;
 #[path = "../../crates/agentfs-sandboxes/src/e2b/frames.rs"]
 mod frames;
 
@@ -15,7 +13,6 @@ use agentfs_core::Result;
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((size, stream)) = input.split_first() else { return };
     let size = usize::from(*size).max(1);
-    is_the_same_in_chunks(stream, size, events::Events::feed);
     is_the_same_in_chunks(stream, size, frames::Frames::feed);
 
     // AgentCore's is read whole, by AWS's parser.

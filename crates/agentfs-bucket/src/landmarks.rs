@@ -8,14 +8,12 @@
 use std::{
     collections::BTreeMap,
     ops::Bound,
-    sync::{
-        Mutex, MutexGuard, PoisonError,
-        atomic::{AtomicBool, Ordering::SeqCst},
-    },
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 
 use agentfs_core::{Error, ErrorKind, Result};
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 
 use crate::interface::{Keys, List};
 
@@ -47,12 +45,8 @@ fn can_start_after(key: &str) -> bool {
 }
 
 impl Landmarks {
-    fn all(&self) -> MutexGuard<'_, BTreeMap<String, usize>> {
-        self.all.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn set(&self, key: &str, keys_before: usize) {
-        let mut all = self.all();
+        let mut all = self.all.lock();
         if can_start_after(key) && (all.len() < MAX_LANDMARKS || all.contains_key(key)) {
             all.insert(key.to_owned(), keys_before);
         }
@@ -60,7 +54,7 @@ impl Landmarks {
 
     /// Takes its first hints from keys that were once in the store.
     pub(crate) fn guess_from(&self, mut keys: Vec<String>) {
-        if self.all().is_empty() {
+        if self.all.lock().is_empty() {
             keys.sort_unstable();
             keys.dedup();
             for key in keys.iter().skip(SPACING - 1).step_by(SPACING) {
@@ -74,7 +68,7 @@ impl Landmarks {
         if self.has_met_disorder.load(SeqCst) {
             return Vec::new();
         }
-        let all = self.all();
+        let all = self.all.lock();
         let later = all.range::<str, _>((Bound::Excluded(key.unwrap_or(prefix)), Bound::Unbounded));
         let within = later.take_while(|(key, _)| key.starts_with(prefix));
         within.take(AT_ONCE).map(|(key, count)| (key.clone(), *count)).collect()
@@ -144,7 +138,7 @@ impl Landmarks {
                 page.objects.retain(|object| object.key <= *end);
                 let count = since_landmark + page.objects.len();
                 if is_whole && count < MIN_SPACING {
-                    self.all().remove(end);
+                    self.all.lock().remove(end);
                 } else if is_whole {
                     self.set(end, count);
                 }

@@ -1,12 +1,13 @@
 //! Signatures in a file, which processes share by appending to it. `docs/formats.md` describes it.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions},
+    fs::{self, File},
     io::{self, BufReader, Read, Write},
     path::{Path, PathBuf},
 };
 
 use agentfs_core::{Bytes, Version};
+use agentfs_kit::private;
 
 /// Its name has the format and the signatures' scheme, so no release touches another's.
 const NAME: &str = "signatures-1";
@@ -149,15 +150,8 @@ impl Saved {
 
     /// A signature tells something of its file, so only the user may read them.
     fn open(&self, name: &str) -> io::Result<File> {
-        let mut dirs = DirBuilder::new();
-        let mut options = OpenOptions::new();
-        #[cfg(unix)]
-        {
-            std::os::unix::fs::DirBuilderExt::mode(&mut dirs, 0o700);
-            std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        }
-        dirs.recursive(true).create(&self.dir)?;
-        options.create(true).append(true).open(self.dir.join(name))
+        private::create_dir(&self.dir)?;
+        private::file_options().create(true).append(true).open(self.dir.join(name))
     }
 }
 

@@ -1,14 +1,11 @@
 //! The signatures of the objects that searches have fetched. One is used only for the ETag that a
 //! listing has just given, so it is never stale (rule S6).
 
-use std::{
-    fmt,
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{fmt, path::PathBuf, sync::Arc};
 
 use agentfs_core::{Bytes, Version};
 use agentfs_kit::{Probe, Signature};
+use parking_lot::Mutex;
 use quick_cache::Weighter;
 
 use crate::saved::{Record, Saved};
@@ -62,7 +59,7 @@ impl Signatures {
     pub(crate) fn clear(&self) -> std::io::Result<()> {
         self.by_key.clear();
         let Some(saved) = &self.saved else { return Ok(()) };
-        saved.lock().unwrap_or_else(PoisonError::into_inner).remove()
+        saved.lock().remove()
     }
 
     pub(crate) fn is_saved(&self) -> bool {
@@ -102,7 +99,7 @@ impl Signatures {
     /// that fails costs only time, so that is no failure of the search.
     fn with_saved(&self, work: impl FnOnce(&mut Saved) -> std::io::Result<()>) {
         let Some(saved) = &self.saved else { return };
-        let saved = &mut *saved.lock().unwrap_or_else(PoisonError::into_inner);
+        let saved = &mut *saved.lock();
         let worked = work(saved).and_then(|()| {
             if !saved.is_wasteful(self.by_key.weight()) {
                 return Ok(());

@@ -1,10 +1,9 @@
 //! What has been made of ignore files and of git's index. Beside an indexed search, parsing those
 //! again would take most of the time.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
 
 /// Each key must stand for the whole of what was parsed.
 pub(crate) struct ParseCache<T> {
@@ -29,13 +28,12 @@ impl<T> ParseCache<T> {
         weight: usize,
         parse: impl FnOnce() -> T,
     ) -> Arc<T> {
-        let lock = || self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(known) = lock().by_key.get(key) {
+        if let Some(known) = self.kept.lock().by_key.get(key) {
             return known.clone();
         }
         let new = Arc::new(parse());
         if weight <= self.max_weight {
-            let mut kept = lock();
+            let mut kept = self.kept.lock();
             if kept.weight + weight > self.max_weight {
                 *kept = Kept { by_key: HashMap::new(), weight: 0 };
             }

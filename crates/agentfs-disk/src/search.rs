@@ -7,7 +7,7 @@ use std::{
     collections::BTreeMap,
     fs::File,
     io::{self, Read, Seek},
-    sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::LazyLock,
     thread,
 };
 
@@ -17,6 +17,7 @@ use agentfs_core::{
 use agentfs_kit::{
     Cancel, GlobCollector, GrepCollector, LineSearch, Probe, Scope, documents::is_wanted,
 };
+use parking_lot::{Condvar, Mutex};
 
 use crate::{
     Disk, dir,
@@ -137,7 +138,7 @@ impl Disk {
             }
             work();
         });
-        Ok(shared.merge.into_inner().unwrap_or_else(PoisonError::into_inner).found.finish())
+        Ok(shared.merge.into_inner().found.finish())
     }
 }
 
@@ -163,15 +164,16 @@ impl Shared<'_> {
         let is_ahead = |merge: &mut Merge| {
             merge.waiting_bytes > MAX_WAITING_BYTES && !merge.found.gaps().capped
         };
-        let merge = self.merged.wait_while(lock(&self.merge), is_ahead);
-        merge.unwrap_or_else(PoisonError::into_inner).found.wants_more()
+        let mut merge = self.merge.lock();
+        self.merged.wait_while(&mut merge, is_ahead);
+        merge.found.wants_more()
     }
 
     fn work(&self, search: &LineSearch, options: &GrepOptions, cancel: &Cancel) {
         let mut reader = Reader::new(search);
         while !cancel.is_set() && self.wants_more() {
             let (steps, turn) = {
-                let (walk, turns) = &mut *lock(&self.walk);
+                let (walk, turns) = &mut *self.walk.lock();
                 *turns += 1;
                 (walk.take(TURN).collect::<Vec<_>>(), *turns - 1)
             };
@@ -192,7 +194,7 @@ impl Shared<'_> {
                     Err(skipped) => part.gaps().skipped.push(skipped),
                 }
             }
-            let merge = &mut *lock(&self.merge);
+            let merge = &mut *self.merge.lock();
             let bytes = part.bytes() + size_of::<GrepResult>();
             merge.waiting.insert(turn, (part.finish(), bytes));
             merge.waiting_bytes += bytes;
@@ -209,10 +211,6 @@ impl Shared<'_> {
             }
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Searches one file after another with one buffer.

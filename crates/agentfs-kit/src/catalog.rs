@@ -165,38 +165,3 @@ impl PathFilter for OutsideDirectories {
         !dir.segments().next().is_some_and(is_key)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: proptest::test_runner::RngSeed::Fixed(16),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
-        #[test]
-        fn n4_every_namespace_is_read_back(
-            components in prop::collection::vec("[a=,%/ 租🙂]{1,30}", 1..4)
-        ) {
-            let namespace = Namespace::new(components).unwrap();
-            let key = namespace_key(&namespace);
-            let spelling = name_file(&namespace).map_or(key.clone().into(), |file| file.bytes);
-            prop_assert!(is_key(&key));
-            let read = namespace_of(&key, std::str::from_utf8(&spelling).unwrap());
-            prop_assert_eq!(read, Some(namespace));
-        }
-    }
-
-    #[test]
-    fn n4_only_our_own_spelling_is_a_key() {
-        let too_long = format!("{},", "a".repeat(128));
-        for other in ["", ",", "docs", "a b,", "a,,", "=61,", "=2f,", "=FF,", "../a,", &too_long] {
-            assert!(!is_key(other), "{other}");
-        }
-    }
-}

@@ -1,6 +1,7 @@
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use agentfs_core::{ErrorKind, Filter, GlobOptions, GrepOptions, Result, VirtualPath};
+use parking_lot::Mutex;
 
 use crate::Glob;
 
@@ -72,7 +73,7 @@ impl Scope {
     fn reaches(&self, path: &VirtualPath) -> bool {
         // Files come sorted, so most are in the directory that was last found to be reachable.
         let parent = path.as_str().rsplit_once('/').map_or("", |(parent, _)| parent);
-        let mut last = self.last_reached.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last_reached.lock();
         if *last != parent {
             if !path.ancestors().all(|dir| self.filter.enters(&dir)) {
                 return false;

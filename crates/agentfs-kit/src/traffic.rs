@@ -3,13 +3,13 @@
 
 use std::{
     collections::HashMap,
-    fmt,
     hash::Hash,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use agentfs_core::{Download, Entry, Error, ErrorKind, Result, Version, VirtualPath};
+use parking_lot::Mutex;
 
 use crate::Waiting;
 use tokio::{
@@ -159,11 +159,7 @@ impl Drop for Reservation {
     }
 }
 
-impl fmt::Debug for Traffic {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Traffic").finish_non_exhaustive()
-    }
-}
+crate::debug_only!(Traffic {});
 
 pub(crate) fn is_outage(error: &Error) -> bool {
     matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown)
@@ -180,7 +176,7 @@ struct Progress(Mutex<Option<Instant>>);
 
 impl Progress {
     fn note(&self) {
-        *lock(&self.0) = Some(Instant::now());
+        *self.0.lock() = Some(Instant::now());
     }
 
     /// Awaits `turn`, unless the queue stands still for `timeout`.
@@ -192,7 +188,7 @@ impl Progress {
             if let Ok(turn) = timeout_at(later(time_left), &mut turn).await {
                 return Some(turn);
             }
-            let last_moved = (*lock(&self.0))?;
+            let last_moved = (*self.0.lock())?;
             time_left = timeout.saturating_sub(last_moved.elapsed());
         }
         None
@@ -210,7 +206,7 @@ impl<K, V> Default for InUse<K, V> {
 
 impl<K: Eq + Hash, V: Default> InUse<K, V> {
     fn get(&self, key: K) -> Arc<V> {
-        let mut map = lock(&self.0);
+        let mut map = self.0.lock();
         if let Some(value) = map.get(&key).and_then(Weak::upgrade) {
             return value;
         }
@@ -224,8 +220,4 @@ impl<K: Eq + Hash, V: Default> InUse<K, V> {
         map.insert(key, Arc::downgrade(&value));
         value
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,5 +1,3 @@
-use std::fmt;
-
 use agentfs_core::Result;
 use agentfs_remote::http::{Service, invalid};
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
@@ -63,8 +61,4 @@ impl Client {
     }
 }
 
-impl fmt::Debug for Client {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client").finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Client {});

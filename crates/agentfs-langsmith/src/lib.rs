@@ -15,7 +15,6 @@
 //! ```
 
 mod client;
-mod events;
 mod hub;
 mod sandbox;
 mod sandboxes;

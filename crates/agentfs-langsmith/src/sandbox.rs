@@ -1,4 +1,7 @@
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
 
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use agentfs_remote::{
@@ -6,17 +9,17 @@ use agentfs_remote::{
     http::{Service, file_form, invalid, is_plain_name},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
+use futures::{StreamExt, stream};
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::{Value, json};
+use sse_stream::{Sse, SseStream};
 use tokio::sync::OnceCell;
 
-use crate::{
-    client::{Client, NAME},
-    events::{Event, Events},
-};
+use crate::client::{Client, NAME};
 
 /// How often a stream may break in a row, with no new output in between.
 const MAX_BREAKS: u32 = 5;
+const MAX_EVENT_BYTES: usize = 64 << 20;
 /// The service sends a comment now and then, so a longer silence is a dead connection.
 const SILENCE: Duration = Duration::from_secs(60);
 
@@ -97,27 +100,39 @@ impl SandboxTransport {
         // caller would start the command again, under another id.
         let service = &self.client.service.clone().busy_on(&[425, 429]);
         let forgotten = || Error::new(ErrorKind::Other, "the command is gone from the sandbox");
-        let mut response = self.send_by(service, request).await?.ok_or_else(forgotten)?;
-        let mut events = Events::default();
-        while let Ok(chunk) = tokio::time::timeout(SILENCE, response.chunk()).await
-            && let Some(chunk) = chunk.map_err(|error| service.failed(error))?
-        {
-            for event in events.feed(&chunk)? {
-                if let Some(pause) = progress.hear(&event, service)? {
-                    return Ok(pause);
-                }
+        let response = self.send_by(service, request).await?.ok_or_else(forgotten)?;
+        // The parser holds an event whole, however large that is.
+        let unparsed = &AtomicUsize::new(0);
+        let chunks = stream::unfold(response, |mut response| async move {
+            let chunk = tokio::time::timeout(SILENCE, response.chunk()).await.ok()?.transpose()?;
+            let held = unparsed.fetch_add(chunk.as_ref().map_or(0, Bytes::len), Relaxed);
+            (held <= MAX_EVENT_BYTES)
+                .then_some((chunk.map_err(reqwest::Error::without_url), response))
+        });
+        let mut events = SseStream::from_bytes_stream(chunks).boxed();
+        while let Some(event) = events.next().await {
+            unparsed.store(0, Relaxed);
+            let event = event.map_err(|error| service.lost().with_source(error))?;
+            if let Some(pause) = progress.hear(event, service)? {
+                return Ok(pause);
             }
+        }
+        if unparsed.load(Relaxed) > MAX_EVENT_BYTES {
+            return Err(Error::new(
+                ErrorKind::TooLarge,
+                "the sandbox sent an event of more than 64 MiB",
+            ));
         }
         Err(service.lost())
     }
 }
 
 impl Progress {
-    fn hear(&mut self, event: &Event, service: &Service) -> Result<Option<Pause>> {
+    fn hear(&mut self, event: Sse, service: &Service) -> Result<Option<Pause>> {
         let lost = || service.lost();
-        let data: Value =
-            serde_json::from_str(&event.data).map_err(|error| lost().with_source(error))?;
-        match &event.name[..] {
+        let Some(data) = event.data else { return Ok(None) };
+        let data: Value = serde_json::from_str(&data).map_err(|error| lost().with_source(error))?;
+        match event.event.as_deref().unwrap_or_default() {
             "started" => self.started = true,
             "stdout" => append(&mut self.output.stdout, &data).ok_or_else(lost)?,
             "stderr" => append(&mut self.output.stderr, &data).ok_or_else(lost)?,

@@ -2,13 +2,13 @@
 
 use std::{
     collections::BTreeSet,
-    fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use agentfs_core::{Error, ErrorKind, Result};
 use agentfs_kit::Traffic;
+use parking_lot::Mutex;
 use redis::{
     AsyncConnectionConfig, Client, Cmd, ConnectionInfo, FromRedisValue, IntoConnectionInfo,
     RedisResult, ToRedisArgs, Value,
@@ -148,12 +148,8 @@ impl Server {
         Ok(slots.into_iter().map(primary).collect())
     }
 
-    fn current(&self) -> MutexGuard<'_, Option<Arc<Connection>>> {
-        self.current.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn connection(&self) -> RedisResult<Arc<Connection>> {
-        if let Some(connection) = self.current().clone() {
+        if let Some(connection) = self.current.lock().clone() {
             return Ok(connection);
         }
         let connected = Arc::new(match &self.address {
@@ -167,12 +163,12 @@ impl Server {
             }
             Address::Cluster(client) => Connection::Cluster(client.get_async_connection().await?),
         });
-        Ok(self.current().get_or_insert(connected).clone())
+        Ok(self.current.lock().get_or_insert(connected).clone())
     }
 
     /// Forgets `connection`, unless another request has already replaced it.
     fn discard(&self, connection: &Arc<Connection>) {
-        self.current().take_if(|current| Arc::ptr_eq(current, connection));
+        self.current.lock().take_if(|current| Arc::ptr_eq(current, connection));
     }
 }
 
@@ -275,8 +271,4 @@ impl Connection {
 }
 
 // The clients' own forms may show the password.
-impl fmt::Debug for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Server {});

@@ -21,19 +21,9 @@ pub struct RemoteCopy(pub Remote);
 
 /// Splits files into runs that each fit in one request.
 fn in_runs(files: &[VirtualPath]) -> Vec<Vec<String>> {
-    let mut runs: Vec<Vec<String>> = Vec::new();
-    let mut bytes = 0;
-    for path in files.iter().map(relative) {
-        bytes += path.len();
-        match runs.last_mut() {
-            Some(run) if bytes <= ARGUMENT_BYTES / 2 => run.push(path),
-            _ => {
-                bytes = path.len();
-                runs.push(vec![path]);
-            }
-        }
-    }
-    runs
+    let bytes = |path: &VirtualPath| path.as_str().len() as u64 + 1;
+    let runs = agentfs_kit::batches(files, usize::MAX, ARGUMENT_BYTES as u64 / 2, bytes);
+    runs.map(|run| run.iter().map(relative).collect()).collect()
 }
 
 impl RemoteCopy {

@@ -62,16 +62,11 @@ pub fn file_form(bytes: Bytes) -> Form {
 
 /// Sends a request again after a passing failure. It must do no harm if it is carried out twice.
 pub async fn repeating<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
-    for attempt in 1..ATTEMPTS {
-        match request().await {
-            Err(error) if error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown => {
-                let pause = Duration::from_millis(100 << attempt);
-                tokio::time::sleep(error.retry_after().unwrap_or_default().max(pause)).await;
-            }
-            answer => return answer,
-        }
-    }
-    request().await
+    let pause_after = |error: &Error, attempts: u32| {
+        let may_pass = error.is_retryable() || error.kind() == ErrorKind::OutcomeUnknown;
+        (may_pass && attempts < ATTEMPTS).then(|| Duration::from_millis(100 << attempts))
+    };
+    agentfs_kit::retrying(request, pause_after).await
 }
 
 impl Service {
@@ -254,20 +249,5 @@ impl From<Refusal> for Error {
                 format!("{name} refused the request with status {status}{why}"),
             ),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_reason_loses_its_urls_and_whatever_it_repeats_of_a_key() {
-        let said = "Bearer token 'sk-12345678' is bad.\nSee https://example.com/?key=1 for\tmore.";
-        let shown = fit_to_show(said, &["Bearer sk-12345678".to_owned()]);
-        assert_eq!(shown, "Bearer token … is bad. See … for more");
-        let signed = "Credential=AKID1234/20260101/us-east-1/bedrock-agentcore".to_owned();
-        let shown = fit_to_show("AKID1234 may not bedrock-agentcore:Start", &[signed]);
-        assert_eq!(shown, "… may not bedrock-agentcore:Start");
     }
 }

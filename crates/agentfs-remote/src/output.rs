@@ -1,6 +1,6 @@
 //! Keeps the two ends of any amount of output, in bounded memory (rule X3).
 
-use std::{collections::VecDeque, fmt};
+use std::collections::VecDeque;
 
 use agentfs_core::Execution;
 use encoding_rs::{Decoder, UTF_8};
@@ -81,8 +81,4 @@ impl Output {
     }
 }
 
-impl fmt::Debug for Output {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Output").field("dropped", &self.dropped).finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Output { dropped });

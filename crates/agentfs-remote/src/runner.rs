@@ -81,17 +81,11 @@ impl ScriptRunner {
         timeout: Duration,
     ) -> Result<Vec<u8>> {
         let started = Instant::now();
-        let mut pause = Duration::from_millis(50);
-        loop {
-            let answer = self.run(script, words, timeout).await;
-            match answer.as_ref().err().and_then(Error::retry_after) {
-                Some(asked) if started.elapsed() + asked + pause < self.timeout => {
-                    tokio::time::sleep(asked + pause).await;
-                    pause *= 2;
-                }
-                _ => return answer,
-            }
-        }
+        let pause_after = |error: &Error, attempts: u32| {
+            let pause = error.retry_after()? + Duration::from_millis(25 << attempts.min(20));
+            (started.elapsed() + pause < self.timeout).then_some(pause)
+        };
+        agentfs_kit::retrying(|| self.run(script, words, timeout), pause_after).await
     }
 
     /// Runs `script` in the root with `words`, which are quoted already, and gives what it printed.

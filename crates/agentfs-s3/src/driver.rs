@@ -1,6 +1,5 @@
 use std::{
     collections::HashMap,
-    fmt,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -42,11 +41,7 @@ pub(crate) struct S3 {
     pub(crate) bucket: String,
 }
 
-impl fmt::Debug for S3 {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("S3").field("bucket", &self.bucket).finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(S3 { bucket });
 
 fn object(
     key: &str,
@@ -81,13 +76,10 @@ pub(crate) fn decode(key: &str, encoding: Option<&EncodingType>) -> String {
 /// Sends a request about a key that we have just claimed, and waits if it is throttled. The adapter
 /// would start again from the claim, and find the key taken or throttled once more.
 async fn after_claim<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
-    for _ in 1..KEY_ATTEMPTS {
-        match request().await {
-            Err(error) if error.retry_after().is_some() => tokio::time::sleep(KEY_PAUSE).await,
-            answer => return answer,
-        }
-    }
-    request().await
+    let pause_after = |error: &Error, attempts: u32| {
+        (error.retry_after().is_some() && attempts < KEY_ATTEMPTS).then_some(KEY_PAUSE)
+    };
+    agentfs_kit::retrying(request, pause_after).await
 }
 
 impl S3 {

@@ -1,6 +1,6 @@
 //! One process's hold on a thread, through which it reads and saves checkpoints.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use agentfs_core::{Backend, Bytes, Download, DownloadOptions, ErrorKind, Result, VirtualPath};
 use agentfs_kit::{Get, Namespace, Signature, namespace_key, unblock};
@@ -141,11 +141,4 @@ impl TreeHolder for ThreadLink {
     }
 }
 
-impl fmt::Debug for ThreadLink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ThreadLink")
-            .field("location", &self.location)
-            .field("id", &self.id)
-            .finish()
-    }
-}
+agentfs_kit::debug_only!(ThreadLink { location, id });

@@ -1,10 +1,8 @@
-use std::{
-    fmt,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::sync::Arc;
 
 use agentfs_core::{Download, Result};
 use agentfs_kit::{Get, Settings, StorageBackend};
+use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 
 use crate::{
@@ -110,7 +108,7 @@ impl State {
     }
 
     pub(crate) fn tree(&self) -> MutexGuard<'_, Tree> {
-        self.memory.lock()
+        self.memory.tree.lock()
     }
 }
 
@@ -131,19 +129,13 @@ impl Snapshot {
     }
 }
 
-impl Memory {
-    fn lock(&self) -> MutexGuard<'_, Tree> {
-        self.tree.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
 impl TreeHolder for Memory {
     fn is_scratch(&self) -> bool {
         self.is_scratch
     }
 
     async fn tree(&self) -> Result<Tree> {
-        Ok(self.lock().clone())
+        Ok(self.tree.lock().clone())
     }
 
     fn max_bytes(&self) -> u64 {
@@ -151,25 +143,17 @@ impl TreeHolder for Memory {
     }
 
     async fn fetch(&self, gets: &[Get]) -> Result<Vec<Option<Download>>> {
-        let tree = self.lock().clone();
+        let tree = self.tree.lock().clone();
         let download = |file: &Arc<File>| Download::new(file.entry.clone(), file.bytes.clone());
         Ok(gets.iter().map(|get| tree.get(&get.path).map(download)).collect())
     }
 
     async fn change<T: Send>(&self, change: impl Fn(&mut Tree) -> Result<T> + Send) -> Result<T> {
-        change(&mut self.lock())
+        change(&mut self.tree.lock())
     }
 }
 
 // Content stays out of logs.
-impl fmt::Debug for Memory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Memory").finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Memory {});
 
-impl fmt::Debug for Snapshot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snapshot").finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Snapshot {});

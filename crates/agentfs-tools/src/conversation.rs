@@ -1,13 +1,11 @@
 //! What a model has seen of each file, so that it does not overwrite what it has not (rule M12).
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use agentfs_core::{
     Entry, Error, ErrorKind, Precondition, Result, StatOptions, Version, VirtualPath,
 };
+use parking_lot::Mutex;
 
 use crate::Tools;
 
@@ -21,10 +19,6 @@ impl Conversation {
     /// One that has seen nothing yet.
     pub fn new() -> Self {
         Self::default()
-    }
-
-    fn files(&self) -> MutexGuard<'_, BTreeMap<VirtualPath, Version>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -41,7 +35,7 @@ impl Tools {
         if self.options.refuse_stale_writes
             && let Some(version) = version
         {
-            self.conversation.files().insert(path.clone(), version.clone());
+            self.conversation.0.lock().insert(path.clone(), version.clone());
         }
     }
 
@@ -80,15 +74,15 @@ impl Tools {
 
     /// Forgets the versions of `top` and of everything beneath it.
     pub(crate) fn forget(&self, top: &VirtualPath) {
-        self.conversation.files().retain(|path, _| !path.starts_with(top));
+        self.conversation.0.lock().retain(|path, _| !path.starts_with(top));
     }
 
     fn seen(&self, path: &VirtualPath) -> Option<Version> {
-        self.conversation.files().get(path).cloned()
+        self.conversation.0.lock().get(path).cloned()
     }
 
     fn seen_under(&self, top: &VirtualPath) -> Vec<VirtualPath> {
-        self.conversation.files().keys().filter(|path| path.starts_with(top)).cloned().collect()
+        self.conversation.0.lock().keys().filter(|path| path.starts_with(top)).cloned().collect()
     }
 
     /// Gives `None` both for a path that is not there and for one that the rules hide.

@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
 
@@ -202,12 +202,4 @@ impl ToolOptions {
     }
 }
 
-impl fmt::Debug for ToolOptions {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ToolOptions")
-            .field("allowed", &self.allowed)
-            .field("result_tokens", &self.result_tokens)
-            .field("offload_root", &self.offload_root)
-            .finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(ToolOptions { allowed, result_tokens, offload_root });

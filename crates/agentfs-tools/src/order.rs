@@ -1,15 +1,10 @@
 //! Making one client's calls take effect in the order that it sent them (rule M7).
 
-use std::{
-    collections::BTreeMap,
-    pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::pin::pin;
 
 use agentfs_core::{Backend, Mount, VirtualPath};
-use agentfs_kit::Waiting;
+use agentfs_kit::{Overlap, PathQueue, Ticket, Waiting};
 use serde_json::Value;
-use tokio::sync::watch;
 
 use crate::{Tools, tool::Tool};
 
@@ -36,14 +31,7 @@ use crate::{Tools, tool::Tool};
 /// # }
 /// ```
 #[derive(Debug, Clone, Default)]
-pub struct CallOrder(Arc<Mutex<Calls>>);
-
-#[derive(Debug, Default)]
-struct Calls {
-    next_number: u64,
-    /// Each sender is dropped when its call ends.
-    unfinished: BTreeMap<u64, (Reach, watch::Sender<()>)>,
-}
+pub struct CallOrder(PathQueue<Reach>);
 
 /// What a call may touch.
 #[derive(Debug, Clone)]
@@ -58,8 +46,7 @@ enum Reach {
 #[derive(Debug)]
 #[must_use]
 pub struct Turn {
-    order: CallOrder,
-    number: u64,
+    ticket: Ticket<Reach>,
     changes_files: bool,
 }
 
@@ -73,22 +60,14 @@ impl CallOrder {
     pub fn enter(&self, tools: &Tools, name: &str, arguments: &Value) -> Turn {
         let reach = Reach::of(tools, name, arguments);
         let changes_files = matches!(reach, Reach::Paths { changes: true, .. });
-        let mut calls = self.lock();
-        let number = calls.next_number;
-        calls.next_number += 1;
-        calls.unfinished.insert(number, (reach, watch::Sender::new(())));
-        Turn { order: self.clone(), number, changes_files }
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Calls> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        Turn { ticket: self.0.enter(reach), changes_files }
     }
 }
 
 impl Turn {
     /// Waits for the earlier calls that overlap this one, and then runs `call`.
     pub async fn run<T>(self, call: impl Future<Output = T>) -> T {
-        self.wait().await;
+        self.ticket.wait().await;
         call.await
     }
 
@@ -106,7 +85,7 @@ impl Turn {
         tokio::select! {
             biased;
             () = &mut cancelled => return None,
-            () = self.wait() => {}
+            () = self.ticket.wait() => {}
         }
         let mut call = Box::pin(call(waiting.clone()));
         tokio::select! {
@@ -115,28 +94,6 @@ impl Turn {
             answer = &mut call => return Some(answer),
         }
         if self.changes_files { waiting.wind_down(call.as_mut()).await } else { None }
-    }
-
-    async fn wait(&self) {
-        while let Some(mut earlier) = self.last_in_the_way() {
-            // Nothing is ever sent, so this returns when the call has ended.
-            let _ = earlier.changed().await;
-        }
-    }
-
-    /// The latest of the earlier calls that overlap this one. If each call waited for the earliest
-    /// instead, the end of that one would wake a whole queue at once.
-    fn last_in_the_way(&self) -> Option<watch::Receiver<()>> {
-        let calls = self.order.lock();
-        let (own, _) = calls.unfinished.get(&self.number)?;
-        let mut earlier = calls.unfinished.range(..self.number).rev().map(|(_, call)| call);
-        earlier.find(|(reach, _)| reach.overlaps(own)).map(|(_, ended)| ended.subscribe())
-    }
-}
-
-impl Drop for Turn {
-    fn drop(&mut self) {
-        self.order.lock().unfinished.remove(&self.number);
     }
 }
 
@@ -153,7 +110,9 @@ impl Reach {
             paths,
         }
     }
+}
 
+impl Overlap for Reach {
     fn overlaps(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Command, Self::Command) => true,
@@ -162,11 +121,7 @@ impl Reach {
             (
                 Self::Paths { paths: ours, changes: we_change, .. },
                 Self::Paths { paths: theirs, changes: they_change, .. },
-            ) => {
-                let meets =
-                    |a: &VirtualPath| theirs.iter().any(|b| a.starts_with(b) || b.starts_with(a));
-                (*we_change || *they_change) && ours.iter().any(meets)
-            }
+            ) => (*we_change || *they_change) && ours.overlaps(theirs),
         }
     }
 }

@@ -24,7 +24,6 @@ mod watcher;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     os::fd::OwnedFd,
     sync::{Arc, Mutex, MutexGuard},
     thread::Thread,
@@ -133,8 +132,4 @@ impl LiveIndex {
     }
 }
 
-impl fmt::Debug for LiveIndex {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("LiveIndex").field("limits", &self.limits).finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(LiveIndex { limits });

@@ -4,7 +4,7 @@
 
 mod git_index;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use agentfs_core::VirtualPath;
 use ignore::{
@@ -119,8 +119,4 @@ impl Ignores {
     }
 }
 
-impl fmt::Debug for Ignores {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Ignores").field("levels", &self.levels).finish_non_exhaustive()
-    }
-}
+crate::debug_only!(Ignores { levels });

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Arc, Mutex, OnceLock, PoisonError, Weak,
+        Arc, OnceLock, Weak,
         atomic::{AtomicBool, Ordering::SeqCst},
     },
     time::{Duration, Instant},
@@ -11,6 +11,7 @@ use std::{
 use agentfs_core::{Error, ErrorKind, Result};
 use agentfs_kit::{background, log_failure, with_note};
 use futures::future::join_all;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::{HostedBuilder, Instance, gone, record::Record};
@@ -27,7 +28,7 @@ static STARTED: Mutex<Vec<Weak<Life>>> = Mutex::new(Vec::new());
 /// [Closes](super::Hosted::close) every sandbox of this process. A program that exits without
 /// dropping its backends calls this first, or they run on until their lifetimes end.
 pub async fn close_all() {
-    let all = std::mem::take(&mut *STARTED.lock().unwrap_or_else(PoisonError::into_inner));
+    let all = std::mem::take(&mut *STARTED.lock());
     let all: Vec<_> = all
         .iter()
         .filter_map(Weak::upgrade)
@@ -62,18 +63,12 @@ async fn in_time<T>(timeout: Duration, work: impl Future<Output = Result<T>>) ->
 
 /// Makes a request up to three times, for as long as it surely has not been carried out.
 async fn with_retries<T, F: Future<Output = Result<T>>>(request: impl Fn() -> F) -> Result<T> {
-    for pause in [200, 1000].map(Duration::from_millis) {
-        match request().await {
-            Err(error)
-                if error.is_retryable()
-                    && error.retry_after().is_none_or(|it| it < REQUEST_TIMEOUT) =>
-            {
-                tokio::time::sleep(pause.max(error.retry_after().unwrap_or_default())).await;
-            }
-            answer => return answer,
-        }
-    }
-    request().await
+    let pause_after = |error: &Error, attempts: u32| {
+        let is_soon = error.retry_after().is_none_or(|it| it < REQUEST_TIMEOUT);
+        let pause = Duration::from_millis(if attempts == 1 { 200 } else { 1000 });
+        (error.is_retryable() && is_soon && attempts < 3).then_some(pause)
+    };
+    agentfs_kit::retrying(request, pause_after).await
 }
 
 async fn remove(instance: &dyn Instance) -> Result<()> {
@@ -154,7 +149,7 @@ impl Life {
 
     /// Lists this sandbox for [`close_all`], just once even if its start is tried again.
     fn register(self: &Arc<Self>) {
-        let mut all = STARTED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = STARTED.lock();
         all.retain(|life| life.strong_count() > 0 && life.as_ptr() != Arc::as_ptr(self));
         all.push(Arc::downgrade(self));
     }

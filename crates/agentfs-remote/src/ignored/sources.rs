@@ -206,11 +206,7 @@ impl SourceCache {
     }
 }
 
-impl fmt::Debug for SourceCache {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SourceCache").finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(SourceCache {});
 
 impl fmt::Debug for Sources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

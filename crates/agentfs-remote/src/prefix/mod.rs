@@ -2,16 +2,11 @@
 
 mod shell;
 
-use std::{
-    ffi::OsString,
-    fmt,
-    process::Stdio,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{ffi::OsString, process::Stdio, sync::Arc, time::Duration};
 
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use base64::{Engine, engine::general_purpose::STANDARD};
+use parking_lot::Mutex;
 use tokio::{
     io::AsyncWriteExt,
     process::{Child, Command},
@@ -36,10 +31,6 @@ pub struct CommandPrefix {
     arguments: Vec<OsString>,
     /// The shells that wait for a script, if shells are kept.
     idle: Option<Arc<Mutex<Vec<Shell>>>>,
-}
-
-fn lock(idle: &Mutex<Vec<Shell>>) -> MutexGuard<'_, Vec<Shell>> {
-    idle.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl CommandPrefix {
@@ -90,13 +81,13 @@ impl CommandPrefix {
 
     /// Runs a script in an idle shell, or in a new one if none is alive, and keeps the shell.
     async fn run_in_kept(&self, idle: &Mutex<Vec<Shell>>, script: &str) -> Result<TransportOutput> {
-        let kept = std::iter::from_fn(|| lock(idle).pop()).find_map(Shell::if_alive);
+        let kept = std::iter::from_fn(|| idle.lock().pop()).find_map(Shell::if_alive);
         let shell = match kept {
             Some(shell) => shell,
             None => Shell::new(self.spawn()?)?,
         };
         let (output, shell) = shell.run(script).await?;
-        let mut idle = lock(idle);
+        let mut idle = idle.lock();
         if idle.len() < REQUESTS_AT_ONCE
             && let Some(shell) = shell
         {
@@ -141,8 +132,4 @@ fn transfer_failed(output: &TransportOutput) -> Error {
 }
 
 // The arguments may hold a token.
-impl fmt::Debug for CommandPrefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CommandPrefix").field("program", &self.program).finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(CommandPrefix { program });

@@ -38,26 +38,17 @@ fn go_together(a: &Put, b: &Put) -> bool {
     may_be_new(a) && may_be_new(b) && a.path.parent() == b.path.parent()
 }
 
-/// How many of `puts`, from the first, fit in the arguments of one request. The first always goes.
-fn count_that_fit(puts: &[Put]) -> usize {
-    let mut bytes = 0;
-    for (at, put) in puts.iter().enumerate() {
-        let content = put.bytes.len().min(INLINE_PUT_BYTES) * 4 / 3;
-        // Quoting makes a path four times as long at worst. The rest is for the other arguments.
-        bytes += content + 4 * put.path.as_str().len() + 200;
-        if bytes > ARGUMENT_BYTES {
-            return at.max(1);
-        }
-    }
-    puts.len()
+/// The most that a file adds to the arguments of a request.
+fn argument_bytes(put: &Put) -> u64 {
+    let content = put.bytes.len().min(INLINE_PUT_BYTES) * 4 / 3;
+    // Quoting makes a path five times as long at worst. The rest is for the other arguments.
+    (content + 5 * put.path.as_str().len() + 200) as u64
 }
 
 impl RemoteStorage {
     pub(super) async fn put_all(&self, puts: &[Put]) -> Vec<Result<Version>> {
         let mut answers = Vec::with_capacity(puts.len());
-        while answers.len() < puts.len() {
-            let rest = &puts[answers.len()..];
-            let batch = &rest[..count_that_fit(rest)];
+        for batch in agentfs_kit::batches(puts, usize::MAX, ARGUMENT_BYTES as u64, argument_bytes) {
             // A failure is not for the whole call, since the batches before it have been stored.
             let stored = self.put_some(batch).await;
             answers.extend(stored.unwrap_or_else(|error| vec![Err(error); batch.len()]));

@@ -4,7 +4,7 @@ mod container;
 mod engine;
 mod host;
 
-use std::{fmt, fs::Metadata, path::PathBuf, time::Duration};
+use std::{fs::Metadata, path::PathBuf, time::Duration};
 
 use agentfs_core::{Result, async_trait};
 use agentfs_kit::{log_failure, unblock};
@@ -214,8 +214,4 @@ impl Provider for Docker {
 }
 
 // The arguments may hold secrets.
-impl fmt::Debug for Docker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Docker").field("image", &self.image).finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Docker { image });

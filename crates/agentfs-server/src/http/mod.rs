@@ -18,7 +18,7 @@ mod refusal;
 mod settings;
 mod slots;
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{path::Path, sync::Arc};
 
 use agentfs_config::{Config, Layout, Opener, is_too_wide};
 use agentfs_core::{Error, ErrorKind, Result};
@@ -168,11 +168,7 @@ impl HttpServer {
     }
 }
 
-impl fmt::Debug for HttpServer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HttpServer").finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(HttpServer {});
 
 /// Whether the current directory is too wide to serve, as `/` and the home directory are.
 async fn is_started_too_high() -> Result<bool> {

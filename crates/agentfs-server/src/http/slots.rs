@@ -1,11 +1,9 @@
 //! The limit on one identity's requests at once (rule Q5).
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, sync::Arc};
 
 use axum::http::StatusCode;
+use parking_lot::Mutex;
 
 use super::{refusal::Refusal, settings::Vars};
 
@@ -28,7 +26,7 @@ impl Slots {
     }
 
     pub(super) fn take(&self, vars: &Vars) -> Result<Slot, Refusal> {
-        let mut taken = self.lock();
+        let mut taken = self.taken.lock();
         let count = taken.entry(vars.clone()).or_default();
         if *count >= self.max_per_identity {
             let message = format!(
@@ -42,17 +40,13 @@ impl Slots {
     }
 
     pub(super) fn taken(&self) -> usize {
-        self.lock().values().sum()
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<Vars, usize>> {
-        self.taken.lock().unwrap_or_else(PoisonError::into_inner)
+        self.taken.lock().values().sum()
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        let mut taken = self.slots.lock();
+        let mut taken = self.slots.taken.lock();
         match taken.get_mut(&self.vars) {
             Some(count) if *count > 1 => *count -= 1,
             _ => {

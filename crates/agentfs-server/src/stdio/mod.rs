@@ -59,11 +59,7 @@ impl StdioServer {
     }
 }
 
-impl fmt::Debug for StdioServer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("StdioServer").finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(StdioServer {});
 
 fn failed(cause: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Other, cause.to_string())

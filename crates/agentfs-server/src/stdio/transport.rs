@@ -5,13 +5,14 @@
 
 use std::{
     io,
-    sync::{Arc, Mutex, PoisonError, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use agentfs_config::Opened;
 use agentfs_kit::background;
 use agentfs_tools::{CallOrder, Tools, Turn};
+use parking_lot::Mutex;
 use rmcp::{
     RoleServer,
     model::{ClientJsonRpcMessage, ClientRequest, ErrorData, JsonRpcMessage, ServerJsonRpcMessage},
@@ -52,7 +53,7 @@ impl Admission {
     pub(super) fn take(
         context: &RequestContext<RoleServer>,
     ) -> Option<(Turn, OwnedSemaphorePermit)> {
-        context.extensions.get::<Self>()?.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+        context.extensions.get::<Self>()?.0.lock().take()
     }
 }
 

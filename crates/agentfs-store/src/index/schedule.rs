@@ -3,10 +3,10 @@
 
 use std::{
     collections::HashMap,
-    sync::{Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 use super::{Segment, Tables, upkeep};
@@ -49,17 +49,13 @@ impl Schedule {
         Self { states: Mutex::default(), one_at_a_time: Semaphore::new(1) }
     }
 
-    fn states(&self) -> MutexGuard<'_, HashMap<String, State>> {
-        self.states.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn standing(&self, namespace: &str) -> Option<Standing> {
-        let state = *self.states().get(namespace)?;
+        let state = *self.states.lock().get(namespace)?;
         if state.expires > Instant::now() { Some(state.standing) } else { None }
     }
 
     fn set(&self, namespace: &str, standing: Standing, time: Duration) {
-        let mut states = self.states();
+        let mut states = self.states.lock();
         let now = Instant::now();
         // What has expired is cleared out only when the map would otherwise have to grow.
         if states.len() == states.capacity() {

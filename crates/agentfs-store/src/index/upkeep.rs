@@ -138,19 +138,10 @@ async fn build(tables: &impl Tables, old: &Segment) -> Result<Built> {
 }
 
 fn batches(listed: &[EntryRow]) -> Result<Vec<Vec<Get>>> {
-    let mut batches = Vec::new();
-    let mut batch = Vec::new();
-    let mut bytes = 0;
-    for (path, size, ..) in listed {
-        if bytes >= BATCH_BYTES {
-            batches.push(std::mem::take(&mut batch));
-            bytes = 0;
-        }
-        bytes += size.unsigned_abs().min(MAX_FILE_BYTES);
-        batch.push(Get::new(VirtualPath::parse_exact(path)?, MAX_FILE_BYTES));
-    }
-    batches.push(batch);
-    Ok(batches)
+    let bytes = |(_, size, ..): &EntryRow| size.unsigned_abs().min(MAX_FILE_BYTES);
+    let get = |(path, ..): &EntryRow| Ok(Get::new(VirtualPath::parse_exact(path)?, MAX_FILE_BYTES));
+    let batches = agentfs_kit::batches(listed, usize::MAX, BATCH_BYTES, bytes);
+    batches.map(|batch| batch.iter().map(get).collect()).collect()
 }
 
 /// A file that has gone since it was listed is `None`.

@@ -1,6 +1,6 @@
 //! Running one statement, directly or through a pooler.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use agentfs_core::{Error, Result};
 use agentfs_kit::Traffic;
@@ -119,8 +119,4 @@ impl Database {
 }
 
 // The pool's own form shows the password.
-impl fmt::Debug for Database {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Database").finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Database {});

@@ -7,7 +7,7 @@ mod setup;
 mod storage;
 mod url;
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use agentfs_core::{Backend, Result, VirtualPath, async_trait};
 use agentfs_kit::{
@@ -170,8 +170,4 @@ impl Catalog for PostgresStore {
     }
 }
 
-impl fmt::Debug for PostgresStore {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("PostgresStore").field("settings", &self.settings).finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(PostgresStore { settings });

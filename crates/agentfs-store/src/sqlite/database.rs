@@ -1,15 +1,14 @@
 //! Opening the file, and keeping its disk from filling so far that nothing can be deleted.
 
 use std::{
-    fs::{DirBuilder, OpenOptions},
     io,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
 use agentfs_core::{Error, ErrorKind, Result};
-use agentfs_kit::{Traffic, unblock};
+use agentfs_kit::{Traffic, private, unblock};
+use parking_lot::Mutex;
 use sqlx::{
     ConnectOptions, Connection, Executor, SqliteConnection, SqlitePool,
     sqlite::{SqliteConnectOptions, SqlitePoolOptions, SqliteSynchronous},
@@ -153,20 +152,13 @@ fn create_privately(path: &Path) -> Result<()> {
     /// process may get as far as connecting while we have the new file open.
     static CREATING: Mutex<()> = Mutex::new(());
 
-    let mut dirs = DirBuilder::new();
-    let mut file = OpenOptions::new();
-    #[cfg(unix)]
-    {
-        std::os::unix::fs::DirBuilderExt::mode(&mut dirs, 0o700);
-        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-    }
     if let Some(dir) = path.parent() {
-        dirs.recursive(true).create(dir).map_err(|error| no_directory(path, &error))?;
+        private::create_dir(dir).map_err(|error| no_directory(path, &error))?;
     }
-    let _creating = CREATING.lock().unwrap_or_else(PoisonError::into_inner);
+    let _creating = CREATING.lock();
     if !path.exists() {
         // If this fails then so will SQLite, which says why.
-        let _ = file.create(true).append(true).open(path);
+        let _ = private::file_options().create(true).append(true).open(path);
     }
     Ok(())
 }

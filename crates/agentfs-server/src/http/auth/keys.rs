@@ -2,13 +2,14 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Arc, PoisonError, RwLock, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use agentfs_config::Config;
 use agentfs_core::{Error, Result};
 use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, jwk::Jwk};
+use parking_lot::RwLock;
 use reqwest::{Client, Url, redirect::Policy};
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, task::JoinHandle, time::Instant};
@@ -93,7 +94,7 @@ impl Keys {
     }
 
     fn current(&self) -> Arc<[Key]> {
-        self.current.read().unwrap_or_else(PoisonError::into_inner).clone()
+        self.current.read().clone()
     }
 
     /// While the issuer is down, the keys that we have stay good.
@@ -103,7 +104,7 @@ impl Keys {
             return;
         }
         match self.source.load().await {
-            Ok(keys) => *self.current.write().unwrap_or_else(PoisonError::into_inner) = keys,
+            Ok(keys) => *self.current.write() = keys,
             Err(error) => tracing::warn!("{error}. The last keys stay in use"),
         }
         *last_fetch = Instant::now();
