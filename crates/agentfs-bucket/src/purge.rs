@@ -29,7 +29,7 @@ pub(crate) struct OldVersions<'a> {
 }
 
 /// What became of the versions at one path.
-enum Outcome {
+enum Purged {
     NotListed,
     Listed { found: usize, refused: usize },
 }
@@ -51,8 +51,8 @@ impl OldVersions<'_> {
         let (mut is_listed, mut all_found, mut all_refused) = (true, 0, 0);
         for outcome in outcomes {
             match outcome {
-                Outcome::NotListed => is_listed = false,
-                Outcome::Listed { found, refused } => {
+                Purged::NotListed => is_listed = false,
+                Purged::Listed { found, refused } => {
                     all_found += found;
                     all_refused += refused;
                 }
@@ -67,8 +67,8 @@ impl OldVersions<'_> {
         Ok(notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()).collect())
     }
 
-    async fn purge_path(&self, key: &str, path: &VirtualPath) -> Result<Outcome> {
-        let Some(old) = self.old_versions(key, path).await? else { return Ok(Outcome::NotListed) };
+    async fn purge_path(&self, key: &str, path: &VirtualPath) -> Result<Purged> {
+        let Some(old) = self.old_versions(key, path).await? else { return Ok(Purged::NotListed) };
         let found = old.len();
         // Deleting a marker brings back the version beneath it. So markers go last, and stay
         // wherever a version does.
@@ -78,7 +78,7 @@ impl OldVersions<'_> {
         let kept: HashSet<_> = left.iter().collect();
         markers.retain(|marker| !kept.contains(&marker.key));
         let refused = left.len() + self.delete(&markers).await?.len();
-        Ok(Outcome::Listed { found, refused })
+        Ok(Purged::Listed { found, refused })
     }
 
     /// All that is at or beneath `path`, but for the present content of a file that exists.

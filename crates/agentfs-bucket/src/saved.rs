@@ -18,7 +18,7 @@ const CHECK_BYTES: usize = 8;
 const MAX_RECORD_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
-pub(crate) struct Record {
+pub(crate) struct SavedSignature {
     pub(crate) key: String,
     pub(crate) version: Version,
     pub(crate) signature: Option<Bytes>,
@@ -30,7 +30,7 @@ fn check_of(body: &[u8]) -> [u8; CHECK_BYTES] {
     check
 }
 
-impl Record {
+impl SavedSignature {
     /// Neither a path nor an ETag has a line end in it.
     fn encode(&self, out: &mut Vec<u8>) {
         let mut body = format!("{}\n{}", self.key, self.version).into_bytes();
@@ -77,7 +77,7 @@ impl Saved {
         Self { dir: dir.to_owned(), bytes: None, is_damaged: false, has_failed: false }
     }
 
-    pub(crate) fn read_once(&mut self, mut keep: impl FnMut(Record)) -> io::Result<()> {
+    pub(crate) fn read_once(&mut self, mut keep: impl FnMut(SavedSignature)) -> io::Result<()> {
         if self.bytes.is_some() {
             return Ok(());
         }
@@ -88,7 +88,7 @@ impl Saved {
         };
         let size = file.metadata()?.len();
         let mut file = BufReader::with_capacity(1 << 20, file);
-        while let Some((record, record_bytes)) = Record::decode(&mut file) {
+        while let Some((record, record_bytes)) = SavedSignature::decode(&mut file) {
             *bytes += record_bytes;
             keep(record);
         }
@@ -96,7 +96,7 @@ impl Saved {
         Ok(())
     }
 
-    pub(crate) fn append(&mut self, records: &[Record]) -> io::Result<()> {
+    pub(crate) fn append(&mut self, records: &[SavedSignature]) -> io::Result<()> {
         if self.has_failed {
             return Ok(());
         }
@@ -115,7 +115,10 @@ impl Saved {
     }
 
     /// Two at once may leave a mixture, but each record is checked when it is read.
-    pub(crate) fn rewrite(&mut self, records: impl Iterator<Item = Record>) -> io::Result<()> {
+    pub(crate) fn rewrite(
+        &mut self,
+        records: impl Iterator<Item = SavedSignature>,
+    ) -> io::Result<()> {
         let mut file = io::BufWriter::new(self.open(UNFINISHED)?);
         file.get_ref().set_len(0)?;
         let mut encoded = Vec::new();
@@ -166,7 +169,7 @@ mod tests {
         let mut rest = &sample[..];
         let mut found = Vec::new();
         let mut written = Vec::new();
-        while let Some((record, _)) = Record::decode(&mut rest) {
+        while let Some((record, _)) = SavedSignature::decode(&mut rest) {
             record.encode(&mut written);
             found.push((record.key, record.signature.is_some()));
         }

@@ -8,7 +8,7 @@ use agentfs_kit::{Probe, Signature};
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 
-use crate::saved::{Record, Saved};
+use crate::saved::{Saved, SavedSignature};
 
 /// Enough for some 4 GB of text.
 const MAX_BYTES: u64 = 256 << 20;
@@ -70,7 +70,7 @@ impl Signatures {
     pub(crate) fn add(&self, objects: Vec<(String, Version, Bytes)>) {
         let sign = |(key, version, bytes): (_, _, Bytes)| {
             let signature = Signature::of(&bytes).map(|it| Bytes::copy_from_slice(it.as_bytes()));
-            Record { key, version, signature }
+            SavedSignature { key, version, signature }
         };
         let records: Vec<_> = objects.into_iter().map(sign).collect();
         for record in &records {
@@ -91,7 +91,7 @@ impl Signatures {
         keys
     }
 
-    fn keep(&self, record: Record) {
+    fn keep(&self, record: SavedSignature) {
         self.by_key.insert(record.key, (record.version, record.signature));
     }
 
@@ -104,7 +104,7 @@ impl Signatures {
             if !saved.is_wasteful(self.by_key.weight()) {
                 return Ok(());
             }
-            let record = |(key, (version, signature))| Record { key, version, signature };
+            let record = |(key, (version, signature))| SavedSignature { key, version, signature };
             saved.rewrite(self.by_key.iter().map(record))
         });
         if let Err(error) = worked {

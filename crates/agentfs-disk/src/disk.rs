@@ -15,10 +15,12 @@ use agentfs_kit::{CallContextExt, Cancel, Reservation, Settings, Traffic, backgr
 
 use crate::{
     dir,
+    git_dir::GitDir,
     index::{IndexLimits, LiveIndex},
-    read::WHOLE_FILE_BYTES,
-    repository::GitDir,
 };
+
+/// A larger file is streamed, which is slower but takes no more memory.
+pub(crate) const WHOLE_FILE_BYTES: usize = 8 << 20;
 
 /// A backend on one host directory. It is cheap to clone.
 #[derive(Debug, Clone)]

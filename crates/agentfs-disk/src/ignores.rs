@@ -8,10 +8,7 @@ use std::{os::fd::OwnedFd, sync::Arc};
 use agentfs_core::{Filter, VirtualPath};
 use agentfs_kit::ignores::{Ignores, MAX_RULES_BYTES, Rules};
 
-use crate::{
-    Disk, dir,
-    repository::{Repository, read_start},
-};
+use crate::{Disk, dir, git_dir::read_start, repository::Repository};
 
 /// What holds at the root, before its own rules are added.
 pub(crate) fn at_root(disk: &Disk) -> Ignores {

@@ -27,6 +27,7 @@ mod delete;
 mod dir;
 mod disk;
 mod errors;
+mod git_dir;
 mod ignores;
 mod index;
 mod list;

@@ -6,12 +6,10 @@ use rustix::fs::{FileType, fstat};
 
 use crate::{
     Disk, dir,
+    disk::WHOLE_FILE_BYTES,
     errors::{At, not_regular},
     place::Place,
 };
-
-/// A larger file is streamed, which is slower but takes no more memory.
-pub(crate) const WHOLE_FILE_BYTES: usize = 8 << 20;
 
 impl Disk {
     /// Gives `None` for a file that needs room in the budget.

@@ -21,9 +21,10 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::{
     Disk, dir,
+    disk::WHOLE_FILE_BYTES,
     errors::{At, convert},
     index::Wanted,
-    read::{self, WHOLE_FILE_BYTES},
+    read,
     walk::{Course, Links, Walk},
 };
 
@@ -110,7 +111,11 @@ impl Disk {
         let mut found = GrepCollector::new(options);
         if !entry.is_dir {
             if scope.covers(root) && found.wants_more() {
-                Reader::new(&search).search(root, Ok(read::open(&place, root)?.0), &mut found);
+                FileSearcher::new(&search).search(
+                    root,
+                    Ok(read::open(&place, root)?.0),
+                    &mut found,
+                );
             }
             return Ok(found.finish());
         }
@@ -120,7 +125,7 @@ impl Disk {
         let links = if options.every_link { Links::Every } else { Links::ByContent };
         let course = Course { root, scope: &scope, filter, include_ignored, links };
         let walk = Walk::new(self, &place, course, wanted)?;
-        let shared = Shared {
+        let shared = Workers {
             walk: Mutex::new((walk, 0)),
             merge: Mutex::new(Merge {
                 found,
@@ -142,7 +147,7 @@ impl Disk {
     }
 }
 
-struct Shared<'a> {
+struct Workers<'a> {
     /// The walk, and the number of its next turn.
     walk: Mutex<(Walk<'a>, usize)>,
     merge: Mutex<Merge>,
@@ -157,7 +162,7 @@ struct Merge {
     waiting_bytes: usize,
 }
 
-impl Shared<'_> {
+impl Workers<'_> {
     /// Waits if the threads are too far ahead of the turn that is due. That one is under way, so it
     /// will end and wake them.
     fn wants_more(&self) -> bool {
@@ -170,7 +175,7 @@ impl Shared<'_> {
     }
 
     fn work(&self, search: &LineSearch, options: &GrepOptions, cancel: &Cancel) {
-        let mut reader = Reader::new(search);
+        let mut reader = FileSearcher::new(search);
         while !cancel.is_set() && self.wants_more() {
             let (steps, turn) = {
                 let (walk, turns) = &mut *self.walk.lock();
@@ -214,12 +219,12 @@ impl Shared<'_> {
 }
 
 /// Searches one file after another with one buffer.
-struct Reader<'a> {
+struct FileSearcher<'a> {
     search: &'a LineSearch,
     buffer: Vec<u8>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> FileSearcher<'a> {
     fn new(search: &'a LineSearch) -> Self {
         Self { search, buffer: vec![0; 64 << 10] }
     }

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// A file that a walk found. Its name in `dir` is the last segment of `path`.
-pub(crate) struct Found {
+pub(crate) struct FoundFile {
     pub(crate) dir: Arc<OwnedFd>,
     pub(crate) path: VirtualPath,
 }
@@ -173,7 +173,7 @@ impl<'a> Walk<'a> {
 
 impl Iterator for Walk<'_> {
     /// `None` is a step that found nothing, which lets the caller look at the clock.
-    type Item = Result<Option<Found>, Skipped>;
+    type Item = Result<Option<FoundFile>, Skipped>;
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
@@ -211,7 +211,7 @@ impl Iterator for Walk<'_> {
                 if let Some(guide) = &mut self.guide {
                     guide.allow(level.real.as_ref().unwrap_or(&level.path), name);
                 }
-                return Some(Ok(Some(Found { dir: parent, path })));
+                return Some(Ok(Some(FoundFile { dir: parent, path })));
             }
             let ignores = ignores.and_then(|rules| rules.inside(child, self.course.scope));
             return Some(

@@ -41,7 +41,7 @@ enum IfMissing {
 }
 
 /// What a change makes of a file, with its directory locked.
-enum Content<'a> {
+enum NewContent<'a> {
     /// These bytes replace it.
     New(Cow<'a, [u8]>),
     /// These do, unless another program has changed it since they were worked out from it.
@@ -64,8 +64,8 @@ impl Disk {
     pub(crate) fn upload_file(&self, file: &Upload, filter: &Filter) -> Result<Written> {
         self.settings.check_size(&file.path, file.bytes.len() as u64)?;
         let content = |_: &OwnedFd, _: &Place| match file.modified {
-            Some(time) => Ok(Content::Dated(&file.bytes, time)),
-            None => Ok(Content::New(file.bytes[..].into())),
+            Some(time) => Ok(NewContent::Dated(&file.bytes, time)),
+            None => Ok(NewContent::New(file.bytes[..].into())),
         };
         self.replace(&file.path, filter, &file.precondition, IfMissing::Create, content)
     }
@@ -84,7 +84,7 @@ impl Disk {
                 && let Some(written) = self.append_in_place(locked, place, path, text, settings)?
             {
                 old_form = written.extensions.get().copied();
-                return Ok(Content::Written(written));
+                return Ok(NewContent::Written(written));
             }
             let bytes = match place.stat.map(|_| self.read_old(place, path)) {
                 Some(Ok(old)) => {
@@ -96,7 +96,7 @@ impl Disk {
                 // A file that cannot be read, as one that is too large, may still be replaced.
                 _ => text.into(),
             };
-            Ok(if *append { Content::Derived(bytes) } else { Content::New(bytes.into()) })
+            Ok(if *append { NewContent::Derived(bytes) } else { NewContent::New(bytes.into()) })
         };
         let written =
             self.replace(path, &context.filter, precondition, IfMissing::Create, content)?;
@@ -111,7 +111,7 @@ impl Disk {
             let (bytes, replaced) =
                 agentfs_kit::edit(path, &old, &options.replacements, &settings)?;
             count = replaced;
-            Ok(Content::Derived(bytes))
+            Ok(NewContent::Derived(bytes))
         };
         let written = self.replace(
             path,
@@ -136,7 +136,7 @@ impl Disk {
         filter: &Filter,
         precondition: &Precondition,
         if_missing: IfMissing,
-        mut content: impl FnMut(&OwnedFd, &Place) -> Result<Content<'a>>,
+        mut content: impl FnMut(&OwnedFd, &Place) -> Result<NewContent<'a>>,
     ) -> Result<Written> {
         let check = |place: &Place| match &place.stat {
             None if if_missing == IfMissing::Fail => Err(Error::not_found(path)),
@@ -166,14 +166,14 @@ impl Disk {
             }
             let is_conditional = *precondition != Precondition::Any;
             let new = match content(&locked, &place)? {
-                Content::New(bytes) => NewFile { bytes, time: None, is_conditional },
-                Content::Derived(bytes) => {
+                NewContent::New(bytes) => NewFile { bytes, time: None, is_conditional },
+                NewContent::Derived(bytes) => {
                     NewFile { bytes: bytes.into(), time: None, is_conditional: true }
                 }
-                Content::Dated(bytes, time) => {
+                NewContent::Dated(bytes, time) => {
                     NewFile { bytes: bytes.into(), time: Some(time), is_conditional }
                 }
-                Content::Written(written) => return Ok(written),
+                NewContent::Written(written) => return Ok(written),
             };
             match self.install(&locked, &place.name, place.stat.as_ref(), &new) {
                 Err(error) if Errno::from_io_error(&error) == Some(Errno::STALE) => {}

@@ -31,7 +31,7 @@ pub struct Traffic {
 }
 
 struct Shared {
-    queues: InUse<(Arc<str>, VirtualPath), Queue>,
+    queues: InUse<(Arc<str>, VirtualPath), FileQueue>,
     fetches: InUse<(Arc<str>, VirtualPath, Option<Version>), SharedFetch>,
     budget: Arc<Semaphore>,
     budget_progress: Arc<Progress>,
@@ -41,7 +41,7 @@ struct Shared {
 pub(crate) type SharedFetch = OnceCell<Option<Download>>;
 
 #[derive(Default)]
-struct Queue {
+struct FileQueue {
     /// Tokio's mutex is fair, so writers go in the order that they came.
     turn: tokio::sync::Mutex<()>,
     progress: Progress,

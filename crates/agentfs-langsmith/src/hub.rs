@@ -31,17 +31,17 @@ struct Hub {
 }
 
 #[derive(Default, Deserialize)]
-struct Tree {
+struct Commit {
     commit_hash: Option<String>,
     /// Paths have no leading `/`.
-    files: BTreeMap<String, Item>,
+    files: BTreeMap<String, RepoFile>,
     #[serde(skip)]
     has_placeholder: bool,
 }
 
 /// A file, or a link to another repository, which has no content and is not shown.
 #[derive(Deserialize)]
-struct Item {
+struct RepoFile {
     content: Option<String>,
 }
 
@@ -60,7 +60,7 @@ fn version(content: &[u8]) -> Version {
     Version::new(&blake3::hash(content).to_hex()[..32])
 }
 
-impl Tree {
+impl Commit {
     fn content(&self, path: &VirtualPath) -> Option<&str> {
         self.files.get(key(path))?.content.as_deref()
     }
@@ -70,7 +70,7 @@ impl Tree {
         Some(Download::new(Entry::file(path.clone(), bytes.len() as u64, version(&bytes)), bytes))
     }
 
-    fn beneath(&self, dir: &VirtualPath) -> impl Iterator<Item = (&String, &Item)> {
+    fn beneath(&self, dir: &VirtualPath) -> impl Iterator<Item = (&String, &RepoFile)> {
         let prefix = dir.dir_prefix().split_off(1);
         let from = self.files.range::<str, _>((Bound::Included(&prefix[..]), Bound::Unbounded));
         from.take_while(move |(key, _)| key.starts_with(&prefix))
@@ -134,16 +134,16 @@ impl Hub {
         format!("{base}/v1/platform/hub/repos/{}/{}/directories", self.owner, self.name)
     }
 
-    async fn pull(&self) -> Result<Tree> {
+    async fn pull(&self) -> Result<Commit> {
         let query = [("repo_type", Some("agent")), ("commit", self.commit.as_deref())];
         let service = &self.client.service;
         let request = self.client.request(Method::GET, &self.url()).query(&query);
-        let mut tree: Tree = match service.send_unless(request, 404).await? {
+        let mut tree: Commit = match service.send_unless(request, 404).await? {
             Some(response) => response.json().await.map_err(|error| service.failed(error))?,
             None if self.commit.is_some() => {
                 return Err(invalid("the Hub repository has no such commit"));
             }
-            None => Tree::default(),
+            None => Commit::default(),
         };
         if tree.files.get(PLACEHOLDER).is_some_and(|it| it.content.as_deref() == Some(PLACEHOLDER))
         {
@@ -153,7 +153,7 @@ impl Hub {
     }
 
     /// Commits what `change` asks for. After a conflict, it asks again about the newer tree.
-    async fn commit<T>(&self, change: impl Fn(&Tree, &mut Delta) -> Result<T>) -> Result<T> {
+    async fn commit<T>(&self, change: impl Fn(&Commit, &mut Delta) -> Result<T>) -> Result<T> {
         let _turn = self.turn.lock().await;
         // The adapter's timeout bounds this loop.
         loop {

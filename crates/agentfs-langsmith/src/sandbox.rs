@@ -34,7 +34,7 @@ pub struct SandboxTransport {
 
 /// One command, as far as it has been heard.
 #[derive(Default)]
-struct Progress {
+struct Heard {
     started: bool,
     output: TransportOutput,
 }
@@ -94,7 +94,7 @@ impl SandboxTransport {
     }
 
     /// Listens to one response.
-    async fn listen(&self, route: &str, body: &Value, progress: &mut Progress) -> Result<Pause> {
+    async fn listen(&self, route: &str, body: &Value, progress: &mut Heard) -> Result<Pause> {
         let request = self.request(Method::POST, route).await?.json(body);
         // A gateway may answer 503 for a start that it has passed on. If that counted as busy, the
         // caller would start the command again, under another id.
@@ -127,7 +127,7 @@ impl SandboxTransport {
     }
 }
 
-impl Progress {
+impl Heard {
     fn hear(&mut self, event: Sse, service: &Service) -> Result<Option<Pause>> {
         let lost = || service.lost();
         let Some(data) = event.data else { return Ok(None) };
@@ -180,7 +180,7 @@ impl Transport for SandboxTransport {
             "command": script, "command_id": id, "shell": "/bin/bash",
             "timeout_seconds": seconds, "idle_timeout_seconds": seconds.max(300), "ttl_seconds": 600,
         });
-        let mut progress = Progress::default();
+        let mut progress = Heard::default();
         let mut breaks = 0;
         loop {
             let before = progress.offsets();
@@ -223,6 +223,6 @@ impl Transport for SandboxTransport {
         let Some(response) = self.send(request.query(&[("path", path)])).await? else {
             return Ok(None);
         };
-        response.bytes().await.map(Some).map_err(|error| self.client.service.failed(error))
+        self.client.service.bytes(response).await.map(Some)
     }
 }

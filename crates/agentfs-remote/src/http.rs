@@ -159,6 +159,11 @@ impl Service {
         response.json().await.map_err(|error| self.failed(error))
     }
 
+    /// Reads an answer whole.
+    pub async fn bytes(&self, response: Response) -> Result<Bytes> {
+        response.bytes().await.map_err(|error| self.failed(error))
+    }
+
     /// The error for a request that got no answer, or half of one.
     pub fn failed(&self, error: reqwest::Error) -> Error {
         let name = self.name;

@@ -29,12 +29,12 @@ use crate::{
 pub struct Remote {
     pub(crate) files: StorageBackend,
     pub(crate) storage: RemoteStorage,
-    pub(crate) options: Arc<Options>,
+    pub(crate) options: Arc<RemoteOptions>,
     pub(crate) ignore_sources: Arc<SourceCache>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Options {
+pub(crate) struct RemoteOptions {
     pub(crate) settings: Settings,
     pub(crate) commands: CommandSettings,
     pub(crate) working_dir: Option<String>,
@@ -51,7 +51,7 @@ pub(crate) struct Options {
 #[must_use]
 pub struct RemoteBuilder {
     runner: ScriptRunner,
-    pub(crate) options: Options,
+    pub(crate) options: RemoteOptions,
 }
 
 impl Remote {
@@ -64,7 +64,7 @@ impl Remote {
             timeout: Duration::ZERO,
             turns: Semaphore::new(REQUESTS_AT_ONCE),
         };
-        let options = Options {
+        let options = RemoteOptions {
             settings: Settings::new(),
             commands: CommandSettings::new(),
             working_dir: None,

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{
     owner::CLAIM,
-    tree::{Changes, File, Tree},
+    tree::{Changes, File, FileMap},
 };
 
 const FORMAT: u32 = 1;
@@ -54,7 +54,7 @@ struct Record {
 /// A thread as it was last seen in the backend.
 #[derive(Clone, Default)]
 pub(crate) struct Checkpoint {
-    pub(crate) tree: Tree,
+    pub(crate) tree: FileMap,
     head: Option<Version>,
     segments: Vec<String>,
     records: OrdMap<VirtualPath, Record>,
@@ -203,7 +203,11 @@ impl Archive {
     }
 
     /// Stores `tree` as the checkpoint after `base`. Gives `None` if `base` is not the latest.
-    pub(crate) async fn push(&self, base: &Checkpoint, tree: Tree) -> Result<Option<Checkpoint>> {
+    pub(crate) async fn push(
+        &self,
+        base: &Checkpoint,
+        tree: FileMap,
+    ) -> Result<Option<Checkpoint>> {
         let changes = tree.changes_since(&base.tree);
         if changes.is_empty() {
             return Ok(Some(base.clone()));

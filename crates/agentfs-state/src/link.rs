@@ -10,7 +10,7 @@ use crate::{
     checkpoint::{Archive, Checkpoint, about_thread, damaged},
     owner::{Owner, thread_dir},
     storage::TreeHolder,
-    tree::{File, Tree},
+    tree::{File, FileMap},
 };
 
 /// Where threads are stored. A thread's own directory is found later, by asking the backend.
@@ -56,7 +56,7 @@ impl ThreadLink {
     }
 
     /// Fails with `NotFound` if a newer checkpoint has cleared a blob away.
-    async fn fetch_from(&self, tree: &Tree, gets: &[Get]) -> Result<Vec<Option<Download>>> {
+    async fn fetch_from(&self, tree: &FileMap, gets: &[Get]) -> Result<Vec<Option<Download>>> {
         let blob_of = |get: &Get| -> Option<VirtualPath> {
             tree.get(&get.path).filter(|file| file.entry.size <= get.max_bytes)?.blob.clone()
         };
@@ -99,7 +99,7 @@ impl TreeHolder for ThreadLink {
         false
     }
 
-    async fn tree(&self) -> Result<Tree> {
+    async fn tree(&self) -> Result<FileMap> {
         let mut saved = self.saved.lock().await;
         *saved = self.archive().await?.pull(&saved).await?;
         Ok(saved.tree.clone())
@@ -122,7 +122,7 @@ impl TreeHolder for ThreadLink {
 
     async fn change<T: Send>(
         &self,
-        change: impl Fn(&mut Tree) -> Result<T> + Send + Sync,
+        change: impl Fn(&mut FileMap) -> Result<T> + Send + Sync,
     ) -> Result<T> {
         let archive = self.archive().await?;
         let mut saved = self.saved.lock().await;

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{
     json,
     storage::{TreeHolder, TreeStorage},
-    tree::{File, Tree},
+    tree::{File, FileMap},
 };
 
 /// A backend in memory. Clones share their files; a [fork](Self::fork) does not.
@@ -23,11 +23,11 @@ agentfs_core::forward_backend!(State, |this| this.backend);
 
 /// The files of a [`State`] at one moment. The default has none.
 #[derive(Clone, Default)]
-pub struct Snapshot(pub(crate) Tree);
+pub struct Snapshot(pub(crate) FileMap);
 
 #[derive(Clone)]
 struct Memory {
-    tree: Arc<Mutex<Tree>>,
+    tree: Arc<Mutex<FileMap>>,
     is_scratch: bool,
     max_bytes: u64,
 }
@@ -94,7 +94,7 @@ impl State {
         Ok(())
     }
 
-    pub(crate) fn from_tree(tree: Tree, is_scratch: bool) -> Self {
+    pub(crate) fn from_tree(tree: FileMap, is_scratch: bool) -> Self {
         Self::from_memory(Memory {
             tree: Arc::new(Mutex::new(tree)),
             is_scratch,
@@ -107,7 +107,7 @@ impl State {
         Self { memory, settings: Settings::new(), backend }
     }
 
-    pub(crate) fn tree(&self) -> MutexGuard<'_, Tree> {
+    pub(crate) fn tree(&self) -> MutexGuard<'_, FileMap> {
         self.memory.tree.lock()
     }
 }
@@ -115,7 +115,7 @@ impl State {
 impl Snapshot {
     /// Reads Deep Agents' `files` form, or its older one in which content is a list of lines.
     pub fn from_json(files: &Value) -> Result<Self> {
-        Tree::default().with(&json::parse(files, &Settings::new())?).map(Self)
+        FileMap::default().with(&json::parse(files, &Settings::new())?).map(Self)
     }
 
     /// Every file, in Deep Agents' `files` form.
@@ -134,7 +134,7 @@ impl TreeHolder for Memory {
         self.is_scratch
     }
 
-    async fn tree(&self) -> Result<Tree> {
+    async fn tree(&self) -> Result<FileMap> {
         Ok(self.tree.lock().clone())
     }
 
@@ -148,7 +148,10 @@ impl TreeHolder for Memory {
         Ok(gets.iter().map(|get| tree.get(&get.path).map(download)).collect())
     }
 
-    async fn change<T: Send>(&self, change: impl Fn(&mut Tree) -> Result<T> + Send) -> Result<T> {
+    async fn change<T: Send>(
+        &self,
+        change: impl Fn(&mut FileMap) -> Result<T> + Send,
+    ) -> Result<T> {
         change(&mut self.tree.lock())
     }
 }

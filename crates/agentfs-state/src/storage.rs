@@ -8,7 +8,7 @@ use agentfs_core::{
 };
 use agentfs_kit::{Ends, Features, Get, Page, Probe, Put, Scan, Storage, Swept, Transfer, unblock};
 
-use crate::tree::{File, Tree};
+use crate::tree::{File, FileMap};
 
 /// Where a tree is kept.
 pub(crate) trait TreeHolder: Debug + Send + Sync + 'static {
@@ -16,7 +16,7 @@ pub(crate) trait TreeHolder: Debug + Send + Sync + 'static {
     fn is_scratch(&self) -> bool;
 
     /// The tree as it is now.
-    fn tree(&self) -> impl Future<Output = Result<Tree>> + Send;
+    fn tree(&self) -> impl Future<Output = Result<FileMap>> + Send;
 
     /// The most bytes that the files may have together.
     fn max_bytes(&self) -> u64 {
@@ -29,7 +29,7 @@ pub(crate) trait TreeHolder: Debug + Send + Sync + 'static {
     /// Changes the tree atomically. `change` may run more than once.
     fn change<T: Send>(
         &self,
-        change: impl Fn(&mut Tree) -> Result<T> + Send + Sync,
+        change: impl Fn(&mut FileMap) -> Result<T> + Send + Sync,
     ) -> impl Future<Output = Result<T>> + Send;
 }
 
@@ -99,7 +99,7 @@ impl<H: TreeHolder> Storage for TreeStorage<H> {
     }
 
     async fn delete_many(&self, entries: &[Entry]) -> Result<u64> {
-        let remove_all = |tree: &mut Tree| {
+        let remove_all = |tree: &mut FileMap| {
             let mut removed = 0;
             for file in entries.iter().filter(|entry| !entry.is_dir) {
                 if tree.remove(&file.path) {

@@ -8,7 +8,7 @@ use crate::{
     link::{Location, ThreadLink},
     owner::Owner,
     storage::{TreeHolder, TreeStorage},
-    tree::Tree,
+    tree::FileMap,
 };
 
 /// Keeps threads across runs, under `/threads/` in a backend. A checkpoint writes only what
@@ -69,7 +69,7 @@ impl Checkpointer {
     /// [saved](Thread::save).
     pub async fn load(&self, thread_id: &str) -> Result<Thread> {
         let thread = Thread {
-            state: State::from_tree(Tree::default(), false),
+            state: State::from_tree(FileMap::default(), false),
             link: Arc::new(ThreadLink::new(self.0.clone(), parse_id(thread_id)?, true)),
         };
         thread.reload().await?;
@@ -156,7 +156,7 @@ impl Thread {
 }
 
 /// Brings into `ours` what `theirs` has changed since `base`, and returns the result.
-fn merge(base: &Tree, ours: &mut Tree, theirs: &Tree) -> Result<Tree> {
+fn merge(base: &FileMap, ours: &mut FileMap, theirs: &FileMap) -> Result<FileMap> {
     let conflict = |path: Option<&VirtualPath>| {
         let message = "was also changed by another process on this thread, so nothing was saved";
         let error = Error::new(ErrorKind::PreconditionFailed, message);

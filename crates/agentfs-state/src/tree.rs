@@ -53,13 +53,13 @@ impl PartialEq for File {
 pub(crate) type Changes = BTreeMap<VirtualPath, Option<Arc<File>>>;
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Tree {
+pub(crate) struct FileMap {
     files: OrdMap<VirtualPath, Arc<File>>,
     /// The size of all the files together.
     bytes: u64,
 }
 
-impl Tree {
+impl FileMap {
     pub(crate) fn get(&self, path: &VirtualPath) -> Option<&Arc<File>> {
         self.files.get(path)
     }

@@ -3,7 +3,7 @@
 use agentfs_core::{Error, ErrorKind, LsOptions, VirtualPath};
 use unicode_normalization::UnicodeNormalization;
 
-use crate::{Tools, tool::Tool};
+use crate::{Tools, tool_name::Tool};
 
 /// How many names in a directory are looked at for a look-alike.
 const MAX_NAMES: usize = 5000;

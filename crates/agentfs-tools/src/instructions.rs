@@ -3,7 +3,7 @@
 use agentfs_core::Capability;
 use agentfs_safeguards::Secrets;
 
-use crate::{Tools, tool::Tool};
+use crate::{Tools, tool_name::Tool};
 
 impl Tools {
     /// A few lines for the system prompt: what each mount is, and what commands cannot do.

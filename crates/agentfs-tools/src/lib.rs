@@ -25,6 +25,7 @@ mod budget;
 mod conversation;
 mod definition;
 mod factory;
+mod fit;
 mod hints;
 mod instructions;
 mod media;
@@ -37,7 +38,9 @@ mod paths;
 mod reply;
 mod scratch;
 mod screen;
+mod staleness;
 mod tool;
+mod tool_name;
 mod tools;
 mod tree;
 

@@ -12,7 +12,7 @@ use agentfs_kit::{CallContextExt, unblock};
 use crate::{
     Block, Reply, Tools,
     budget::{counted, head},
-    tool::Tool,
+    tool_name::Tool,
 };
 
 const PREVIEW_LINES: usize = 5;

@@ -2,7 +2,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
 
-use crate::{estimate_tokens, tool::Tool};
+use crate::{estimate_tokens, tool_name::Tool};
 
 /// Below this, the notice that stands for an offloaded text, or one long path, would not fit.
 const MIN_TOKENS: usize = 1000;

@@ -6,7 +6,7 @@ use agentfs_core::{Backend, Mount, VirtualPath};
 use agentfs_kit::{Overlap, PathQueue, Ticket, Waiting};
 use serde_json::Value;
 
-use crate::{Tools, tool::Tool};
+use crate::{Tools, tool_name::Tool};
 
 /// The unfinished calls of one client. It is cheap to clone.
 ///

@@ -2,7 +2,7 @@
 
 use agentfs_core::{Content, ReadOptions, Result, TextWindow, VirtualPath};
 
-use crate::{Block, Reply, Tools, media, tool::Tool};
+use crate::{Block, Reply, Tools, media, tool_name::Tool};
 
 /// The arguments with which the model can ask for more.
 #[derive(Clone, Copy, PartialEq)]

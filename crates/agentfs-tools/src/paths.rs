@@ -1,24 +1,11 @@
 //! Reading a path as the model meant it (rules M6 and M13).
 
-use agentfs_core::{Backend, ErrorKind, Mount, Result, StatOptions, VirtualPath};
+use agentfs_core::{ErrorKind, Result, StatOptions, VirtualPath};
 use agentfs_kit::CallContextExt;
 
 use unicode_normalization::UnicodeNormalization;
 
 use crate::{Tools, arguments::invalid, budget::head};
-
-/// `/workspace`, if something is mounted at or in it, or commands start there.
-pub(crate) fn workspace_of(backend: &dyn Backend) -> Option<VirtualPath> {
-    let workspace = VirtualPath::parse("/workspace").ok()?;
-    let is_mounted =
-        backend.capabilities().mounts().iter().any(|it| it.path.starts_with(&workspace));
-    let starts_commands = backend.executor().is_some_and(|executor| {
-        let shares_root =
-            executor.locate(&Mount::new(VirtualPath::root())).is_some_and(|it| it == "/");
-        shares_root && workspace == &executor.working_dir()[..]
-    });
-    (is_mounted || starts_commands).then_some(workspace)
-}
 
 impl Tools {
     /// Where relative paths start, unless that is `/`.

@@ -1,14 +1,11 @@
 use std::sync::Arc;
 
-use agentfs_core::{Backend, CallContext, Result, ToolCall, VirtualPath};
+use agentfs_core::{Backend, CallContext, Mount, Result, ToolCall, VirtualPath};
 use agentfs_kit::{CallContextExt, Settings, Waiting};
 use agentfs_safeguards::Safeguards;
 use serde_json::Value;
 
-use crate::{
-    Block, Conversation, Definition, Reply, ToolOptions, budget::head, paths::workspace_of,
-    tool::Tool,
-};
+use crate::{Block, Conversation, Definition, Reply, ToolOptions, budget::head, tool_name::Tool};
 
 /// The tools over one backend. It is cheap to clone.
 #[derive(Debug, Clone)]
@@ -152,4 +149,17 @@ impl Tools {
         let label = label.filter(|label| !label.is_empty());
         Ok(Self { encoding: label.map(Settings::encoding_name).transpose()?, ..self.clone() })
     }
+}
+
+/// `/workspace`, if something is mounted at or in it, or commands start there.
+fn workspace_of(backend: &dyn Backend) -> Option<VirtualPath> {
+    let workspace = VirtualPath::parse("/workspace").ok()?;
+    let is_mounted =
+        backend.capabilities().mounts().iter().any(|it| it.path.starts_with(&workspace));
+    let starts_commands = backend.executor().is_some_and(|executor| {
+        let shares_root =
+            executor.locate(&Mount::new(VirtualPath::root())).is_some_and(|it| it == "/");
+        shares_root && workspace == &executor.working_dir()[..]
+    });
+    (is_mounted || starts_commands).then_some(workspace)
 }

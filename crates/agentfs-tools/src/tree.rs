@@ -17,7 +17,7 @@ const LISTINGS_AT_ONCE: usize = 16;
 /// How many files are looked at to learn which directories git ignores.
 const MAX_SURVEYED_FILES: usize = 50_000;
 
-struct Node {
+struct Row {
     entry: Entry,
     /// The places of its children among all the nodes, in order.
     children: Vec<usize>,
@@ -32,7 +32,7 @@ impl Tools {
             let context = self.reading(top).never_ask(dir != *top);
             self.backend.ls(&dir, LsOptions::new().limit(limit).context(context)).await
         };
-        let mut nodes = vec![Node::new(Entry::dir(top.clone()))];
+        let mut nodes = vec![Row::new(Entry::dir(top.clone()))];
         let mut skipped = Vec::new();
         add_children(&mut nodes, 0, list(top.clone(), 10 * MAX_CHILDREN).await?, &mut skipped);
 
@@ -97,27 +97,22 @@ impl Tools {
     }
 }
 
-impl Node {
+impl Row {
     fn new(entry: Entry) -> Self {
         Self { has_more: entry.is_dir, entry, children: Vec::new() }
     }
 }
 
-fn add_children(
-    nodes: &mut Vec<Node>,
-    parent: usize,
-    listing: Listing,
-    skipped: &mut Vec<Skipped>,
-) {
+fn add_children(nodes: &mut Vec<Row>, parent: usize, listing: Listing, skipped: &mut Vec<Skipped>) {
     let first = nodes.len();
-    nodes.extend(listing.entries.into_iter().map(Node::new));
+    nodes.extend(listing.entries.into_iter().map(Row::new));
     nodes[parent].children = (first..nodes.len()).collect();
     nodes[parent].has_more = listing.next.is_some();
     skipped.extend(listing.skipped);
 }
 
 /// `nodes` may have been cut short, and then lacks some of their children.
-fn render(nodes: &[Node], at: usize, indent: usize, lines: &mut Vec<String>) {
+fn render(nodes: &[Row], at: usize, indent: usize, lines: &mut Vec<String>) {
     let node = &nodes[at];
     let name = if at == 0 { node.entry.to_string() } else { node.entry.listed_name() };
     let is_cut = node.has_more || node.children.last().is_some_and(|last| *last >= nodes.len());

@@ -46,6 +46,7 @@ mod relay;
 mod remote_ignores;
 mod remote_mounts;
 mod replica;
+mod replies;
 mod safeguards;
 mod sandbox_lives;
 mod scenarios;
@@ -54,7 +55,6 @@ mod stores;
 mod support;
 mod synced;
 mod tokens;
-mod told;
 mod transfers;
 mod vendors;
 
@@ -138,7 +138,7 @@ fn main() -> std::process::ExitCode {
         hosted_redis::register,
         hosted_buckets::register,
         transfers::register,
-        told::register,
+        replies::register,
         mounts::register,
         names::register,
         one_tree::register,

@@ -15,7 +15,7 @@ use agentfs_kit::Sketch;
 use rustix::fs::{FileType, Stat};
 
 use super::{
-    LiveIndex, Queue, State,
+    Backlog, LiveIndex, Upkeep,
     known::{self, Known, Look, Stamp},
     watcher,
 };
@@ -33,7 +33,7 @@ const BATCH_FILES: usize = 32;
 
 impl LiveIndex {
     /// Takes what a search found the index to be unsure of, among `names_met` names.
-    pub(super) fn ask_for(self: &Arc<Self>, unsure: Queue, names_met: usize) {
+    pub(super) fn ask_for(self: &Arc<Self>, unsure: Backlog, names_met: usize) {
         let Some(mut state) = self.lock() else { return };
         if state.is_none() && names_met >= self.limits.min_files {
             *state = self.begin();
@@ -47,14 +47,14 @@ impl LiveIndex {
         state.builder.unpark();
     }
 
-    fn begin(self: &Arc<Self>) -> Option<State> {
+    fn begin(self: &Arc<Self>) -> Option<Upkeep> {
         let known = Known::new(self.limits.max_bytes)?;
         let index = Arc::downgrade(self);
         let builder =
             thread::Builder::new().name("agentfs-index".into()).spawn(move || work(&index));
         let builder = builder.ok()?.thread().clone();
         let last_sweep = Instant::now();
-        Some(State { known, queue: Queue::new(), has_been_searched: false, last_sweep, builder })
+        Some(Upkeep { known, queue: Backlog::new(), has_been_searched: false, last_sweep, builder })
     }
 
     fn next_job(&self) -> Option<Job> {
@@ -83,15 +83,20 @@ impl LiveIndex {
     ) -> Option<()> {
         // A network file system may hang, so it is ruled out before the lock is taken.
         watcher::open_local(&self.root, path)?;
-        let (handle, files) = self.with(|State { known, .. }| {
+        let (handle, files) = self.with(|Upkeep { known, .. }| {
             known.catch_up(&self.root);
             let handle = known.list(&self.root, path)?;
             let due = known.dirs.get(path)?.files.iter().filter(|(name, file)| is_due(name, file));
             let due = due.map(|(name, file)| (name.clone(), file.stamp.map(|it| (file.inode, it))));
             Some((handle, Vec::from_iter(due)))
         })??;
-        let mut reader =
-            Reader { index: self, path, dir: &handle, buffer: Vec::new(), linked: HashSet::new() };
+        let mut reader = Sketcher {
+            index: self,
+            path,
+            dir: &handle,
+            buffer: Vec::new(),
+            linked: HashSet::new(),
+        };
         for batch in files.chunks(BATCH_FILES) {
             let looks = batch.iter().map(|(name, seen)| reader.look(name, *seen));
             let looks = Vec::from_iter(looks);
@@ -101,7 +106,7 @@ impl LiveIndex {
                 }
             })?;
         }
-        self.with(|State { known, .. }| {
+        self.with(|Upkeep { known, .. }| {
             known.doubt_linked(&reader.linked);
             known.dirs.get_mut(path).map(|dir| dir.count_files())
         })?
@@ -138,7 +143,7 @@ fn stamp_of(stat: &Stat) -> Stamp {
     (stat.st_size as i64, stat.st_ctime as i64, stat.st_ctime_nsec as i64)
 }
 
-struct Reader<'a> {
+struct Sketcher<'a> {
     index: &'a LiveIndex,
     path: &'a VirtualPath,
     dir: &'a OwnedFd,
@@ -147,7 +152,7 @@ struct Reader<'a> {
     linked: HashSet<u64>,
 }
 
-impl Reader<'_> {
+impl Sketcher<'_> {
     fn look(&mut self, name: &str, seen: Option<(u64, Stamp)>) -> Look {
         let now = || {
             dir::stat(self.dir, VirtualPath::unescape_os(name))

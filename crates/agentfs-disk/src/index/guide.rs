@@ -6,7 +6,7 @@ use agentfs_core::VirtualPath;
 use agentfs_kit::{Probe, Sketch, documents::has_extension};
 
 use super::{
-    LiveIndex, Queue,
+    Backlog, LiveIndex,
     known::{Dir, Known},
 };
 
@@ -44,7 +44,7 @@ pub(crate) struct Guide {
     /// The trusted directories that had something to look at, in them or beneath them.
     leads: HashSet<VirtualPath>,
     /// The directories and files that the index could not answer for.
-    unsure: Queue,
+    unsure: Backlog,
     /// The directories that it has entered in which the index has not read every file.
     with_unread: HashSet<VirtualPath>,
     names_met: usize,
@@ -62,7 +62,7 @@ impl Guide {
             wanted,
             began,
             leads,
-            unsure: Queue::new(),
+            unsure: Backlog::new(),
             with_unread: HashSet::new(),
             names_met: 0,
         }

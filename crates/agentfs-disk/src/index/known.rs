@@ -11,6 +11,7 @@ use agentfs_kit::Sketch;
 use rustix::fs::FileType;
 
 use super::{
+    event::WatchId,
     sketches::{Sketches, Slots},
     watcher::Watcher,
 };
@@ -19,16 +20,6 @@ use crate::dir;
 /// About what a file and a directory take besides their names, in the tables and the allocator.
 const FILE_BYTES: usize = 200;
 const DIR_BYTES: usize = 512;
-
-pub(super) type WatchId = i32;
-
-pub(super) struct Event {
-    pub(super) watch: WatchId,
-    /// With none, it is about the directory itself.
-    pub(super) name: Option<Box<str>>,
-    pub(super) is_new_name: bool,
-    pub(super) is_of_attributes: bool,
-}
 
 /// A file's size and change time. While they and its inode stay, so does its content.
 pub(super) type Stamp = (i64, i64, i64);

@@ -13,9 +13,10 @@
 //! | `builder` | lists directories and reads files, on a thread of its own |
 //! | `known` | what is known, and how events take from it |
 //! | `sketches` | finds the files that may hold some trigrams |
-//! | `watcher` | the kernel's side |
+//! | `watcher`, `event` | the kernel's side |
 
 mod builder;
+mod event;
 mod guide;
 mod known;
 mod sketches;
@@ -74,18 +75,18 @@ pub(crate) struct LiveIndex {
     /// A child that is forked has no builder, and would take the parent's events from it.
     process: u32,
     /// It is `None` until the index is begun.
-    state: Mutex<Option<State>>,
+    state: Mutex<Option<Upkeep>>,
     /// By their text, and weighed by it. A compiled rule is some hundred times as large.
     pub(crate) ignore_rules: ParseCache<Rules>,
     pub(crate) git_indexes: ParseCache<GitIndex>,
 }
 
 /// Directories to list, each with the files to read in it. Each comes before those beneath it.
-type Queue = BTreeMap<VirtualPath, BTreeSet<Box<str>>>;
+type Backlog = BTreeMap<VirtualPath, BTreeSet<Box<str>>>;
 
-struct State {
+struct Upkeep {
     known: Known,
-    queue: Queue,
+    queue: Backlog,
 
     /// Whether there has been a search since the builder last had nothing to do.
     has_been_searched: bool,
@@ -119,7 +120,7 @@ impl LiveIndex {
     }
 
     /// Gives `None` if the index cannot be trusted, as after a panic. Searches then scan.
-    fn lock(&self) -> Option<MutexGuard<'_, Option<State>>> {
+    fn lock(&self) -> Option<MutexGuard<'_, Option<Upkeep>>> {
         if self.process != std::process::id() {
             return None;
         }
@@ -127,7 +128,7 @@ impl LiveIndex {
     }
 
     /// Gives `None` if there is no index.
-    fn with<T>(&self, work: impl FnOnce(&mut State) -> T) -> Option<T> {
+    fn with<T>(&self, work: impl FnOnce(&mut Upkeep) -> T) -> Option<T> {
         self.lock()?.as_mut().map(work)
     }
 }

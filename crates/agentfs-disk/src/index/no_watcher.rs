@@ -4,7 +4,7 @@ use std::{fs::File, os::fd::OwnedFd};
 
 use agentfs_core::VirtualPath;
 
-use super::known::{Event, WatchId};
+use super::event::{Event, WatchId};
 
 pub(super) struct Watcher {
     pub(super) max_watches: usize,

@@ -17,7 +17,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::known::{Event, WatchId};
+use super::event::{Event, WatchId};
 use crate::dir;
 
 /// The file systems that change only through this kernel: ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS,

@@ -15,7 +15,7 @@ use rustix::{
     io::Errno,
 };
 
-use super::{Spot, survey::Node};
+use super::{spot::Spot, survey::Surveyed};
 use crate::{
     Disk,
     dir::{self, TEMP_NAME},
@@ -36,7 +36,7 @@ impl<'a> Carrier<'a> {
         Self { disk, options, below: PathBuf::new(), has_changed_anything: false }
     }
 
-    pub(super) fn run(&mut self, node: &Node, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
+    pub(super) fn run(&mut self, node: &Surveyed, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
         if self.options.is_move {
             self.move_node(node, from, to)
         } else {
@@ -66,7 +66,7 @@ impl<'a> Carrier<'a> {
         }
     }
 
-    fn move_node(&mut self, node: &Node, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
+    fn move_node(&mut self, node: &Surveyed, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
         let is_dir = node.kind == FileType::Directory;
         if !(is_dir && node.destination_exists) {
             match self.rename(from, to) {
@@ -84,7 +84,7 @@ impl<'a> Carrier<'a> {
         self.remove_if_unchanged(from, &before)
     }
 
-    fn copy_node(&mut self, node: &Node, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
+    fn copy_node(&mut self, node: &Surveyed, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
         match node.kind {
             FileType::Directory => self.each_child(node, from, to, Self::copy_node),
             kind => self.copy_file(kind, from, to),
@@ -94,10 +94,10 @@ impl<'a> Carrier<'a> {
     /// Makes the directory `to` if it is not there, and carries each child into it.
     fn each_child(
         &mut self,
-        node: &Node,
+        node: &Surveyed,
         from: Spot<'_>,
         to: Spot<'_>,
-        carry: fn(&mut Self, &Node, Spot<'_>, Spot<'_>) -> io::Result<()>,
+        carry: fn(&mut Self, &Surveyed, Spot<'_>, Spot<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
         let from_dir = dir::open_dir(from.dir, from.name)?;
         if !node.destination_exists {

@@ -3,15 +3,12 @@
 //! The source is first surveyed, which makes every check. Only then is anything changed.
 
 mod carry;
+mod spot;
 mod survey;
 
-use std::{ffi::OsStr, os::fd::OwnedFd};
-
-use agentfs_core::{
-    Error, ErrorKind, Mover, Result, TransferOptions, Transferred, VirtualPath, async_trait,
-};
+use agentfs_core::{Error, Mover, Result, TransferOptions, Transferred, VirtualPath, async_trait};
 use agentfs_kit::{check_apart, visible};
-use rustix::fs::{FileType, Stat, fstat};
+use rustix::fs::FileType;
 
 use crate::{
     Disk, dir,
@@ -19,34 +16,8 @@ use crate::{
     place::{LastLink, Place},
 };
 use carry::Carrier;
+use spot::Spot;
 use survey::Survey;
-
-/// A name in an open directory.
-#[derive(Clone, Copy)]
-struct Spot<'a> {
-    dir: &'a OwnedFd,
-    name: &'a OsStr,
-}
-
-impl<'a> Spot<'a> {
-    fn of(place: &'a Place) -> Self {
-        Self { dir: place.dir(), name: &place.name }
-    }
-
-    /// Whether two spots that both have `file` are two hard links to it. Otherwise they are one name,
-    /// seen twice through a bind mount or in two cases.
-    fn is_other_link_than(self, other: Self, file: &Stat) -> rustix::io::Result<bool> {
-        if file.st_nlink < 2 || dir::kind(file) == FileType::Directory {
-            return Ok(false);
-        }
-        if !dir::is_same(&fstat(self.dir)?, &fstat(other.dir)?) {
-            return Ok(true);
-        }
-        let are_both_there =
-            dir::has_exactly(self.dir, self.name)? && dir::has_exactly(other.dir, other.name)?;
-        Ok(self.name != other.name && are_both_there)
-    }
-}
 
 #[async_trait]
 impl Mover for Disk {
@@ -140,8 +111,4 @@ fn is_other_case_of(from: &Place, to: &Place) -> rustix::io::Result<bool> {
         Some((a, b)) if dir::is_same(a, b) => Ok(!dir::has_exactly(to.dir(), &to.name)?),
         _ => Ok(false),
     }
-}
-
-fn unsupported(why: &'static str, path: &VirtualPath) -> Error {
-    Error::new(ErrorKind::Unsupported, why).at(path)
 }

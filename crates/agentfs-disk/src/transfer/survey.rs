@@ -6,7 +6,7 @@ use agentfs_core::{Error, ErrorKind, Filter, Result, TransferOptions, VirtualPat
 use agentfs_kit::check_may_replace;
 use rustix::fs::FileType;
 
-use super::{Spot, unsupported};
+use super::spot::Spot;
 use crate::{
     dir,
     errors::At,
@@ -15,14 +15,14 @@ use crate::{
 };
 
 /// A file, a link or a directory that is to be moved or copied, with all that it holds.
-pub(super) struct Node {
+pub(super) struct Surveyed {
     pub(super) kind: FileType,
     /// There is a directory to merge into, or else a file to replace.
     pub(super) destination_exists: bool,
-    pub(super) children: Vec<(OsString, Node)>,
+    pub(super) children: Vec<(OsString, Surveyed)>,
 }
 
-impl Node {
+impl Surveyed {
     pub(super) fn files(&self) -> u64 {
         match self.kind {
             FileType::Directory => self.children.iter().map(|(_, child)| child.files()).sum(),
@@ -68,7 +68,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    pub(super) fn of(mut self, from: &Place, to: &Place) -> Result<Node> {
+    pub(super) fn of(mut self, from: &Place, to: &Place) -> Result<Surveyed> {
         let paths = Paths {
             from: Names::of(self.source.top, from),
             to: Names::of(self.destination.top, to),
@@ -90,7 +90,7 @@ impl<'a> Survey<'a> {
         kind: FileType,
         to: Option<Spot<'_>>,
         paths: &Paths,
-    ) -> Result<Option<Node>> {
+    ) -> Result<Option<Surveyed>> {
         let source = paths.from.asked().unwrap_or(self.source.top);
         let can_be_copied =
             matches!(kind, FileType::RegularFile | FileType::Directory | FileType::Symlink);
@@ -104,7 +104,7 @@ impl<'a> Survey<'a> {
             Some(to) => self.check_destination(kind, from, to, paths)?,
             None => false,
         };
-        let mut node = Node { kind, destination_exists, children: Vec::new() };
+        let mut node = Surveyed { kind, destination_exists, children: Vec::new() };
         if kind != FileType::Directory {
             return Ok(Some(node));
         }
@@ -171,4 +171,8 @@ impl<'a> Survey<'a> {
         }
         Ok(true)
     }
+}
+
+fn unsupported(why: &'static str, path: &VirtualPath) -> Error {
+    Error::new(ErrorKind::Unsupported, why).at(path)
 }

@@ -14,7 +14,11 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use super::{HostedBuilder, Instance, gone, record::Record};
+use super::{
+    builder::HostedBuilder,
+    note::Note,
+    provider::{Instance, gone},
+};
 use crate::quote::quote;
 
 /// An image may have to be fetched first.
@@ -41,7 +45,7 @@ pub async fn close_all() {
 
 #[derive(Debug)]
 pub(super) struct Life {
-    pub(super) plan: HostedBuilder,
+    pub(super) options: HostedBuilder,
     /// The sandbox, and a runtime on which to remove it, since it may be dropped outside any.
     running: OnceLock<(Arc<dyn Instance>, Handle)>,
     /// Held while starting or closing. It has the error of the last start, if that failed.
@@ -81,9 +85,9 @@ async fn discard(instance: &dyn Instance) {
 }
 
 impl Life {
-    pub(super) fn new(plan: HostedBuilder) -> Arc<Self> {
+    pub(super) fn new(options: HostedBuilder) -> Arc<Self> {
         Arc::new(Self {
-            plan,
+            options,
             running: OnceLock::new(),
             changing: Default::default(),
             is_closed: AtomicBool::new(false),
@@ -116,7 +120,7 @@ impl Life {
         let _changing = self.changing.lock().await;
         let was_open = !self.is_closed.swap(true, SeqCst);
         match self.running.get() {
-            Some((instance, _)) if was_open && self.plan.is_disposable() => {
+            Some((instance, _)) if was_open && self.options.is_disposable() => {
                 remove(&**instance).await
             }
             _ => Ok(()),
@@ -141,7 +145,7 @@ impl Life {
         let (instance, made_for) = started?;
         let _ = self.running.set((instance.into(), Handle::current()));
         // Some providers hold a sandbox to the lifetime that it was made with, whatever is asked later.
-        let lifetime = self.plan.time_to_live();
+        let lifetime = self.options.time_to_live();
         let period = (lifetime.min(made_for) / 4).min(MAX_KEEP_ALIVE_PERIOD);
         tokio::spawn(keep_alive_while_used(Arc::downgrade(&self), lifetime, period));
         Ok(())
@@ -156,9 +160,9 @@ impl Life {
 
     /// Gives the sandbox, and the lifetime that it was made with, as far as that is known.
     async fn start(&self) -> Result<(Box<dyn Instance>, Duration)> {
-        let name = self.plan.provider.name();
-        let lifetime = self.plan.time_to_live();
-        match (&self.plan.id, &self.plan.record) {
+        let name = self.options.provider.name();
+        let lifetime = self.options.time_to_live();
+        match (&self.options.id, &self.options.note) {
             (Some(id), _) => {
                 let missing = || {
                     let message = format!("there is no running {name} sandbox of that name");
@@ -168,17 +172,18 @@ impl Life {
                 self.prepare(&*instance, false).await?;
                 Ok((instance, lifetime))
             }
-            (None, Some(record)) => self.resume(record).await,
+            (None, Some(note)) => self.resume(note).await,
             (None, None) => Ok((self.create().await?, lifetime)),
         }
     }
 
     async fn attach(&self, id: &str) -> Result<Option<Box<dyn Instance>>> {
-        with_retries(|| self.plan.provider.attach(id, self.plan.time_to_live())).await
+        with_retries(|| self.options.provider.attach(id, self.options.time_to_live())).await
     }
 
     async fn create(&self) -> Result<Box<dyn Instance>> {
-        let instance = with_retries(|| self.plan.provider.create(self.plan.time_to_live())).await?;
+        let instance =
+            with_retries(|| self.options.provider.create(self.options.time_to_live())).await?;
         if let Err(error) = self.prepare(&*instance, true).await {
             discard(&*instance).await;
             return Err(error);
@@ -188,23 +193,23 @@ impl Life {
 
     /// The sandbox that is noted, or else a new one. Of two processes that each make one, the second
     /// to note it gives its own up.
-    async fn resume(&self, record: &Record) -> Result<(Box<dyn Instance>, Duration)> {
-        let lifetime = self.plan.time_to_live();
+    async fn resume(&self, note: &Note) -> Result<(Box<dyn Instance>, Duration)> {
+        let lifetime = self.options.time_to_live();
         loop {
-            let noted = record.read().await?;
+            let noted = note.read().await?;
             if let Some(noted) = &noted {
                 match self.attach(&noted.id).await? {
                     Some(instance) => return Ok((instance, noted.lifetime)),
-                    None if self.plan.renews => {}
+                    None if self.options.renews => {}
                     None => {
                         let advice = "To go on in a new, empty one, add renew=true to its URL";
-                        return Err(with_note(gone(self.plan.provider.name()), advice));
+                        return Err(with_note(gone(self.options.provider.name()), advice));
                     }
                 }
             }
             let instance = self.create().await?;
             let version = noted.and_then(|it| it.version);
-            let is_noted = record.write(instance.id(), lifetime, version).await;
+            let is_noted = note.write(instance.id(), lifetime, version).await;
             match is_noted {
                 Ok(true) => return Ok((instance, lifetime)),
                 // Another process came first. The next round attaches to its sandbox.
@@ -223,7 +228,7 @@ impl Life {
     /// Makes the directory where commands start. In a sandbox of our own, it also lets the user make
     /// the directories of mounts.
     async fn prepare(&self, instance: &dyn Instance, is_ours: bool) -> Result<()> {
-        let dir = quote(self.plan.working_dir());
+        let dir = quote(self.options.working_dir());
         let script = |user: &str, top: &str| {
             format!("set -- {dir} {} '{top}'\n{}", quote(user), include_str!("prepare.sh"))
         };
@@ -233,7 +238,7 @@ impl Life {
             let printed = String::from_utf8_lossy(&ran.stdout).into_owned();
             Ok::<_, Error>((printed.lines().last().unwrap_or_default().to_owned(), ran.stderr))
         };
-        let top = if is_ours && self.plan.root.is_none() { "/" } else { "" };
+        let top = if is_ours && self.options.root.is_none() { "/" } else { "" };
         // The script prints `ready`, or else the `UID:GID` for whom root must make the directory.
         let (user, complaint) = answer(top).await?;
         if user == "ready" {
@@ -279,7 +284,7 @@ async fn keep_alive_while_used(life: Weak<Life>, lifetime: Duration, period: Dur
 
 impl Drop for Life {
     fn drop(&mut self) {
-        let is_ours = self.plan.is_disposable() && !*self.is_closed.get_mut();
+        let is_ours = self.options.is_disposable() && !*self.is_closed.get_mut();
         let running = self.running.take();
         if is_ours && let Some((instance, runtime)) = running {
             let _inside = runtime.enter();

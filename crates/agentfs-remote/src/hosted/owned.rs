@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 
-use super::{Instance, Provider};
+use super::provider::{Instance, Provider};
 use crate::{Transport, TransportOutput};
 
 #[derive(Debug, Clone)]

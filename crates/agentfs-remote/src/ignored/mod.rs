@@ -12,7 +12,7 @@ use agentfs_core::{Filter, Result, SkipCause, VirtualPath};
 use agentfs_kit::{Page, Scope, ignores::Ignores};
 
 use crate::storage::{
-    ARGUMENT_BYTES, RemoteStorage,
+    ARGUMENT_BYTES, RemoteStorage, Sieve,
     words::{has_stand_ins, literal_pattern, relative},
 };
 pub(crate) use sources::SourceCache;
@@ -43,7 +43,7 @@ pub(crate) struct Ignored {
 }
 
 /// The directories whose standing has been worked out.
-type Known = HashMap<VirtualPath, Standing>;
+type Standings = HashMap<VirtualPath, Standing>;
 
 impl Ignored {
     /// Finds out what a search from `root` passes over.
@@ -72,7 +72,7 @@ impl Ignored {
             let is_outermost =
                 |dir: &&VirtualPath| !dir.ancestors().any(|it| waiting.contains_key(&it));
             let outermost: Vec<_> = waiting.keys().filter(is_outermost).cloned().collect();
-            let mut known = Known::new();
+            let mut known = Standings::new();
             let mut level = Vec::new();
             for dir in outermost {
                 let Some(files) = waiting.remove(&dir) else { continue };
@@ -85,7 +85,7 @@ impl Ignored {
 
         // Only the top of each hidden tree needs naming. The shallowest come first, since a request
         // has room for only so many.
-        let known = &mut Known::new();
+        let known = &mut Standings::new();
         let mut is_hidden =
             |dir: &VirtualPath| matches!(this.standing(dir, known), Standing::Hidden);
         let mut tops = found.beneath;
@@ -98,19 +98,7 @@ impl Ignored {
         Ok(this)
     }
 
-    /// The directories that the remote machine need not enter, for `walk` in `prelude.sh`.
-    pub(crate) fn pruned(&self) -> &str {
-        &self.pruned
-    }
-
-    /// Takes what is ignored out of a listing.
-    pub(crate) fn sift(&self, page: &mut Page) {
-        let known = &mut Known::new();
-        page.entries.retain(|file| !self.hides(&file.path, known));
-        page.skipped.retain(|it| it.cause != SkipCause::Link || !self.hides(&it.path, known));
-    }
-
-    fn hides(&self, file: &VirtualPath, known: &mut Known) -> bool {
+    fn hides(&self, file: &VirtualPath, known: &mut Standings) -> bool {
         match file.parent().map(|dir| self.standing(&dir, known)) {
             Some(Standing::Hidden) => true,
             Some(Standing::Ruled(ignores)) => ignores.hides(file, false, &self.scope),
@@ -123,7 +111,7 @@ impl Ignored {
         self.hides_system && is_system && self.root.is_root() && !self.scope.asks_for(dir.name())
     }
 
-    fn standing(&self, dir: &VirtualPath, known: &mut Known) -> Standing {
+    fn standing(&self, dir: &VirtualPath, known: &mut Standings) -> Standing {
         if let Some(standing) = known.get(dir) {
             return standing.clone();
         }
@@ -148,6 +136,18 @@ impl Ignored {
         };
         known.insert(dir.clone(), standing.clone());
         standing
+    }
+}
+
+impl Sieve for Ignored {
+    fn pruned(&self) -> &str {
+        &self.pruned
+    }
+
+    fn sift(&self, page: &mut Page) {
+        let known = &mut Standings::new();
+        page.entries.retain(|file| !self.hides(&file.path, known));
+        page.skipped.retain(|it| it.cause != SkipCause::Link || !self.hides(&it.path, known));
     }
 }
 

@@ -5,17 +5,14 @@ mod put;
 mod recent;
 pub(crate) mod words;
 
-use std::sync::Arc;
+use std::{fmt::Debug, sync::Arc};
 
 use agentfs_core::{
     Capabilities, Download, Entry, Precondition, Result, Version, VirtualPath, async_trait,
 };
 use agentfs_kit::{Features, Get, Page, Probe, Put, Scan, Storage, Swept, Transfer};
 
-use crate::{
-    ignored::Ignored,
-    runner::{ScriptRunner, garbled},
-};
+use crate::runner::{ScriptRunner, garbled};
 use recent::Recent;
 use words::{escaped, expected, has_stand_ins, literal_pattern, parse_page, refusal, relative};
 
@@ -33,12 +30,21 @@ macro_rules! script {
 }
 use script;
 
+/// What one search passes over.
+pub(crate) trait Sieve: Debug + Send + Sync {
+    /// The directories that the remote machine need not enter, for `walk` in `prelude.sh`.
+    fn pruned(&self) -> &str;
+
+    /// Takes what is passed over out of a listing.
+    fn sift(&self, page: &mut Page);
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct RemoteStorage {
     pub(crate) runner: Arc<ScriptRunner>,
     features: Features,
     recent: Arc<Recent>,
-    ignored: Option<Arc<Ignored>>,
+    ignored: Option<Arc<dyn Sieve>>,
 }
 
 impl RemoteStorage {
@@ -51,7 +57,7 @@ impl RemoteStorage {
     }
 
     /// The same files, as one search sees them.
-    pub(crate) fn without(&self, ignored: Ignored) -> Self {
+    pub(crate) fn without(&self, ignored: impl Sieve + 'static) -> Self {
         Self { ignored: Some(Arc::new(ignored)), ..self.clone() }
     }
 

@@ -5,13 +5,12 @@ use agentfs_kit::Put;
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
-    ARGUMENT_BYTES, RemoteStorage, script,
+    ARGUMENT_BYTES, RemoteStorage,
+    recent::INLINE_PUT_BYTES,
+    script,
     words::{expected, refusal, relative},
 };
 use crate::runner::unsent;
-
-/// Content up to this size goes in the request that stores it, and more is uploaded first.
-pub(super) const INLINE_PUT_BYTES: usize = 32 << 10;
 
 /// Content for `decode` in `put.sh`: `=` and a format for `printf`, or base64 if that is clearly
 /// shorter. A leading `-` is escaped, or `printf` would take it for an option.

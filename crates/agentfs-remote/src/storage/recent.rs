@@ -7,8 +7,8 @@ use agentfs_core::{Bytes, Download, Entry, Precondition, Version, VirtualPath};
 use agentfs_kit::Put;
 use quick_cache::{Weighter, sync::Cache};
 
-use super::put::INLINE_PUT_BYTES;
-
+/// Content up to this size goes in the request that stores it, and more is uploaded first.
+pub(super) const INLINE_PUT_BYTES: usize = 32 << 10;
 const MAX_BYTES: u64 = 16 << 20;
 
 #[derive(Clone)]

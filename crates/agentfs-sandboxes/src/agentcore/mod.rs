@@ -7,22 +7,17 @@ mod events;
 mod session;
 mod signer;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use agentfs_core::{Result, async_trait};
-use agentfs_remote::{
-    Instance, Provider,
-    http::{Refusal, Service, invalid, variable},
-};
+use agentfs_core::Result;
+use agentfs_remote::http::{Refusal, Service, invalid, variable};
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use reqwest::{Method, Response, Url};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use session::Session;
 use signer::Signer;
 
 const NAME: &str = "AgentCore";
-const MAX_LIFETIME: Duration = Duration::from_secs(8 * 3600);
 
 /// An AWS account's Code Interpreter, in one region. **It has been tested only against a mock.**
 ///
@@ -109,36 +104,5 @@ impl AgentCore {
             Err(Refusal { status: 404, .. }) => Ok(false),
             answer => Ok(self.service.json(answer?).await?["status"] == "READY"),
         }
-    }
-}
-
-#[async_trait]
-impl Provider for AgentCore {
-    fn name(&self) -> &str {
-        NAME
-    }
-
-    async fn create(&self, lifetime: Duration) -> Result<Box<dyn Instance>> {
-        if lifetime > MAX_LIFETIME {
-            return Err(invalid("an AgentCore session lives for at most 28,800 seconds"));
-        }
-        let wanted = json!({
-            "name": "agentfs", "sessionTimeoutSeconds": lifetime.as_secs(),
-            "clientToken": uuid::Uuid::new_v4().to_string(),
-        });
-        let response = self.send(Method::PUT, "sessions/start", None, &wanted).await??;
-        let about = self.service.json(response).await?;
-        Ok(Box::new(Session { account: self.clone(), id: self.service.text(&about, "sessionId")? }))
-    }
-
-    async fn attach(&self, id: &str, _: Duration) -> Result<Option<Box<dyn Instance>>> {
-        if !self.is_ready(id).await? {
-            return Ok(None);
-        }
-        Ok(Some(Box::new(Session { account: self.clone(), id: id.to_owned() })))
-    }
-
-    fn fixed_lifetime(&self) -> Option<Duration> {
-        Some(MAX_LIFETIME)
     }
 }

@@ -1,4 +1,4 @@
-//! One session of the Code Interpreter.
+//! Starting, finding and using one session of the Code Interpreter.
 //!
 //! Its commands are said to run on a terminal, which merges the streams and alters their bytes, and to
 //! lose their exit codes. So all three are printed as text that survives that. Its file tools reach
@@ -9,8 +9,8 @@ use std::time::Duration;
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use agentfs_kit::unblock;
 use agentfs_remote::{
-    Instance, Transport, TransportOutput, gone,
-    http::{Refusal, fit_to_show},
+    Instance, Provider, Transport, TransportOutput, gone,
+    http::{Refusal, fit_to_show, invalid},
     internal::{quote, remove_if_turned_away},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -19,13 +19,14 @@ use serde_json::{Value, json};
 
 use super::{AgentCore, NAME, events};
 
+const MAX_LIFETIME: Duration = Duration::from_secs(8 * 3600);
 /// A command is said to have about 60 KB at most.
 const MAX_COMMAND_BYTES: usize = 56_000;
 
 #[derive(Debug)]
-pub(super) struct Session {
-    pub(super) account: AgentCore,
-    pub(super) id: String,
+struct Session {
+    account: AgentCore,
+    id: String,
 }
 
 fn unused_name() -> String {
@@ -51,6 +52,37 @@ fn transfer_failed(why: &str) -> Error {
     Error::new(ErrorKind::Other, format!("a file could not be moved to or from {NAME} ({why})"))
 }
 
+#[async_trait]
+impl Provider for AgentCore {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    async fn create(&self, lifetime: Duration) -> Result<Box<dyn Instance>> {
+        if lifetime > MAX_LIFETIME {
+            return Err(invalid("an AgentCore session lives for at most 28,800 seconds"));
+        }
+        let wanted = json!({
+            "name": "agentfs", "sessionTimeoutSeconds": lifetime.as_secs(),
+            "clientToken": uuid::Uuid::new_v4().to_string(),
+        });
+        let response = self.send(Method::PUT, "sessions/start", None, &wanted).await??;
+        let about = self.service.json(response).await?;
+        Ok(Box::new(Session { account: self.clone(), id: self.service.text(&about, "sessionId")? }))
+    }
+
+    async fn attach(&self, id: &str, _: Duration) -> Result<Option<Box<dyn Instance>>> {
+        if !self.is_ready(id).await? {
+            return Ok(None);
+        }
+        Ok(Some(Box::new(Session { account: self.clone(), id: id.to_owned() })))
+    }
+
+    fn fixed_lifetime(&self) -> Option<Duration> {
+        Some(MAX_LIFETIME)
+    }
+}
+
 impl Session {
     async fn invoke(&self, tool: &str, arguments: Value) -> Result<Vec<Value>> {
         let service = &self.account.service;
@@ -58,10 +90,7 @@ impl Session {
         let results = async {
             let response =
                 self.account.send(Method::POST, "tools/invoke", Some(&self.id), &call).await??;
-            events::results(
-                service,
-                &response.bytes().await.map_err(|error| service.failed(error))?,
-            )
+            events::results(service, &service.bytes(response).await?)
         };
         match results.await {
             // It has several ways to say that a session has ended.

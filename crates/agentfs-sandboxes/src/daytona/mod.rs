@@ -4,25 +4,15 @@ mod sandbox;
 
 use std::time::Duration;
 
-use agentfs_core::{Error, ErrorKind, Result, async_trait};
-use agentfs_kit::log_failure;
-use agentfs_remote::{
-    Instance, Provider,
-    http::{Refusal, Service, fit_to_show, invalid, repeating, variable},
-};
+use agentfs_core::Result;
+use agentfs_remote::http::{Service, invalid, repeating, variable};
 use reqwest::{Method, RequestBuilder, header::HeaderValue};
 use serde_json::{Value, json};
-
-use sandbox::Sandbox;
 
 const NAME: &str = "Daytona";
 /// How long a sandbox may wait for room. The default is a day, so one that we had long given up on
 /// could still start. This ends the wait a little before `Hosted` does.
 const QUEUE_SECONDS: u64 = 540;
-/// As a number of idle seconds, it turns that timer off.
-const NEVER: i32 = -1;
-const ABOUT_IMAGES: &str = "Give image= the name of an image that is registered with Daytona. One \
-                            from a registry, such as python:3.13, must be imported there first";
 
 /// An account on Daytona. **It has been tested only against a mock.**
 #[derive(Debug, Clone)]
@@ -106,73 +96,5 @@ impl Daytona {
             about = self.look_up(&id).await?.unwrap_or(json!({"status": "deleted"}));
         }
         Ok(about)
-    }
-
-    /// Waits for a sandbox that has just been made.
-    async fn started(&self, about: Value) -> Result<Sandbox> {
-        let about = self.settled(about).await?;
-        if has_ended(&about) {
-            let why = about["error"].as_str().or(about["status"].as_str()).unwrap_or_default();
-            let message = format!("the {NAME} sandbox did not start ({})", fit_to_show(why, &[]));
-            return Err(Error::new(ErrorKind::Other, message));
-        }
-        Sandbox::new(self.clone(), &about)
-    }
-}
-
-#[async_trait]
-impl Provider for Daytona {
-    fn name(&self) -> &str {
-        NAME
-    }
-
-    async fn create(&self, lifetime: Duration) -> Result<Box<dyn Instance>> {
-        // The timeout by the wall clock cannot be turned off, so it serves as the lifetime. A
-        // project's own idle timer would be inherited, and could end the sandbox sooner.
-        let policy = json!({
-            "timeout_seconds": lifetime.as_secs(), "on_timeout": "delete", "idle_expiry_seconds": NEVER,
-        });
-        let mut wanted = json!({
-            "wait_seconds": 30, "create_timeout_seconds": QUEUE_SECONDS, "lifecycle_policy": policy,
-        });
-        if let Some(image) = &self.image {
-            wanted["image"] = image[..].into();
-        }
-        // With one key, a request that is sent again gets the same sandbox.
-        let key = uuid::Uuid::new_v4().to_string();
-        let request =
-            || self.request(Method::POST, "").header("idempotency-key", &key).json(&wanted);
-        let about = repeating(|| async {
-            match self.service.send(request()).await? {
-                Err(refusal) if refusal.body["code"] == "DEFAULT_IMAGE_NOT_CONFIGURED" => {
-                    Err(invalid(format!("the {NAME} account has no default image. {ABOUT_IMAGES}")))
-                }
-                Err(Refusal { body, reason, .. }) if body["code"] == "IMAGE_NOT_FOUND" => {
-                    Err(invalid(format!("{NAME} has no such image ({reason}). {ABOUT_IMAGES}")))
-                }
-                answer => self.service.json(answer?).await,
-            }
-        });
-        let about = about.await?;
-        let id = self.service.text(&about, "id")?;
-        match self.started(about).await {
-            Ok(sandbox) => Ok(Box::new(sandbox)),
-            Err(error) => {
-                self.delete(&id).await.unwrap_or_else(|error| log_failure(&error));
-                Err(error)
-            }
-        }
-    }
-
-    async fn attach(&self, id: &str, lifetime: Duration) -> Result<Option<Box<dyn Instance>>> {
-        let Some(about) = self.look_up(id).await? else { return Ok(None) };
-        let about = self.settled(about).await?;
-        if has_ended(&about) {
-            return Ok(None);
-        }
-        let sandbox = Sandbox::new(self.clone(), &about)?;
-        // A key may be good for using a sandbox, and not for putting off its deletion.
-        sandbox.keep_alive(lifetime).await.unwrap_or_else(|error| log_failure(&error));
-        Ok(Some(Box::new(sandbox)))
     }
 }

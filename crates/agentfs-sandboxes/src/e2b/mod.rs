@@ -5,20 +5,13 @@ mod sandbox;
 
 use std::time::Duration;
 
-use agentfs_core::{Error, Result, async_trait};
-use agentfs_remote::{
-    Instance, Provider,
-    http::{Refusal, Service, invalid, repeating, variable},
-};
+use agentfs_core::{Error, Result};
+use agentfs_remote::http::{Refusal, Service, invalid, repeating, variable};
 use reqwest::{Method, RequestBuilder, header::HeaderValue};
 use serde_json::{Value, json};
 
-use sandbox::Sandbox;
-
 const NAME: &str = "E2B";
 const DOMAIN: &str = "e2b.app";
-/// How long a paused sandbox is kept, which is otherwise for ever. E2B takes nothing less.
-const PAUSED_SECONDS: u64 = 3600;
 
 /// An account on E2B. **It has been tested only against a mock.**
 #[derive(Debug, Clone)]
@@ -113,33 +106,5 @@ impl E2b {
             }
         })
         .await
-    }
-}
-
-#[async_trait]
-impl Provider for E2b {
-    fn name(&self) -> &str {
-        NAME
-    }
-
-    async fn create(&self, lifetime: Duration) -> Result<Box<dyn Instance>> {
-        // A plan caps how long a sandbox runs without a pause, however it is kept alive. At the cap
-        // it is deleted, unless it was made to pause instead.
-        let wanted = json!({
-            "templateID": self.template, "timeout": lifetime.as_secs(),
-            "autoPause": true, "pausedRetentionSeconds": PAUSED_SECONDS,
-            "allow_internet_access": self.has_network, "metadata": {"createdBy": "agentfs"},
-        });
-        // With one key, a request that is sent again gets the same sandbox.
-        let key = uuid::Uuid::new_v4().to_string();
-        let request =
-            || self.request(Method::POST, "/v2/sandboxes").header("idempotency-key", &key);
-        let about = repeating(|| self.service.call(request().json(&wanted))).await?;
-        Ok(Box::new(Sandbox::new(self.clone(), &about, lifetime)?))
-    }
-
-    async fn attach(&self, id: &str, lifetime: Duration) -> Result<Option<Box<dyn Instance>>> {
-        let Some(about) = self.connect(id, lifetime).await? else { return Ok(None) };
-        Ok(Some(Box::new(Sandbox::new(self.clone(), &about, lifetime)?)))
     }
 }

@@ -1,10 +1,10 @@
-//! One E2B sandbox.
+//! Making, finding and using one of E2B's sandboxes.
 
 use std::time::Duration;
 
 use agentfs_core::{Bytes, Error, ErrorKind, Result, async_trait};
 use agentfs_remote::{
-    Instance, Transport, TransportOutput, gone,
+    Instance, Provider, Transport, TransportOutput, gone,
     http::{Refusal, file_form, fit_to_show, repeating},
 };
 use base64::{Engine, engine::general_purpose::STANDARD};
@@ -17,13 +17,15 @@ use super::{
     frames::{Frames, framed},
 };
 
+/// How long a paused sandbox is kept, which is otherwise for ever. E2B takes nothing less.
+const PAUSED_SECONDS: u64 = 3600;
 const DAEMON_PORT: &str = "49983";
 const PING_SECONDS: u64 = 50;
 /// A silence of two pings is a dead connection.
 const SILENCE: Duration = Duration::from_secs(2 * PING_SECONDS);
 
 #[derive(Debug)]
-pub(super) struct Sandbox {
+struct Sandbox {
     account: E2b,
     id: String,
     url: String,
@@ -43,8 +45,36 @@ fn needs_reconnecting(refusal: &Refusal) -> bool {
     refusal.status == 401 || (refusal.status == 502 && is_not_running)
 }
 
+#[async_trait]
+impl Provider for E2b {
+    fn name(&self) -> &str {
+        NAME
+    }
+
+    async fn create(&self, lifetime: Duration) -> Result<Box<dyn Instance>> {
+        // A plan caps how long a sandbox runs without a pause, however it is kept alive. At the cap
+        // it is deleted, unless it was made to pause instead.
+        let wanted = json!({
+            "templateID": self.template, "timeout": lifetime.as_secs(),
+            "autoPause": true, "pausedRetentionSeconds": PAUSED_SECONDS,
+            "allow_internet_access": self.has_network, "metadata": {"createdBy": "agentfs"},
+        });
+        // With one key, a request that is sent again gets the same sandbox.
+        let key = uuid::Uuid::new_v4().to_string();
+        let request =
+            || self.request(Method::POST, "/v2/sandboxes").header("idempotency-key", &key);
+        let about = repeating(|| self.service.call(request().json(&wanted))).await?;
+        Ok(Box::new(Sandbox::new(self.clone(), &about, lifetime)?))
+    }
+
+    async fn attach(&self, id: &str, lifetime: Duration) -> Result<Option<Box<dyn Instance>>> {
+        let Some(about) = self.connect(id, lifetime).await? else { return Ok(None) };
+        Ok(Some(Box::new(Sandbox::new(self.clone(), &about, lifetime)?)))
+    }
+}
+
 impl Sandbox {
-    pub(super) fn new(account: E2b, about: &Value, lifetime: Duration) -> Result<Self> {
+    fn new(account: E2b, about: &Value, lifetime: Duration) -> Result<Self> {
         let id = account.service.plain(&account.service.text(about, "sandboxID")?)?.to_owned();
         let url = match (&account.sandbox_url, about["domain"].as_str().unwrap_or(&account.domain))
         {
@@ -177,9 +207,7 @@ impl Transport for Sandbox {
     async fn download(&self, path: &str) -> Result<Option<Bytes>> {
         match self.send(Method::GET, "/files", |request| request.query(&[("path", path)])).await? {
             Err(Refusal { status: 404, .. }) => Ok(None),
-            answer => {
-                answer?.bytes().await.map(Some).map_err(|error| self.account.service.failed(error))
-            }
+            answer => self.account.service.bytes(answer?).await.map(Some),
         }
     }
 }

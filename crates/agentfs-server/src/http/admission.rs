@@ -11,7 +11,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 
-use super::{Service, body, metadata, observe::Trace, refusal::Refusal, slots::Slot};
+use super::{body, metadata, observe::Trace, refusal::Refusal, service::Service, slots::Slot};
 
 pub(super) const THREAD: &str = "agentfs-thread";
 

@@ -20,10 +20,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    Service,
     admission::Caller,
     conditions::{Conditions, etag, last_modified},
     refusal::{Refusal, json_body},
+    service::Service,
 };
 
 const PREFIX: &str = "/files";

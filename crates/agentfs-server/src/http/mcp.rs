@@ -18,10 +18,11 @@ use rmcp::{
 };
 use serde_json::Value;
 
-use super::{Service, admission::Caller};
+use super::{
+    admission::Caller,
+    service::{MCP_PATH, Service},
+};
 use crate::{approval::Channel, calls};
-
-pub(super) const PATH: &str = "/mcp";
 
 pub(super) fn routes(service: &Arc<Service>) -> Router<Arc<Service>> {
     // The Host and the body's size have been checked by then.
@@ -33,7 +34,7 @@ pub(super) fn routes(service: &Arc<Service>) -> Router<Arc<Service>> {
     let service = service.clone();
     let handler = move || Ok(Handler(service.clone()));
     let mcp = StreamableHttpService::new(handler, Arc::new(NeverSessionManager::default()), config);
-    Router::new().route_service(PATH, mcp.clone()).route_service("/mcp/", mcp)
+    Router::new().route_service(MCP_PATH, mcp.clone()).route_service("/mcp/", mcp)
 }
 
 struct Handler(Arc<Service>);

@@ -11,12 +11,16 @@ use axum::{
 };
 use serde_json::json;
 
-use super::{Service, mcp, origins, refusal::json_body};
+use super::{
+    origins,
+    refusal::json_body,
+    service::{MCP_PATH, Service},
+};
 
 const WELL_KNOWN: &str = "/.well-known/oauth-protected-resource";
 
 pub(super) fn routes() -> Router<Arc<Service>> {
-    Router::new().route(WELL_KNOWN, get(show)).route(&[WELL_KNOWN, mcp::PATH].concat(), get(show))
+    Router::new().route(WELL_KNOWN, get(show)).route(&[WELL_KNOWN, MCP_PATH].concat(), get(show))
 }
 
 async fn show(State(service): State<Arc<Service>>, parts: Parts) -> Response {
@@ -37,7 +41,7 @@ async fn show(State(service): State<Arc<Service>>, parts: Parts) -> Response {
 
 /// The `WWW-Authenticate` of a 401.
 pub(super) fn challenge(service: &Service, parts: &Parts) -> HeaderValue {
-    let resource = if parts.uri.path().starts_with(mcp::PATH) { mcp::PATH } else { "" };
+    let resource = if parts.uri.path().starts_with(MCP_PATH) { MCP_PATH } else { "" };
     let url = [&base_url(service, parts), WELL_KNOWN, resource].concat();
     let has_token = parts.headers.contains_key(header::AUTHORIZATION);
     let error = if has_token { "error=\"invalid_token\", " } else { "" };

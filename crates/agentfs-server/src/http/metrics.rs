@@ -1,19 +1,16 @@
 //! `/metrics`. It asks for no token, so no label tells of a tenant or a path.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{
-    extract::State,
     http::{StatusCode, header},
-    response::IntoResponse,
+    response::{IntoResponse, Response},
 };
 use prometheus_client::{
     encoding::{EncodeLabelSet, text::encode},
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
-
-use super::Service;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const SECONDS: [f64; 12] =
@@ -80,15 +77,14 @@ impl Metrics {
         self.calls.get_or_create(&CallLabels { tool, outcome }).inc();
         self.call_times.get_or_create(&[("tool", tool)]).observe(time.as_secs_f64());
     }
-}
 
-pub(super) async fn show(
-    State(service): State<Arc<Service>>,
-) -> Result<impl IntoResponse, StatusCode> {
-    let metrics = &service.metrics;
-    metrics.unfinished.set(service.slots.taken() as i64);
-    metrics.bindings.set(service.layout.bindings() as i64);
-    let mut text = String::new();
-    encode(&mut text, &metrics.registry).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?;
-    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text))
+    pub(super) fn show(&self, unfinished: usize, bindings: usize) -> Response {
+        self.unfinished.set(unfinished as i64);
+        self.bindings.set(bindings as i64);
+        let mut text = String::new();
+        match encode(&mut text, &self.registry) {
+            Ok(()) => ([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+            Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        }
+    }
 }

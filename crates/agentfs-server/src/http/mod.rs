@@ -15,21 +15,25 @@ mod metrics;
 mod observe;
 mod origins;
 mod refusal;
+mod service;
 mod settings;
 mod slots;
 
 use std::{path::Path, sync::Arc};
 
 use agentfs_config::{Config, Layout, Opener, is_too_wide};
-use agentfs_core::{Error, ErrorKind, Result};
+use agentfs_core::Result;
 use agentfs_kit::unblock;
-use axum::{Router, middleware::from_fn_with_state, routing::get};
+use axum::{
+    Router, extract::State, middleware::from_fn_with_state, response::Response, routing::get,
+};
 use tokio::net::TcpListener;
 
 use crate::calls;
 use auth::Authenticator;
 use metrics::Metrics;
-use settings::Settings;
+use service::Service;
+use settings::{ServerSettings, invalid};
 use slots::Slots;
 
 /// A layout, served as its `[server]` table says: `/mcp`, `/files/PATH`, `/healthz` and `/metrics`.
@@ -55,16 +59,6 @@ use slots::Slots;
 #[derive(Clone)]
 pub struct HttpServer(Arc<Service>);
 
-/// What all requests share.
-struct Service {
-    layout: Layout,
-    settings: Settings,
-    authenticator: Authenticator,
-    slots: Slots,
-    metrics: Metrics,
-    instructions: String,
-}
-
 impl HttpServer {
     /// Connects to the layout's stores and reads the signing keys. It fails if either cannot be
     /// done, or if tenants would share files that the configuration does not say they may.
@@ -77,7 +71,7 @@ impl HttpServer {
                  project, or give --config",
             ));
         }
-        let settings: Settings = config.server()?;
+        let settings: ServerSettings = config.server()?;
         settings.check()?;
         let authenticator = Authenticator::start(&settings, &config).await?;
         if let Some(file) = authenticator.key_file() {
@@ -129,7 +123,7 @@ impl HttpServer {
             .route("/healthz", get(async || "ok\n"))
             .route(
                 "/metrics",
-                get(metrics::show)
+                get(show_metrics)
                     .route_layer(from_fn_with_state(service.clone(), admission::require_token)),
             )
             .layer(origins::cors(&service.settings))
@@ -170,11 +164,11 @@ impl HttpServer {
 
 agentfs_kit::debug_only!(HttpServer {});
 
+async fn show_metrics(State(service): State<Arc<Service>>) -> Response {
+    service.metrics.show(service.slots.taken(), service.layout.bindings())
+}
+
 /// Whether the current directory is too wide to serve, as `/` and the home directory are.
 async fn is_started_too_high() -> Result<bool> {
     unblock(|| Ok(is_too_wide(Path::new(".")))).await
-}
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidConfig, message.into())
 }

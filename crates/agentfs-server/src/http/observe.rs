@@ -13,7 +13,7 @@ use axum::{
 };
 use uuid::Uuid;
 
-use super::{Service, settings::Vars};
+use super::{service::Service, settings::Vars};
 
 /// What nginx logs for a client that left before its answer.
 const CLIENT_LEFT: u16 = 499;
@@ -48,7 +48,7 @@ impl Trace {
 }
 
 /// It is written when it is dropped, so a request that is abandoned has one too.
-struct Record {
+struct LogLine {
     service: Arc<Service>,
     trace: Arc<Trace>,
     method: Method,
@@ -62,7 +62,7 @@ pub(super) async fn observe(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let mut record = Record {
+    let mut record = LogLine {
         service,
         trace: Arc::default(),
         method: request.method().clone(),
@@ -81,7 +81,7 @@ pub(super) async fn observe(
     response
 }
 
-impl Drop for Record {
+impl Drop for LogLine {
     fn drop(&mut self) {
         let Self { service, trace, method, path, started, status } = self;
         let first = path.split('/').nth(1).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! Keeping web pages out, unless the configuration names them (rule Q3).
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
     extract::{Request, State},
@@ -10,7 +10,7 @@ use axum::{
 };
 use tower_http::cors::{AllowHeaders, AllowMethods, Any, CorsLayer};
 
-use super::{Service, refusal::Refusal, settings::Settings};
+use super::{refusal::Refusal, service::Service, settings::ServerSettings};
 
 pub(super) async fn guard(
     State(service): State<Arc<Service>>,
@@ -31,7 +31,7 @@ pub(super) async fn guard(
 }
 
 /// Lets the allowed pages read their answers. They send tokens, and never cookies.
-pub(super) fn cors(settings: &Settings) -> CorsLayer {
+pub(super) fn cors(settings: &ServerSettings) -> CorsLayer {
     let origins = settings.origins().filter_map(|origin| origin.parse::<HeaderValue>().ok());
     CorsLayer::new()
         .allow_origin(origins.collect::<Vec<_>>())
@@ -46,9 +46,4 @@ pub(super) fn host(headers: &HeaderMap, uri: &Uri) -> Option<Authority> {
         Some(host) => host.as_bytes().try_into().ok(),
         None => uri.authority().cloned(),
     }
-}
-
-pub(super) fn is_loopback(host: &str) -> bool {
-    let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
-    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }

@@ -3,11 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use agentfs_config::Plain;
-use agentfs_core::Result;
+use agentfs_core::{Error, ErrorKind, Result};
 use reqwest::Url;
 use serde::Deserialize;
-
-use super::invalid;
 
 const MAX_CALLS: usize = 16;
 const MAX_BODY_BYTES: usize = 16 << 20;
@@ -17,7 +15,7 @@ pub(super) type Vars = BTreeMap<String, String>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Settings {
+pub(super) struct ServerSettings {
     pub(super) jwt: Option<JwtSettings>,
     #[serde(default)]
     pub(super) tokens: Vec<StaticToken>,
@@ -52,7 +50,7 @@ pub(super) struct StaticToken {
     pub(super) vars: Vars,
 }
 
-impl Settings {
+impl ServerSettings {
     pub(super) fn check(&self) -> Result<()> {
         if self.max_calls() == 0 || self.max_body_bytes() == 0 {
             return Err(invalid("server: max_calls and max_body_bytes must be more than 0"));
@@ -70,7 +68,6 @@ impl Settings {
         }
     }
 
-    /// Fails unless each of these mounts is said to be shared.
     /// It has no `/` at its end.
     pub(super) fn url(&self) -> Option<&str> {
         self.url.as_deref().map(|url| url.trim_end_matches('/'))
@@ -97,4 +94,8 @@ impl Settings {
 fn origin_of(text: &str) -> Option<String> {
     let origin = Url::parse(text).ok()?.origin();
     origin.is_tuple().then(|| origin.ascii_serialization())
+}
+
+pub(super) fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidConfig, message.into())
 }

@@ -15,7 +15,7 @@ use serde::{
 };
 use serde_json::Value;
 
-pub(super) enum Line {
+pub(super) enum Incoming {
     /// A message, and how many bytes it had.
     Message(Box<ClientJsonRpcMessage>, usize),
     Refused(Envelope, ErrorData),
@@ -30,7 +30,7 @@ pub(super) struct Envelope {
 }
 
 /// Gives `None` at the end of the input. A line of more than `max_bytes` is not held in memory.
-pub(super) fn read_line(input: &mut impl BufRead, max_bytes: u64) -> io::Result<Option<Line>> {
+pub(super) fn read_line(input: &mut impl BufRead, max_bytes: u64) -> io::Result<Option<Incoming>> {
     let mut line = Vec::new();
     if input.take(max_bytes).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);
@@ -42,15 +42,15 @@ pub(super) fn read_line(input: &mut impl BufRead, max_bytes: u64) -> io::Result<
         let why = format!(
             "the request has more than {max_bytes} bytes. Write a large file in parts, with append"
         );
-        return Ok(Some(Line::Refused(envelope, ErrorData::invalid_request(why, None))));
+        return Ok(Some(Incoming::Refused(envelope, ErrorData::invalid_request(why, None))));
     }
     let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
     if text.is_empty() {
-        return Ok(Some(Line::Blank));
+        return Ok(Some(Incoming::Blank));
     }
     Ok(Some(match parse(text) {
-        Ok(message) => Line::Message(Box::new(message), text.len()),
-        Err(error) => Line::Refused(Envelope::salvage(text), error),
+        Ok(message) => Incoming::Message(Box::new(message), text.len()),
+        Err(error) => Incoming::Refused(Envelope::salvage(text), error),
     }))
 }
 

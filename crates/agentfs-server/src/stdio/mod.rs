@@ -23,7 +23,7 @@ use tokio::sync::Semaphore;
 
 use crate::{approval::Channel, calls};
 use roots::Roots;
-use transport::{Admission, Output, Stdio};
+use transport::{Admission, Outbox, Stdio};
 
 /// Any read may turn out to be of media, which is held whole until the client has taken it.
 const READS_AT_ONCE: usize = 16;
@@ -68,7 +68,7 @@ fn failed(cause: impl fmt::Display) -> Error {
 struct Handler {
     opened: Opened,
     roots: Option<Roots>,
-    output: Output,
+    output: Outbox,
     reads: Semaphore,
 }
 

@@ -26,7 +26,7 @@ use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch},
 };
 
-use super::messages::{Envelope, Line, read_line};
+use super::messages::{Envelope, Incoming, read_line};
 
 /// Reading stops while the calls that have not ended are this large together (rule U1).
 const PENDING_BYTES: usize = 128 << 20;
@@ -39,7 +39,7 @@ const UNSENT_BYTES: usize = 32 << 20;
 
 pub(super) struct Stdio {
     incoming: mpsc::Receiver<ClientJsonRpcMessage>,
-    pub(super) output: Output,
+    pub(super) output: Outbox,
     /// The reader has only a weak reference to these. Its thread outlives the server, so a strong
     /// one would keep a sandbox's scratch space alive.
     _tools: Arc<Tools>,
@@ -58,12 +58,12 @@ impl Admission {
 }
 
 #[derive(Clone)]
-pub(super) struct Output {
+pub(super) struct Outbox {
     stdout: Arc<tokio::sync::Mutex<Stdout>>,
     unsent_bytes: watch::Sender<usize>,
 }
 
-impl Output {
+impl Outbox {
     fn send(&self, message: &ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + use<> {
         let output = self.clone();
         let line = serde_json::to_vec(message);
@@ -93,10 +93,10 @@ impl Output {
 impl Stdio {
     pub(super) fn start(opened: &Opened) -> io::Result<Self> {
         let stdout = Arc::new(tokio::sync::Mutex::new(tokio::io::stdout()));
-        let output = Output { stdout, unsent_bytes: watch::Sender::new(0) };
+        let output = Outbox { stdout, unsent_bytes: watch::Sender::new(0) };
         let tools = Arc::new(opened.tools.clone());
         let (sender, incoming) = mpsc::channel(1);
-        let reader = Reader {
+        let reader = StdinReader {
             runtime: Handle::current(),
             tools: Arc::downgrade(&tools),
             order: CallOrder::new(),
@@ -129,24 +129,24 @@ impl Transport<RoleServer> for Stdio {
     }
 }
 
-struct Reader {
+struct StdinReader {
     runtime: Handle,
     tools: Weak<Tools>,
     order: CallOrder,
     budget: Arc<Semaphore>,
     max_line_bytes: u64,
-    output: Output,
+    output: Outbox,
 }
 
-impl Reader {
+impl StdinReader {
     fn run(self, messages: &mpsc::Sender<ClientJsonRpcMessage>) {
         let _context = self.runtime.enter();
         let mut stdin = io::stdin().lock();
         while let Ok(Some(line)) = read_line(&mut stdin, self.max_line_bytes) {
             let message = match line {
-                Line::Message(message, bytes) => self.admit(*message, bytes),
-                Line::Refused(envelope, error) => self.refuse(envelope, error),
-                Line::Blank => None,
+                Incoming::Message(message, bytes) => self.admit(*message, bytes),
+                Incoming::Refused(envelope, error) => self.refuse(envelope, error),
+                Incoming::Blank => None,
             };
             let Some(message) = message else { continue };
             if messages.blocking_send(message).is_err() {

@@ -34,19 +34,19 @@ pub(crate) use upkeep::{erase_after_delete, erase_for_purge, update_now};
 
 /// When a store builds an index. The other sizes follow from that.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Limits {
+pub(crate) struct Thresholds {
     pub(crate) min_files: usize,
     pub(crate) in_background: bool,
 }
 
-impl Default for Limits {
+impl Default for Thresholds {
     /// Up to here, testing every signature takes about 10 ms.
     fn default() -> Self {
         Self { min_files: 20_000, in_background: true }
     }
 }
 
-impl Limits {
+impl Thresholds {
     /// A segment with this many changed paths is built again. Each costs a search one lookup.
     fn stale_changes(self) -> usize {
         (self.min_files / 160).clamp(4, 128)
@@ -97,13 +97,13 @@ impl From<SegmentRow> for Segment {
 }
 
 /// A path that has been written, and how many times. If that goes up, it has been written again.
-pub(crate) type Change = (String, i64);
+pub(crate) type ChangedPath = (String, i64);
 
 /// One database's side of the index, for one namespace.
 pub(crate) trait Tables: Storage + Clone {
     fn namespace(&self) -> &str;
 
-    fn limits(&self) -> Limits;
+    fn limits(&self) -> Thresholds;
 
     fn schedule(&self) -> &Schedule;
 
@@ -144,7 +144,7 @@ pub(crate) trait Tables: Storage + Clone {
         &self,
         paths: &Range<String>,
         most: usize,
-    ) -> impl Future<Output = Result<Vec<Change>>> + Send;
+    ) -> impl Future<Output = Result<Vec<ChangedPath>>> + Send;
 
     /// In one transaction, and only if `old` is still there: puts `new` in its place, with a segment
     /// that is not built for the rest of its paths, and forgets the changes that are still as given.
@@ -152,7 +152,7 @@ pub(crate) trait Tables: Storage + Clone {
         &self,
         old: &Segment,
         new: Built,
-        settled: &[Change],
+        settled: &[ChangedPath],
     ) -> impl Future<Output = Result<()>> + Send;
 
     fn drop_index(&self) -> impl Future<Output = Result<()>> + Send;

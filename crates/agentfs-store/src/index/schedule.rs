@@ -24,14 +24,14 @@ const LONGEST_UPDATE: Duration = Duration::from_secs(600);
 /// What one store knows of the namespaces that it has lately searched.
 #[derive(Debug)]
 pub(crate) struct Schedule {
-    states: Mutex<HashMap<String, State>>,
+    states: Mutex<HashMap<String, CachedStanding>>,
     /// Building takes a core and a connection, so it is done for one namespace at a time.
     one_at_a_time: Semaphore,
 }
 
 /// What is known of one namespace, and when that is forgotten.
 #[derive(Debug, Clone, Copy)]
-struct State {
+struct CachedStanding {
     standing: Standing,
     expires: Instant,
 }
@@ -61,7 +61,7 @@ impl Schedule {
         if states.len() == states.capacity() {
             states.retain(|_, state| state.expires > now);
         }
-        states.insert(namespace.to_owned(), State { standing, expires: now + time });
+        states.insert(namespace.to_owned(), CachedStanding { standing, expires: now + time });
     }
 }
 

@@ -6,7 +6,7 @@ use agentfs_core::{Download, Result, VirtualPath};
 use agentfs_kit::{Get, Scan, micros, unblock};
 
 use super::{
-    Limits, Segment, Tables, all_paths, just_after,
+    Segment, Tables, Thresholds, all_paths, just_after,
     layout::{self, Block, Built},
 };
 use crate::rows::{self, EntryRow};
@@ -23,7 +23,7 @@ const BATCH_BYTES: u64 = 4 << 20;
 const MAX_SETTLED: usize = 300_000;
 
 impl Segment {
-    pub(super) fn is_stale(&self, limits: Limits) -> bool {
+    pub(super) fn is_stale(&self, limits: Thresholds) -> bool {
         self.blocks.is_none() || self.changed.len() >= limits.stale_changes()
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::OnceCell;
 use super::{
     errors::{at_commit, before_commit, during_failover},
     pool::{Lease, Pool},
-    setup::{Server, has_tables, set_up},
+    setup::{ServerFacts, has_tables, set_up},
 };
 use crate::index::Schedule;
 
@@ -23,7 +23,7 @@ pub(super) struct Database {
     /// A quoted identifier. Without it, the session's own search path is used.
     schema: Option<String>,
     is_known_pooled: bool,
-    server: OnceCell<Server>,
+    server: OnceCell<ServerFacts>,
     pub(super) traffic: Traffic,
     pub(super) schedule: Schedule,
 }
@@ -37,7 +37,7 @@ impl Database {
     }
 
     /// `timeout` is that of the whole request.
-    pub(super) async fn lease(&self, timeout: Duration) -> Result<(Lease, Server)> {
+    pub(super) async fn lease(&self, timeout: Duration) -> Result<(Lease, ServerFacts)> {
         // Giving up just before the adapter does lets us say why, and that nothing was sent.
         let mut lease = self.pool.lease(timeout - timeout / 10).await?;
         let first_use = set_up(lease.connection()?, self.schema.as_deref());
@@ -45,14 +45,14 @@ impl Database {
         Ok((lease, server))
     }
 
-    pub(super) async fn server(&self, timeout: Duration) -> Result<Server> {
+    pub(super) async fn server(&self, timeout: Duration) -> Result<ServerFacts> {
         match self.server.get() {
             Some(server) => Ok(*server),
             None => self.check(timeout).await,
         }
     }
 
-    pub(super) async fn check(&self, timeout: Duration) -> Result<Server> {
+    pub(super) async fn check(&self, timeout: Duration) -> Result<ServerFacts> {
         let (lease, server) = self.lease(timeout).await?;
         lease.release();
         Ok(server)

@@ -9,7 +9,7 @@ use agentfs_kit::{Probe, Scan, Signature};
 
 use super::storage::{PostgresStorage, column};
 use crate::{
-    index::{Built, Change, Limits, Schedule, Segment, SegmentRow, Tables},
+    index::{Built, ChangedPath, Schedule, Segment, SegmentRow, Tables, Thresholds},
     rows::{self, EntryRow},
 };
 
@@ -63,7 +63,7 @@ impl Tables for PostgresStorage {
         &self.namespace
     }
 
-    fn limits(&self) -> Limits {
+    fn limits(&self) -> Thresholds {
         self.limits
     }
 
@@ -151,7 +151,7 @@ impl Tables for PostgresStorage {
         Ok(!self.database.fetch(query.persistent(false), self.timeout).await?.is_empty())
     }
 
-    async fn changes(&self, paths: &Range<String>, most: usize) -> Result<Vec<Change>> {
+    async fn changes(&self, paths: &Range<String>, most: usize) -> Result<Vec<ChangedPath>> {
         self.wait_for_writers().await?;
         let changes = "SELECT path, times FROM agentfs_changes \
                        WHERE namespace = $1 AND path >= $2 AND path < $3 ORDER BY path LIMIT $4";
@@ -163,7 +163,7 @@ impl Tables for PostgresStorage {
         self.database.fetch(query.persistent(false), self.timeout).await
     }
 
-    async fn replace(&self, old: &Segment, new: Built, settled: &[Change]) -> Result<()> {
+    async fn replace(&self, old: &Segment, new: Built, settled: &[ChangedPath]) -> Result<()> {
         let replace = "SELECT agentfs_replace_segment($1, $2, $3, $4, $5, $6, $7, $8)";
         let query = sqlx::query_as::<_, (bool,)>(replace)
             .bind(&self.namespace)

@@ -17,7 +17,7 @@ use agentfs_kit::{
 };
 use sqlx::PgPool;
 
-use crate::index::{Limits, erase_for_purge, update_now};
+use crate::index::{Thresholds, erase_for_purge, update_now};
 use database::Database;
 use pool::Pool;
 use storage::PostgresStorage;
@@ -41,7 +41,7 @@ use url::Address;
 pub struct PostgresStore {
     database: Arc<Database>,
     settings: Settings,
-    limits: Limits,
+    limits: Thresholds,
 }
 
 impl PostgresStore {
@@ -76,7 +76,11 @@ impl PostgresStore {
     }
 
     fn new(database: Database) -> Self {
-        Self { database: Arc::new(database), settings: Settings::new(), limits: Limits::default() }
+        Self {
+            database: Arc::new(database),
+            settings: Settings::new(),
+            limits: Thresholds::default(),
+        }
     }
 
     /// Replaces the settings, for the scopes made from this store.
@@ -88,13 +92,13 @@ impl PostgresStore {
     /// Sets how many files a namespace must have to be indexed. The default is 20,000.
     #[must_use]
     pub fn index_from(self, files: usize) -> Self {
-        Self { limits: Limits { min_files: files, ..self.limits }, ..self }
+        Self { limits: Thresholds { min_files: files, ..self.limits }, ..self }
     }
 
     /// Whether a search may start work on an index, which writes to the database. The default is yes.
     #[must_use]
     pub fn index_in_background(self, in_background: bool) -> Self {
-        Self { limits: Limits { in_background, ..self.limits }, ..self }
+        Self { limits: Thresholds { in_background, ..self.limits }, ..self }
     }
 
     /// Brings a namespace's index up to date, as searches otherwise do in the background. Says

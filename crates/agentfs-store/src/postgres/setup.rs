@@ -10,7 +10,7 @@ use crate::migration::{Format, Migrate, migrate};
 
 /// What was found out.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Server {
+pub(super) struct ServerFacts {
     pub(super) format: Format,
     /// Each transaction may run in another session, which has none of our prepared statements.
     pub(super) is_pooled: bool,
@@ -26,7 +26,10 @@ const ABOUT_SESSION: &str = "
     FROM pg_settings WHERE name IN ('TimeZone', 'DateStyle') AND source = 'client'";
 
 /// `schema` is a quoted identifier.
-pub(super) async fn set_up(connection: &mut PgConnection, schema: Option<&str>) -> Result<Server> {
+pub(super) async fn set_up(
+    connection: &mut PgConnection,
+    schema: Option<&str>,
+) -> Result<ServerFacts> {
     let mut setup = Setup { connection, schema };
     let row = setup.row(ABOUT_SESSION).await?;
     let is_pooled: bool = column(&row, 0)?;
@@ -43,7 +46,7 @@ pub(super) async fn set_up(connection: &mut PgConnection, schema: Option<&str>) 
         ),
         closed => closed?,
     }
-    Ok(Server { format, is_pooled, is_read_only })
+    Ok(ServerFacts { format, is_pooled, is_read_only })
 }
 
 pub(super) async fn has_tables(

@@ -9,7 +9,7 @@ use agentfs_kit::{
 
 use super::database::Database;
 use crate::{
-    index::{self, Limits},
+    index::{self, Thresholds},
     rows,
 };
 
@@ -19,7 +19,7 @@ pub(super) struct PostgresStorage {
     pub(super) database: Arc<Database>,
     pub(super) namespace: String,
     pub(super) timeout: Duration,
-    pub(super) limits: Limits,
+    pub(super) limits: Thresholds,
 }
 
 /// The version that the functions expect: NULL for any, and empty for no file. A version that

@@ -9,7 +9,9 @@ use sqlx::AssertSqlSafe;
 
 use super::{errors::convert, storage::SqliteStorage};
 use crate::{
-    index::{Built, Change, Limits, PARTS_PER_SEGMENT, Schedule, Segment, SegmentRow, Tables},
+    index::{
+        Built, ChangedPath, PARTS_PER_SEGMENT, Schedule, Segment, SegmentRow, Tables, Thresholds,
+    },
     rows::{self, EntryRow},
 };
 
@@ -53,7 +55,7 @@ impl Tables for SqliteStorage {
         &self.namespace
     }
 
-    fn limits(&self) -> Limits {
+    fn limits(&self) -> Thresholds {
         self.limits
     }
 
@@ -139,7 +141,7 @@ impl Tables for SqliteStorage {
     }
 
     /// There is one writer at a time, so none can have begun before the index did and end after it.
-    async fn changes(&self, paths: &Range<String>, most: usize) -> Result<Vec<Change>> {
+    async fn changes(&self, paths: &Range<String>, most: usize) -> Result<Vec<ChangedPath>> {
         let changes = "SELECT path, times FROM changes \
                        WHERE namespace = ?1 AND path >= ?2 AND path < ?3 ORDER BY path LIMIT ?4";
         let query = sqlx::query_as(changes)
@@ -150,7 +152,7 @@ impl Tables for SqliteStorage {
         query.fetch_all(self.readers().await?).await.map_err(convert)
     }
 
-    async fn replace(&self, old: &Segment, new: Built, settled: &[Change]) -> Result<()> {
+    async fn replace(&self, old: &Segment, new: Built, settled: &[ChangedPath]) -> Result<()> {
         let mut blob = Vec::new();
         let mut places = Vec::new();
         for part in &new.parts {

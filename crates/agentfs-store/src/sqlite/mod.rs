@@ -10,7 +10,7 @@ use std::{path::Path, sync::Arc};
 use agentfs_core::{Backend, Result, VirtualPath, async_trait};
 use agentfs_kit::{IntoNamespace, Settings, StorageBackend, catalog::Catalog, namespace_key};
 
-use crate::index::{Limits, erase_for_purge, update_now};
+use crate::index::{Thresholds, erase_for_purge, update_now};
 use database::Database;
 use storage::SqliteStorage;
 
@@ -21,7 +21,7 @@ use storage::SqliteStorage;
 pub struct SqliteStore {
     database: Arc<Database>,
     settings: Settings,
-    limits: Limits,
+    limits: Thresholds,
     unscoped: StorageBackend,
 }
 
@@ -41,10 +41,10 @@ impl SqliteStore {
     /// As [`open`](Self::open), but the first call opens the file, so the disk may be full now.
     pub fn open_lazy(path: impl AsRef<Path>) -> Result<Self> {
         let database = Arc::new(Database::new(path.as_ref())?);
-        Ok(Self::assemble(database, Settings::new(), Limits::default()))
+        Ok(Self::assemble(database, Settings::new(), Thresholds::default()))
     }
 
-    fn assemble(database: Arc<Database>, settings: Settings, limits: Limits) -> Self {
+    fn assemble(database: Arc<Database>, settings: Settings, limits: Thresholds) -> Self {
         let storage =
             SqliteStorage { database: database.clone(), namespace: String::new(), limits };
         let unscoped = StorageBackend::new(storage).with_settings(settings);
@@ -65,13 +65,13 @@ impl SqliteStore {
     /// Sets how many files a namespace must have to be indexed. The default is 20,000.
     #[must_use]
     pub fn index_from(self, files: usize) -> Self {
-        Self::assemble(self.database, self.settings, Limits { min_files: files, ..self.limits })
+        Self::assemble(self.database, self.settings, Thresholds { min_files: files, ..self.limits })
     }
 
     /// Whether a search may start work on an index, which writes to the database. The default is yes.
     #[must_use]
     pub fn index_in_background(self, in_background: bool) -> Self {
-        Self::assemble(self.database, self.settings, Limits { in_background, ..self.limits })
+        Self::assemble(self.database, self.settings, Thresholds { in_background, ..self.limits })
     }
 
     /// Brings a namespace's index up to date, as searches otherwise do in the background. Says

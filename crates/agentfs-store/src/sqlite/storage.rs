@@ -11,7 +11,7 @@ use sqlx::{Sqlite, SqliteConnection, SqlitePool, Transaction};
 
 use super::{database::Database, errors::convert, transfer};
 use crate::{
-    index::{self, Limits},
+    index::{self, Thresholds},
     rows,
 };
 
@@ -22,7 +22,7 @@ const ROW_BYTES: u64 = 512;
 pub(super) struct SqliteStorage {
     pub(super) database: Arc<Database>,
     pub(super) namespace: String,
-    pub(super) limits: Limits,
+    pub(super) limits: Thresholds,
 }
 
 impl SqliteStorage {

@@ -20,27 +20,14 @@ mod write_file;
 
 use std::sync::LazyLock;
 
-use agentfs_core::{Backend, Capability, Result, VirtualPath};
+use agentfs_core::{Capability, Result, VirtualPath};
 use serde_json::Value;
 
-use crate::{Reply, Tools, arguments};
+use crate::{Reply, Tools, arguments, tool_name::Tool};
 
 macro_rules! tools {
-    ($($variant:ident: $module:ident as $name:literal,)*) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-        pub(crate) enum Tool {
-            $($variant),*
-        }
-
+    ($($variant:ident: $module:ident,)*) => {
         impl Tool {
-            pub(crate) const ALL: &[Self] = &[$(Self::$variant),*];
-
-            pub(crate) fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name),*
-                }
-            }
-
             pub(crate) fn description(self, tools: &Tools) -> String {
                 match self {
                     $(Self::$variant => $module::description(tools)),*
@@ -72,54 +59,22 @@ macro_rules! tools {
 }
 
 tools! {
-    Ls: ls as "ls",
-    ReadFile: read_file as "read_file",
-    WriteFile: write_file as "write_file",
-    EditFile: edit_file as "edit_file",
-    Delete: delete as "delete",
-    Glob: glob as "glob",
-    Grep: grep as "grep",
-    Execute: execute as "execute",
-    Move: r#move as "move",
-    Copy: copy as "copy",
-    ApplyPatch: apply_patch as "apply_patch",
-    Memory: memory as "memory",
-    TextEditor: text_editor as "str_replace_based_edit_tool",
+    Ls: ls,
+    ReadFile: read_file,
+    WriteFile: write_file,
+    EditFile: edit_file,
+    Delete: delete,
+    Glob: glob,
+    Grep: grep,
+    Execute: execute,
+    Move: r#move,
+    Copy: copy,
+    ApplyPatch: apply_patch,
+    Memory: memory,
+    TextEditor: text_editor,
 }
 
 impl Tool {
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|tool| tool.name() == name)
-    }
-
-    /// Whether it is offered without being asked for.
-    pub(crate) fn is_standard(self) -> bool {
-        !matches!(self, Self::ApplyPatch | Self::Memory | Self::TextEditor)
-    }
-
-    pub(crate) fn is_read_only(self) -> bool {
-        matches!(self, Self::Ls | Self::ReadFile | Self::Glob | Self::Grep)
-    }
-
-    pub(crate) fn is_served_by(self, backend: &dyn Backend) -> bool {
-        let has = |capability| backend.capabilities().has(capability);
-        match self {
-            Self::WriteFile | Self::EditFile | Self::Copy | Self::ApplyPatch => {
-                has(Capability::Write)
-            }
-            Self::Delete => has(Capability::Delete),
-            Self::Move => has(Capability::Write) && has(Capability::Delete),
-            Self::Execute => backend.executor().is_some(),
-            // The last two can at least view.
-            Self::Ls
-            | Self::ReadFile
-            | Self::Glob
-            | Self::Grep
-            | Self::Memory
-            | Self::TextEditor => true,
-        }
-    }
-
     /// The schema, as the options make it.
     pub(crate) fn schema(self, tools: &Tools) -> Value {
         let mut schema = self.whole_schema();

@@ -3,8 +3,7 @@ use agentfs_kit::TextForm;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Tool;
-use crate::{Reply, Tools, arguments::invalid, budget::counted};
+use crate::{Reply, Tools, arguments::invalid, budget::counted, tool_name::Tool};
 
 pub(super) fn description(tools: &Tools) -> String {
     let instead =

@@ -9,9 +9,8 @@ use serde_json::Value;
 
 use super::keys::Keys;
 use crate::http::{
-    invalid,
     refusal::Refusal,
-    settings::{JwtSettings, Vars},
+    settings::{JwtSettings, Vars, invalid},
 };
 
 /// How far the issuer's clock may be ahead of ours.

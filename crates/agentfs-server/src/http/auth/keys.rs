@@ -1,6 +1,7 @@
 //! The issuer's public keys, kept fresh from a JWKS in a file or at a URL.
 
 use std::{
+    net::IpAddr,
     path::{Path, PathBuf},
     sync::{Arc, Weak},
     time::Duration,
@@ -14,7 +15,7 @@ use reqwest::{Client, Url, redirect::Policy};
 use serde_json::{Value, json};
 use tokio::{sync::Mutex, task::JoinHandle, time::Instant};
 
-use crate::http::{invalid, origins::is_loopback};
+use crate::http::settings::invalid;
 
 /// A key that the issuer has withdrawn is taken for at most this long.
 const REFRESH_EVERY: Duration = Duration::from_secs(300);
@@ -190,4 +191,9 @@ fn not_fetched(error: reqwest::Error) -> Error {
 
 fn unreadable(why: impl std::fmt::Display) -> Error {
     invalid(format!("server.jwt: the jwks cannot be used: {why}"))
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback())
 }

@@ -13,9 +13,8 @@ use agentfs_core::Result;
 use axum::http::{HeaderMap, header};
 
 use super::{
-    invalid,
     refusal::Refusal,
-    settings::{Settings, StaticToken, Vars},
+    settings::{ServerSettings, StaticToken, Vars, invalid},
 };
 use jwt::Verifier;
 
@@ -30,7 +29,7 @@ pub(super) struct Authenticator {
 }
 
 impl Authenticator {
-    pub(super) async fn start(settings: &Settings, config: &Config) -> Result<Self> {
+    pub(super) async fn start(settings: &ServerSettings, config: &Config) -> Result<Self> {
         let mut tokens = HashMap::new();
         for (number, StaticToken { token, vars }) in (1..).zip(&settings.tokens) {
             let refuse = |why: &str| invalid(format!("server: token {number} {why}"));

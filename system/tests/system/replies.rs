@@ -13,7 +13,7 @@ use crate::{
 
 pub(crate) fn register(tests: &mut Tests) {
     for target in TARGETS.iter().filter(|target| target.name != "read_only") {
-        let name = format!("told::{}::w6_a_write_minds_line_ends", target.name);
+        let name = format!("replies::{}::w6_a_write_minds_line_ends", target.name);
         tests.add(name, target.need, async move |url| a_write_minds_line_ends(target, &url).await);
     }
     add!(tests, Need::Program("bwrap") => x5_a_sandbox_tells_of_its_limits_and_has_a_home);

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 const VERSION: u64 = 1;
 
 #[derive(Debug)]
-pub(super) struct Record {
+pub(super) struct Note {
     store: Arc<dyn Backend>,
     file: VirtualPath,
 }
@@ -24,7 +24,7 @@ pub(super) struct Noted {
     pub(super) version: Option<Version>,
 }
 
-impl Record {
+impl Note {
     pub(super) fn new(store: Arc<dyn Backend>, file: VirtualPath) -> Self {
         Self { store, file }
     }
