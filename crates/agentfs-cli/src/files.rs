@@ -13,8 +13,8 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use crate::{
-    FAILED,
     args::{Ends, FileCommand, Grep, TypedPath},
+    status::FAILED,
     terminal::{self, Terminal, entries_json, skipped_json},
 };
 

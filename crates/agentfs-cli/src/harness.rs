@@ -6,8 +6,8 @@ use agentfs_tools::{Definition, Reply};
 use serde_json::{Value, json};
 
 use crate::{
-    FAILED,
     args::{Format, HarnessCommand},
+    status::FAILED,
     terminal::{self, Terminal},
 };
 

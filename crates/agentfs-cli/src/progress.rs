@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::{FAILED, terminal::Terminal};
+use crate::{status::FAILED, terminal::Terminal};
 
 /// It is cheap to clone.
 #[derive(Clone)]

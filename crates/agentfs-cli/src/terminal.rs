@@ -7,7 +7,7 @@ use agentfs_core::{Entry, Gaps, Skipped, VirtualPath};
 use agentfs_kit::micros;
 use serde_json::{Value, json};
 
-use crate::features;
+use crate::{features, status::MISUSED};
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Terminal {
@@ -72,7 +72,7 @@ impl Terminal {
             message = format!("{message}. {advice}");
         }
         self.error(&agentfs_core::Error::new(error.kind(), message).into());
-        crate::MISUSED
+        MISUSED
     }
 
     pub(crate) fn skipped(self, skipped: &[Skipped]) {

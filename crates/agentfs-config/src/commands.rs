@@ -5,11 +5,12 @@ use std::{path::PathBuf, sync::Arc};
 use agentfs_core::{Backend, Result};
 #[cfg(feature = "exec")]
 use {
+    crate::apply::Apply,
     agentfs_exec::{HostCopy, OneTree, Sandbox, Way},
     agentfs_remote::Remote,
 };
 
-use crate::invalid;
+use crate::error::invalid;
 
 /// A default backend that can show its commands the other mounts, with its URL's options for that.
 #[cfg(feature = "exec")]
@@ -64,7 +65,7 @@ pub(crate) struct Tree {
 /// Gives the tree's unaudited backend, with the commands that it is to have.
 pub(crate) async fn attach(
     tree: Tree,
-    machine: Option<Machine>,
+    machine: Option<Box<Machine>>,
     confine: bool,
 ) -> Result<Arc<dyn Backend>> {
     match machine {
@@ -115,15 +116,11 @@ impl Machine {
         let mut builder = OneTree::builder(tree.audited)
             .confine(confine)
             .shows_mounts(mounts != MountsOption::Off)
-            .max_file_bytes(tree.max_file_bytes);
+            .max_file_bytes(tree.max_file_bytes)
+            .apply(self.max_sync_bytes, |it, bytes| it.max_sync_bytes(bytes))
+            .apply(tree.own_files, |it, file| it.hide(file));
         if let MountsOption::By(way) = mounts {
             builder = builder.way(way);
-        }
-        if let Some(bytes) = self.max_sync_bytes {
-            builder = builder.max_sync_bytes(bytes);
-        }
-        for file in tree.own_files {
-            builder = builder.hide(file);
         }
         let started = match self.place {
             Place::Sandbox(sandbox) => Box::pin(builder.in_sandbox(&sandbox)).await,

@@ -1,102 +1,83 @@
+//! A configuration as its user gives it: a file, and what flags or a program add to that.
+
 use std::{
     fmt,
     path::{Path, PathBuf},
 };
 
-use agentfs_core::{Result, VirtualPath};
+use agentfs_core::Result;
 use agentfs_policy::{Limits, Rule};
 use agentfs_safeguards::Allowances;
 use agentfs_tools::ToolOptions;
+use serde::de::DeserializeOwned;
 
 use crate::{
-    documents::DocumentsEntry,
-    file::{AuditEntry, ToolsEntry},
-    history::{DraftsEntry, HistoryEntry},
-    invalid,
-    threads::ThreadsEntry,
-    url::{encode, host_path},
-    within,
+    error::within,
+    file::{self, File},
+    host::host_path,
 };
 
-const WORKSPACE: &str = "/workspace/";
-
-/// A layout of backends, with its policies. Nothing is opened until an [`Opener`](crate::Opener)
-/// does.
+/// A layout of backends, with its policies. Its URLs are checked as an
+/// [`Opener`](crate::Opener) opens it.
 #[derive(Clone, Default)]
 pub struct Config {
-    pub(crate) backend: String,
-    pub(crate) mounts: Vec<(String, String)>,
-    pub(crate) read_only: bool,
-    pub(crate) keep_execute: bool,
-    pub(crate) confine_commands: bool,
-    pub(crate) allowances: Allowances,
-    /// The directory of the file that it was read from.
-    pub(crate) base: Option<PathBuf>,
-    /// The directory that [`Config::project`] named.
-    pub(crate) project_dir: Option<PathBuf>,
-    /// The `[project]` table: options for that layout's sandbox.
-    pub(crate) project_options: toml::Table,
-    /// Where that project's own data is kept, once it has been laid out.
-    pub(crate) project_data: Option<PathBuf>,
-    /// The same for the directory at the default layout's `/workspace`, whose history it shares.
-    pub(crate) workspace_data: Option<PathBuf>,
-    /// Where a project that is a worktree has its repository.
-    pub(crate) git_mount: Option<VirtualPath>,
-    /// How many of the rules, from the first, are the project's own.
-    pub(crate) project_rules: usize,
-    /// Files to put in the default backend as it opens.
-    pub(crate) first_files: Vec<(VirtualPath, String)>,
+    pub(crate) file: File,
     pub(crate) rules: Vec<Rule>,
-    /// With each is whether it is exact, if the file says.
     pub(crate) quotas: Vec<(Limits, Option<bool>)>,
-    pub(crate) threads: ThreadsEntry,
-    /// The `[server]` table, which is the server's to read.
-    pub(crate) server: toml::Table,
-    pub(crate) audit: Option<AuditEntry>,
-    pub(crate) history: Option<HistoryEntry>,
-    pub(crate) drafts: DraftsEntry,
-    pub(crate) documents: Option<DocumentsEntry>,
-    pub(crate) tools: ToolsEntry,
-    /// What the tools' options are where the file does not set them.
-    pub(crate) tool_defaults: ToolOptions,
-    /// The file that it was read from, and others that decide what an agent may do.
-    pub(crate) own_files: Vec<PathBuf>,
-    /// The file names no backend, and none has been given since.
-    pub(crate) backend_is_implied: bool,
+    /// The directory of the file, where its relative paths start.
+    pub(crate) base: Option<PathBuf>,
+    /// A backend that takes the place of the file's.
+    pub(crate) backend: Option<String>,
+    /// Mounts besides the file's.
+    pub(crate) mounts: Vec<(String, String)>,
     pub(crate) is_default_layout: bool,
-    /// How many of the mounts, from the first, are the default layout's. A mount at the same prefix
-    /// replaces such a one.
-    pub(crate) defaults: usize,
-}
-
-/// Our part of the user's data directory.
-pub(crate) fn data_dir() -> Result<PathBuf> {
-    let dir = dirs::data_dir()
-        .ok_or_else(|| invalid("there is no data directory. Set HOME or XDG_DATA_HOME"))?;
-    Ok(dir.join("agentfs"))
-}
-
-/// The URL of a database there.
-pub(crate) fn data_file(name: &str) -> Result<String> {
-    let path = data_dir()?.join(name);
-    let path = path.to_str().ok_or_else(|| invalid("the data directory's path is not UTF-8"))?;
-    Ok(format!("sqlite:{}", encode(path)))
+    /// The default layout is not to show the current directory.
+    pub(crate) omits_workspace: bool,
+    pub(crate) project: Option<PathBuf>,
+    pub(crate) allowances: Allowances,
+    pub(crate) tool_defaults: ToolOptions,
+    /// The file, and others that decide what an agent may do.
+    pub(crate) own_files: Vec<PathBuf>,
 }
 
 impl Config {
     /// One backend, and no policy.
     pub fn new(url: impl Into<String>) -> Self {
-        Self { backend: url.into(), ..Self::default() }
+        Self::default().backend(url)
     }
 
     /// Memory, with the current directory at `/workspace/` and a database in the user's data
     /// directory at `/memories/`. It has the history that a [project](Self::project) there would.
-    pub fn default_layout() -> Result<Self> {
-        let mounts = vec![
-            (WORKSPACE.into(), "disk:.".into()),
-            ("/memories/".into(), data_file("memories.db")?),
-        ];
-        Ok(Self { is_default_layout: true, defaults: mounts.len(), mounts, ..Self::new("state:") })
+    pub fn default_layout() -> Self {
+        Self { is_default_layout: true, ..Self::default() }
+    }
+
+    /// Reads a TOML file, in UTF-8 or, with a BOM, UTF-16. Its relative paths start in the directory
+    /// that it is in. It blocks.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let config = Self::from_toml(&file::read(path)?)?.own_file(path);
+        // A pipe, such as a shell's `<(…)`, is in no directory.
+        let is_in_dir = path.is_file() && !path.starts_with("/dev/fd") && path != "/dev/stdin";
+        let real = path.canonicalize().ok().filter(|_| is_in_dir);
+        Ok(Self { base: real.as_deref().and_then(Path::parent).map(Path::to_owned), ..config })
+    }
+
+    /// Parses TOML, and checks every rule and quota. `${NAME}` in a value comes from the environment.
+    ///
+    /// A text that names no backend and no mounts adds to the [default layout](Self::default_layout).
+    pub fn from_toml(text: &str) -> Result<Self> {
+        let file = File::parse(text)?;
+        let _ = file.tools.clone().over(ToolOptions::new()).map_err(within("tools"))?;
+        let (show_secrets, allow_autorun) = (file.show_secrets.0, file.allow_autorun.0);
+        Ok(Self {
+            rules: numbered("permissions", file.permissions.iter().map(|it| it.rule()))?,
+            quotas: numbered("quotas", file.quotas.iter().map(|it| it.limits()))?,
+            is_default_layout: !file.has_layout(),
+            allowances: Allowances { show_secrets, allow_autorun },
+            file,
+            ..Self::default()
+        })
     }
 
     /// Makes this the layout for a coding agent: `dir` as `/workspace/`, memories and a history, and
@@ -104,7 +85,22 @@ impl Config {
     /// that. It must name no backend, so start from [`Config::default`] or from a file.
     #[must_use]
     pub fn project(self, dir: impl Into<PathBuf>) -> Self {
-        Self { project_dir: Some(dir.into()), ..self.without_implied_layout() }
+        Self { project: Some(dir.into()), is_default_layout: false, ..self }
+    }
+
+    /// Whether a [project](Self::project)'s commands have the host's network. The default is no.
+    #[must_use]
+    pub fn project_network(mut self, network: bool) -> Self {
+        self.file.project.insert("network".into(), network.into());
+        self
+    }
+
+    /// Runs a [project](Self::project)'s commands in a container of this image, and not under
+    /// bubblewrap.
+    #[must_use]
+    pub fn project_image(mut self, image: impl Into<String>) -> Self {
+        self.file.project.insert("image".into(), image.into().into());
+        self
     }
 
     /// Lifts safeguards in every host directory, besides any that are lifted already.
@@ -113,34 +109,24 @@ impl Config {
         Self { allowances: self.allowances.or(allowances), ..self }
     }
 
-    /// A file that names no layout has the default one only for want of another.
-    fn without_implied_layout(mut self) -> Self {
-        if self.backend_is_implied {
-            self.mounts.drain(..std::mem::take(&mut self.defaults));
-            self.is_default_layout = false;
-        }
-        self
-    }
-
-    /// Whether a [project](Self::project)'s commands have the host's network. The default is no.
-    #[must_use]
-    pub fn project_network(mut self, network: bool) -> Self {
-        self.project_options.insert("network".into(), network.into());
-        self
-    }
-
-    /// Runs a [project](Self::project)'s commands in a container of this image, and not under
-    /// bubblewrap.
-    #[must_use]
-    pub fn project_image(mut self, image: impl Into<String>) -> Self {
-        self.project_options.insert("image".into(), image.into().into());
-        self
-    }
-
-    /// Replaces the default backend.
+    /// Replaces the default backend, and with it the default layout.
     #[must_use]
     pub fn backend(self, url: impl Into<String>) -> Self {
-        Self { backend: url.into(), backend_is_implied: false, ..self.without_implied_layout() }
+        Self { backend: Some(url.into()), is_default_layout: false, ..self }
+    }
+
+    /// Adds a mount. It takes the place of one of the default layout's at the same prefix.
+    #[must_use]
+    pub fn mount(mut self, prefix: impl Into<String>, url: impl Into<String>) -> Self {
+        self.mounts.push((prefix.into(), url.into()));
+        self
+    }
+
+    /// Removes the default layout's mount of the current directory, and says whether it was there.
+    pub fn remove_default_workspace(&mut self) -> bool {
+        let is_replaced = self.mounts.iter().any(|it| it.0.trim_end_matches('/') == "/workspace");
+        let was_omitted = std::mem::replace(&mut self.omits_workspace, true);
+        self.is_default_layout && !is_replaced && !was_omitted
     }
 
     /// Sets what the tools' options are where the configuration does not set them.
@@ -160,52 +146,19 @@ impl Config {
         host_path(written, self.base.as_deref())
     }
 
-    /// The project's part of our data, if its history is this layout's.
-    pub(crate) fn history_home(&self) -> Option<&Path> {
-        self.project_data.as_deref().or(self.workspace_data.as_deref())
+    /// Reads the `[server]` table.
+    pub fn server<T: DeserializeOwned>(&self) -> Result<T> {
+        self.file.server()
     }
+}
 
-    /// Whether it has `execute` with neither `confine_commands` nor `keep_execute`.
-    #[cfg(feature = "docker")]
-    pub(crate) fn keeps_commands_unasked(&self) -> bool {
-        self.rules.is_empty() && self.quotas.is_empty() && !self.read_only && !self.keep_execute
-    }
-
-    pub(crate) fn tool_options(&self) -> Result<ToolOptions> {
-        self.tools.clone().apply(self.tool_defaults.clone()).map_err(|error| within("tools", error))
-    }
-
-    /// Removes the default layout's mount of the current directory, and says whether it was there.
-    pub fn remove_default_workspace(&mut self) -> bool {
-        self.remove_default(WORKSPACE)
-    }
-
-    fn remove_default(&mut self, prefix: &str) -> bool {
-        let is_same = |(own, _): &mut (String, String)| {
-            own.trim_end_matches('/') == prefix.trim_end_matches('/')
-        };
-        let removed = self.mounts.extract_if(..self.defaults, is_same).count();
-        self.defaults -= removed;
-        removed > 0
-    }
-
-    /// Adds a mount. It takes the place of one of the default layout's at the same prefix.
-    #[must_use]
-    pub fn mount(mut self, prefix: impl Into<String>, url: impl Into<String>) -> Self {
-        let prefix = prefix.into();
-        self.remove_default(&prefix);
-        self.mounts.push((prefix, url.into()));
-        self
-    }
+fn numbered<T>(table: &str, entries: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+    entries.zip(1..).map(|(it, n)| it.map_err(within(format!("{table} entry {n}")))).collect()
 }
 
 // URLs may hold passwords.
 impl fmt::Debug for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefixes: Vec<_> = self.mounts.iter().map(|(prefix, _)| prefix).collect();
-        f.debug_struct("Config")
-            .field("mounts", &prefixes)
-            .field("rules", &self.rules)
-            .finish_non_exhaustive()
+        f.debug_struct("Config").field("project", &self.project).finish_non_exhaustive()
     }
 }

@@ -1,34 +1,74 @@
-//! Erasing one identity from every store of a layout (rule N9).
+//! Erasing one thread, or one identity from every store of a layout (rule N9).
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-    sync::Arc,
-};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use agentfs_core::{BackendExt, ErrorKind, GlobOptions, Result, VirtualPath};
+use agentfs_history::History;
 use agentfs_kit::{
     Namespace,
     catalog::{self, Catalog, NO_NAMESPACE},
     namespace_key, unblock,
 };
+use agentfs_state::State;
 
 use crate::{
-    Config, Opener, Source,
-    config::data_dir,
-    documents, history, identity, invalid, mounts,
-    opener::Purpose,
-    project, schemes,
-    side_stores::Stores,
-    thread_list, threads,
-    url::{Url, encode, with_option},
+    context::{Context, Purpose},
+    error::invalid,
+    host::data_dir,
+    layout::Tenancy,
+    location::Location,
+    mounts::{self, Places},
+    resolved::{Mount, Resolved},
+    side_stores::SideStores,
+    source::Source,
+    template::Vars,
+    thread_list::{self, ThreadList},
+    threads,
 };
+
+/// Deletes the context's thread and its history. Says whether there was one.
+pub(crate) async fn remove_thread(context: &Context, config: &Resolved) -> Result<bool> {
+    let thread = context.thread.as_deref().ok_or_else(|| invalid("no thread is named"))?;
+    remove_sandboxes(context, config).await?;
+    let mut existed = false;
+    for store in config.thread_stores() {
+        let store = threads::open_store(context, store).await?;
+        existed |= threads::checkpointer(context, &store)?.remove(thread).await?;
+    }
+    // A thread that wrote only to other mounts has a history and no files.
+    if config.keeps_history() {
+        // A project's history is found without its layout, which would begin the thread again.
+        let places = match config.history_home {
+            Some(_) => Places::new(),
+            None => Box::pin(mounts::open_all(context, config)).await?.places,
+        };
+        let stores = SideStores::new(context, config, &places).of_real_files();
+        let journal = stores.part(&stores.history().await?, "history")?;
+        let history = History::builder(State::new(), journal).build();
+        // One that cannot be read must still be erased.
+        existed |= !history.log(1).await.is_ok_and(|steps| steps.is_empty());
+        history.erase().await?;
+    }
+    Ok(existed)
+}
+
+/// Removes the sandboxes that the context's thread has had made.
+async fn remove_sandboxes(context: &Context, config: &Resolved) -> Result<()> {
+    for mount in config.mounts.iter().filter(|it| it.location.kind.makes_sandbox()) {
+        let _source = Box::pin(mounts::open(context, config, mount)).await?;
+        #[cfg(feature = "exec")]
+        if let Some(sandbox) = _source.hosted {
+            sandbox.forget().await?;
+        }
+    }
+    Ok(())
+}
 
 /// All that one identity has in a layout, found and not yet deleted.
 #[derive(Debug)]
 pub struct Erasure {
-    opener: Opener,
-    config: Config,
+    context: Context,
+    config: Arc<Resolved>,
     threads: BTreeSet<String>,
     parts: Vec<Part>,
     shared: Vec<VirtualPath>,
@@ -42,91 +82,103 @@ struct Part {
     dir: VirtualPath,
 }
 
-impl Opener {
-    /// Finds what is only these variables': their namespaces, threads, history, drafts and the text
-    /// of their documents. A mount whose namespace lacks any of the variables is shared.
-    pub async fn find_erasure(&self, config: &Config) -> Result<Erasure> {
-        if self.vars.is_empty() || self.thread.is_some() || self.draft.is_some() {
+impl Erasure {
+    pub(crate) async fn find(context: Context, config: Arc<Resolved>) -> Result<Self> {
+        if context.vars.is_empty() || context.thread.is_some() || context.draft.is_some() {
             return Err(invalid(
                 "an identity is erased by its variables alone, as in --var user=ann",
             ));
         }
-        let config = Box::pin(project::lay_out(config)).await?;
         // The user named "wiki" must not erase the namespace of that name.
-        let (checked, vars) = (config.clone(), self.vars.clone());
-        unblock(move || checked.admit(&vars)).await?;
+        let (checked, vars) = (config.clone(), context.vars.clone());
+        unblock(move || Tenancy::of(&checked, &Vars::new())?.admit(&vars)).await?;
         // A tenant adopts no thread that is not its own already.
-        let opener = Self { purpose: Purpose::Tenant, ..self.unconnected() };
-        let shared = identity::shared_mounts(&config, &self.vars)?;
+        let context = Context { purpose: Purpose::Tenant, ..context };
+        let shared = config.shared_mounts(&context.vars);
         let mut erasure =
-            Erasure { opener, config, threads: BTreeSet::new(), parts: Vec::new(), shared };
+            Self { context, config, threads: BTreeSet::new(), parts: Vec::new(), shared };
         Box::pin(erasure.find_mounts()).await?;
-        let list = Box::pin(erasure.find_threads()).await?;
+        let (store, dir) = Box::pin(erasure.find_threads()).await?;
         Box::pin(erasure.find_records()).await?;
-        // It goes last, so that an erase which is cut short can be made again.
-        erasure.parts.push(list);
+        // The list goes last, so that an erase which is cut short can be made again.
+        erasure.add("threads", store, dir);
         Ok(erasure)
     }
-}
 
-impl Erasure {
+    fn add(&mut self, what: &str, store: Source, dir: VirtualPath) {
+        self.parts.push(Part { what: what.to_owned(), store, dir });
+    }
+
+    /// The identity in each of its threads, and in none.
+    fn contexts(&self) -> Vec<Context> {
+        let threads = self.threads.iter().cloned().map(Some).chain([None]);
+        threads.map(|thread| Context { thread, ..self.context.clone() }).collect()
+    }
+
     async fn find_mounts(&mut self) -> Result<()> {
-        for (prefix, text) in mounts::entries(&self.config)? {
-            let url = Url::parse(text)?;
-            if self.shared.contains(&prefix) || schemes::is_each_identitys_own(&url) {
+        for Mount { prefix, location } in &self.config.clone().mounts {
+            if self.shared.contains(prefix) || location.kind.is_each_identitys_own() {
                 continue;
             }
             // A sandbox has its namespace's directory where a disk would.
-            let mut text = text.to_owned();
-            if schemes::has_workspace_dir(&url) {
-                let disk = format!("disk:{}", encode(&url.path()?.to_string_lossy()));
-                text =
-                    url.peek("namespace").fold(disk, |url, it| with_option(&url, "namespace", it));
-            }
-            let store = mounts::open_url(&self.opener, &text).await?;
-            self.parts.push(Part { what: prefix.dir_prefix(), store, dir: VirtualPath::root() });
+            let namespace = location.namespace.clone();
+            let disk =
+                location.kind.workspace().map(|dir| Location { namespace, ..Location::disk(dir) });
+            let location = disk.as_ref().unwrap_or(location);
+            let store = self.context.open(location, self.context.site()).await?;
+            self.add(&prefix.dir_prefix(), store, VirtualPath::root());
         }
         Ok(())
     }
 
-    /// Gives the list of threads itself.
-    async fn find_threads(&mut self) -> Result<Part> {
-        let (list, dir) = thread_list::locate(&self.opener, &self.config).await?;
+    /// Gives where the list of threads itself is.
+    async fn find_threads(&mut self) -> Result<(Source, VirtualPath)> {
+        let context = &self.context.clone();
+        let (list, dir) = ThreadList::of(&self.config, &context.vars).open(context).await?;
         let listed = thread_list::read(&*list.backend(None)?, Some(&dir)).await?;
         self.threads.extend(listed.into_iter().map(|it| it.thread));
         self.threads.insert(threads::DEFAULT_THREAD.to_owned());
-        let stores = threads::all_stores(&self.opener, &self.config).await?;
+        let stores = self.thread_stores().await?;
         for store in &stores {
-            self.threads.extend(threads::checkpointer(&self.opener, store)?.thread_ids().await?);
+            self.threads.extend(threads::checkpointer(context, store)?.thread_ids().await?);
         }
         for store in stores {
-            let checkpointer = threads::checkpointer(&self.opener, &store)?;
-            for thread in &self.threads {
-                let dir = checkpointer.dir_of(thread).await?;
-                self.parts.push(Part { what: "threads".to_owned(), store: store.clone(), dir });
+            let checkpointer = threads::checkpointer(context, &store)?;
+            for thread in self.threads.clone() {
+                self.add("threads", store.clone(), checkpointer.dir_of(&thread).await?);
             }
         }
-        Ok(Part { what: "threads".to_owned(), store: list, dir })
+        Ok((list, dir))
+    }
+
+    async fn thread_stores(&self) -> Result<Vec<Source>> {
+        let mut stores = Vec::new();
+        for store in self.config.thread_stores() {
+            stores.push(threads::open_store(&self.context, store).await?);
+        }
+        Ok(stores)
     }
 
     async fn find_records(&mut self) -> Result<()> {
-        let Self { opener, config, threads, parts, .. } = self;
-        let places = mounts::open(opener, config).await?.places;
-        for thread in threads.iter().cloned().map(Some).chain([None]) {
-            let opener = Opener { thread, ..opener.clone() };
-            for (what, store, dir) in history::parts(&opener, config, &places).await? {
-                parts.push(Part { what: what.to_owned(), store, dir });
+        let (context, config) = (&self.context.clone(), &*self.config.clone());
+        let places = mounts::open_all(context, config).await?.places;
+        for context in &self.contexts() {
+            let stores = SideStores::new(context, config, &places);
+            // Drafts may be in the history's store.
+            let journals = config.stores.history.as_ref();
+            if journals.is_none() || config.drafts_store() != journals {
+                self.add("drafts", stores.drafts().await?, stores.top()?);
+            }
+            // It may have been on at some time.
+            for project in BTreeSet::from([stores.project, stores.of_real_files().project]) {
+                let stores = SideStores { project, ..stores };
+                self.add("history", stores.history().await?, stores.top()?);
             }
         }
-        if let Some(url) = documents::cache_url(config) {
-            let stores =
-                Stores { opener, config, mounts: &places, project: config.project_data.as_deref() };
-            let store = stores.open_source("documents", Some(&url)).await?;
-            parts.push(Part {
-                what: "documents".to_owned(),
-                store,
-                dir: stores.top_for_all_threads()?,
-            });
+        if let cache @ Some(_) = config.documents_cache() {
+            let stores = SideStores::new(context, config, &places);
+            let store = stores.open("documents", cache).await?;
+            self.add("documents", store, stores.top_for_all_threads()?);
         }
         Ok(())
     }
@@ -156,9 +208,8 @@ impl Erasure {
     /// Deletes it all, and has each store give up the bytes. Gives a sentence on each place where
     /// some may remain.
     pub async fn carry_out(self) -> Result<Vec<String>> {
-        for thread in &self.threads {
-            let opener = self.opener.clone().thread(thread);
-            Box::pin(threads::remove_sandboxes(&opener, &self.config)).await?;
+        for context in self.contexts().iter().filter(|it| it.thread.is_some()) {
+            remove_sandboxes(context, &self.config).await?;
         }
         // Purging may rewrite a whole database, so each is purged once.
         let mut purges: Vec<(Arc<dyn Catalog>, Vec<_>)> = Vec::new();
@@ -197,11 +248,9 @@ impl Erasure {
     /// config was changed, or it may be another application's, so it is named and left.
     async fn in_other_layouts(&self) -> Result<Vec<String>> {
         let mut tops = Vec::new();
-        for thread in self.threads.iter().cloned().map(Some).chain([None]) {
-            let opener = &Opener { thread, ..self.opener.clone() };
-            let stores =
-                Stores { opener, config: &self.config, mounts: &BTreeMap::new(), project: None };
-            tops.push(stores.top()?);
+        for context in &self.contexts() {
+            let places = &Places::new();
+            tops.push(SideStores { context, config: &self.config, places, project: None }.top()?);
         }
         unblock(move || {
             let layouts = data_dir().ok().and_then(|dir| dir.join("layouts").read_dir().ok());
@@ -225,7 +274,7 @@ impl Erasure {
 
     /// A thread with a long id is stored under a hash, and only the list says whose it is.
     async fn in_unnamed_threads(&self) -> Result<Option<String>> {
-        for store in threads::all_stores(&self.opener, &self.config).await? {
+        for store in self.thread_stores().await? {
             let dirs = match store.backend(None)?.list("/threads").await {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 dirs => dirs?,

@@ -23,51 +23,55 @@
 //! To serve many users from one process, [connect](Opener::connect) once, and bind the [`Layout`] for
 //! each.
 //!
+//! To add a backend, a layer or a hook of your own, see [`Plugins`].
+//!
 //! A key or an option that is not known is an error that names it. No error repeats a URL, since a
 //! URL may hold a password.
 
-mod anchor;
-mod checks;
+mod apply;
 mod commands;
 mod config;
-mod connections;
-mod documents;
-mod environment;
+mod context;
+mod directories;
 mod erase;
-mod feature;
+mod error;
 mod file;
-mod history;
-mod identity;
+mod glob;
+mod host;
+mod key;
 mod layout;
-mod lenient;
+mod location;
 mod mounts;
+mod opened;
 mod opener;
-mod policies;
+mod plugins;
 mod project;
-mod safeguards;
+mod resolved;
 mod schemes;
-mod shield;
 mod side_stores;
 mod source;
+mod stack;
 mod store;
+mod template;
 mod thread_list;
 mod threads;
 mod url;
 
-use agentfs_core::{Error, ErrorKind};
-
 pub use agentfs_safeguards::Allowances;
 pub use config::Config;
 pub use erase::Erasure;
-pub use feature::MissingFeature;
-pub use file::tool_options;
-pub use layout::{Identity, Layout};
+pub use error::MissingFeature;
 #[doc(hidden)]
-pub use lenient::Plain;
-pub use opener::{Opened, Opener};
-pub use project::is_too_wide;
+pub use file::lenient::Plain;
+pub use file::tools::tool_options;
+pub use host::is_too_wide;
+pub use layout::{Identity, Layout};
+pub use opened::Opened;
+pub use opener::Opener;
+pub use plugins::{Plugins, Scheme};
 pub use source::Source;
 pub use store::Store;
+pub use url::Url;
 
 /// Does what must be done before a program exits. It waits up to `patience` for what dropped calls
 /// have left to do, such as killing a remote command. Then it removes the sandboxes that were made
@@ -76,18 +80,4 @@ pub async fn finish(patience: std::time::Duration) {
     let _ = tokio::time::timeout(patience, agentfs_kit::background::finished()).await;
     #[cfg(feature = "exec")]
     let _ = tokio::time::timeout(patience, agentfs_remote::close_all()).await;
-}
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidConfig, message.into())
-}
-
-/// Says which entry of a configuration an error is about.
-fn within(entry: &str, error: Error) -> Error {
-    let message = format!("{entry}: {error}");
-    let kind = match error.kind() {
-        ErrorKind::InvalidInput | ErrorKind::InvalidPath => ErrorKind::InvalidConfig,
-        kind => kind,
-    };
-    Error::new(kind, message).with_source(error)
 }

@@ -11,8 +11,11 @@ use agentfs_kit::{
 use agentfs_state::Checkpointer;
 
 use crate::{
-    invalid, schemes,
-    side_stores::make_private_dir,
+    error::invalid,
+    host::make_private_dir,
+    location::{Kind, Location},
+    plugins::Plugins,
+    schemes::{self, Site},
     thread_list::{self, Listed},
     url::Url,
 };
@@ -30,20 +33,35 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens a store that is there, and creates nothing if it is not.
-    pub async fn open(url: &str) -> Result<Self> {
-        let mut url = parse(url)?;
-        url.must_exist = true;
-        Self::at(url).await
-    }
-
-    /// Opens a store, and creates it if need be.
-    pub async fn create(url: &str) -> Result<Self> {
-        let url = parse(url)?;
-        if url.scheme == "disk" {
-            make_private_dir(url.path()?).await?;
+    pub(crate) async fn open(url: &str, plugins: &Plugins, must_exist: bool) -> Result<Self> {
+        let mut url = Url::parse(url, None)?;
+        if url.has("namespace") || url.has("virtual_mode") {
+            return Err(invalid(
+                "this URL names a whole store, so it takes no namespace. Choose some with --under",
+            ));
         }
-        Self::at(url).await
+        if url.has("read_only") {
+            return Err(invalid("this URL names a whole store, so it has no option \"read_only\""));
+        }
+        url.default_to("max_file_bytes", MAX_FILE_BYTES);
+        let no_store = || {
+            let added = String::from_iter(plugins.schemes.names().map(|name| format!("{name}:, ")));
+            invalid(format!(
+                "a store is one of {added}disk:, sqlite:, postgres:, redis:, s3:, gs: and az:"
+            ))
+        };
+        let location = Location::of(url)?;
+        match &location.kind {
+            Kind::Disk(dir) if !must_exist => make_private_dir(dir.clone()).await?,
+            kind if !kind.is_store() => return Err(no_store()),
+            _ => {}
+        }
+        let max_file_bytes = location.settings.max_file_bytes;
+        let source =
+            schemes::open(location, Site { must_exist, ..Site::default() }, plugins).await?;
+        // Listing a large namespace must not set about indexing it.
+        let source = source.for_readers.as_deref().unwrap_or(&source);
+        Ok(Self { catalog: source.catalog.clone().ok_or_else(no_store)?, max_file_bytes })
     }
 
     /// Deletes the threads that `namespace` lists, if it is such a list. Gives what to purge.
@@ -63,30 +81,4 @@ impl Store {
         }
         Ok(erased)
     }
-
-    async fn at(mut url: Url) -> Result<Self> {
-        let max_file_bytes = url.number("max_file_bytes")?.unwrap_or(MAX_FILE_BYTES);
-        url.add("max_file_bytes", max_file_bytes.to_string());
-        let source = Box::pin(schemes::open(url)).await?;
-        // Listing a large namespace must not set about indexing it.
-        let source = source.for_readers.as_deref().unwrap_or(&source);
-        Ok(Self { catalog: source.catalog.clone().ok_or_else(no_store)?, max_file_bytes })
-    }
-}
-
-fn parse(text: &str) -> Result<Url> {
-    let url = Url::parse(text)?;
-    if !schemes::is_store(&url) {
-        return Err(no_store());
-    }
-    if url.has("namespace") || url.has("virtual_mode") {
-        return Err(invalid(
-            "this URL names a whole store, so it takes no namespace. Choose some with --under",
-        ));
-    }
-    Ok(url)
-}
-
-fn no_store() -> agentfs_core::Error {
-    invalid("a store is one of disk:, sqlite:, postgres:, redis:, s3:, gs: and az:")
 }

@@ -3,15 +3,21 @@
 //! A thread's files, history and drafts are each stored under a hash of its id and its owner. Without
 //! the ids, whoever erases that owner could not find them.
 
-use std::collections::BTreeMap;
-
 use agentfs_core::{
     Backend, BackendExt, Download, Error, ErrorKind, GlobOptions, Result, VirtualPath,
 };
 use agentfs_kit::{Namespace, background, log_failure};
 use serde::{Deserialize, Serialize};
 
-use crate::{Config, Opener, Source, identity, opener::Purpose, side_stores::key, threads};
+use crate::{
+    context::Context,
+    key::{key, pairs},
+    location::Location,
+    resolved::Resolved,
+    source::Source,
+    template::Vars,
+    threads,
+};
 
 /// The last component of a namespace that has only such lists.
 const MARK: &str = "=threads";
@@ -19,7 +25,7 @@ const TOP: &str = "/threads/=owners";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Listed {
-    pub(crate) variables: BTreeMap<String, String>,
+    pub(crate) variables: Vars,
     pub(crate) thread: String,
 }
 
@@ -27,37 +33,54 @@ pub(crate) fn is_list(namespace: &Namespace) -> bool {
     namespace.components().last().is_some_and(|last| last == MARK)
 }
 
-/// The store that has the opener's list, and the list's directory there.
-///
-/// Threads that are in no namespace are listed in one that starts with the owner's values. An erase of
-/// all that is `--under` a user or a tenant then finds them.
-pub(crate) async fn locate(opener: &Opener, config: &Config) -> Result<(Source, VirtualPath)> {
-    let named = config.threads.store.clone().or(threads::named_stores(config)?.into_iter().next());
-    let mut store = threads::open_store(opener, named).await?;
-    let is_dir = store.whole.as_ref().is_some_and(|files| files.capabilities().has_real_files());
-    let values =
-        identity::values_in_order(config, &opener.vars)?.into_iter().chain([MARK.to_owned()]);
-    if store.namespace.is_empty()
-        && store.has_namespaces()
-        && !is_dir
-        && let Ok(own) = Namespace::new(values)
-    {
-        store.namespace = own.components().to_vec();
-    }
-    let owner = key(opener.vars.iter().flat_map(|(name, value)| [&name[..], &value[..]]));
-    Ok((store, VirtualPath::parse(TOP)?.join(&owner)?))
+/// Where one identity's list is.
+pub(crate) struct ThreadList {
+    store: Option<Location>,
+    /// Threads that are in no namespace are listed in one that starts with the owner's values. An
+    /// erase of all that is `--under` a user or a tenant then finds them.
+    namespace: Vec<String>,
 }
 
-/// Adds the opener's thread. The caller does not wait, since the store may be down.
-pub(crate) fn add(opener: &Opener, config: &Config) {
-    let is_owned = !opener.vars.is_empty() && !matches!(opener.purpose, Purpose::Trial(_));
-    let Some(thread) = opener.thread.clone().filter(|_| is_owned) else { return };
-    let (opener, config) = (opener.clone(), config.clone());
+impl ThreadList {
+    pub(crate) fn of(config: &Resolved, vars: &Vars) -> Self {
+        let first_named = config.thread_stores().into_iter().flatten().next();
+        // The values go in the order that the mounts have them, such as tenant and user.
+        let position = |name: &str| {
+            let in_namespace = |it: &Location| {
+                it.namespace.iter().position(|part| part.variables().any(|own| own == name))
+            };
+            config.locations().filter_map(in_namespace).max().unwrap_or(usize::MAX)
+        };
+        let mut vars = Vec::from_iter(vars);
+        vars.sort_by_key(|(name, _)| position(name));
+        Self {
+            store: config.stores.threads.as_ref().or(first_named).cloned(),
+            namespace: vars.into_iter().map(|it| it.1.clone()).chain([MARK.to_owned()]).collect(),
+        }
+    }
+
+    /// Gives its store, and its directory there.
+    pub(crate) async fn open(self, context: &Context) -> Result<(Source, VirtualPath)> {
+        let mut store = threads::open_store(context, self.store.as_ref()).await?;
+        let is_dir = store.whole.as_ref().is_some_and(|it| it.capabilities().has_real_files());
+        let can_be_scoped = store.namespace.is_empty() && store.scope.is_some() && !is_dir;
+        if can_be_scoped && Namespace::new(&self.namespace).is_ok() {
+            store.namespace = self.namespace;
+        }
+        Ok((store, VirtualPath::parse(TOP)?.join(&key(pairs(&context.vars)))?))
+    }
+}
+
+/// Adds the context's thread. The caller does not wait, since the store may be down.
+pub(crate) fn add(context: &Context, config: &Resolved) {
+    let is_owned = !context.vars.is_empty() && !context.is_trial();
+    let Some(thread) = context.thread.clone().filter(|_| is_owned) else { return };
+    let (list, context) = (ThreadList::of(config, &context.vars), context.clone());
     let add = async move {
-        let (store, dir) = locate(&opener, &config).await?;
+        let (store, dir) = list.open(&context).await?;
         let (files, file) = (store.backend(None)?, dir.join(&key([&thread[..]]))?);
         if !store.read_only && !files.exists(file.as_str()).await? {
-            let listed = serde_json::to_vec(&Listed { variables: opener.vars, thread });
+            let listed = serde_json::to_vec(&Listed { variables: context.vars, thread });
             files.write_bytes(file.as_str(), listed.unwrap_or_default()).await?;
         }
         Ok::<_, Error>(())

@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use agentfs_config::{Allowances, Config, Identity, Layout, Opener};
+use agentfs_config::{Allowances, Config, Identity, Layout, Opener, Plugins};
 use agentfs_core::Error;
 use agentfs_kit::Namespace;
 use agentfs_tools::ToolOptions;
@@ -41,7 +41,7 @@ fn open(opening: impl Future<Output = Result<Opened, Error>> + Send + 'static) -
 fn opener(requests: Option<&Requests>) -> Opener {
     let opener = Opener::new().live_indexes(true);
     match requests.and_then(Requests::take_transport) {
-        Some(transport) => opener.transport(transport),
+        Some(transport) => opener.plugins(Plugins::new().transport(transport)),
         None => opener,
     }
 }
@@ -74,14 +74,10 @@ pub(crate) fn open_config(
         opener = opener.draft(draft);
     }
     open(async move {
-        let read = move || {
-            let config = Config::from_file(path)?;
-            if has_variables {
-                config.check_sharing()?;
-            }
-            Ok(config)
-        };
-        let config = agentfs_kit::unblock(read).await?;
+        let config = agentfs_kit::unblock(move || Config::from_file(path)).await?;
+        if has_variables {
+            opener.check_sharing(&config).await?;
+        }
         if !for_many {
             return Ok(Opened::Config(Arc::new(opener.open(&config).await?)));
         }

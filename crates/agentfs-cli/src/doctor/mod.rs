@@ -14,8 +14,9 @@ use agentfs_config::{Config, Opener};
 use serde_json::json;
 
 use crate::{
-    FAILED, features,
+    features,
     signals::until_signal,
+    status::FAILED,
     terminal::{Terminal, with_last_cause},
 };
 use finding::{Finding, Verdict};

@@ -10,8 +10,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use crate::{
-    FAILED,
     args::{ChosenSteps, HistoryCommand, TypedPath},
+    status::FAILED,
     terminal::Terminal,
 };
 

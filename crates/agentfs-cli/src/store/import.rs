@@ -7,6 +7,7 @@ use std::{
     path::Path,
 };
 
+use agentfs_config::Opener;
 use anyhow::{Result, anyhow};
 use tokio::task::JoinSet;
 
@@ -26,6 +27,7 @@ use crate::{
 pub(super) async fn run(
     file: &Path,
     under: &Under,
+    opener: &Opener,
     url: &str,
     overwrite: bool,
     progress: &Progress,
@@ -38,7 +40,7 @@ pub(super) async fn run(
     let mut tar = tar::Archive::new(BufReader::new(input));
     // The file comes first, so that a mistake in it creates nothing.
     let mut reader = Reader::new(&mut tar)?;
-    let target = Target::open(url, overwrite, progress).await?;
+    let target = Target::open(opener, url, overwrite, progress).await?;
     let max_bytes = target.store.max_file_bytes;
 
     let mut sender = Sender { target, room: Room::new(), open: None, sent: JoinSet::new() };

@@ -10,7 +10,7 @@ mod reading;
 mod spaces;
 mod writing;
 
-use agentfs_config::Store;
+use agentfs_config::Opener;
 use anyhow::Result;
 use serde_json::json;
 
@@ -25,30 +25,32 @@ use writing::Target;
 /// How many namespaces are listed, or batches moved, at once. It is within a pool's size.
 const AT_ONCE: usize = 8;
 
-pub(crate) async fn run(command: StoreCommand, terminal: Terminal) -> Result<u8> {
+pub(crate) async fn run(command: StoreCommand, opener: &Opener, terminal: Terminal) -> Result<u8> {
     let progress = Progress::new(terminal);
     match command {
         StoreCommand::List { url, choice } => {
-            let spaces = Under::new(choice)?.find(&Store::open(&url).await?, &progress).await?;
+            let spaces =
+                Under::new(choice)?.find(&opener.open_store(&url).await?, &progress).await?;
             list::show(&list::measure(spaces, &progress).await?, terminal)?;
             Ok(progress.finish().exit_status())
         }
         StoreCommand::Erase { url, choice, yes } => {
             let under = Under::new(choice)?;
-            let store = Store::open(&url).await?;
+            let store = opener.open_store(&url).await?;
             erase::run(&store, &under, yes, &progress, terminal).await
         }
         StoreCommand::Copy { source, target, choice, overwrite, compare_bytes } => {
             // The source comes first, so that a mistake in it creates nothing.
-            let spaces =
-                Under::new(choice)?.find_some(&Store::open(&source).await?, &progress).await?;
-            let target = Target::open(&target, overwrite, &progress).await?;
+            let spaces = Under::new(choice)?
+                .find_some(&opener.open_store(&source).await?, &progress)
+                .await?;
+            let target = Target::open(opener, &target, overwrite, &progress).await?;
             let namespaces = copy::run(spaces, &target, compare_bytes, &progress).await?;
             summarize("copied", namespaces, &progress.finish(), terminal)
         }
         StoreCommand::Export { url, file, choice } => {
             let spaces =
-                Under::new(choice)?.find_some(&Store::open(&url).await?, &progress).await?;
+                Under::new(choice)?.find_some(&opener.open_store(&url).await?, &progress).await?;
             let namespaces = export::run(spaces, &file, &progress).await?;
             if file.as_os_str() == "-" {
                 return Ok(progress.finish().exit_status());
@@ -57,7 +59,8 @@ pub(crate) async fn run(command: StoreCommand, terminal: Terminal) -> Result<u8>
         }
         StoreCommand::Import { url, file, choice, overwrite } => {
             let namespaces =
-                import::run(&file, &Under::new(choice)?, &url, overwrite, &progress).await?;
+                import::run(&file, &Under::new(choice)?, opener, &url, overwrite, &progress)
+                    .await?;
             summarize("imported", namespaces, &progress.finish(), terminal)
         }
     }

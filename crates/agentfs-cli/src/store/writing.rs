@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use agentfs_config::Store;
+use agentfs_config::{Opener, Store};
 use agentfs_core::{
     Download, DownloadOptions, Error, ErrorKind, Precondition, Upload, UploadOptions, Version,
 };
@@ -33,8 +33,13 @@ struct Pending {
 }
 
 impl Target {
-    pub(super) async fn open(url: &str, overwrite: bool, progress: &Progress) -> Result<Self> {
-        let store = Store::create(url).await?;
+    pub(super) async fn open(
+        opener: &Opener,
+        url: &str,
+        overwrite: bool,
+        progress: &Progress,
+    ) -> Result<Self> {
+        let store = opener.create_store(url).await?;
         if !store.catalog.keeps_times() {
             progress.note("an object store sets its own times, so the files will have today's");
         }

@@ -12,8 +12,8 @@ use tokio::{
     time::Instant,
 };
 
-use super::Identity;
-use crate::Opened;
+use super::identity::Identity;
+use crate::opened::Opened;
 
 const MAX_IDLE: Duration = Duration::from_secs(30 * 60);
 /// Past this many, a binding that has nothing to lose goes before its time.

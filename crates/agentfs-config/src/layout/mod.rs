@@ -10,10 +10,16 @@ use agentfs_core::{Error, ErrorKind, Result};
 use agentfs_kit::{Namespace, unblock};
 use tempfile::TempDir;
 
-use crate::{Config, Opened, Opener, invalid, opener::Purpose, threads};
+use crate::{
+    context::{Context, Purpose},
+    error::invalid,
+    opened::Opened,
+    resolved::Resolved,
+    stack, threads,
+};
 use bindings::Bindings;
 pub use identity::Identity;
-use tenancy::Tenancy;
+pub(crate) use tenancy::Tenancy;
 
 /// A configuration with its connections open. It is cheap to clone.
 ///
@@ -38,27 +44,17 @@ pub struct Layout(Arc<Connected>);
 
 #[derive(Debug)]
 struct Connected {
-    opener: Opener,
-    config: Config,
+    context: Context,
+    config: Arc<Resolved>,
     tenancy: Tenancy,
-    default_thread: Option<String>,
     bindings: Arc<Bindings>,
     /// Where a trial's sandbox has its `/workspace`. Only a layout that needs it makes one.
     trial_dir: Option<TempDir>,
 }
 
-impl Config {
-    /// Fails if identities would all change one mount, unless `shared` in `[server]` lists it. A
-    /// [`Layout`] checks this as it binds, so call it only to learn sooner. It blocks.
-    pub fn check_sharing(&self) -> Result<()> {
-        Tenancy::of(self, &Default::default())?.check_sharing(self)
-    }
-}
-
 impl Layout {
-    pub(crate) async fn connect(opener: Opener, config: Config) -> Result<Self> {
-        let to_read = config.clone();
-        let fixed = opener.vars.clone();
+    pub(crate) async fn connect(mut context: Context, config: Arc<Resolved>) -> Result<Self> {
+        let (to_read, fixed) = (config.clone(), context.vars.clone());
         let (tenancy, trial_dir) = unblock(move || {
             let tenancy = Tenancy::of(&to_read, &fixed)?;
             let dir = tenancy.has_own_sandboxes.then(tempfile::tempdir).transpose();
@@ -66,13 +62,11 @@ impl Layout {
             Ok((tenancy, dir.map_err(no_dir)?))
         })
         .await?;
-        let keeps_threads = !threads::named_stores(&config)?.is_empty();
-        let mut default_thread = opener.thread.clone();
-        if default_thread.is_none() && keeps_threads {
-            default_thread = Some(threads::DEFAULT_THREAD.to_owned());
+        if config.thread_stores().iter().any(Option::is_some) {
+            context.thread.get_or_insert_with(|| threads::DEFAULT_THREAD.to_owned());
         }
         let bindings = Bindings::start();
-        let connected = Connected { opener, config, tenancy, default_thread, bindings, trial_dir };
+        let connected = Connected { context, config, tenancy, bindings, trial_dir };
         let layout = Self(Arc::new(connected));
         let trial = layout.sample().await?;
         // Ending a sandbox blocks.
@@ -89,13 +83,13 @@ impl Layout {
     /// fails with `PermissionDenied` if a variable is missing, or has a value that cannot be in
     /// a namespace or that would lead to others' files, and with `InvalidInput` for a bad thread.
     pub async fn bind(&self, identity: &Identity) -> Result<Arc<Opened>> {
-        let Connected { opener, config, tenancy, default_thread, bindings, .. } = &*self.0;
+        let Connected { context, config, tenancy, bindings, .. } = &*self.0;
         if !identity.vars.is_empty() {
-            tenancy.check_sharing(config)?;
+            tenancy.check_sharing()?;
         }
         let mut identity = identity.clone();
-        identity.thread = identity.thread.or_else(|| default_thread.clone());
-        let mut vars = opener.vars.clone();
+        identity.thread = identity.thread.or_else(|| context.thread.clone());
+        let mut vars = context.vars.clone();
         vars.extend(identity.vars.clone());
         // A request that is refused must not push out a binding to make room.
         tenancy.admit(&vars)?;
@@ -103,8 +97,8 @@ impl Layout {
         let assemble = || async {
             let vars = vars.clone();
             let thread = identity.thread.clone();
-            let opener = Opener { purpose: Purpose::Tenant, vars, thread, ..opener.clone() };
-            Box::pin(opener.assemble(config)).await.map(Arc::new)
+            let context = Context { purpose: Purpose::Tenant, vars, thread, ..context.clone() };
+            Box::pin(stack::assemble(&context, config)).await.map(Arc::new)
         };
         let slot = bindings.slot(&identity);
         let opened = slot.get_or_try_init(assemble).await?;
@@ -131,21 +125,21 @@ impl Layout {
         &self.0.tenancy.variables
     }
 
-    /// As [`Config::check_sharing`], with the variables that are the same for all taken as plain text.
+    /// As [`Opener::check_sharing`](crate::Opener::check_sharing), with the variables that are the
+    /// same for all taken as plain text.
     pub fn check_sharing(&self) -> Result<()> {
-        self.0.tenancy.check_sharing(&self.0.config)
+        self.0.tenancy.check_sharing()
     }
 
     /// A binding for nobody, from which to learn what any would offer. Write nothing to it.
     pub async fn sample(&self) -> Result<Opened> {
-        let Connected { opener, config, tenancy, default_thread, trial_dir, .. } = &*self.0;
+        let Connected { context, config, tenancy, trial_dir, .. } = &*self.0;
         let dir = trial_dir.as_ref().map(|dir| dir.path().to_owned()).unwrap_or_default();
-        let mut opener = Opener { purpose: Purpose::Trial(dir), draft: None, ..opener.clone() };
+        let mut context = Context { purpose: Purpose::Trial(dir), draft: None, ..context.clone() };
         for name in &tenancy.variables {
-            opener.vars.insert(name.clone(), format!("{{{name}}}"));
+            context.vars.insert(name.clone(), format!("{{{name}}}"));
         }
-        opener.thread.clone_from(default_thread);
-        Box::pin(opener.assemble(config)).await
+        Box::pin(stack::assemble(&context, config)).await
     }
 }
 

@@ -4,7 +4,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{HOME, Parts, read_small};
+use super::{
+    parts::{HOME, Parts},
+    untrusted::read_small,
+};
 
 /// What cargo downloads into its home.
 const CACHES: [&str; 2] = ["registry", "git"];
@@ -25,16 +28,13 @@ pub(super) fn show(has_network: bool, parts: &mut Parts) -> Vec<PathBuf> {
     }
     let Some(cargo) = home("CARGO_HOME", ".cargo") else { return dirs };
     if let Some(sources) = sources(&cargo) {
-        parts.home_files.push((".cargo/config.toml".into(), sources));
+        parts.home_file(".cargo/config.toml", sources);
     }
     // With a network it must be able to add to its caches, so it fills its own.
     if !has_network {
         parts.env("CARGO_NET_OFFLINE", "true");
         for name in CACHES.into_iter().filter(|name| cargo.join(name).is_dir()) {
-            parts.link(
-                &Path::new(HOME).join(".cargo").join(name),
-                &cargo.join(name).to_string_lossy(),
-            );
+            parts.link(format!("{HOME}/.cargo/{name}"), &cargo.join(name).to_string_lossy());
             dirs.push(cargo.join(name));
         }
     }

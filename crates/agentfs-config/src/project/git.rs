@@ -8,8 +8,11 @@ use std::{
 use agentfs_core::{Result, VirtualPath};
 use agentfs_policy::{Mode, Operation, Rule};
 
-use super::{Parts, WORKSPACE, is_within, read_small, user_path};
-use crate::{shield::escape, url::encode};
+use super::{
+    parts::{Parts, WORKSPACE},
+    untrusted::{is_within, read_small, user_path},
+};
+use crate::{glob::escape, host::expand_home, location::Location};
 
 /// Where a worktree's repository is mounted.
 const REPOSITORY: &str = "/git";
@@ -18,6 +21,7 @@ const TIES: &str = "{commondir,gitdir}";
 /// The user's own settings that commits depend on. None of them names a program or a secret.
 const KEPT_SETTINGS: [&str; 6] =
     ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "core.eol", "pull.rebase"];
+
 /// Adds the rules that spare the repository's other worktrees, and the mount that a worktree needs.
 /// Gives that mount, if there is one.
 pub(super) fn protect(project: &Path, parts: &mut Parts) -> Result<Option<VirtualPath>> {
@@ -114,8 +118,9 @@ impl Worktree {
     }
 
     fn mount(&self, parts: &mut Parts, closed: &mut Vec<String>) -> Result<()> {
-        let url = format!("disk:{}?gitignore=false", encode(&self.common.to_string_lossy()));
-        parts.mounts.push((REPOSITORY.into(), url));
+        let mut repository = Location::disk(&self.common);
+        repository.url.default_to("gitignore", false);
+        parts.mounts.push((REPOSITORY, repository));
         if let Some(worktrees) = self.expected_at.parent() {
             parts.link(worktrees, &format!("{REPOSITORY}/worktrees"));
         }
@@ -168,7 +173,7 @@ pub(super) fn introduce_user(project: &Path, parts: &mut Parts) {
         }
         let Some((key, value)) = setting.split_once('\n') else { continue };
         if key == "core.excludesfile" {
-            ignored = crate::url::expand_home(value.as_ref()).ok().filter(|it| it.is_absolute());
+            ignored = expand_home(value.as_ref()).ok().filter(|it| it.is_absolute());
         }
         if KEPT_SETTINGS.contains(&key)
             && let Some((section, name)) = key.split_once('.')
@@ -177,11 +182,11 @@ pub(super) fn introduce_user(project: &Path, parts: &mut Parts) {
             config += &format!("[{section}]\n\t{name} = \"{value}\"\n");
         }
     }
-    parts.home_files.push((".gitconfig".into(), config));
+    parts.home_file(".gitconfig", config);
     // `HUSKY=0` is there to stop its installation. The hooks that the user has installed should run.
-    parts.home_files.push((".config/husky/init.sh".into(), "unset HUSKY\n".into()));
+    parts.home_file(".config/husky/init.sh", "unset HUSKY\n");
     if let Some(patterns) = ignored.and_then(|file| read_small(&file)) {
-        parts.home_files.push((".config/git/ignore".into(), patterns));
+        parts.home_file(".config/git/ignore", patterns);
     }
     parts.inherit(&[
         "GIT_AUTHOR_NAME",

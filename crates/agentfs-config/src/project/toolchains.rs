@@ -5,7 +5,12 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Parts, cargo, is_too_wide, is_within, read_small, user_path};
+use super::{
+    cargo,
+    parts::Parts,
+    untrusted::{is_within, read_small, user_path},
+};
+use crate::host::is_too_wide;
 
 const PLAIN_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
@@ -74,13 +79,11 @@ pub(super) fn show(project: &Path, has_network: bool, parts: &mut Parts) {
         if is_too_wide(&real) || is_within(dir, project) {
             continue;
         }
+        // A path that is not UTF-8 cannot be shown, so it is passed over.
+        let is_text = |path: &PathBuf| path.to_str().is_some();
+        parts.view.hidden.extend(credentials(&real, 2).into_iter().filter(is_text));
         // Its own scripts may spell its path either way.
-        for dir in BTreeSet::from([dir, &real]) {
-            parts.path_option("programs", dir);
-        }
-        for file in credentials(&real, 2) {
-            parts.path_option("hide", &file);
-        }
+        parts.view.programs.extend(BTreeSet::from([dir.clone(), real]).into_iter().filter(is_text));
     }
 
     path.extend(PLAIN_PATH.map(PathBuf::from));

@@ -3,7 +3,7 @@
 use agentfs_core::Result;
 use agentfs_object_store::object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
 
-use crate::invalid;
+use crate::error::invalid;
 
 fn var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())

@@ -1,25 +1,36 @@
-//! The backends that run commands, and LangSmith's.
+//! The backends that run commands on this machine, or on one that is the user's.
+
+use std::path::PathBuf;
 
 use agentfs_core::Result;
-use agentfs_exec::{Sandbox, Shell, Way};
-use agentfs_kit::Settings;
+use agentfs_exec::{Sandbox, SandboxBuilder, Shell, Way};
 use agentfs_remote::{CommandPrefix, CommandSettings, Remote, RemoteBuilder};
 
-use super::stores::open_dir;
+use super::{site::Site, stores::open_dir};
 use crate::{
-    Source,
+    apply::Apply,
     commands::{Machine, MountsOption, Place},
-    invalid,
-    url::{Url, expand_home},
+    error::invalid,
+    location::Location,
+    source::Source,
+    url::Url,
 };
 
-fn command_settings(url: &mut Url, inherits_env: bool) -> Result<CommandSettings> {
-    let mut settings = CommandSettings::new().inherit_env(url.flag("inherit_env", inherits_env)?);
+/// Packages install their git hooks as they are installed, and would fail if they were refused.
+const NO_HOOK_INSTALLS: [(&str, &str); 3] =
+    [("HUSKY", "0"), ("HUSKY_SKIP_INSTALL", "1"), ("SKIP_INSTALL_SIMPLE_GIT_HOOKS", "1")];
+
+fn command_settings(at: &mut Location, inherits_env: bool) -> Result<CommandSettings> {
+    let url = &mut at.url;
+    let mut settings = CommandSettings::new()
+        .inherit_env(url.flag("inherit_env", inherits_env)?)
+        .apply(url.number("max_output_bytes")?, CommandSettings::max_output_bytes)
+        .apply(&at.view.env, |it, (name, value)| it.env(name, value));
     if let Some(timeout) = url.seconds("timeout")? {
         settings = settings.timeout(timeout)?;
     }
-    if let Some(bytes) = url.number("max_output_bytes")? {
-        settings = settings.max_output_bytes(bytes);
+    if at.kind.workspace().is_some() && !at.allowances.allow_autorun {
+        settings = settings.apply(NO_HOOK_INSTALLS, |it, (name, value)| it.env(name, value));
     }
     for variable in url.all("env") {
         match variable.split_once('=') {
@@ -47,98 +58,64 @@ pub(super) fn machine(url: &mut Url) -> Result<impl FnOnce(Place) -> Option<Box<
     Ok(move |place| Some(Box::new(Machine { place, mounts, max_sync_bytes })))
 }
 
-pub(super) async fn shell(url: &mut Url, settings: Settings) -> Result<Source> {
-    let commands = command_settings(url, false)?;
-    let dir = url.path()?;
-    Ok(Source::whole(Shell::new(open_dir(url, dir, settings).await?, commands)))
+pub(super) async fn shell(at: &mut Location, dir: PathBuf, site: &Site) -> Result<Source> {
+    let commands = command_settings(at, false)?;
+    Ok(Source::whole(Shell::new(open_dir(at, dir, site).await?, commands)))
 }
 
-pub(super) async fn sandbox(url: &mut Url, settings: Settings) -> Result<Source> {
-    let commands = command_settings(url, false)?;
+pub(super) async fn sandbox(at: &mut Location, dir: PathBuf, site: &Site) -> Result<Source> {
+    let commands = command_settings(at, false)?;
+    let url = &mut at.url;
     let network = url.flag("network", false)?;
-    let mounts = url.all("ro");
     let cpu = url.seconds("max_cpu_time")?;
     let memory = url.number("max_memory_bytes")?;
     let file = url.number("max_written_file_bytes")?;
     let processes = url.number("max_processes")?;
     let scratch = url.number("max_scratch_bytes")?;
-    let programs = url.all("programs");
-    let hidden = url.all("hide");
-    let links = url.all("link");
     let is_lasting = url.flag("lasting", false)?;
     let machine = machine(url)?;
-    let dir = url.path()?;
 
-    let mut builder = Sandbox::builder(open_dir(url, dir, settings).await?)
-        .settings(settings)
+    let builder = Sandbox::builder(open_dir(at, dir, site).await?)
+        .settings(at.settings)
         .commands(commands)
         .network(network)
-        .lasting(is_lasting);
-    if let Some(processes) = processes {
-        builder = builder.max_processes(processes);
-    }
-    if let Some(bytes) = scratch {
-        builder = builder.max_scratch_bytes(bytes);
-    }
-    for dir in &programs {
-        builder = builder.programs(url.host_path(dir)?);
-    }
-    for path in &hidden {
-        builder = builder.hide(url.host_path(path)?);
-    }
-    for link in &links {
-        let (path, target) = link
-            .rsplit_once(":/")
-            .ok_or_else(|| invalid("the option link must be /PATH:/TARGET"))?;
-        builder = builder.link(expand_home(path.as_ref())?, format!("/{target}"));
-    }
-    if let Some(time) = cpu {
-        builder = builder.max_cpu_time(time);
-    }
-    if let Some(bytes) = memory {
-        builder = builder.max_memory_bytes(bytes);
-    }
-    if let Some(bytes) = file {
-        builder = builder.max_written_file_bytes(bytes);
-    }
-    let mut also_shown = Vec::new();
-    for mount in &mounts {
-        let (host_dir, path) = mount.rsplit_once(':').unwrap_or((mount, mount));
-        let (host_dir, path) = (url.host_path(host_dir)?, expand_home(path.as_ref())?);
-        also_shown.push((path.to_string_lossy().parse()?, host_dir.clone()));
-        builder = builder.read_only(host_dir, path.to_string_lossy());
-    }
+        .lasting(is_lasting)
+        .apply(cpu, SandboxBuilder::max_cpu_time)
+        .apply(memory, SandboxBuilder::max_memory_bytes)
+        .apply(file, SandboxBuilder::max_written_file_bytes)
+        .apply(processes, SandboxBuilder::max_processes)
+        .apply(scratch, SandboxBuilder::max_scratch_bytes)
+        .apply(&at.view.programs, SandboxBuilder::programs)
+        .apply(&at.view.hidden, SandboxBuilder::hide)
+        .apply(&at.view.links, |it, (path, target)| it.link(path, target))
+        .apply(&at.view.read_only, |it, (dir, path)| it.read_only(dir, path.as_str()));
     let sandbox = builder.start().await?;
-    Ok(Source {
-        machine: machine(Place::Sandbox(sandbox.clone())),
-        also_shown,
-        ..Source::whole(sandbox)
-    })
+    Ok(Source { machine: machine(Place::Sandbox(sandbox.clone())), ..Source::whole(sandbox) })
 }
 
 /// Takes the options of every backend on another machine.
 pub(super) fn build_remote(
-    url: &mut Url,
-    mut builder: RemoteBuilder,
-    settings: Settings,
+    at: &mut Location,
+    builder: RemoteBuilder,
     inherits_env: bool,
 ) -> Result<Remote> {
-    if let Some(dir) = url.text("staging")? {
-        builder = builder.staging(dir);
-    }
-    let builder = builder.gitignore(url.flag("gitignore", true)?).settings(settings);
-    Ok(builder.commands(command_settings(url, inherits_env)?).build())
+    let builder = builder
+        .apply(at.url.text("staging")?, RemoteBuilder::staging)
+        .gitignore(at.url.flag("gitignore", true)?)
+        .settings(at.settings);
+    Ok(builder.commands(command_settings(at, inherits_env)?).build())
 }
 
 /// Takes the last options of a URL that names another machine.
-fn finish_remote(url: &mut Url, builder: RemoteBuilder, settings: Settings) -> Result<Source> {
-    let remote = build_remote(url, builder, settings, false)?;
-    let machine = machine(url)?;
-    url.finish()?;
+fn finish_remote(at: &mut Location, builder: RemoteBuilder) -> Result<Source> {
+    let remote = build_remote(at, builder, false)?;
+    let machine = machine(&mut at.url)?;
+    at.url.finish()?;
     Ok(Source { machine: machine(Place::Remote(remote.clone())), ..Source::whole(remote) })
 }
 
-pub(super) fn remote(url: &mut Url, settings: Settings) -> Result<Source> {
+pub(super) fn remote(at: &mut Location) -> Result<Source> {
+    let url = &mut at.url;
     let via = url.text("via")?.unwrap_or_default();
     let mut words = via.split_whitespace();
     let program = words
@@ -149,21 +126,12 @@ pub(super) fn remote(url: &mut Url, settings: Settings) -> Result<Source> {
     if url.target.starts_with('~') {
         return Err(invalid("remote: needs the directory's path on the other machine, without ~"));
     }
-    finish_remote(url, builder, settings)
+    finish_remote(at, builder)
 }
 
 #[cfg(feature = "langsmith")]
-pub(super) fn hub(url: &Url, settings: Settings) -> Result<Source> {
-    url.finish()?;
-    let (first, rest) = url.name_and_rest()?;
-    let hub = agentfs_langsmith::Client::from_env()?
-        .hub([first, rest].join("/").trim_end_matches('/'))?;
-    Ok(Source::whole(hub.with_settings(settings)))
-}
-
-#[cfg(feature = "langsmith")]
-pub(super) fn langsmith(url: &mut Url, settings: Settings) -> Result<Source> {
-    let (name, root) = url.name_and_rest()?;
+pub(super) fn langsmith(at: &mut Location) -> Result<Source> {
+    let (name, root) = at.url.name_and_rest()?;
     let transport = agentfs_langsmith::Client::from_env()?.sandbox(&name)?;
-    finish_remote(url, Remote::builder(transport).root(format!("/{root}")), settings)
+    finish_remote(at, Remote::builder(transport).root(format!("/{root}")))
 }

@@ -1,55 +1,47 @@
 //! `docker:`, with or without a host directory as its `/workspace`.
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use agentfs_composite::Composite;
 use agentfs_core::{Result, VirtualPath};
 use agentfs_exec::{HostCopy, OneTree};
-use agentfs_safeguards::Allowances;
 use agentfs_sandboxes::{Docker, Hosted};
 
 use super::{
-    Site, has_workspace_dir,
-    hosted::{SandboxPlan, image},
+    hosted::{Lifecycle, image},
+    site::Site,
     stores::open_dir,
 };
-use crate::{Source, commands::Place, invalid, mounts, opener::Purpose, url::Url};
+use crate::{apply::Apply, commands::Place, error::invalid, location::Location, source::Source};
 
 const WORKSPACE: &str = "/workspace";
 
-pub(super) async fn open(site: Site<'_>, mut url: Url) -> Result<Source> {
-    if has_workspace_dir(&url) {
-        return Box::pin(with_workspace(site, url)).await;
-    }
-    let mut plan = SandboxPlan::new(site, &url, "");
-    let docker = provider(site, &mut url, &mut plan).await?;
-    plan.finish(site, url, Hosted::builder(docker)).await
+pub(super) async fn open(mut at: Location, site: Site) -> Result<Source> {
+    let mut life = Lifecycle::new(&at, &site, "");
+    let docker = provider(&mut at, &site, &mut life).await?;
+    life.finish(at, Hosted::builder(docker))
 }
 
-async fn provider(site: Site<'_>, url: &mut Url, plan: &mut SandboxPlan) -> Result<Docker> {
-    let engine = url.text("engine")?.unwrap_or_default();
+async fn provider(at: &mut Location, site: &Site, life: &mut Lifecycle) -> Result<Docker> {
+    let engine = at.url.text("engine")?.unwrap_or_default();
     let mut words = engine.split_whitespace();
     let mut docker = Docker::new().engine(words.next().unwrap_or("docker"), words);
-    if !url.has_name() {
-        let image = image(url, None)?.ok_or_else(|| {
+    if at.kind.makes_sandbox() {
+        let image = image(at, None)?.ok_or_else(|| {
             invalid(
                 "write docker:?image=NAME for a new container, or docker://NAME for one that runs",
             )
         })?;
-        plan.has_network = url.flag("network", false)?;
-        docker = docker.image(image).network(plan.has_network).pull(url.flag("pull", false)?);
-        if let Some(bytes) = url.number("max_memory_bytes")? {
-            docker = docker.max_memory_bytes(bytes);
-        }
-        if let Some(processes) = url.number("max_processes")? {
-            docker = docker.max_processes(processes);
-        }
-        for argument in url.all("arg") {
-            docker = docker.argument(argument);
-        }
+        life.has_network = at.url.flag("network", false)?;
+        docker = docker
+            .image(image)
+            .network(life.has_network)
+            .pull(at.url.flag("pull", false)?)
+            .apply(at.url.number("max_memory_bytes")?, Docker::max_memory_bytes)
+            .apply(at.url.number("max_processes")?, Docker::max_processes)
+            .apply(at.url.all("arg"), Docker::argument);
     }
-    // A layout's trial has checked once for all its tenants.
-    if site.opener.purpose != Purpose::Tenant {
+    if !site.is_tenant {
         docker.check().await?;
     }
     Ok(docker)
@@ -57,42 +49,33 @@ async fn provider(site: Site<'_>, url: &mut Url, plan: &mut SandboxPlan) -> Resu
 
 /// The tools have the directory as a disk. Commands have it too, unless they are to be confined: they
 /// then have a copy of every mount, since nothing could stand between them and the real thing.
-async fn with_workspace(site: Site<'_>, mut url: Url) -> Result<Source> {
-    let Site { opener, config, prefix, allowances } = site;
-    let dir = url.path()?;
+pub(super) async fn with_workspace(mut at: Location, dir: PathBuf, site: Site) -> Result<Source> {
     let workspace = VirtualPath::parse(WORKSPACE)?;
-    if url.has("root") {
+    if at.url.has("root") {
         return Err(invalid("the option root cannot go with a host directory"));
     }
     let dir = std::path::absolute(&dir).unwrap_or(dir);
-    let mut plan = SandboxPlan::new(site, &url, &dir.to_string_lossy());
-    let mut docker = provider(site, &mut url, &mut plan).await?;
+    let mut life = Lifecycle::new(&at, &site, &dir.to_string_lossy());
+    let docker = provider(&mut at, &site, &mut life).await?;
 
-    let is_guarded = allowances != Allowances::ALL && config.keeps_commands_unasked();
-    let is_confined =
-        prefix.is_root() && (config.confine_commands || opener.draft.is_some() || is_guarded);
-    let copy = if is_confined {
-        let others = mounts::entries(config)?.into_iter().map(|(prefix, _)| prefix);
-        let others = others.filter(|prefix| *prefix != workspace);
-        let copy = HostCopy::new([workspace.clone()].into_iter().chain(others)).await?;
-        // The copy ends with this process, so no later run could use the container.
-        plan.key = None;
-        for (host_dir, at) in copy.shares() {
-            docker = docker.share(host_dir, at.as_str());
+    let (docker, copy) = match &site.copied {
+        Some(prefixes) => {
+            let others = prefixes.iter().filter(|prefix| **prefix != workspace);
+            let copy = HostCopy::new([&workspace].into_iter().chain(others).cloned()).await?;
+            (
+                docker.apply(copy.shares(), |it, (dir, path)| it.share(dir, path.as_str())),
+                Some(copy),
+            )
         }
-        Some(copy)
-    } else {
-        docker = docker.share(&dir, WORKSPACE);
-        None
+        None => (docker.share(&dir, WORKSPACE), None),
     };
 
-    // The container's files and the directory's have the same settings.
-    let mut for_disk = url.clone();
-    let (remote, mut source) = plan.open(site, &mut url, Hosted::builder(docker)).await?;
-    let settings = for_disk.settings()?;
-    url.add("gitignore", for_disk.flag("gitignore", true)?.to_string());
+    // The container's files and the directory's ignore the same.
+    let gitignore = at.url.clone().flag("gitignore", true)?;
+    let (remote, mut source) = life.open(&mut at, Hosted::builder(docker))?;
+    at.url.default_to("gitignore", gitignore);
     let files = Composite::builder(remote.clone())
-        .mount(WORKSPACE, open_dir(&mut url, dir, settings).await?)
+        .mount(WORKSPACE, open_dir(&mut at, dir, &site).await?)
         .build()?;
 
     let place = match copy {

@@ -4,185 +4,85 @@
 mod azure_env;
 #[cfg(feature = "exec")]
 mod commands;
-#[cfg(feature = "disk")]
-mod directories;
 #[cfg(feature = "docker")]
 mod docker;
 #[cfg(feature = "exec")]
 mod hosted;
 #[cfg(any(feature = "s3", feature = "gcs", feature = "azure"))]
 mod objects;
+mod outage;
+mod site;
 mod stores;
 
-use agentfs_core::{Result, VirtualPath};
+use std::pin::Pin;
 
-use crate::{Config, MissingFeature, Opener, Source, invalid, url::Url};
+use agentfs_core::Result;
 
-pub(crate) use stores::memory;
+use crate::{
+    error::invalid,
+    location::{Kind, Location},
+    plugins::Plugins,
+    source::Source,
+};
+pub(crate) use site::Site;
 
-/// Each scheme, and the feature that it needs.
-const SCHEMES: [(&str, &str); 21] = [
-    ("disk", "disk"),
-    ("sqlite", "sqlite"),
-    ("postgres", "postgres"),
-    ("postgresql", "postgres"),
-    ("redis", "redis"),
-    ("rediss", "redis"),
-    ("redis+cluster", "redis"),
-    ("rediss+cluster", "redis"),
-    ("s3", "s3"),
-    ("gs", "gcs"),
-    ("az", "azure"),
-    ("shell", "exec"),
-    ("sandbox", "exec"),
-    ("remote", "exec"),
-    ("transport", "exec"),
-    ("docker", "docker"),
-    ("e2b", "e2b"),
-    ("daytona", "daytona"),
-    ("agentcore", "agentcore"),
-    ("hub", "langsmith"),
-    ("langsmith", "langsmith"),
-];
+const BUILT_IN: &str = "state, disk, sqlite, postgres, redis, rediss, redis+cluster, \
+    rediss+cluster, s3, gs, az, shell, sandbox, remote, transport, docker, e2b, daytona, \
+    agentcore, hub, langsmith";
 
-fn feature(url: &Url) -> Option<&'static str> {
-    SCHEMES.iter().find(|(scheme, _)| *scheme == url.scheme).map(|(_, feature)| *feature)
+/// The type is erased, since the drivers' futures are large, and nested so deep that a caller's
+/// would reach the compiler's limit.
+pub(crate) fn open(
+    location: Location,
+    site: Site,
+    plugins: &Plugins,
+) -> Pin<Box<dyn Future<Output = Result<Source>> + Send + '_>> {
+    Box::pin(open_by_kind(location, site, plugins))
 }
 
-pub(crate) fn takes_namespace(url: &Url) -> bool {
-    is_store(url) || has_workspace_dir(url)
-}
-
-/// Whether it runs commands with a host directory as their `/workspace`.
-pub(crate) fn has_workspace_dir(url: &Url) -> bool {
-    url.scheme == "sandbox" || (url.scheme == "docker" && makes_sandbox(url) && url.has_target())
-}
-
-/// Whether it has a sandbox made elsewhere, which a thread can keep.
-pub(crate) fn makes_sandbox(url: &Url) -> bool {
-    matches!(&url.scheme[..], "docker" | "e2b" | "daytona" | "agentcore" | "langsmith")
-        && !url.has_name()
-}
-
-/// Whether each identity gets one to itself, with no namespace.
-pub(crate) fn is_each_identitys_own(url: &Url) -> bool {
-    url.scheme == "state" || (makes_sandbox(url) && !has_workspace_dir(url))
-}
-
-/// Whether, as a default backend, it would copy the other mounts to a machine that exists already.
-pub(crate) fn copies_mounts_to_named_machine(url: &Url, confines: bool) -> bool {
-    let mounts = url.peek("mounts").next();
-    let copies = match &url.scheme[..] {
-        "docker" | "e2b" | "daytona" | "agentcore" | "transport" => true,
-        "remote" | "langsmith" => confines || mounts.is_some(),
-        _ => false,
-    };
-    let is_off = mounts.is_some_and(|way| way.eq_ignore_ascii_case("off"));
-    copies && !is_off && !makes_sandbox(url)
-}
-
-/// Whether it holds files, in any number of namespaces, and nothing else.
-pub(crate) fn is_store(url: &Url) -> bool {
-    matches!(feature(url), Some("disk" | "sqlite" | "postgres" | "redis" | "s3" | "gcs" | "azure"))
-}
-
-pub(crate) fn is_bucket(url: &Url) -> bool {
-    matches!(feature(url), Some("s3" | "gcs" | "azure"))
-}
-
-/// Whether many identities can use one opening of it. Scratch and commands are each one's own.
-pub(crate) fn can_be_shared(url: &Url) -> bool {
-    is_store(url) || url.scheme == "hub"
-}
-
-/// Where in a layout, and for whom, a URL is opened.
-#[derive(Clone, Copy)]
-pub(crate) struct Site<'a> {
-    pub(crate) opener: &'a Opener,
-    #[cfg_attr(not(feature = "exec"), expect(dead_code, reason = "no sandbox can be made"))]
-    pub(crate) config: &'a Config,
-    #[cfg_attr(not(feature = "exec"), expect(dead_code, reason = "no sandbox can be made"))]
-    pub(crate) prefix: &'a VirtualPath,
-    #[cfg_attr(not(feature = "docker"), expect(dead_code, reason = "no container can be made"))]
-    pub(crate) allowances: agentfs_safeguards::Allowances,
-}
-
-/// Opens any URL but a `state:`, with connections that others may have made already.
-pub(crate) async fn open_at(site: Site<'_>, url: Url) -> Result<Source> {
-    match &url.scheme[..] {
-        #[cfg(feature = "exec")]
-        "transport" => hosted::transport(site, url).await,
-        #[cfg(feature = "docker")]
-        "docker" => docker::open(site, url).await,
-        #[cfg(feature = "e2b")]
-        "e2b" => hosted::e2b(site, url).await,
-        #[cfg(feature = "daytona")]
-        "daytona" => hosted::daytona(site, url).await,
-        #[cfg(feature = "agentcore")]
-        "agentcore" => hosted::agentcore(site, url).await,
-        #[cfg(feature = "langsmith")]
-        "langsmith" if makes_sandbox(&url) => hosted::langsmith(site, url).await,
-        _ => site.opener.connections.open(url).await,
+#[allow(unused_variables, reason = "some schemes may be left out")]
+async fn open_by_kind(mut at: Location, site: Site, plugins: &Plugins) -> Result<Source> {
+    let (scheme, settings) = (at.url.scheme.clone(), at.settings);
+    let url = &mut at.url;
+    /// The scheme's function, in a build that has the feature.
+    macro_rules! with {
+        ($feature:literal, $open:expr) => {{
+            #[cfg(feature = $feature)]
+            return $open;
+            #[cfg(not(feature = $feature))]
+            return Err(crate::error::MissingFeature($feature).needed_by(&format!("{scheme}:")));
+        }};
     }
-}
-
-/// The type is erased, since the drivers' futures are nested so deep that a caller's would reach the
-/// compiler's limit.
-pub(crate) fn open(url: Url) -> std::pin::Pin<Box<dyn Future<Output = Result<Source>> + Send>> {
-    Box::pin(open_by_scheme(url))
-}
-
-#[allow(unused_variables, unused_mut, reason = "with no feature on, nothing opens")]
-async fn open_by_scheme(mut url: Url) -> Result<Source> {
-    let scheme = url.scheme.clone();
-    let settings = url.settings()?;
-    match (feature(&url), &scheme[..]) {
-        #[cfg(feature = "disk")]
-        (_, "disk") => stores::disk(&mut url, settings).await,
-        #[cfg(feature = "sqlite")]
-        (_, "sqlite") => stores::sqlite(&mut url, settings).await,
-        #[cfg(feature = "postgres")]
-        (Some("postgres"), _) => stores::postgres(&mut url, settings).await,
-        #[cfg(feature = "redis")]
-        (Some("redis"), _) => stores::redis(&url, settings).await,
-        #[cfg(feature = "s3")]
-        (_, "s3") => objects::s3(&mut url, settings).await,
-        #[cfg(feature = "gcs")]
-        (_, "gs") => objects::gcs(&mut url, settings).await,
-        #[cfg(feature = "azure")]
-        (_, "az") => objects::azure(&mut url, settings).await,
-        #[cfg(feature = "exec")]
-        (_, "shell") => commands::shell(&mut url, settings).await,
-        #[cfg(feature = "exec")]
-        (_, "sandbox") => commands::sandbox(&mut url, settings).await,
-        #[cfg(feature = "exec")]
-        (_, "remote") => commands::remote(&mut url, settings),
-        #[cfg(feature = "langsmith")]
-        (_, "hub") => commands::hub(&url, settings),
-        #[cfg(feature = "langsmith")]
-        (_, "langsmith") => commands::langsmith(&mut url, settings),
-        (Some(feature), _) => Err(MissingFeature(feature).needed_by(&format!("{scheme}:"))),
-        (None, _) => {
-            let all = SCHEMES.map(|(scheme, _)| scheme).join(", ");
-            Err(invalid(format!("there is no scheme {scheme:?}. There are state, {all}")))
+    match (at.kind.clone(), &scheme[..]) {
+        (Kind::State, _) => stores::memory(url, settings),
+        (Kind::Disk(dir), _) => with!("disk", stores::disk(&mut at, dir, &site).await),
+        (Kind::Sqlite(file), _) => {
+            with!("sqlite", stores::sqlite(url, file, settings, &site).await)
+        }
+        (Kind::Postgres, _) => with!("postgres", stores::postgres(url, settings, &site).await),
+        (Kind::Redis, _) => with!("redis", stores::redis(url, settings).await),
+        (Kind::Hub, _) => with!("langsmith", stores::hub(url, settings)),
+        (Kind::Shell(dir), _) => with!("exec", commands::shell(&mut at, dir, &site).await),
+        (Kind::Sandbox(dir), _) => with!("exec", commands::sandbox(&mut at, dir, &site).await),
+        (Kind::Container(dir), _) => with!("docker", docker::with_workspace(at, dir, site).await),
+        (_, "s3") => with!("s3", objects::s3(&mut at).await),
+        (_, "gs") => with!("gcs", objects::gcs(&mut at).await),
+        (_, "az") => with!("azure", objects::azure(&mut at).await),
+        (_, "remote") => with!("exec", commands::remote(&mut at)),
+        (_, "transport") => with!("exec", hosted::transport(at, site, plugins)),
+        (_, "docker") => with!("docker", docker::open(at, site).await),
+        (_, "e2b") => with!("e2b", hosted::e2b(at, site)),
+        (_, "daytona") => with!("daytona", hosted::daytona(at, site)),
+        (_, "agentcore") => with!("agentcore", hosted::agentcore(at, site).await),
+        (Kind::Machine, "langsmith") => with!("langsmith", commands::langsmith(&mut at)),
+        (_, "langsmith") => with!("langsmith", hosted::langsmith(at, site)),
+        _ => {
+            let Some(plugin) = plugins.schemes.get(&scheme) else {
+                let all = Vec::from_iter(plugins.schemes.names().chain([BUILT_IN])).join(", ");
+                return Err(invalid(format!("there is no scheme {scheme:?}. There are {all}")));
+            };
+            let source = plugin.open(url, settings).await?;
+            url.finish().map(|()| source)
         }
     }
-}
-
-/// Finds a wrong password or a missing bucket at start-up. A server that is merely down fails only
-/// its own paths, until it is back (rule C3).
-#[cfg(any(
-    feature = "postgres",
-    feature = "redis",
-    feature = "s3",
-    feature = "gcs",
-    feature = "azure"
-))]
-async fn tolerate_outage(check: impl Future<Output = Result<()>>) -> Result<()> {
-    match tokio::time::timeout(std::time::Duration::from_secs(5), check).await {
-        Ok(Err(error)) if error.is_retryable() => agentfs_kit::log_failure(&error),
-        Ok(checked) => checked?,
-        Err(_) => tracing::warn!("the storage is slow to answer. Calls will wait for it"),
-    }
-    Ok(())
 }

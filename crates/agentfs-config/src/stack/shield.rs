@@ -4,6 +4,7 @@
 //! could change the config or the audit would not be bound by them.
 
 use std::{
+    os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
     sync::Arc,
 };
@@ -12,12 +13,14 @@ use agentfs_core::{Backend, Capabilities, Result, VirtualPath};
 use agentfs_kit::unblock;
 use agentfs_policy::{Mode, Operation, Permissions, Rule};
 
+use crate::{glob::escape, host::data_dir};
+
 /// As many as Linux follows in one path.
 const MAX_LINKS: usize = 40;
 
 /// Denies all access to the host paths `own`, to whatever is beneath them, and to the copies
 /// that rotation makes of `log`.
-pub(crate) async fn shield(
+pub(super) async fn put_under(
     backend: Arc<dyn Backend>,
     own: Vec<PathBuf>,
     log: Option<PathBuf>,
@@ -41,12 +44,15 @@ pub(crate) async fn shield(
     Ok(Arc::new(Permissions::new(backend, [rule]).keep_execute(true)))
 }
 
-/// A SQLite database, and the files that it keeps beside the one that a link leads to.
-pub(crate) async fn database_files(path: PathBuf) -> Result<Vec<PathBuf>> {
+/// Our part of the user's data directory, if there is one yet.
+pub(super) async fn own_data(makes_private: bool) -> Result<Option<PathBuf>> {
     unblock(move || {
-        let real = path.canonicalize().unwrap_or_else(|_| path.clone());
-        let beside = |suffix: &str| [real.as_os_str(), suffix.as_ref()].join("".as_ref()).into();
-        Ok(vec![path, beside("-wal"), beside("-shm"), beside("-journal")])
+        let dir = data_dir().ok().filter(|dir| dir.exists());
+        // It may have been made under the umask alone.
+        if makes_private && let Some(dir) = &dir {
+            let _ = std::fs::set_permissions(dir, PermissionsExt::from_mode(0o700));
+        }
+        Ok(dir)
     })
     .await
 }
@@ -98,21 +104,4 @@ fn where_shown(capabilities: &Capabilities, host_path: &Path) -> Vec<VirtualPath
         (capabilities.mount_of(&path) == Some(mount)).then_some(path)
     });
     shown.collect()
-}
-
-/// The glob that matches just this path.
-pub(crate) fn escape(path: &str) -> String {
-    let mut glob = String::new();
-    for c in path.chars() {
-        if "*?[]{},".contains(c) {
-            glob.push('\\');
-        }
-        // A rule takes a space at either end of a name for a slip.
-        if c.is_whitespace() || c == '\u{200b}' {
-            glob.extend(['[', c, ']']);
-        } else {
-            glob.push(c);
-        }
-    }
-    glob
 }

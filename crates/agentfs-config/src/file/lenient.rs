@@ -25,6 +25,7 @@ pub(crate) fn lookalike_in(line: &str) -> Option<String> {
 pub struct Plain<T>(pub T);
 
 /// One of an enum's words, in any case.
+#[derive(Clone)]
 pub(crate) struct Word<T>(pub(crate) T);
 
 struct AsText(&'static str);

@@ -4,32 +4,30 @@ use agentfs_core::{Capabilities, Result, VirtualPath};
 use agentfs_kit::unblock;
 use agentfs_policy::{Mode, Rule};
 
-use crate::{Config, Opener, identity::uses_variable, invalid, mounts, url::Url};
+use crate::{context::Context, error::invalid, location::Kind, resolved::Resolved};
 
 /// The directories of the scratch that agentfs and commands use of their own accord.
 const SCRATCH_DIRS: [&str; 4] = ["tmp", "large_tool_results", "conversation_history", "blobs"];
 
-pub(crate) async fn check_rules(config: &Config, capabilities: Capabilities) -> Result<()> {
-    let rules = config.rules[config.project_rules..].to_vec();
+pub(super) async fn check_rules(config: &Resolved, capabilities: Capabilities) -> Result<()> {
+    let rules = config.rules.clone();
     let quotas = Vec::from_iter(config.quotas.iter().map(|(limits, _)| limits.dir().cloned()));
     if rules.is_empty() && quotas.is_empty() {
         return Ok(());
     }
-    let backend = Url::parse(&config.backend)?;
-    let has_scratch_root = matches!(&backend.scheme[..], "state" | "sandbox");
-    let shown =
-        backend.peek("ro").filter_map(|dir| VirtualPath::parse(dir.rsplit(':').next()?).ok());
-    let places = Places { capabilities, has_scratch_root, also_shown: shown.collect() };
+    let has_scratch_root = matches!(config.backend().kind, Kind::State | Kind::Sandbox(_));
+    let also_shown = config.backend().view.read_only.iter().map(|(_, at)| at.clone()).collect();
+    let coverage = Coverage { capabilities, has_scratch_root, also_shown };
     unblock(move || {
         for (at, rule) in rules.iter().enumerate().filter(|(_, rule)| rule.mode() != Mode::Allow) {
             let fault = overridden(&rules[..at], rule)
-                .or_else(|| rule.paths().find_map(|(text, stem)| places.fault(text, stem)));
+                .or_else(|| rule.paths().find_map(|(text, stem)| coverage.fault(text, stem)));
             if let Some(fault) = fault {
                 return Err(invalid(format!("permissions entry {}: {fault}", at + 1)));
             }
         }
         for (dir, number) in quotas.iter().zip(1..) {
-            if let Some(fault) = dir.as_ref().and_then(|dir| places.fault(dir.as_str(), dir)) {
+            if let Some(fault) = dir.as_ref().and_then(|dir| coverage.fault(dir.as_str(), dir)) {
                 return Err(invalid(format!("quotas entry {number}: {fault}")));
             }
         }
@@ -46,13 +44,13 @@ fn overridden(earlier: &[Rule], rule: &Rule) -> Option<String> {
     ))
 }
 
-struct Places {
+struct Coverage {
     capabilities: Capabilities,
     has_scratch_root: bool,
     also_shown: Vec<VirtualPath>,
 }
 
-impl Places {
+impl Coverage {
     /// Why the path of a rule or a quota would protect nothing. It blocks.
     fn fault(&self, text: &str, stem: &VirtualPath) -> Option<String> {
         let mounts = || self.capabilities.mounts().iter();
@@ -101,21 +99,23 @@ impl Places {
     }
 }
 
-/// With a variable that nothing uses, every user would have the same files.
-pub(crate) fn check_variables_matter(opener: &Opener, config: &Config) -> Result<()> {
-    let Some(name) = opener.vars.keys().next() else { return Ok(()) };
-    let keeps_records = opener.thread.is_some()
-        || opener.draft.is_some()
-        || config.history.is_some()
-        || config.project_data.is_some();
-    let who = config.audit.as_ref().and_then(|entry| entry.who.as_ref());
-    let mut is_used = keeps_records || who.is_some_and(|who| who.contains('{'));
-    for (_, url) in mounts::entries(config)? {
-        let url = Url::parse(url)?;
-        is_used |= opener.vars.keys().any(|name| uses_variable(&url, name));
+/// A thread that nothing keeps would be lost. With a variable that nothing uses, every user would have
+/// the same files.
+pub(crate) fn check_identity_matters(context: &Context, config: &Resolved) -> Result<()> {
+    let Context { vars, thread, draft, .. } = context;
+    if thread.is_some() && config.thread_stores().is_empty() && !config.keeps_history() {
+        return Err(invalid(
+            "a thread keeps the files of a state: backend, and there is none. Mount one, as in \
+             --mount /large_tool_results/=state:",
+        ));
     }
-    let has_only_own = crate::identity::shared_mounts(config, &opener.vars)?.is_empty();
-    if is_used || has_only_own {
+    let Some(name) = vars.keys().next() else { return Ok(()) };
+    let keeps_records =
+        thread.is_some() || draft.is_some() || config.history.is_some() || config.project.is_some();
+    let who = config.audit.as_ref().and_then(|audit| audit.who.as_ref());
+    let is_used = who.is_some_and(|who| who.variables().next().is_some())
+        || config.locations().flat_map(|it| it.variables()).any(|it| vars.contains_key(it));
+    if keeps_records || is_used || config.shared_mounts(vars).is_empty() {
         return Ok(());
     }
     Err(invalid(format!(
