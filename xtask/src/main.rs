@@ -4,6 +4,7 @@ mod cargo;
 mod clients;
 mod dist;
 mod matrix;
+mod packaged;
 mod python;
 mod services;
 mod venv;
@@ -23,6 +24,7 @@ const USAGE: &str = "\
 cargo xtask COMMAND
 
   test [rust|python] [ARGS]   start the services and run the tests; ARGS go to the test runner
+  test packaged               build and test examples/redb against the packaged crates
   lint                        rustfmt, clippy, rustdoc, ruff, mypy and actionlint
   features                    check that each feature builds alone
   dist [build|try]            build the archive and the wheel in target/packages, and try each
@@ -46,6 +48,7 @@ fn main() -> ExitCode {
         ["test", "python", rest @ ..] => {
             Services::start(&Service::ALL).and_then(|it| python::test(&it, rest))
         }
+        ["test", "packaged"] => packaged::test(),
         ["test"] => test_all(),
         ["real", vendor] => real(vendor, ""),
         ["real", vendor, image] => real(vendor, image),
@@ -81,7 +84,7 @@ fn test_all() -> Result<()> {
         threads.spawn(|| clients::install().is_ok());
         Services::start(&Service::ALL)
     })?;
-    test_rust(&services, &[]).and(python::test(&services, &[]))
+    test_rust(&services, &[]).and(python::test(&services, &[])).and(packaged::test())
 }
 
 /// The matrix takes `real:IMAGE` in place of a mock's URL to mean the service in the environment.
@@ -110,6 +113,7 @@ fn test_rust(services: &Services, arguments: &[&str]) -> Result<()> {
 
 fn lint() -> Result<()> {
     run(command("cargo").args(["fmt", "--all", "--check"]))?;
+    run(command("cargo").args(["fmt", "--check", "--manifest-path", "examples/redb/Cargo.toml"]))?;
     run(command("cargo").arg("clippy").args(WORKSPACE).args([
         "--all-targets",
         "--",

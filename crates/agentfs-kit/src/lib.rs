@@ -67,6 +67,7 @@ pub mod rewrite;
 mod scope;
 mod settings;
 mod signature;
+mod single_writer;
 mod sketch;
 mod slow_regex;
 mod storage;
@@ -103,6 +104,7 @@ pub use read::{read, read_stream};
 pub use scope::Scope;
 pub use settings::Settings;
 pub use signature::Signature;
+pub use single_writer::SingleWriter;
 pub use sketch::Sketch;
 pub use storage::{
     Ends, Fate, Features, Get, Page, Put, Scan, Storage, Swept, Transfer, TransferredFile,

@@ -4,13 +4,16 @@
 //! awaits. So one implementation serves both, and no Rust thread ever takes the GIL.
 
 mod binding;
+mod bridge;
 mod call;
 mod files;
 mod history;
 mod links;
 mod log;
+mod plugins;
 mod results;
 mod source;
+mod storage;
 mod tools;
 mod transport;
 
@@ -18,13 +21,15 @@ mod transport;
 mod _native {
     #[pymodule_export]
     use crate::{
+        bridge::{Request, Requests},
         call::{Call, finish_background_work},
         files::Files,
         history::Changes,
         log::take_log,
+        plugins::Plugins,
         source::{Source, open_config, open_project, open_url},
+        storage::check_storage,
         tools::{Conversation, Toolbox},
-        transport::{Request, Requests},
     };
 
     #[pymodule_init]

@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use agentfs_config::{Allowances, Config, Identity, Layout, Opener, Plugins};
+use agentfs_config::{Allowances, Config, Identity, Layout};
 use agentfs_core::Error;
 use agentfs_kit::Namespace;
 use agentfs_tools::ToolOptions;
@@ -10,7 +10,7 @@ use crate::{
     binding::Binding,
     call::{Call, value_error},
     files::Files,
-    transport::Requests,
+    plugins::Plugins,
 };
 
 /// What was opened: one set of connections, for any number of namespaces.
@@ -37,18 +37,9 @@ fn open(opening: impl Future<Output = Result<Opened, Error>> + Send + 'static) -
     })
 }
 
-/// A Python process stays, so a disk's index is worth building.
-fn opener(requests: Option<&Requests>) -> Opener {
-    let opener = Opener::new().live_indexes(true);
-    match requests.and_then(Requests::take_transport) {
-        Some(transport) => opener.plugins(Plugins::new().transport(transport)),
-        None => opener,
-    }
-}
-
 #[pyfunction]
-pub(crate) fn open_url(url: String, requests: Option<&Requests>) -> Call {
-    let opener = opener(requests);
+pub(crate) fn open_url(url: String, plugins: &Plugins) -> Call {
+    let opener = plugins.opener();
     open(async move { Ok(Opened::Url(Box::new(opener.open_url(&url).await?))) })
 }
 
@@ -61,9 +52,9 @@ pub(crate) fn open_config(
     draft: Option<String>,
     for_many: bool,
     has_variables: bool,
-    requests: Option<&Requests>,
+    plugins: &Plugins,
 ) -> Call {
-    let mut opener = opener(requests);
+    let mut opener = plugins.opener();
     for (name, value) in variables {
         opener = opener.var(name, value);
     }
@@ -93,10 +84,11 @@ pub(crate) fn open_project(
     network: bool,
     draft: Option<String>,
     image: Option<String>,
-    show_secrets: bool,
-    allow_autorun: bool,
+    allowances: (bool, bool),
+    plugins: &Plugins,
 ) -> Call {
-    let mut opener = opener(None);
+    let (show_secrets, allow_autorun) = allowances;
+    let mut opener = plugins.opener();
     if let Some(draft) = draft {
         opener = opener.draft(draft);
     }

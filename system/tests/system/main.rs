@@ -38,6 +38,7 @@ mod mounts;
 mod names;
 mod one_tree;
 mod outages;
+mod plugins;
 mod processes;
 mod projects;
 mod purges;
@@ -121,6 +122,7 @@ fn main() -> std::process::ExitCode {
     for register in [
         scenarios::register,
         command_line::register,
+        plugins::register,
         processes::register,
         commands::register,
         buckets::register,

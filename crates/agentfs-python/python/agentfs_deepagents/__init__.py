@@ -12,19 +12,34 @@ from ._langchain import langchain_tools
 from ._middleware import ToolsMiddleware
 from ._modal import ModalTransport
 from ._open import open_backend, open_config, open_project
+from ._storage import (
+    Entry,
+    Precondition,
+    PreconditionFailed,
+    Storage,
+    StorageError,
+    StorageUnavailable,
+    check_storage,
+)
 from ._tools import Reply, Tools
 from ._transport import Transport, TransportError
 
 __all__ = [
     "CopyReport",
     "Diff",
+    "Entry",
     "FileChange",
     "FileDiff",
     "History",
     "ModalTransport",
+    "Precondition",
+    "PreconditionFailed",
     "Reply",
     "Report",
     "Step",
+    "Storage",
+    "StorageError",
+    "StorageUnavailable",
     "Tools",
     "ToolsMiddleware",
     "TransferResult",
@@ -32,6 +47,7 @@ __all__ = [
     "TransportError",
     "anthropic_tools",
     "async_anthropic_tools",
+    "check_storage",
     "copy_backend",
     "langchain_tools",
     "open_backend",

@@ -11,6 +11,7 @@ from ._backend import Backend, DiskBackend, DiskSandboxBackend, SandboxBackend
 from ._bridge import serve
 from ._history import History
 from ._log import logged
+from ._storage import Storage, check_methods, serve_storage
 from ._transport import Transport
 
 
@@ -26,6 +27,7 @@ def open_backend(
     *,
     per_thread: bool = False,
     transport: Transport | None = None,
+    schemes: Mapping[str, Storage] | None = None,
 ) -> Backend:
     """Open the backend at a URL. It is a `SandboxBackendProtocol` if it can run commands.
 
@@ -35,7 +37,8 @@ def open_backend(
     With `per_thread`, each LangGraph thread has files of its own, as with Deep Agents'
     `StateBackend`. Without it they all share the same files, as with its `StoreBackend`.
 
-    `transport` is what the URL `transport:` stands for.
+    `transport` is what the URL `transport:` stands for. `schemes` has stores of your own, each by
+    the name that a URL has for it.
 
     Raises:
         ValueError: the URL or the namespace is wrong. A server that is only down does not raise.
@@ -43,7 +46,7 @@ def open_backend(
     if isinstance(namespace, str):
         raise ValueError(f"the namespace must be a tuple of strings, such as ({namespace!r},)")
     with logged():
-        source = _native.open_url(url, serve(transport)).wait()
+        source = _native.open_url(url, _plugins(transport, schemes)).wait()
     if not callable(namespace) and not per_thread:
         files = source.files(namespace)
         return _wrap(files, lambda: source.files(namespace))
@@ -54,6 +57,15 @@ def open_backend(
 
     # Every namespace is the same kind of backend, and naming one makes no request.
     return _wrap(source.files(["any"]), scoped)
+
+
+def _plugins(transport: Transport | None, schemes: Mapping[str, Storage] | None) -> _native.Plugins:
+    if transport is not None and not isinstance(transport, Transport):
+        raise ValueError("the transport must be an instance of a subclass of Transport")
+    for store in (schemes or {}).values():
+        check_methods(store)
+    stores = {name: serve_storage(store) for name, store in (schemes or {}).items()}
+    return _native.Plugins(None if transport is None else serve(transport, "transport"), stores)
 
 
 def _call_with_runtime(what: str, function: Callable[[Any], object]) -> object:
@@ -109,11 +121,13 @@ def open_config(
     thread: str | Callable[[Any], str] | None = None,
     draft: str | None = None,
     transport: Transport | None = None,
+    schemes: Mapping[str, Storage] | None = None,
 ) -> Backend:
     """Open the layout in a TOML file, under its policies.
 
     `variables`, `thread` and `draft` are the binary's `--var`, `--thread` and `--draft`.
-    `transport` is what the URL `transport:` stands for in the file.
+    `transport` is what the URL `transport:` stands for in the file, and `schemes` has stores of
+    your own.
 
     To serve many users, give `variables` or `thread` as a function of the LangGraph runtime. It
     runs on every call, and gets `None` outside a graph. If it fails, the call fails. All users
@@ -126,9 +140,10 @@ def open_config(
     for_many = callable(variables) or callable(thread)
     fixed_variables = {} if callable(variables) else dict(variables or {})
     fixed_thread = None if callable(thread) else thread
+    plugins = _plugins(transport, schemes)
     with logged():
         source = _native.open_config(
-            path, fixed_variables, fixed_thread, draft, for_many, bool(variables), serve(transport)
+            path, fixed_variables, fixed_thread, draft, for_many, bool(variables), plugins
         ).wait()
     if not for_many:
         return _wrap(source.files(None), lambda: source.files(None))
@@ -151,20 +166,23 @@ def open_project(
     image: str | None = None,
     show_secrets: bool = False,
     allow_autorun: bool = False,
+    schemes: Mapping[str, Storage] | None = None,
 ) -> Backend:
     """Open the layout for a coding agent, as the binary's `--project` does.
 
     The directory is `/workspace/`, and commands are confined in a sandbox that lasts. `config` is a
     TOML file that adds mounts and policies. With `draft`, the real files do not change until
     `history.apply()`. With `image`, commands run in a Docker container of it. `show_secrets`
-    and `allow_autorun` lift the two safeguards, as the binary's flags do.
+    and `allow_autorun` lift the two safeguards, as the binary's flags do. `schemes` has stores of
+    your own, for the file to name.
 
     Raises:
         ValueError: the directory or the file is wrong.
     """
+    plugins = _plugins(None, schemes)
     with logged():
         source = _native.open_project(
-            directory, config, network, draft, image, show_secrets, allow_autorun
+            directory, config, network, draft, image, (show_secrets, allow_autorun), plugins
         ).wait()
     return _wrap(source.files(None), lambda: source.files(None))
 

@@ -4,17 +4,21 @@ import base64
 import shlex
 from abc import ABC, abstractmethod
 
+from ._bridge import Refusal
+
 # A script may become one argument, and Linux allows one 128 KiB.
 _CHUNK_BYTES = 45_000
 TRANSFER_SECONDS = 120.0
 _MISSING = 44
 
 
-class TransportError(Exception):
+class TransportError(Refusal):
     """A failure that another try would not mend, such as a sandbox that has gone.
 
     Its message is shown to the model, so it must hold no secret.
     """
+
+    _kind = "invalid_config"
 
 
 class Transport(ABC):
