@@ -1,6 +1,6 @@
 //! Parsing paths, and spelling a disk's names in them.
 
-#![cfg(test)]
+#![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
 
 use agentfs_core::{ErrorKind, VirtualPath};
 
@@ -65,7 +65,7 @@ fn prefixes_are_whole_segments() {
 
 #[test]
 fn join_refuses_a_name_that_would_mean_another_file() {
-    assert!(path("/a").join(r"b\c").is_err());
+    assert_eq!(path("/a").join(r"b\c").unwrap_err().kind(), ErrorKind::InvalidPath);
 }
 
 #[test]

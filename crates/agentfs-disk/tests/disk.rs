@@ -46,11 +46,11 @@ async fn k1_no_link_leads_outside() {
     for link in ["/relative", "/absolute", "/through"] {
         let error = fs.read_text(&format!("{link}/secret")).await.unwrap_err();
         assert!(error.kind() == ErrorKind::PermissionDenied && !error.to_string().contains("tmp"));
-        assert!(
-            fs.write_text(&format!("{link}/new"), "x").await.is_err()
-                && fs.list(link).await.is_err()
-        );
-        assert!(fs.remove(&format!("{link}/secret")).await.is_err());
+        let written = fs.write_text(&format!("{link}/new"), "x").await.unwrap_err();
+        let removed = fs.remove(&format!("{link}/secret")).await.unwrap_err();
+        for error in [written, removed, fs.list(link).await.unwrap_err()] {
+            assert_eq!(error.kind(), ErrorKind::PermissionDenied);
+        }
     }
     assert!(fs.search("hush").await.unwrap().files.is_empty());
     fs.remove("/").await.unwrap();
@@ -116,10 +116,15 @@ async fn k2_odd_entries_break_no_listing_and_hang_no_call() {
     fs::write(root.join(OsStr::from_bytes(b"caf\xe9")), "x").unwrap();
     let listing = fs.ls(&p("/"), LsOptions::new()).await.unwrap();
     assert_eq!((listing.entries.len(), listing.skipped.len()), (2, 3));
-    for path in ["/dangling", "/loop", "/fifo"] {
-        assert!(fs.read_text(path).await.is_err() && fs.replace(path, "a", "b").await.is_err());
+    for (path, kind) in [
+        ("/dangling", ErrorKind::NotFound),
+        ("/loop", ErrorKind::NotFound),
+        ("/fifo", ErrorKind::Unsupported),
+    ] {
+        assert_eq!(fs.read_text(path).await.unwrap_err().kind(), kind);
+        assert_eq!(fs.replace(path, "a", "b").await.unwrap_err().kind(), kind);
     }
-    assert!(fs.write_text("/fifo", "x").await.is_err());
+    assert_eq!(fs.write_text("/fifo", "x").await.unwrap_err().kind(), ErrorKind::Unsupported);
     let found = fs.search("x").await.unwrap();
     assert_eq!((found.files.len(), found.gaps.skipped.len()), (2, 0));
     assert_eq!(fs.remove("/").await.unwrap().files, 5);
@@ -216,7 +221,8 @@ async fn a4_a_link_gives_no_access_that_its_target_lacks() {
             fs.read(&path, ReadOptions::new().context(context())).await.unwrap_err().kind(),
             ErrorKind::PermissionDenied
         );
-        assert!(fs.write(&path, "x", WriteOptions::new().context(context())).await.is_err());
+        let written = fs.write(&path, "x", WriteOptions::new().context(context())).await;
+        assert_eq!(written.unwrap_err().kind(), ErrorKind::PermissionDenied);
     }
     assert!(
         fs.grep(&p("/dir"), GrepOptions::new("hush").context(context()))

@@ -1,7 +1,5 @@
 //! The small parts that the other crates share.
 
-#![cfg(test)]
-
 use std::{cell::Cell, time::Duration};
 
 use agentfs_core::{Error, ErrorKind, VirtualPath};

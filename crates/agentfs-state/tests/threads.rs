@@ -104,7 +104,8 @@ async fn deep_agents_json_goes_in_and_out() -> Result<()> {
                 .starts_with("/bad: ")
         );
     }
-    assert!(state.apply_json(&json!({"/old": null, "/d": {"content": ""}})).is_err());
+    let clash = state.apply_json(&json!({"/old": null, "/d": {"content": ""}})).unwrap_err();
+    assert_eq!(clash.kind(), ErrorKind::IsADirectory);
     assert!(state.exists("/old").await?);
     Ok(())
 }

@@ -279,7 +279,8 @@ async fn o4_media_in_a_history_is_stored_once_and_restored() {
     );
     let blob = tools.backend().list("/blobs").await.unwrap().remove(0).path;
     tools.backend().write_text(blob.as_str(), "overwritten").await.unwrap();
-    assert!(tools.restore_media(&mut history.clone()).await.is_err());
+    let changed = tools.restore_media(&mut history.clone()).await.unwrap_err();
+    assert_eq!(changed.kind(), agentfs_core::ErrorKind::Incompatible);
     tools.offload_media(&mut original.clone()).await.unwrap();
     tools.restore_media(&mut history).await.unwrap();
     assert_eq!(history, original);

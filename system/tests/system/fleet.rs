@@ -12,7 +12,8 @@ use xtask::{Server, Service, Setup};
 use crate::{
     Tests, add,
     binary::User,
-    replica::{Caller, Issuer, Replica, until},
+    caller::Caller,
+    replica::{Issuer, Replica, until},
     support::Need,
 };
 

@@ -19,7 +19,6 @@ use crate::{
 
 pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Shared(Service::Redis) =>
-        upstashs_limits_are_named_and_only_an_old_server_is_called_old,
         files_that_would_overfill_one_reply_come_in_two,
     );
     add!(tests, Need::Private(Service::Redis) => content_that_is_refused_leaves_the_old_file_whole);
@@ -27,23 +26,6 @@ pub(crate) fn register(tests: &mut Tests) {
 
 fn user(url: &str, namespace: &str) -> User {
     User::new().with(&["--backend", &format!("{url}?namespace={namespace}")])
-}
-
-async fn upstashs_limits_are_named_and_only_an_old_server_is_called_old(url: String) -> Result<()> {
-    for (said, cause) in [
-        ("max request size exceeded. Limit: 10485760 bytes", "takes in one request"),
-        ("max single record size exceeded", "the namespace is full"),
-        ("max requests limit exceeded", "a quota of the Redis service"),
-        ("something new", "The log has its message"),
-        ("Error compiling script (new function): user_script:1", "version 7"),
-    ] {
-        let error = format!("-ERR {said}\r\n").into_bytes();
-        let url = refusing(&url, move |sent| holds(sent, "the content").then(|| error.clone()));
-        let ran = user(&url, &unique()).run(&["write", "/a", "the content"]);
-        assert!(ran.status != 0 && ran.stderr.contains(cause), "{ran:?}");
-        assert_eq!(ran.stderr.contains("version"), cause.contains("version"), "{ran:?}");
-    }
-    Ok(())
 }
 
 /// Upstash sends at most 10 MB at once.

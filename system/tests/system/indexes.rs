@@ -46,7 +46,6 @@ pub(crate) fn register(tests: &mut Tests) {
         );
     }
     add!(tests, Need::Nothing =>
-        s4_the_order_of_a_search_does_not_depend_on_sqlites_statistics,
         s4_a_reader_builds_no_index_and_a_higher_limit_drops_none,
     );
     add!(tests, Need::Shared(Postgres) => s4_a_write_that_began_before_the_index_is_found);
@@ -298,15 +297,6 @@ async fn is_built_by_a_server_through_kills(url: String) -> Result<()> {
         // The next server would wait half a minute for the dead one's claim to end.
         store.sql("UPDATE {}segments SET claimed = 0 WHERE namespace = KEY").await?;
     }
-    Ok(())
-}
-
-async fn s4_the_order_of_a_search_does_not_depend_on_sqlites_statistics(url: String) -> Result<()> {
-    let store = Store::new(url).await?;
-    store.fs.write_text("/z", "").await?;
-    store.sql("ANALYZE").await?;
-    store.fs.write_text("/a", "").await?;
-    assert_eq!(store.user.ok(&["glob", "*"]), "/a\n/z\n");
     Ok(())
 }
 

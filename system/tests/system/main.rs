@@ -9,6 +9,9 @@
 mod binary;
 mod buckets;
 mod budgets;
+#[path = "../../../crates/agentfs-server/tests/caller/mod.rs"]
+#[allow(dead_code, reason = "the server's own tests use the rest")]
+mod caller;
 mod command_line;
 mod commands;
 mod containers;

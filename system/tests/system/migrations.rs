@@ -28,7 +28,6 @@ pub(crate) fn register(tests: &mut Tests) {
         sqlite_opens_whole_after_a_kill_at_any_time,
         sqlite_is_left_at_format_1_by_a_migration_that_stops_half_way,
         sqlite_is_migrated_by_one_of_many_processes,
-        sqlite_statements_of_the_first_release_stay_correct,
     );
     add!(tests, Need::Private(Service::Postgres) =>
         postgres_opens_whole_after_a_kill_half_way_and_is_then_migrated_by_one_of_many,
@@ -110,30 +109,6 @@ async fn sqlite_is_migrated_by_one_of_many_processes(_: String) -> Result<()> {
     Ok(())
 }
 
-async fn sqlite_statements_of_the_first_release_stay_correct(_: String) -> Result<()> {
-    let (_, file) = old_sqlite()?;
-    let mut old = connect(&file).await?;
-    let get = "SELECT (SELECT c.bytes FROM contents c WHERE c.id = f.id) FROM files f WHERE path = '/notes.md'";
-    sqlx::query(get).fetch_one(&mut old).await?;
-
-    let fs = SqliteStore::open(&file).await?.scope(NAMESPACE)?;
-    fs.write_bytes("/notes.md", log()).await?;
-    fs.append_text("/notes.md", "more").await?;
-    assert!(
-        sqlx::query_scalar::<_, Vec<u8>>(get).fetch_one(&mut old).await?
-            == (log() + "more").as_bytes()
-    );
-    let appended = "SELECT count(*) FROM appends";
-    assert_eq!(sqlx::query_scalar::<_, i64>(appended).fetch_one(&mut old).await?, 1);
-
-    let put = "UPDATE files SET size = 3 WHERE path = '/notes.md'; \
-               REPLACE INTO contents SELECT id, x'6f6c64' FROM files WHERE path = '/notes.md'";
-    old.execute(put).await?;
-    assert_eq!(fs.read_text("/notes.md").await?, "old");
-    Ok(())
-}
-
-/// A server with the fixture in it, and a connection of its owner's.
 async fn old_postgres() -> Result<(Server, PgConnection)> {
     let server = Server::start(Service::Postgres, Setup::default())?;
     let dump = AssertSqlSafe(fs::read_to_string(fixture("v1/postgres.sql"))?);

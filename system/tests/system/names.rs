@@ -4,13 +4,14 @@ use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt};
 
 use agentfs_core::{Backend, BackendExt, ErrorKind, VirtualPath};
 use agentfs_disk::{Disk, IndexLimits};
-use agentfs_remote::{CommandPrefix, Remote};
+use agentfs_remote::{CommandPrefix, Hosted, Remote};
 use anyhow::Result;
+use xtask::Service;
 
 use crate::{
     Tests, add,
     binary::User,
-    support::{Need, fresh_dir},
+    support::{Need, elsewhere::docker, fresh_dir},
 };
 
 pub(crate) fn register(tests: &mut Tests) {
@@ -18,6 +19,7 @@ pub(crate) fn register(tests: &mut Tests) {
         p6_a_disk_reaches_every_name,
         p6_a_remote_reaches_every_name_without_a_line_feed,
     );
+    add!(tests, Need::Shared(Service::Docker) => p6_busybox_reaches_the_same_names);
     add!(tests, Need::Program("git") =>
         p6_git_ignores_and_tracks_a_name_by_its_bytes,
         p6_undo_brings_back_every_name,
@@ -77,6 +79,14 @@ async fn p6_a_remote_reaches_every_name_without_a_line_feed(_: String) -> Result
     let refusal = remote.write_text(&VirtualPath::escape(b"a\nb"), "").await.unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::InvalidPath);
     Ok(())
+}
+
+async fn p6_busybox_reaches_the_same_names(host: String) -> Result<()> {
+    let root = fresh_dir();
+    let sandbox =
+        Hosted::builder(docker(&host).image("busybox").share(&root, "/w")).root("/w").build();
+    round_trip(&sandbox.remote().build(), &root, &NAMES).await?;
+    Ok(sandbox.close().await?)
 }
 
 async fn p6_git_ignores_and_tracks_a_name_by_its_bytes(_: String) -> Result<()> {

@@ -10,7 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::{
     Tests, add,
-    replica::Caller,
+    caller::Caller,
     support::{Need, fresh_dir},
 };
 

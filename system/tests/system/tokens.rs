@@ -21,7 +21,8 @@ use serde_json::{Value, json};
 use crate::{
     Tests, add,
     binary::User,
-    replica::{ANN, Issuer, Replica, TOKENS, base64, jwt, now, status, until},
+    caller::{ANN, TOKENS, status},
+    replica::{Issuer, Replica, base64, jwt, now, until},
     support::Need,
 };
 
