@@ -8,7 +8,7 @@ use std::{
     collections::{HashMap, HashSet},
     slice,
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -18,6 +18,7 @@ use agentfs_core::{
     Backend, DeleteOptions, DownloadOptions, Entry, ErrorKind, GlobOptions, GrepMode, GrepOptions,
     LsOptions, Result, Upload, UploadOptions, Version, VirtualPath,
 };
+use parking_lot::Mutex;
 
 use crate::{
     limits::Limits,
@@ -142,8 +143,7 @@ impl Cache {
         options: &GrepOptions,
     ) -> HashMap<Key, CacheEntry> {
         let Some(dir) = dir_of(root) else { return HashMap::new() };
-        let mut before =
-            std::mem::take(&mut *self.seen.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut before = std::mem::take(&mut *self.seen.lock());
         if !wanted.iter().flatten().all(|key| before.contains_key(key)) {
             before = versions(&self.list(&dir, options).await);
         }
@@ -154,7 +154,7 @@ impl Cache {
                 entry.matches = matching.as_ref().map(|paths| paths.contains(&entry.file.path));
             }
         }
-        *self.seen.lock().unwrap_or_else(PoisonError::into_inner) = versions(&after);
+        *self.seen.lock() = versions(&after);
         after
     }
 

@@ -97,3 +97,8 @@ impl<'a> Places<'a> {
         }
     }
 }
+
+pub(crate) fn broken(cause: impl std::fmt::Debug) -> Unreadable {
+    tracing::debug!("a document could not be parsed: {cause:?}");
+    Unreadable::Broken
+}

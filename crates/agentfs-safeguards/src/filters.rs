@@ -1,20 +1,17 @@
 //! The filters that carry the safeguards down to the backend, which alone knows where a link leads
 //! and what a directory holds.
 
-use std::{
-    collections::BTreeSet,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
 
 use agentfs_core::{CallContext, Error, PathFilter, Result, VirtualPath};
+use parking_lot::Mutex;
 
 use crate::{
     area::{Spot, is_package},
     autorun,
     guard::Guard,
     inspector::may_have_role,
-    lock, refusals,
+    refusals,
 };
 
 /// What a call is going to do with the files that it reaches.
@@ -107,13 +104,13 @@ impl Screen {
     }
 
     pub(crate) fn take_refusals(&self) -> Vec<Error> {
-        std::mem::take(&mut lock(&self.0.refusals))
+        std::mem::take(&mut *self.0.refusals.lock())
     }
 
     /// Gives a refusal by this filter its reason.
     pub(crate) fn explain<T>(&self, answer: Result<T>) -> Result<T> {
         answer.map_err(|error| {
-            let refusals = lock(&self.0.refusals);
+            let refusals = self.0.refusals.lock();
             let of_same_path = refusals.iter().find(|it| it.path() == error.path());
             match (of_same_path, refusals.last()) {
                 _ if !error.is_filtered() => error,
@@ -134,7 +131,7 @@ impl PathFilter for Screen {
         let refusal = self.0.guard.spot(path).and_then(|spot| self.refusal(spot));
         let is_admitted = refusal.is_none();
         if let Some(refusal) = refusal {
-            lock(&self.0.refusals).push(refusal);
+            self.0.refusals.lock().push(refusal);
         }
         is_admitted
     }
@@ -171,7 +168,7 @@ impl PathFilter for Arrivals {
             let is_near =
                 |place: &PathBuf| on_host.starts_with(place) || place.starts_with(&on_host);
             if may_have_role(spot) || self.places.as_ref().is_none_or(|it| it.iter().any(is_near)) {
-                lock(&self.paths).insert(path.clone());
+                self.paths.lock().insert(path.clone());
             }
         }
         true

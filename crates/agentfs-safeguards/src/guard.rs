@@ -1,23 +1,19 @@
 //! What all the calls of one [`Safeguards`](crate::Safeguards) share.
 
-use std::{
-    collections::BTreeSet,
-    io::Read,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeSet, io::Read, sync::Arc};
 
 use agentfs_core::{
     Action, Backend, BackendExt, Bytes, CallContext, DownloadOptions, Error, ErrorKind, LsOptions,
     NodeKind, Opening, Outcome, Result, StatOptions, VirtualPath,
 };
 use agentfs_kit::{CallContextExt, ignores::MAX_INDEX_BYTES, unblock};
+use parking_lot::Mutex;
 
 use crate::{
     area::{Area, Spot},
     autorun::{Places, Versions},
     git::Git,
     ledger::Ledger,
-    lock,
     secrets::Secrets,
 };
 
@@ -73,15 +69,15 @@ impl Guard {
     }
 
     pub(crate) fn is_fresh(&self, dir: &VirtualPath) -> bool {
-        let fresh = lock(&self.fresh);
+        let fresh = self.fresh.lock();
         fresh.contains(dir) || dir.ancestors().any(|above| fresh.contains(&above))
     }
 
     pub(crate) fn set_fresh(&self, dir: &VirtualPath, is_fresh: bool) {
         if !is_fresh {
-            lock(&self.fresh).remove(dir);
+            self.fresh.lock().remove(dir);
         } else if !self.is_fresh(dir) {
-            lock(&self.fresh).insert(dir.clone());
+            self.fresh.lock().insert(dir.clone());
         }
     }
 

@@ -5,10 +5,9 @@ use std::{
     collections::BTreeSet,
     io,
     path::{Path, PathBuf},
-    sync::Mutex,
 };
 
-use crate::lock;
+use parking_lot::Mutex;
 
 /// It is the process's and not one wrapper's, since a factory makes a wrapper for each call.
 static IN_MEMORY: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
@@ -34,7 +33,7 @@ impl Entry {
 
 impl Ledger {
     pub(crate) fn has(&self, Entry(hash): &Entry) -> bool {
-        lock(&IN_MEMORY).contains(hash) || matches!(self, Self::In(dir) if dir.join(hash).exists())
+        IN_MEMORY.lock().contains(hash) || matches!(self, Self::In(dir) if dir.join(hash).exists())
     }
 
     pub(crate) fn add(&self, Entry(hash): Entry) {
@@ -47,7 +46,7 @@ impl Ledger {
                 ),
             }
         }
-        lock(&IN_MEMORY).insert(hash);
+        IN_MEMORY.lock().insert(hash);
     }
 }
 

@@ -41,12 +41,6 @@ mod refusals;
 mod secrets;
 mod transfer;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use allowances::{Allowances, Secrets};
 pub use backend::Safeguards;
 pub use builder::SafeguardsBuilder;
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

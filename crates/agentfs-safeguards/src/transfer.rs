@@ -13,7 +13,7 @@ use crate::{
     autorun::{GitFile, is_dot_git, setting_depth},
     filters::{Arrivals, Screen, Use},
     inspector::{Inspector, Role},
-    lock, refusals,
+    refusals,
     secrets::Suspect,
 };
 
@@ -58,7 +58,7 @@ impl Mover for Safeguards {
             let mut trial = options.clone().dry_run(true);
             trial.destination_filter = trial.destination_filter.and(arrivals.clone());
             run(trial).await?;
-            let paths = std::mem::take(&mut *lock(&arrivals.paths));
+            let paths = std::mem::take(&mut *arrivals.paths.lock());
             Box::pin(self.inspect_tree(way, &paths, arrivals.places.is_some(), &options)).await?;
             return run(options).await;
         }

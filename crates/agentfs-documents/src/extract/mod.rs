@@ -17,7 +17,7 @@ use agentfs_core::Bytes;
 
 use crate::{
     limits::Budget,
-    view::{Extracted, Kind, Unreadable, View},
+    view::{Extracted, Kind, Unreadable, View, broken},
 };
 use package::Package;
 use text::Text;
@@ -97,9 +97,4 @@ fn as_plain_text(bytes: &[u8]) -> Extracted<View> {
         return Err(Unreadable::Broken);
     }
     Ok(View { text: String::new(), kind: Kind::Plain })
-}
-
-fn broken(cause: impl std::fmt::Debug) -> Unreadable {
-    tracing::debug!("a document could not be parsed: {cause:?}");
-    Unreadable::Broken
 }

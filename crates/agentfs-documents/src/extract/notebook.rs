@@ -8,10 +8,10 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{broken, text::Text};
+use super::text::Text;
 use crate::{
     limits::{Budget, Limits},
-    view::{Extracted, Unreadable},
+    view::{Extracted, Unreadable, broken},
 };
 
 /// The types of output that are shown as they are, the best first.

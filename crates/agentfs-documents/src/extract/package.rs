@@ -7,13 +7,10 @@ use std::{
 
 use zip::ZipArchive;
 
-use super::{
-    broken,
-    xml::{self, Element},
-};
+use super::xml::{self, Element};
 use crate::{
     limits::Budget,
-    view::{Extracted, Unreadable},
+    view::{Extracted, Unreadable, broken},
 };
 
 pub(super) struct Package<'a> {

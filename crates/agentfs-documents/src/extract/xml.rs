@@ -10,10 +10,9 @@ use quick_xml::{
     events::{BytesStart, Event},
 };
 
-use super::broken;
 use crate::{
     limits::Budget,
-    view::{Extracted, Unreadable},
+    view::{Extracted, Unreadable, broken},
 };
 
 /// It bounds every recursion over a tree.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Sandbox,
-    sandbox::{Bind, MountPoints, Plan, Runner, Setup},
+    sandbox::{Bind, MountPoints, MountTable, Runner, Setup},
 };
 
 /// A tree's directories, sorted by how commands get them.
@@ -179,7 +179,7 @@ impl Shown {
             direct.push(Bind { source: inside(&top, &at), at, is_read_only, mount_points });
         }
         let owner = setup.clone();
-        let plan = unblock(move || Plan::new(&owner.layout, direct, &guarded)).await?;
+        let plan = unblock(move || MountTable::new(&owner.layout, direct, &guarded)).await?;
         Runner::start(setup.clone(), plan).await
     }
 }

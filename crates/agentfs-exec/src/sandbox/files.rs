@@ -18,8 +18,8 @@ use agentfs_kit::{Outside, Settings, transfer_by_copying};
 use agentfs_policy::ReadOnly;
 
 use super::{
+    bind::Bind,
     layout::{Layout, WORKSPACE},
-    plan::Bind,
 };
 
 #[derive(Debug, Clone)]

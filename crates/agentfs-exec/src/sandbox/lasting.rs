@@ -32,9 +32,10 @@ use tokio::{
 };
 
 use super::{
-    bubblewrap::{JOBS, first_process},
+    arguments::JOBS,
+    bubblewrap::first_process,
     monitor::{LOOK_EVERY, LimitMonitor},
-    plan::MountPointsHeld,
+    mount_table::MountPointsHeld,
 };
 use crate::process::{Capture, KILLED, SHELL, could_not_run};
 

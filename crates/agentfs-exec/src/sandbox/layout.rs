@@ -9,9 +9,9 @@ use std::{
 use agentfs_core::{Mount, Result, VirtualPath};
 
 use super::{
+    bind::Bind,
     bubblewrap::Bubblewrap,
-    invalid,
-    plan::Bind,
+    errors::invalid,
     scratch::{self, Scratch},
 };
 

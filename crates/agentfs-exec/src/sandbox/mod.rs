@@ -1,9 +1,12 @@
+mod arguments;
+mod bind;
 mod bubblewrap;
+mod errors;
 mod files;
 mod lasting;
 mod layout;
 mod monitor;
-mod plan;
+mod mount_table;
 mod runner;
 pub(crate) mod scratch;
 
@@ -13,27 +16,23 @@ use std::{
     time::Duration,
 };
 
-use agentfs_core::{
-    Error, ErrorKind, ExecuteOptions, Execution, Executor, Mount, Result, async_trait,
-};
+use agentfs_core::{ExecuteOptions, Execution, Executor, Mount, Result, async_trait};
 use agentfs_disk::Disk;
 use agentfs_kit::{Settings, unblock};
-
 use agentfs_remote::CommandSettings;
+use derive_setters::Setters;
+
+pub(crate) use bind::{Bind, MountPoints};
 use files::Files;
 pub(crate) use layout::WORKSPACE;
 use layout::{Layout, Wanted};
 use monitor::LimitMonitor;
-pub(crate) use plan::{Bind, MountPoints, Plan};
+pub(crate) use mount_table::MountTable;
 pub(crate) use runner::{Runner, Setup};
 
 /// What a lasting sandbox is held to, unless it is set.
 const LASTING_PROCESSES: u64 = 4096;
 const LASTING_SCRATCH_BYTES: u64 = 8 << 30;
-
-fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidConfig, message.into())
-}
 
 /// A directory, and commands that run on it under [bubblewrap](https://github.com/containers/bubblewrap).
 ///
@@ -57,18 +56,34 @@ pub struct Sandbox {
 agentfs_core::forward_backend!(Sandbox, |this| this.files, executor = Some(this));
 
 /// The options of a [`Sandbox`].
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Setters)]
+#[setters(strip_option)]
 #[must_use]
 pub struct SandboxBuilder {
+    #[setters(skip)]
     workspace: Disk,
+    /// Sets the settings of the files outside the workspace, which has its own.
     settings: Settings,
+    /// Sets how commands are run.
     commands: CommandSettings,
+    #[setters(skip)]
     wanted: Wanted,
+    /// Keeps one sandbox for all commands, so that a server started with `&` is there for the next.
+    /// It ends with this value and its clones, or with this process. The default is no.
+    #[setters(rename = "lasting")]
     is_lasting: bool,
+    /// Limits the processes of a whole sandbox. The default is 4,096 if it lasts, and else none.
     max_processes: Option<u64>,
+    /// Kills a sandbox whose scratch grows past this. The default is 8 GiB if it lasts, and else
+    /// none.
     max_scratch_bytes: Option<u64>,
+    /// Limits each process's CPU time. The default is an hour.
     max_cpu_time: Duration,
+    /// Limits each process's private writable memory. The default is 8 GiB.
+    ///
+    /// It is not a limit on address space, which runtimes such as V8 reserve in vast amounts.
     max_memory_bytes: u64,
+    /// Limits the size of a file that a command writes. The default is 4 GiB.
     max_written_file_bytes: u64,
 }
 
@@ -101,26 +116,10 @@ impl Sandbox {
 }
 
 impl SandboxBuilder {
-    /// Sets the settings of the files outside the workspace, which has its own.
-    pub fn settings(self, settings: Settings) -> Self {
-        Self { settings, ..self }
-    }
-
-    /// Sets how commands are run.
-    pub fn commands(self, commands: CommandSettings) -> Self {
-        Self { commands, ..self }
-    }
-
     /// Shares the host's network, its loopback and local services included. The default is no.
     pub fn network(mut self, network: bool) -> Self {
         self.wanted.network = network;
         self
-    }
-
-    /// Keeps one sandbox for all commands, so that a server started with `&` is there for the next.
-    /// It ends with this value and its clones, or with this process. The default is no.
-    pub fn lasting(self, is_lasting: bool) -> Self {
-        Self { is_lasting, ..self }
     }
 
     /// Shows a host directory, read-only, at `path`. The top directory of `path` becomes read-only
@@ -150,43 +149,15 @@ impl SandboxBuilder {
         self
     }
 
-    /// Limits the processes of a whole sandbox. The default is 4,096 if it lasts, and else none.
-    pub fn max_processes(self, max_processes: u64) -> Self {
-        Self { max_processes: Some(max_processes), ..self }
-    }
-
-    /// Kills a sandbox whose scratch grows past this. The default is 8 GiB if it lasts, and else
-    /// none.
-    pub fn max_scratch_bytes(self, max_scratch_bytes: u64) -> Self {
-        Self { max_scratch_bytes: Some(max_scratch_bytes), ..self }
-    }
-
-    /// Limits each process's CPU time. The default is an hour.
-    pub fn max_cpu_time(self, max_cpu_time: Duration) -> Self {
-        Self { max_cpu_time, ..self }
-    }
-
-    /// Limits each process's private writable memory. The default is 8 GiB.
-    ///
-    /// It is not a limit on address space, which runtimes such as V8 reserve in vast amounts.
-    pub fn max_memory_bytes(self, max_memory_bytes: u64) -> Self {
-        Self { max_memory_bytes, ..self }
-    }
-
-    /// Limits the size of a file that a command writes. The default is 4 GiB.
-    pub fn max_written_file_bytes(self, max_written_file_bytes: u64) -> Self {
-        Self { max_written_file_bytes, ..self }
-    }
-
     /// Makes the scratch space, and runs one command to prove that isolation works.
     ///
     /// It fails if that cannot be had. It never falls back to the host.
     pub async fn start(self) -> Result<Sandbox> {
-        let (files, setup, plan) = unblock(move || self.set_up()).await?;
-        Ok(Sandbox { files, runner: Arc::new(Runner::start(Arc::new(setup), plan).await?) })
+        let (files, setup, table) = unblock(move || self.set_up()).await?;
+        Ok(Sandbox { files, runner: Arc::new(Runner::start(Arc::new(setup), table).await?) })
     }
 
-    fn set_up(self) -> Result<(Files, Setup, Plan)> {
+    fn set_up(self) -> Result<(Files, Setup, MountTable)> {
         let processes = self.max_processes.or(self.is_lasting.then_some(LASTING_PROCESSES));
         let scratch = self.max_scratch_bytes.or(self.is_lasting.then_some(LASTING_SCRATCH_BYTES));
         let seconds = self.max_cpu_time.as_secs().max(1);
@@ -203,11 +174,12 @@ impl SandboxBuilder {
 
         let layout = Layout::new(self.workspace.host_dir(), &self.wanted)?;
         let files = Files::new(self.workspace, &layout, self.settings)?;
-        let plan = Plan::new(&layout, [layout.own_binds()?, layout.data.clone()].concat(), &[])?;
+        let table =
+            MountTable::new(&layout, [layout.own_binds()?, layout.data.clone()].concat(), &[])?;
         let monitor = Arc::new(LimitMonitor::new(&layout.scratch, processes, scratch));
         let commands = self.commands;
         let is_lasting = self.is_lasting;
-        Ok((files, Setup { layout, commands, prelude, is_lasting, monitor }, plan))
+        Ok((files, Setup { layout, commands, prelude, is_lasting, monitor }, table))
     }
 }
 

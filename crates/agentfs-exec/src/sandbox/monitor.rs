@@ -5,9 +5,10 @@ use std::{
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
     time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use super::{bubblewrap::first_process, scratch::Scratch};
 
@@ -63,13 +64,13 @@ impl LimitMonitor {
 
     /// Counts another directory as scratch, but for some that it holds.
     pub(crate) fn count_too(&self, dir: PathBuf, except: Vec<PathBuf>) {
-        let mut counted = self.counted.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut counted = self.counted.lock();
         counted.0.push(dir);
         counted.1.extend(except);
     }
 
     fn used_bytes(&self) -> u64 {
-        let (tops, except) = self.counted.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let (tops, except) = self.counted.lock().clone();
         used_bytes(tops, &except)
     }
 
@@ -91,7 +92,7 @@ impl LimitMonitor {
 
     /// Counting takes a walk, so it waits until the disk has lost enough free space to matter.
     fn has_grown_past(&self, limit: u64) -> bool {
-        let mut last = self.last_count.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last_count.lock();
         let free = free_bytes(&self.disk);
         let ceiling = limit.max(last.tolerated);
         let was_free = std::mem::replace(&mut last.free, free);
@@ -118,7 +119,7 @@ impl LimitMonitor {
 
     /// Takes in what a sandbox wrote between the look that stopped it and its end. It blocks.
     pub(super) fn recount(&self) {
-        let mut last = self.last_count.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last_count.lock();
         if last.tolerated > 0 {
             last.free = free_bytes(&self.disk);
             last.bytes = self.used_bytes();

@@ -1,4 +1,4 @@
-//! Runs commands under one plan: each in a sandbox of its own, or all in one that lasts.
+//! Runs commands under one mount table: each in a sandbox of its own, or all in one that lasts.
 
 use std::{path::Path, process::Command, sync::Arc, time::Duration};
 
@@ -9,11 +9,12 @@ use agentfs_remote::internal::Limits;
 use tokio::sync::Mutex;
 
 use super::{
-    bubblewrap,
+    arguments,
+    errors::no_sandbox,
     lasting::LastingSandbox,
     layout::Layout,
     monitor::{LOOK_EVERY, LimitMonitor},
-    plan::Plan,
+    mount_table::MountTable,
 };
 use crate::process::{self, SHELL, could_not_run};
 
@@ -33,14 +34,14 @@ pub(crate) struct Runner {
     // It goes before the setup, which holds the scratch.
     lasting: Mutex<Option<Arc<LastingSandbox>>>,
     pub(super) setup: Arc<Setup>,
-    plan: Arc<Plan>,
+    table: Arc<MountTable>,
 }
 
 impl Setup {
     /// Bubblewrap, with all but what it is to run. It blocks.
-    fn bwrap(&self, plan: &Plan, jobs: Option<&Path>) -> Result<Command> {
-        plan.make_mount_points()?;
-        let mut bwrap = bubblewrap::command(&self.layout, plan, jobs).map_err(could_not_run)?;
+    fn bwrap(&self, table: &MountTable, jobs: Option<&Path>) -> Result<Command> {
+        table.make_mount_points()?;
+        let mut bwrap = arguments::command(&self.layout, table, jobs).map_err(could_not_run)?;
         // Its own environment can be read from inside, in /proc, so it gets the command's.
         bwrap.env_clear().envs(self.commands.local_env());
         // Programs keep their settings there, and the host's own is out of reach.
@@ -51,9 +52,9 @@ impl Setup {
 }
 
 impl Runner {
-    /// Runs one command, to prove that the plan works.
-    pub(crate) async fn start(setup: Arc<Setup>, plan: Plan) -> Result<Self> {
-        let runner = Self { lasting: Mutex::default(), setup, plan: Arc::new(plan) };
+    /// Runs one command, to prove that the table works.
+    pub(crate) async fn start(setup: Arc<Setup>, table: MountTable) -> Result<Self> {
+        let runner = Self { lasting: Mutex::default(), setup, table: Arc::new(table) };
         let limits = Limits { timeout: Duration::from_secs(30), max_output_bytes: 4096 };
         let proof = if runner.setup.is_lasting {
             "command -p setsid -f true || { echo 'a lasting sandbox needs setsid, from util-linux'; false; }"
@@ -62,7 +63,7 @@ impl Runner {
         };
         match runner.run_alone(proof, limits).await? {
             Execution { exit_code: 0, .. } => Ok(runner),
-            failed => Err(bubblewrap::no_sandbox(failed.output)),
+            failed => Err(no_sandbox(failed.output)),
         }
     }
 
@@ -80,10 +81,10 @@ impl Runner {
 
     async fn run_alone(&self, command: &str, limits: Limits) -> Result<Execution> {
         let setup = self.setup.clone();
-        let plan = self.plan.clone();
+        let table = self.table.clone();
         let mut bwrap = unblock(move || {
             setup.monitor.recount();
-            setup.bwrap(&plan, None)
+            setup.bwrap(&table, None)
         })
         .await?;
         bwrap.args([*SHELL, "-c", "--", command]);
@@ -121,11 +122,11 @@ impl Runner {
             notes.push(stopped("one of its mount points was removed on the host"));
         }
         let setup = self.setup.clone();
-        let plan = self.plan.clone();
+        let table = self.table.clone();
         let started = unblock(move || {
             let jobs = setup.layout.private_dir()?;
-            let bwrap = setup.bwrap(&plan, Some(&jobs))?;
-            LastingSandbox::start(bwrap, jobs, plan.hold_mount_points(), setup.monitor.clone())
+            let bwrap = setup.bwrap(&table, Some(&jobs))?;
+            LastingSandbox::start(bwrap, jobs, table.hold_mount_points(), setup.monitor.clone())
                 .map_err(could_not_run)
         });
         Ok(lasting.insert(Arc::new(started.await?)).clone())

@@ -3,12 +3,13 @@ use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom, Write},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     time::SystemTime,
 };
 
 use agentfs_core::{Error, ErrorKind, Result, VirtualPath, async_trait};
 use agentfs_kit::{micros, unblock};
+use parking_lot::Mutex;
 use serde_json::json;
 
 /// One operation on one path.
@@ -160,7 +161,7 @@ impl AuditSink for JsonLines {
         let log = self.0.clone();
         let lines = records.iter().map(line).collect::<String>();
         let write = move || {
-            let written = log.lock().unwrap_or_else(PoisonError::into_inner).append_locked(&lines);
+            let written = log.lock().append_locked(&lines);
             written.map_err(|error| Error::new(ErrorKind::Other, error.to_string()))
         };
         if let Err(error) = unblock(write).await {

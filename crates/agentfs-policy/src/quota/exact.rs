@@ -6,12 +6,12 @@
 use std::collections::HashSet;
 
 use agentfs_core::{
-    BackendExt, DeleteOptions, DownloadOptions, Entry, Error, ErrorKind, Precondition, Result,
-    StatOptions, Tally, Upload, UploadOptions, Version, VirtualPath, Written,
+    BackendExt, DeleteOptions, DownloadOptions, Error, ErrorKind, Precondition, Result, Tally,
+    Upload, UploadOptions, Version, Written,
 };
 use agentfs_kit::{log_failure, rewrite::too_many_writers, send_allowed};
 
-use super::meter::Meter;
+use super::meter::{Meter, growth_of, less};
 use crate::gate::Store;
 
 /// How often a write starts again because another process has changed its file.
@@ -87,10 +87,8 @@ impl Meter {
             }
             writes.push(write);
         }
-        let to_store = |write: &Result<Admitted>| match write {
-            Ok(write) => Ok(write.file.clone()),
-            Err(refusal) => Err(refusal.clone()),
-        };
+        let to_store =
+            |write: &Result<Admitted>| Ok(write.as_ref().map_err(Error::clone)?.file.clone());
         let mut answers = send_allowed(writes.iter().map(to_store).collect(), store).await;
         if writes.iter().flatten().any(|write| write.growth != Tally::default()) {
             // If it cannot be counted, the writes stand: they did fit when they were made.
@@ -105,13 +103,11 @@ impl Meter {
         let entry = self.entry_of(&file.path).await?;
         let version = entry.as_ref().and_then(|entry| entry.version.clone());
         file.precondition.check(&file.path, version.as_ref())?;
-        let old_size = entry.as_ref().map_or(0, |entry| entry.size);
-        let new_bytes = (file.bytes.len() as u64).saturating_sub(old_size);
-        let growth = Tally::new(entry.is_none().into(), new_bytes);
+        let growth = growth_of(file.bytes.len() as u64, entry.as_ref().map(|entry| entry.size));
         self.check_totals(used, growth).map_err(|error| error.at(&file.path))?;
 
         let mut old = None;
-        if entry.is_some() && new_bytes > 0 {
+        if entry.is_some() && growth.bytes > 0 {
             match self.backend.download_one(&file.path, DownloadOptions::new()).await {
                 Ok(download) => old = Some(Upload::new(file.path.clone(), download.bytes)),
                 // It has gone since, so the write's condition will fail.
@@ -126,14 +122,6 @@ impl Meter {
         })
     }
 
-    async fn entry_of(&self, path: &VirtualPath) -> Result<Option<Entry>> {
-        match self.backend.stat(path, StatOptions::new()).await {
-            Ok(entry) if entry.is_dir => Err(Error::is_a_directory(path)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            entry => entry.map(Some),
-        }
-    }
-
     /// Undoes writes, from the last, until `used` is within the limits.
     async fn take_back_excess(
         &self,
@@ -143,10 +131,7 @@ impl Meter {
     ) {
         for (write, answer) in writes.into_iter().zip(answers).rev() {
             let (Ok(write), Ok(written)) = (write, &answer) else { continue };
-            let without = Tally::new(
-                used.files.saturating_sub(write.growth.files),
-                used.bytes.saturating_sub(write.growth.bytes),
-            );
+            let without = less(used, write.growth);
             let Err(refusal) = self.check_totals(without, write.growth) else { continue };
             let refusal = refusal.at(&write.file.path);
             *answer = match self.take_back(write, written.version.clone()).await {

@@ -12,7 +12,7 @@ use std::{
 };
 
 use agentfs_core::{
-    Backend, CallContext, Capabilities, Error, ErrorKind, GlobOptions, PathFilter, Proposal,
+    Backend, CallContext, Capabilities, Entry, Error, ErrorKind, GlobOptions, PathFilter, Proposal,
     Proposed, Result, StatOptions, Tally, TransferOptions, Upload, VirtualPath, Written,
     async_trait,
 };
@@ -176,28 +176,21 @@ impl Meter {
     /// Lets through the files that fit, by what each adds to the file that it replaces.
     async fn admit_each(&self, usage: &mut Usage, files: &[Upload]) -> Vec<Result<Upload>> {
         let mut sizes = HashMap::new();
-        let mut verdicts = Vec::with_capacity(files.len());
-        for file in files {
+        let mut admit = async |file: &Upload| {
             let old = match sizes.get(&file.path) {
-                Some(size) => Ok(Some(*size)),
-                None => self.size_of(&file.path).await,
-            };
-            let old = match old {
-                Ok(old) => old,
-                Err(error) => {
-                    verdicts.push(Err(error));
-                    continue;
-                }
+                Some(size) => Some(*size),
+                None => self.entry_of(&file.path).await?.map(|entry| entry.size),
             };
             let size = file.bytes.len() as u64;
-            let growth = Tally::new(old.is_none().into(), size.saturating_sub(old.unwrap_or(0)));
-            if let Err(refusal) = self.check_totals(usage.at_most(), growth) {
-                verdicts.push(Err(refusal.at(&file.path)));
-                continue;
-            }
+            let growth = growth_of(size, old);
+            self.check_totals(usage.at_most(), growth).map_err(|it| it.at(&file.path))?;
             usage.add(growth);
             sizes.insert(file.path.clone(), size);
-            verdicts.push(Ok(file.clone()));
+            Ok(file.clone())
+        };
+        let mut verdicts = Vec::with_capacity(files.len());
+        for file in files {
+            verdicts.push(admit(file).await);
         }
         verdicts
     }
@@ -208,12 +201,11 @@ impl Meter {
         slot: &mut Option<Usage>,
         files: &[Upload],
     ) -> Result<Vec<Result<Upload>>> {
-        let bytes = files.iter().map(|file| file.bytes.len() as u64).sum();
-        let as_new_files = Tally::new(files.len() as u64, bytes);
+        let added = as_new_files(files.iter().map(|file| file.bytes.len() as u64));
         let all = || files.iter().cloned().map(Ok).collect();
         if let Some(usage) = slot {
-            if self.has_room(usage, as_new_files) {
-                usage.add(as_new_files);
+            if self.has_room(usage, added) {
+                usage.add(added);
                 return Ok(all());
             }
             if usage.is_recent() {
@@ -224,51 +216,33 @@ impl Meter {
             }
         }
         let usage = slot.insert(self.count().await?);
-        if self.has_room(usage, as_new_files) {
-            usage.add(as_new_files);
+        if self.has_room(usage, added) {
+            usage.add(added);
             return Ok(all());
         }
         Ok(self.admit_each(usage, files).await)
     }
 
-    /// Fails unless there is room for `growth`. A refusal always rests on a fresh count.
-    async fn find_room<'a>(
+    /// Fails unless there is room for `added`, once the files at `displaced` are gone. Gives the most
+    /// that the totals would grow by.
+    async fn find_room(
         &self,
-        slot: &'a mut Option<Usage>,
-        growth: Tally,
-    ) -> Result<&'a mut Usage> {
-        if let Some(known) =
-            slot.take_if(|usage| !self.limits.is_exact && self.has_room(usage, growth))
-        {
-            return Ok(slot.insert(known));
+        slot: &mut Option<Usage>,
+        added: Tally,
+        displaced: Vec<&VirtualPath>,
+    ) -> Result<Tally> {
+        if !self.limits.is_exact && slot.as_mut().is_some_and(|usage| self.has_room(usage, added)) {
+            return Ok(added);
         }
-        let usage = slot.insert(self.count().await?);
-        self.check_totals(usage.at_most(), growth)?;
-        Ok(usage)
-    }
-
-    /// Fails unless there is room for `added`, once the files that `changes` remove or replace are gone.
-    async fn check_net(&self, changes: &[&Proposal], added: Tally) -> Result<()> {
-        let mut slot = self.usage.lock().await;
+        let used = slot.insert(self.count().await?).counted;
         // What fits with nothing gone needs no look at each file.
-        let refusal = match self.find_room(&mut slot, added).await {
-            Err(refusal) if refusal.kind() == ErrorKind::NoSpace => refusal,
-            found => return found.map(drop),
-        };
-        let used = slot.map(|usage| usage.at_most()).ok_or(refusal)?;
-        drop(slot);
-        let displaces =
-            |it: &&&Proposal| !matches!(it.change, Proposed::Mode(_) | Proposed::RemoveDir);
-        let mut paths = Vec::from_iter(changes.iter().filter(displaces).map(|it| &it.path));
-        paths.dedup();
-        let looks = Vec::from_iter(paths.into_iter().map(|path| self.counted_at(path)));
+        if self.check_totals(used, added).is_ok() {
+            return Ok(added);
+        }
+        let looks = Vec::from_iter(displaced.into_iter().map(|path| self.counted_at(path)));
         let gone: Vec<_> = stream::iter(looks).buffered(LOOKS_AT_ONCE).try_collect().await?;
-        let gone = gone.into_iter().fold(Tally::default(), Add::add);
-        let growth = Tally::new(
-            added.files.saturating_sub(gone.files),
-            added.bytes.saturating_sub(gone.bytes),
-        );
-        self.check_totals(used, growth)
+        let growth = less(added, gone.into_iter().fold(Tally::default(), Add::add));
+        self.check_totals(used, growth).map(|()| growth)
     }
 
     /// What a count takes in for `path` itself, which is nothing for a directory or a link.
@@ -283,10 +257,11 @@ impl Meter {
         }
     }
 
-    async fn size_of(&self, path: &VirtualPath) -> Result<Option<u64>> {
+    pub(super) async fn entry_of(&self, path: &VirtualPath) -> Result<Option<Entry>> {
         match self.backend.stat(path, StatOptions::new()).await {
+            Ok(entry) if entry.is_dir => Err(Error::is_a_directory(path)),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            file => Ok(Some(file?.size)),
+            entry => entry.map(Some),
         }
     }
 
@@ -320,6 +295,19 @@ impl Meter {
     }
 }
 
+fn as_new_files(sizes: impl Iterator<Item = u64>) -> Tally {
+    sizes.map(|size| Tally::new(1, size)).fold(Tally::default(), Add::add)
+}
+
+pub(super) fn less(whole: Tally, part: Tally) -> Tally {
+    Tally::new(whole.files.saturating_sub(part.files), whole.bytes.saturating_sub(part.bytes))
+}
+
+/// What a write of `size` bytes adds, over a file of `old` bytes or over none.
+pub(super) fn growth_of(size: u64, old: Option<u64>) -> Tally {
+    Tally::new(old.is_none().into(), size.saturating_sub(old.unwrap_or(0)))
+}
+
 fn proposed_size(change: &Proposed) -> Option<u64> {
     match change {
         Proposed::File(bytes) => Some(bytes.len() as u64),
@@ -346,9 +334,16 @@ impl Gate for Meter {
         // A total is no one file's fault, so the largest stands for all.
         let largest = files.iter().max_by_key(|(_, size)| size);
         if let Some((path, _)) = largest.filter(|_| self.has_totals()) {
-            let added =
-                files.iter().map(|(_, size)| Tally::new(1, *size)).fold(Tally::default(), Add::add);
-            refusals.extend(self.check_net(changes, added).await.err().map(|error| error.at(path)));
+            let added = as_new_files(files.iter().map(|(_, size)| *size));
+            let mut displaced = Vec::from_iter(
+                changes
+                    .iter()
+                    .filter(|it| !matches!(it.change, Proposed::Mode(_) | Proposed::RemoveDir))
+                    .map(|it| &it.path),
+            );
+            displaced.dedup();
+            let room = self.find_room(&mut *self.usage.lock().await, added, displaced).await;
+            refusals.extend(room.err().map(|error| error.at(path)));
         }
         refusals
     }
@@ -366,18 +361,12 @@ impl Gate for Meter {
         if !self.has_totals() {
             return Ok(());
         }
-        let mut new_files = 0;
-        let mut new_bytes = 0u64;
-        let mut old_bytes = 0u64;
-        for Arrival { file, to } in arrivals {
-            let old = if options.overwrite { self.size_of(to).await? } else { None };
-            new_files += u64::from(old.is_none());
-            new_bytes += file.size;
-            old_bytes += old.unwrap_or(0);
-        }
-        let added = Tally::new(new_files, new_bytes.saturating_sub(old_bytes));
+        let added = as_new_files(arrivals.iter().map(|it| it.file.size));
+        let displaced = arrivals.iter().filter(|_| options.overwrite).map(|it| &it.to).collect();
         let mut slot = self.usage.lock().await;
-        self.find_room(&mut slot, added).await.map_err(|error| error.at(destination))?.add(added);
+        let growth =
+            self.find_room(&mut slot, added, displaced).await.map_err(|it| it.at(destination))?;
+        slot.iter_mut().for_each(|usage| usage.add(growth));
         Ok(())
     }
 

@@ -5,14 +5,15 @@ use std::{
     collections::HashMap,
     env,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
+
+use parking_lot::Mutex;
 
 use super::names::{DIRS, FILES};
 use crate::{
     area::{Area, Spot},
     git::{self, Git, MAX_CONFIG_BYTES, Setting, Stamp, read_file, without_dots},
-    lock,
 };
 
 /// The last parts of the keys whose values git runs unasked.
@@ -51,7 +52,9 @@ struct Found {
 impl Places {
     /// Those of the area's own repository and settings, as paths of the host.
     pub(crate) fn of_top(&self, area: &Area, git: &Git) -> Vec<PathBuf> {
-        let mut places = lock(&self.of_links)
+        let mut places = self
+            .of_links
+            .lock()
             .entry(area.dir.clone())
             .or_insert_with(|| {
                 [&area.dir]
@@ -82,14 +85,14 @@ impl Places {
 
     fn of_repository(&self, area: &Area, top: &Path, git: &Git) -> Option<Vec<PathBuf>> {
         let git_dir = area.git_dir_of(top)?;
-        let kept = lock(&self.of_repositories).get(top).cloned();
+        let kept = self.of_repositories.lock().get(top).cloned();
         if let Some(found) =
             kept.filter(|it| it.sources.iter().all(|(path, seen)| Stamp::of(path) == *seen))
         {
             return Some(found.places.clone());
         }
         let found = Arc::new(Found::search(top, &git_dir, git));
-        let mut kept = lock(&self.of_repositories);
+        let mut kept = self.of_repositories.lock();
         if kept.len() >= MAX_KEPT {
             kept.clear();
         }

@@ -7,15 +7,16 @@
 use std::{
     collections::{BTreeSet, HashMap},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
+
+use parking_lot::Mutex;
 
 use super::names::setting_depth;
 use crate::{
     area::{Area, Spot},
     git::{self, Git, MAX_CONFIG_BYTES, read_file},
     ledger::{Entry, Ledger},
-    lock,
 };
 
 /// How many commits are looked at, besides those that refs name.
@@ -80,7 +81,7 @@ impl Versions {
     /// Notes that the agent is about to put these bytes in a file of refs.
     pub(crate) fn note_refs(&self, spot: Spot<'_>, bytes: &[u8]) {
         let former = self.users_tips_in(spot.area, &spot.on_host());
-        lock(&self.former_tips).entry(spot.area.dir.clone()).or_default().extend(former);
+        self.former_tips.lock().entry(spot.area.dir.clone()).or_default().extend(former);
         self.ledger.add(entry(spot.area, &spot.on_host(), bytes));
     }
 
@@ -101,7 +102,7 @@ impl Versions {
     }
 
     fn users_tips(&self, area: &Area, repository: &Path) -> Ids {
-        let mut tips = lock(&self.former_tips).get(&area.dir).cloned().unwrap_or_default();
+        let mut tips = self.former_tips.lock().get(&area.dir).cloned().unwrap_or_default();
         let mut unread = git::REFS.map(|name| repository.join(name)).to_vec();
         // What is written through a link is not seen as a ref.
         unread.retain(|_| !repository.join("refs").is_symlink());
@@ -129,7 +130,7 @@ impl Versions {
     }
 
     fn blobs(&self, question: Question) -> Option<Ids> {
-        if let Some(blobs) = lock(&self.found).get(&question) {
+        if let Some(blobs) = self.found.lock().get(&question) {
             return Some(blobs.clone());
         }
         let Question { repository, tips, paths } = &question;
@@ -144,7 +145,7 @@ impl Versions {
             ask(&["cat-file", "--batch-check=%(objecttype) %(objectname)"], files.collect())?;
         let blobs =
             Ids::from_iter(answers.lines().filter_map(|it| Some(it.strip_prefix("blob ")?.into())));
-        let mut found = lock(&self.found);
+        let mut found = self.found.lock();
         if found.len() >= MAX_KEPT {
             found.clear();
         }

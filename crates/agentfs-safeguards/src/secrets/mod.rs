@@ -6,16 +6,16 @@ mod names;
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::Arc,
 };
 
 use agentfs_kit::ignores::{GitIndex, MAX_INDEX_BYTES};
+use parking_lot::Mutex;
 
 use crate::{
     area::{Area, Spot},
     git::{self, Stamp, read_file},
     ledger::{Entry, Ledger},
-    lock,
 };
 pub(crate) use logins::{mask_logins, restore_logins};
 pub(crate) use names::Suspect;
@@ -112,13 +112,13 @@ impl Secrets {
     fn index(&self, git_dir: &Path) -> Arc<GitIndex> {
         let file = git_dir.join("index");
         let stamp = Stamp::of(&file);
-        if let Some((_, index)) = lock(&self.indexes).get(&file).filter(|(seen, _)| *seen == stamp)
+        if let Some((_, index)) = self.indexes.lock().get(&file).filter(|(seen, _)| *seen == stamp)
         {
             return index.clone();
         }
         let bytes = read_file(&file, MAX_INDEX_BYTES).unwrap_or_default();
         let index = Arc::new(git::index_of(git_dir, &bytes));
-        let mut indexes = lock(&self.indexes);
+        let mut indexes = self.indexes.lock();
         if indexes.len() >= MAX_INDEXES {
             indexes.clear();
         }

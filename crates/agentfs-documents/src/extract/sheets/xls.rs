@@ -6,8 +6,8 @@ use std::io::Read;
 
 use super::{Sheet, numbers::Numbers, truth};
 use crate::{
-    extract::{broken, text::Text},
-    view::{Extracted, Unreadable},
+    extract::text::Text,
+    view::{Extracted, Unreadable, broken},
 };
 
 const FORMULA: u16 = 0x06;

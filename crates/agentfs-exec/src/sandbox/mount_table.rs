@@ -13,29 +13,10 @@ use std::{
 use agentfs_core::{Result, VirtualPath};
 
 use super::{
-    invalid,
+    bind::{Bind, MountPoints},
+    errors::invalid,
     layout::{KERNEL, Layout},
 };
-
-/// A host directory, and where commands see it.
-#[derive(Debug, Clone)]
-pub(crate) struct Bind {
-    pub(crate) source: PathBuf,
-    pub(crate) at: VirtualPath,
-    pub(crate) is_read_only: bool,
-    pub(crate) mount_points: MountPoints,
-}
-
-/// How a directory comes by the mount points that are in it.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum MountPoints {
-    /// It has them already.
-    Given,
-    /// They are made, unless something of its owner's is in the way.
-    Made,
-    /// They are made, whatever is in the way. It is only scratch.
-    Forced,
-}
 
 #[derive(Debug, Clone)]
 pub(super) enum Step {
@@ -53,7 +34,7 @@ pub(super) enum Step {
 }
 
 #[derive(Debug)]
-pub(crate) struct Plan {
+pub(crate) struct MountTable {
     /// Each comes after those that hold it.
     pub(super) steps: Vec<Step>,
     /// The host directories that must be there first, each with how, and its path inside.
@@ -73,20 +54,6 @@ impl MountPointsHeld {
     }
 }
 
-impl Bind {
-    pub(crate) fn writable(source: PathBuf, at: VirtualPath) -> Self {
-        Self { source, at, is_read_only: false, mount_points: MountPoints::Made }
-    }
-
-    pub(crate) fn scratch(source: PathBuf, at: VirtualPath) -> Self {
-        Self { source, at, is_read_only: false, mount_points: MountPoints::Forced }
-    }
-
-    pub(crate) fn read_only(source: PathBuf, at: VirtualPath) -> Self {
-        Self { source, at, is_read_only: true, mount_points: MountPoints::Given }
-    }
-}
-
 impl Step {
     pub(super) fn at(&self) -> &VirtualPath {
         match self {
@@ -96,7 +63,7 @@ impl Step {
     }
 }
 
-impl Plan {
+impl MountTable {
     /// `mounts` are the tree's and the layout's data. `guarded` are the host paths that commands must
     /// not reach directly, each with the mount that serves it instead, if any does.
     pub(crate) fn new(
@@ -118,11 +85,11 @@ impl Plan {
         steps.extend(covers(layout, &mounts, guarded));
         steps.sort_by(|a, b| a.at().cmp(b.at()));
 
-        let mut plan = Self { steps: Vec::new(), mount_points: Vec::new() };
+        let mut table = Self { steps: Vec::new(), mount_points: Vec::new() };
         for step in steps {
-            plan.add(step);
+            table.add(step);
         }
-        Ok(plan)
+        Ok(table)
     }
 
     /// Adds a step, and notes the mount points that it needs. Each directory between it and the

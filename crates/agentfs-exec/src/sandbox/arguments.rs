@@ -1,0 +1,95 @@
+//! Spelling a mount table as bubblewrap's arguments.
+
+use std::{
+    ffi::{OsStr, OsString},
+    path::Path,
+    process::Command,
+};
+
+use super::{
+    bubblewrap::ISOLATION,
+    layout::{Layout, WORKSPACE},
+    mount_table::{MountTable, Step},
+};
+
+/// The size of `/dev/shm`, which is the only writable place that is in the host's memory.
+const SHARED_MEMORY_BYTES: &str = "268435456";
+/// Where a lasting sandbox finds its jobs.
+pub(super) const JOBS: &str = "/dev/agentfs";
+/// What programs need from `/etc`. The rest of it may hold secrets.
+const ETC: [&str; 15] = [
+    "alternatives",
+    "ca-certificates",
+    "fonts",
+    "group",
+    "hosts",
+    "ld.so.cache",
+    "localtime",
+    "nsswitch.conf",
+    "os-release",
+    "passwd",
+    "pki/ca-trust",
+    "pki/tls/certs",
+    "resolv.conf",
+    "ssl/certs",
+    "ssl/openssl.cnf",
+];
+
+/// Bubblewrap, with all but its environment and what it is to run. It blocks.
+pub(super) fn command(
+    layout: &Layout,
+    table: &MountTable,
+    jobs: Option<&Path>,
+) -> std::io::Result<Command> {
+    let mut arguments: Vec<OsString> = ISOLATION.split(' ').map(Into::into).collect();
+    let mut add = |words: &[&dyn AsRef<OsStr>]| {
+        arguments.extend(words.iter().map(|word| word.as_ref().to_owned()))
+    };
+    if layout.has_network {
+        add(&[&"--share-net"]);
+    }
+    for step in &table.steps {
+        let at = &step.at().as_str();
+        match step {
+            Step::Bind(bind) if bind.is_read_only => add(&[&"--ro-bind", &bind.source, at]),
+            Step::Bind(bind) => add(&[&"--bind", &bind.source, at]),
+            Step::Kernel(_) if *at == "/proc" => add(&[&"--proc", at]),
+            Step::Kernel(_) => add(&[&"--dev", at]),
+            Step::Frame(_) => add(&[&"--tmpfs", at]),
+            Step::Blank(_) => add(&[&"--ro-bind", &layout.scratch.blank(), at]),
+            Step::Link { target, .. } => add(&[&"--symlink", &target.as_str(), at]),
+        }
+        if matches!(step, Step::Frame(_)) && *at == "/etc" {
+            for file in ETC.map(|name| format!("/etc/{name}")) {
+                add(&[&"--ro-bind-try", &file, &file]);
+            }
+        }
+    }
+    if layout.bubblewrap.can_size_tmpfs {
+        add(&[&"--size", &SHARED_MEMORY_BYTES, &"--tmpfs", &"/dev/shm"]);
+    } else {
+        add(&[&"--bind", &layout.scratch.shared_memory(), &"/dev/shm"]);
+    }
+    if let Some(jobs) = jobs {
+        add(&[&"--ro-bind", &jobs, &JOBS]);
+    }
+    // These are in memory too, and have no limit.
+    add(&[&"--remount-ro", &"/dev"]);
+    for frame in table.steps.iter().filter(|step| matches!(step, Step::Frame(_))) {
+        add(&[&"--remount-ro", &frame.at().as_str()]);
+    }
+    add(&[&"--chdir", &WORKSPACE]);
+
+    let program = &layout.bubblewrap.program;
+    let Some(jobs) = jobs else {
+        let mut bwrap = Command::new(program);
+        bwrap.args(arguments).arg("--");
+        return Ok(bwrap);
+    };
+    // With jobs to look after, a model runs `ps`. These would be a thousand tokens of each listing.
+    let file = jobs.join("arguments");
+    std::fs::write(&file, arguments.join(OsStr::new("\0")).as_encoded_bytes())?;
+    let mut bwrap = Command::new("/bin/sh");
+    bwrap.args(["-c", r#"exec 3<"$1"; shift; exec "$0" --args 3 -- "$@""#]).arg(program).arg(file);
+    Ok(bwrap)
+}
