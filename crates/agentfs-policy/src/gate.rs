@@ -71,17 +71,6 @@ pub(crate) struct Gated {
 }
 
 impl Gated {
-    /// Whether a write to `path` needs no judging. If so, `context` is narrowed, so that no link
-    /// can take the write to where it would have been judged.
-    fn passes_ungated(&self, path: &VirtualPath, context: &mut CallContext) -> bool {
-        if self.is_gated(path) {
-            return false;
-        }
-        let Some(dir) = self.gate.dir() else { return false };
-        context.narrow(Outside::of([dir.clone()]));
-        true
-    }
-
     pub(crate) fn new(backend: Arc<dyn Backend>, gate: impl Gate + 'static) -> Self {
         let settings = Settings::new();
         let traffic = Traffic::new();
@@ -93,6 +82,17 @@ impl Gated {
             traffic,
             writes: Arc::default(),
         }
+    }
+
+    /// Whether a write to `path` needs no judging. If so, `context` is narrowed, so that no link
+    /// can take the write to where it would have been judged.
+    fn passes_ungated(&self, path: &VirtualPath, context: &mut CallContext) -> bool {
+        if self.is_gated(path) {
+            return false;
+        }
+        let Some(dir) = self.gate.dir() else { return false };
+        context.narrow(Outside::of([dir.clone()]));
+        true
     }
 
     /// Runs `rewrite` in its turn among the file's writers. It must store the new file through our

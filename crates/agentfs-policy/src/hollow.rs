@@ -7,8 +7,8 @@ use std::{
 };
 
 use agentfs_core::{
-    Backend, CallContext, Entry, Error, GlobOptions, Listing, LsOptions, PathFilter, Result,
-    Skipped, VirtualPath,
+    Action, Backend, BackendExt, CallContext, Entry, Error, GlobOptions, Listing, LsOptions, Node,
+    NodeKind, Outcome, PathFilter, Result, Skipped, VirtualPath,
 };
 use futures::{StreamExt, stream};
 
@@ -81,6 +81,40 @@ impl<'a> Names<'a> {
             self.check_not_hollow(dir).await?;
         }
         Ok(agentfs_kit::paginate(entries, skipped, &options))
+    }
+
+    /// Takes an action that only looks at names.
+    pub(crate) async fn look(&self, path: &VirtualPath, action: Action) -> Result<Option<Outcome>> {
+        let mut outcome = self.backend.perform_on_nodes(path, action, self.narrowed()).await?;
+        // A disk's directories are shown as they are. A program looks at them by the thousand.
+        let may_be_hollow = || {
+            !self.access.admits_all_under(path)
+                && self.backend.capabilities().mount_of(path).is_none_or(|it| it.host_dir.is_none())
+        };
+        match &mut outcome {
+            Some(Outcome::Node(node))
+                if node.kind == NodeKind::Dir && node.host_id.is_none() && may_be_hollow() =>
+            {
+                self.check_not_hollow(path).await?;
+            }
+            Some(Outcome::Children { children, .. }) if may_be_hollow() => {
+                let is_certain = |node: &Node| node.kind != NodeKind::Dir || node.host_id.is_some();
+                let is_doubtful = |node: &Option<Node>| !node.as_ref().is_some_and(is_certain);
+                let mut doubtful = Listing::new();
+                for (name, _) in children.iter().filter(|(_, node)| is_doubtful(node)) {
+                    doubtful.entries.extend(path.join(name).map(Entry::dir));
+                }
+                let mut shown = Vec::new();
+                self.keep_visible(doubtful, &mut shown).await?;
+                let shown: HashSet<_> = shown.iter().map(|dir| dir.path.name()).collect();
+                children.retain(|(name, node)| !is_doubtful(node) || shown.contains(&name[..]));
+                if children.is_empty() {
+                    self.check_not_hollow(path).await?;
+                }
+            }
+            _ => {}
+        }
+        Ok(outcome)
     }
 
     /// Adds the entries that are known not to be hollow, and says whether all could be decided.

@@ -18,7 +18,9 @@ impl Nodes for Permissions {
     ) -> Result<Option<Outcome>> {
         match &action {
             // This only looks at a name, which needs no approval.
-            _ if !action.reads() && !action.writes() => context = self.names(&context).narrowed(),
+            _ if !action.reads() && !action.writes() => {
+                return self.names(&context).look(path, action).await;
+            }
             // These may be about a directory, which only the backend can tell from a file.
             Action::MakeDir(_) | Action::RemoveDir | Action::Change(_) => {
                 let access = self.access(&[Write], &context);
