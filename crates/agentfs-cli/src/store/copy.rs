@@ -14,9 +14,9 @@ use anyhow::Result;
 use futures::TryStreamExt;
 
 use super::{
-    AT_ONCE, in_background,
     reading::read_all,
     spaces::Space,
+    tasks::{AT_ONCE, in_background},
     writing::{Target, is_same_time},
 };
 use crate::{progress::Progress, terminal::count_of};

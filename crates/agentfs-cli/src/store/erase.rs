@@ -13,8 +13,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use super::{
-    AT_ONCE, list,
+    list,
     spaces::{Space, Under, report_unnamed},
+    tasks::AT_ONCE,
 };
 use crate::{
     progress::Progress,

@@ -12,10 +12,10 @@ use anyhow::{Result, anyhow};
 use tokio::task::JoinSet;
 
 use super::{
-    AT_ONCE,
     archive::Reader,
     reading::{Batch, File, Room},
     spaces::{Name, Under, report_unnamed},
+    tasks::AT_ONCE,
     writing::Target,
 };
 use crate::{

@@ -5,7 +5,10 @@ use anyhow::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use super::{AT_ONCE, in_background, spaces::Space};
+use super::{
+    spaces::Space,
+    tasks::{AT_ONCE, in_background},
+};
 use crate::{progress::Progress, terminal::Terminal};
 
 pub(super) type Measured = Vec<(Space, Tally)>;

@@ -8,6 +8,7 @@ mod import;
 mod list;
 mod reading;
 mod spaces;
+mod tasks;
 mod writing;
 
 use agentfs_config::Opener;
@@ -21,9 +22,6 @@ use crate::{
 };
 use spaces::Under;
 use writing::Target;
-
-/// How many namespaces are listed, or batches moved, at once. It is within a pool's size.
-const AT_ONCE: usize = 8;
 
 pub(crate) async fn run(command: StoreCommand, opener: &Opener, terminal: Terminal) -> Result<u8> {
     let progress = Progress::new(terminal);
@@ -88,12 +86,4 @@ fn summarize(verb: &str, namespaces: u64, totals: &Totals, terminal: Terminal) -
     };
     terminal.show(json, [line])?;
     Ok(totals.exit_status())
-}
-
-/// Runs `work` on the runtime's threads, since the main one blocks on files and the terminal.
-fn in_background<T: Send + 'static>(
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> impl Future<Output = Result<T>> {
-    let task = tokio::spawn(work);
-    async { task.await? }
 }

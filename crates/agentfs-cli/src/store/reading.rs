@@ -8,8 +8,8 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{
-    AT_ONCE, in_background,
     spaces::{Name, Space},
+    tasks::{AT_ONCE, in_background},
 };
 use crate::{
     batches::{batches, stop_if_down},
