@@ -1,9 +1,6 @@
 //! A configuration as its user gives it: a file, and what flags or a program add to that.
 
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use agentfs_core::Result;
 use agentfs_policy::{Limits, Rule};
@@ -157,8 +154,4 @@ fn numbered<T>(table: &str, entries: impl Iterator<Item = Result<T>>) -> Result<
 }
 
 // URLs may hold passwords.
-impl fmt::Debug for Config {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Config").field("project", &self.project).finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Config { project, rules });

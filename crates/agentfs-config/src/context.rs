@@ -1,14 +1,11 @@
 //! For whom a configuration is opened, and the connections that all its mounts and identities share.
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use agentfs_core::Result;
 use agentfs_kit::{Namespace, catalog, namespace_key, unblock};
 use agentfs_policy::{Approver, AuditSink, JsonLines, Tracing};
+use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use crate::{
@@ -98,14 +95,12 @@ impl Context {
     }
 
     /// Many identities can use one opening of a store. Scratch and commands are each one's own.
-    async fn connect(&self, location: Location, site: Site) -> Result<Source> {
+    pub(crate) async fn connect(&self, location: Location, site: Site) -> Result<Source> {
         if !location.kind.is_store() && location.kind != Kind::Hub {
             return schemes::open(location, site, &self.plugins).await;
         }
-        let slot = {
-            let mut all = self.connections.sources.lock().unwrap_or_else(PoisonError::into_inner);
-            all.entry(location.connection_key()).or_default().clone()
-        };
+        let key = location.connection_key();
+        let slot = self.connections.sources.lock().entry(key).or_default().clone();
         slot.get_or_try_init(|| schemes::open(location, site, &self.plugins)).await.cloned()
     }
 
@@ -132,8 +127,4 @@ impl Context {
 }
 
 // The keys may hold passwords.
-impl std::fmt::Debug for Connections {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Connections").finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Connections {});

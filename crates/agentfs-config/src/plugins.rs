@@ -1,6 +1,6 @@
 //! Other people's backends, layers and hooks, by the names that a configuration has for them.
 
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use agentfs_core::{Backend, Result, VirtualPath, async_trait};
 use agentfs_kit::Settings;
@@ -27,12 +27,12 @@ pub(crate) type Layer = Arc<dyn Fn(Arc<dyn Backend>) -> Arc<dyn Backend> + Send 
 
 /// What a program adds to agentfs. Give it to [`Opener::plugins`](crate::Opener::plugins), or to
 /// `agentfs_cli::main` for the whole command. Of two with one name, the later holds.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Plugins {
-    pub(crate) schemes: Registry<Arc<dyn Scheme>>,
-    pub(crate) layers: Registry<Layer>,
-    pub(crate) hooks: Registry<SharedHook>,
+    pub(crate) schemes: BTreeMap<String, Arc<dyn Scheme>>,
+    pub(crate) layers: BTreeMap<String, Layer>,
+    pub(crate) hooks: BTreeMap<String, SharedHook>,
     #[cfg(feature = "exec")]
     pub(crate) transport: Option<Arc<dyn agentfs_remote::Transport>>,
 }
@@ -45,7 +45,7 @@ impl Plugins {
 
     /// Has `scheme` open the URLs that start with `name:`, wherever a store's URL may be given.
     pub fn scheme(mut self, name: &str, scheme: impl Scheme + 'static) -> Self {
-        self.schemes.0.insert(name.to_ascii_lowercase(), Arc::new(scheme));
+        self.schemes.insert(name.to_ascii_lowercase(), Arc::new(scheme));
         self
     }
 
@@ -55,13 +55,13 @@ impl Plugins {
         name: &str,
         wrap: impl Fn(Arc<dyn Backend>) -> B + Send + Sync + 'static,
     ) -> Self {
-        self.layers.0.insert(name.to_owned(), Arc::new(move |inner| Arc::new(wrap(inner))));
+        self.layers.insert(name.to_owned(), Arc::new(move |inner| Arc::new(wrap(inner))));
         self
     }
 
     /// Adds a check on new content that a config file can name in `hooks`.
     pub fn hook(mut self, name: &str, hook: impl WriteHook + 'static) -> Self {
-        self.hooks.0.insert(name.to_owned(), SharedHook(Arc::new(hook)));
+        self.hooks.insert(name.to_owned(), SharedHook(Arc::new(hook)));
         self
     }
 
@@ -77,7 +77,7 @@ impl Plugins {
             let location = Location::parse(&format!("{name}:"), None);
             is_scheme(name) && location.is_ok_and(|it| it.kind == Kind::Plugin)
         };
-        let Some(name) = self.schemes.names().find(|name| !is_free(name)) else { return Ok(()) };
+        let Some(name) = self.schemes.keys().find(|name| !is_free(name)) else { return Ok(()) };
         Err(invalid(format!(
             "the scheme {name:?} cannot be added. A name has only letters, digits, + and _, and is \
              not one of agentfs's own"
@@ -85,36 +85,17 @@ impl Plugins {
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct Registry<T>(BTreeMap<String, T>);
+agentfs_kit::debug_only!(Plugins {});
 
-impl<T: Clone> Registry<T> {
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
-    }
-
-    pub(crate) fn get(&self, name: &str) -> Option<T> {
-        self.0.get(name).cloned()
-    }
-
-    /// To go on without one would drop a check that the file asks for.
-    pub(crate) fn named(&self, what: &str, names: &[String]) -> Result<Vec<T>> {
-        let missing =
-            |name| invalid(format!("this program has no {what} {name:?}. It has {self:?}"));
-        names.iter().map(|name| self.get(name).ok_or_else(|| missing(name))).collect()
-    }
-}
-
-impl<T> Default for Registry<T> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
-}
-
-impl<T> fmt::Debug for Registry<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.keys().fmt(f)
-    }
+/// The hooks or layers that a file names. To go on without one would drop a check that it asks for.
+pub(crate) fn named<T: Clone>(
+    what: &str,
+    all: &BTreeMap<String, T>,
+    names: &[String],
+) -> Result<Vec<T>> {
+    let missing =
+        |name| invalid(format!("this program has no {what} {name:?}. It has {:?}", all.keys()));
+    names.iter().map(|name| all.get(name).cloned().ok_or_else(|| missing(name))).collect()
 }
 
 /// One hook for every identity.

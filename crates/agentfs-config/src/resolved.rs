@@ -17,7 +17,7 @@ use crate::{
     file::{AuditTable, DocumentsTable, HistoryTable},
     host::data_dir,
     location::{Kind, Location},
-    plugins::{Layer, Plugins, SharedHook},
+    plugins::{Layer, Plugins, SharedHook, named},
     project::{self, Project},
     template::{Template, Vars, refuse_variable},
 };
@@ -93,14 +93,12 @@ impl Resolved {
             let parsed = url.map(|url| Location::parse(url, config.base.as_deref()));
             parsed.transpose().map_err(within(entry))
         };
+        let cache = file.documents.as_ref().and_then(|it| it.cache.as_ref());
         let stores = NamedStores {
             threads: store("threads", file.threads.store.as_ref())?,
             history: store("history", file.history.as_ref().and_then(|it| it.store.as_ref()))?,
             drafts: store("drafts", file.drafts.store.as_ref())?,
-            documents: store(
-                "documents",
-                file.documents.as_ref().and_then(|it| it.cache.as_ref()),
-            )?,
+            documents: store("documents", cache)?,
         };
         let mounts = mounts(&config, project.as_ref())?;
         let tools = config.tool_defaults.clone();
@@ -116,8 +114,8 @@ impl Resolved {
             confine_commands: project
                 .as_ref()
                 .map_or(file.confine_commands.0, Project::has_commands),
-            hooks: plugins.hooks.named("hook", &file.hooks)?,
-            layers: plugins.layers.named("layer", &file.layers)?,
+            hooks: named("hook", &plugins.hooks, &file.hooks)?,
+            layers: named("layer", &plugins.layers, &file.layers)?,
             audit: audit.map_err(within("audit"))?,
             history: file.history.clone(),
             documents: file.documents.clone(),
@@ -272,8 +270,4 @@ fn workspace_data(mounts: &[Mount]) -> Option<PathBuf> {
 }
 
 // URLs may hold passwords.
-impl std::fmt::Debug for Resolved {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_list().entries(self.mounts.iter().map(|mount| &mount.prefix)).finish()
-    }
-}
+agentfs_kit::debug_only!(Resolved { rules });

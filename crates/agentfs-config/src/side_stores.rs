@@ -106,13 +106,22 @@ impl<'a> SideStores<'a> {
 }
 
 /// Where on this host the named stores are. Other runs use them, whether or not this one does.
-pub(crate) async fn own_files(config: &Resolved) -> Result<Vec<PathBuf>> {
+pub(crate) async fn own_files(context: &Context, config: &Resolved) -> Result<Vec<PathBuf>> {
     let stores = &config.stores;
     let mut own = Vec::new();
-    for store in stores.history.iter().chain(&stores.drafts).chain(&config.documents_cache()) {
+    let cache = config.documents_cache();
+    let of_threads =
+        config.thread_stores().into_iter().flatten().filter(|it| it.kind == Kind::Plugin);
+    for store in
+        Vec::from_iter(stores.history.iter().chain(&stores.drafts).chain(&cache).chain(of_threads))
+    {
         match &store.kind {
             Kind::Sqlite(file) => own.extend(database_files(file.clone()).await?),
             Kind::Disk(dir) => own.push(dir.clone()),
+            // Only its scheme knows where that is.
+            Kind::Plugin => {
+                own.extend(context.connect(store.clone(), context.site()).await?.own_files)
+            }
             _ => {}
         }
     }

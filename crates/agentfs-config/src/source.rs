@@ -1,6 +1,6 @@
 //! What a URL opens.
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use agentfs_core::{Backend, Result};
 use agentfs_kit::{
@@ -86,9 +86,14 @@ impl Source {
         Self { scope: Some(Arc::new(move |namespace| Ok(Arc::new(scope(namespace)?)))), ..self }
     }
 
+    /// One of our own stores, which has a way of its own to `scope` a namespace.
     #[allow(dead_code, reason = "with no feature on, there is no store")]
-    pub(crate) fn listed_by(self, catalog: impl Catalog + 'static) -> Self {
-        Self { catalog: Some(Arc::new(catalog)), ..self }
+    pub(crate) fn from_store<S: Catalog + Clone + 'static, B: Backend + 'static>(
+        store: S,
+        scope: fn(&S, &Namespace) -> Result<B>,
+    ) -> Self {
+        let listed = Self { knows_only_keys: false, ..Self::from_catalog(store.clone()) };
+        listed.scoped(move |namespace| scope(&store, namespace))
     }
 
     /// The backend of the URL's namespace, with the components of `namespace` after its own.
@@ -107,8 +112,4 @@ impl Source {
     }
 }
 
-impl fmt::Debug for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Source").field("namespace", &self.namespace).finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Source { namespace });

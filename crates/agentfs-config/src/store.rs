@@ -45,7 +45,7 @@ impl Store {
         }
         url.default_to("max_file_bytes", MAX_FILE_BYTES);
         let no_store = || {
-            let added = String::from_iter(plugins.schemes.names().map(|name| format!("{name}:, ")));
+            let added = String::from_iter(plugins.schemes.keys().map(|name| format!("{name}:, ")));
             invalid(format!(
                 "a store is one of {added}disk:, sqlite:, postgres:, redis:, s3:, gs: and az:"
             ))

@@ -2,7 +2,6 @@
 
 use std::{
     borrow::Cow,
-    fmt,
     path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
@@ -192,8 +191,4 @@ impl Url {
 }
 
 // It may hold a password.
-impl fmt::Debug for Url {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Url").field("scheme", &self.scheme).finish_non_exhaustive()
-    }
-}
+agentfs_kit::debug_only!(Url { scheme });

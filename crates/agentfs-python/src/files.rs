@@ -78,17 +78,9 @@ fn batch_path(path: &str) -> Result<VirtualPath> {
     path.parse()
 }
 
-/// One answer for each path of a batch. Only the paths that parsed were sent, so the others get
-/// their own errors.
-fn merge<T>(
-    parsed: Vec<Result<VirtualPath>>,
-    answers: Vec<Result<T>>,
-) -> impl Iterator<Item = Result<T>> {
-    let mut answers = answers.into_iter();
-    parsed.into_iter().filter_map(move |path| match path {
-        Ok(_) => answers.next(),
-        Err(error) => Some(Err(error)),
-    })
+/// One answer for each path of a batch, of which only those that parsed were sent.
+fn merge<T>(parsed: Vec<Result<VirtualPath>>, answers: Vec<Result<T>>) -> Vec<Result<T>> {
+    agentfs_kit::merge_refusals(parsed.into_iter().map(|path| path.map(drop)), answers)
 }
 
 #[pymethods]

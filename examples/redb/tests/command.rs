@@ -81,6 +81,18 @@ fn the_database_is_out_of_the_agents_reach() {
 }
 
 #[test]
+fn so_is_a_database_of_records_that_this_run_does_not_use() {
+    let home = Home::new();
+    fs::create_dir(home.0.path().join("d")).unwrap();
+    for table in ["threads", "drafts"] {
+        let config = format!("mounts = {{ '/here/' = 'disk:d' }}\n{table}.store = 'redb:d/a.redb'");
+        fs::write(home.0.path().join("c.toml"), config).unwrap();
+        let error = home.run("--config c.toml write /here/a.redb text", "").unwrap_err();
+        assert!(error.contains("permission denied"), "{error}");
+    }
+}
+
+#[test]
 fn an_unknown_option_is_named_and_makes_no_file() {
     let home = Home::new();
     let error = home.run("--backend redb:files.redb?colour=red ls", "").unwrap_err();

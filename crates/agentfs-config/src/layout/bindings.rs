@@ -3,10 +3,11 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{OnceCell, watch},
     time::Instant,
@@ -56,7 +57,7 @@ impl Bindings {
     }
 
     pub(super) fn slot(&self, identity: &Identity) -> Slot {
-        let mut all = self.lock();
+        let mut all = self.kept.lock();
         let now = Instant::now();
         if let Some(kept) = all.get_mut(identity) {
             kept.last_used = now;
@@ -69,7 +70,7 @@ impl Bindings {
 
     /// Does nothing if another caller has already put a new slot in its place.
     pub(super) fn evict(&self, identity: &Identity, slot: Slot) {
-        let mut all = self.lock();
+        let mut all = self.kept.lock();
         if all.get(identity).is_some_and(|kept| Arc::ptr_eq(&kept.slot, &slot)) {
             drop(slot);
             discard(all.remove(identity).into_iter().collect());
@@ -77,7 +78,7 @@ impl Bindings {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.lock().len()
+        self.kept.lock().len()
     }
 
     pub(super) fn set_max_idle(&self, time: Duration) {
@@ -94,11 +95,7 @@ impl Bindings {
             }
             now - kept.last_used >= max_idle
         };
-        discard(self.lock().extract_if(.., has_been_idle).map(|(_, kept)| kept).collect());
-    }
-
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<Identity, Kept>> {
-        self.kept.lock().unwrap_or_else(PoisonError::into_inner)
+        discard(self.kept.lock().extract_if(.., has_been_idle).map(|(_, kept)| kept).collect());
     }
 }
 

@@ -41,9 +41,7 @@ fn without_dots(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for step in path.components() {
         match step {
-            Component::ParentDir => {
-                plain.pop();
-            }
+            Component::ParentDir => _ = plain.pop(),
             step => plain.push(step),
         }
     }

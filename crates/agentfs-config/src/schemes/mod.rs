@@ -78,8 +78,10 @@ async fn open_by_kind(mut at: Location, site: Site, plugins: &Plugins) -> Result
         (_, "langsmith") => with!("langsmith", hosted::langsmith(at, site)),
         _ => {
             let Some(plugin) = plugins.schemes.get(&scheme) else {
-                let all = Vec::from_iter(plugins.schemes.names().chain([BUILT_IN])).join(", ");
-                return Err(invalid(format!("there is no scheme {scheme:?}. There are {all}")));
+                let added = String::from_iter(plugins.schemes.keys().map(|it| format!("{it}, ")));
+                return Err(invalid(format!(
+                    "there is no scheme {scheme:?}. There are {added}{BUILT_IN}"
+                )));
             };
             let source = plugin.open(url, settings).await?;
             url.finish().map(|()| source)

@@ -24,8 +24,7 @@ async fn source(at: &mut Location, store: BucketStore) -> Result<Source> {
     let store = store.with_settings(at.settings).apply(own_dir, BucketStore::with_cache_dir);
     url.finish()?;
     tolerate_outage(store.check()).await?;
-    let source = Source::whole(store.clone()).listed_by(store.clone());
-    let source = source.scoped(move |namespace| store.scope(namespace));
+    let source = Source::from_store(store, |it, namespace| it.scope(namespace));
     Ok(Source { own_files: Vec::from_iter(cache_dir), ..source })
 }
 

@@ -2,15 +2,12 @@
 
 #![cfg_attr(not(feature = "full"), allow(unused_imports, reason = "some schemes are left out"))]
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use agentfs_core::Result;
 use agentfs_kit::{Namespace, Settings, unblock};
 use agentfs_state::State;
+use parking_lot::Mutex;
 
 use super::{outage::tolerate_outage, site::Site};
 use crate::{
@@ -28,8 +25,7 @@ pub(super) fn memory(url: &mut Url, settings: Settings) -> Result<Source> {
     let states = Mutex::new(HashMap::<Namespace, State>::new());
     let whole = fresh();
     Ok(Source { scratch: Some(whole.clone()), ..Source::whole(whole) }.scoped(move |namespace| {
-        let mut states = states.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(states.entry(namespace.clone()).or_insert_with(fresh).clone())
+        Ok(states.lock().entry(namespace.clone()).or_insert_with(fresh).clone())
     }))
 }
 
@@ -97,9 +93,9 @@ pub(super) async fn sqlite(
         checked => checked?,
     }
     let own_files = database_files(path).await?;
-    let source = |store: SqliteStore| {
-        let source = Source { own_files: own_files.clone(), ..Source::whole(store.clone()) };
-        source.listed_by(store.clone()).scoped(move |namespace| store.scope(namespace))
+    let source = |store| Source {
+        own_files: own_files.clone(),
+        ..Source::from_store(store, |it: &SqliteStore, namespace| it.scope(namespace))
     };
     let for_readers = Some(source(store.clone().index_in_background(false)).into());
     Ok(Source { for_readers, ..source(store) })
@@ -137,9 +133,7 @@ pub(super) async fn postgres(url: &mut Url, settings: Settings, site: &Site) -> 
         return Err(no_database());
     }
     tolerate_outage(store.check()).await?;
-    let source = |store: PostgresStore| {
-        Source::default().listed_by(store.clone()).scoped(move |namespace| store.scope(namespace))
-    };
+    let source = |store| Source::from_store(store, |it: &PostgresStore, name| it.scope(name));
     let for_readers = Some(source(store.clone().index_in_background(false)).into());
     Ok(Source { for_readers, ..source(store) })
 }
@@ -150,7 +144,7 @@ pub(super) async fn redis(url: &Url, settings: Settings) -> Result<Source> {
     let store = agentfs_redis::RedisStore::connect_lazy(&format!("{}:{}", url.scheme, url.target))?
         .with_settings(settings);
     tolerate_outage(store.check()).await?;
-    Ok(Source::default().listed_by(store.clone()).scoped(move |namespace| store.scope(namespace)))
+    Ok(Source::from_store(store, |it, namespace| it.scope(namespace)))
 }
 
 #[cfg(feature = "langsmith")]

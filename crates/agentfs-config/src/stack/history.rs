@@ -1,6 +1,6 @@
 //! Putting a history and a draft directly above a layout's mounts (rules H1, H7 and Y1).
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use agentfs_composite::Subtree;
 use agentfs_core::{Backend, Filter, Result};
@@ -15,18 +15,15 @@ pub(super) struct Recorded {
     pub(super) backend: Arc<dyn Backend>,
     pub(super) history: Option<History>,
     pub(super) draft: Option<Draft>,
-    /// Where on this host the stores that it has opened say that they are.
-    pub(super) own_files: Vec<PathBuf>,
 }
 
 pub(super) async fn record(stores: SideStores<'_>, backend: Arc<dyn Backend>) -> Result<Recorded> {
     let SideStores { context, config, .. } = stores;
-    let mut recorded = Recorded { backend, history: None, draft: None, own_files: Vec::new() };
+    let mut recorded = Recorded { backend, history: None, draft: None };
     let mut journals = None;
     if config.keeps_history() {
         let of_real_files = stores.of_real_files();
         let store = journals.insert(of_real_files.history().await?);
-        recorded.own_files.extend_from_slice(&store.own_files);
         recorded.add_history(stores, of_real_files.part(store, "history")?)?;
     }
 
@@ -36,7 +33,6 @@ pub(super) async fn record(stores: SideStores<'_>, backend: Arc<dyn Backend>) ->
         invalid("a draft's name must have from 1 to 4,096 bytes, and no '*' or '?'")
     })?);
     let store = stores.drafts().await?;
-    recorded.own_files.extend_from_slice(&store.own_files);
     // A draft is this layout's own, even where the history is the project's.
     if journals.is_some() && borrows_history(config) {
         journals = Some(stores.history().await?);

@@ -29,13 +29,12 @@ pub(crate) async fn assemble(context: &Context, config: &Resolved) -> Result<Ope
     }
     thread_list::add(context, config);
     let stores = SideStores::new(context, config, &places);
-    let Recorded { backend, history, draft, mut own_files } =
-        Box::pin(history::record(stores, backend)).await?;
+    let Recorded { backend, history, draft } = Box::pin(history::record(stores, backend)).await?;
 
     let log = config.audit.as_ref().and_then(|audit| audit.file.clone());
-    own_files.extend(sources.iter().flat_map(|source| source.own_files.clone()));
+    let mut own_files = Vec::from_iter(sources.iter().flat_map(|source| source.own_files.clone()));
     own_files.extend(shield::own_data(is_first).await?);
-    own_files.extend(side_stores::own_files(config).await?);
+    own_files.extend(side_stores::own_files(context, config).await?);
     own_files.extend(config.own_files.iter().chain(&log).cloned());
     own_files.sort();
     own_files.dedup();
