@@ -6,6 +6,8 @@ use std::{
     process::Command,
 };
 
+use agentfs_core::VirtualPath;
+
 use super::{
     bubblewrap::ISOLATION,
     layout::{Layout, WORKSPACE},
@@ -49,17 +51,19 @@ pub(super) fn command(
         add(&[&"--share-net"]);
     }
     for step in &table.steps {
-        let at = &step.at().as_str();
+        let at = &VirtualPath::unescape_os(step.at().as_str());
         match step {
             Step::Bind(bind) if bind.is_read_only => add(&[&"--ro-bind", &bind.source, at]),
             Step::Bind(bind) => add(&[&"--bind", &bind.source, at]),
-            Step::Kernel(_) if *at == "/proc" => add(&[&"--proc", at]),
+            Step::Kernel(_) if *step.at() == "/proc" => add(&[&"--proc", at]),
             Step::Kernel(_) => add(&[&"--dev", at]),
             Step::Frame(_) => add(&[&"--tmpfs", at]),
             Step::Blank(_) => add(&[&"--ro-bind", &layout.scratch.blank(), at]),
-            Step::Link { target, .. } => add(&[&"--symlink", &target.as_str(), at]),
+            Step::Link { target, .. } => {
+                add(&[&"--symlink", &VirtualPath::unescape_os(target.as_str()), at])
+            }
         }
-        if matches!(step, Step::Frame(_)) && *at == "/etc" {
+        if matches!(step, Step::Frame(_)) && *step.at() == "/etc" {
             for file in ETC.map(|name| format!("/etc/{name}")) {
                 add(&[&"--ro-bind-try", &file, &file]);
             }
@@ -76,7 +80,7 @@ pub(super) fn command(
     // These are in memory too, and have no limit.
     add(&[&"--remount-ro", &"/dev"]);
     for frame in table.steps.iter().filter(|step| matches!(step, Step::Frame(_))) {
-        add(&[&"--remount-ro", &frame.at().as_str()]);
+        add(&[&"--remount-ro", &VirtualPath::unescape_os(frame.at().as_str())]);
     }
     add(&[&"--chdir", &WORKSPACE]);
 

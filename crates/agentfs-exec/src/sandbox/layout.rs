@@ -61,7 +61,7 @@ fn frame_of(path: &VirtualPath) -> Result<VirtualPath> {
 
 /// A host path as a virtual one, if it is valid as it stands.
 fn spelled(path: &Path) -> Option<VirtualPath> {
-    VirtualPath::parse_exact(path.to_str()?).ok()
+    VirtualPath::parse_exact(&VirtualPath::escape_os(path)).ok()
 }
 
 impl Layout {
@@ -130,8 +130,8 @@ impl Layout {
             return Ok(());
         }
         let on_host = match path.as_str().strip_prefix("/tmp/") {
-            Some(rest) => self.scratch.tmp().join(rest),
-            None => self.scratch.root().join(&path.as_str()[1..]),
+            Some(rest) => self.scratch.tmp().join(VirtualPath::unescape_os(rest)),
+            None => self.scratch.root().join(VirtualPath::unescape_os(&path.as_str()[1..])),
         };
         // No command has run yet, but an earlier link of ours would lead out to the host.
         if on_host.ancestors().any(Path::is_symlink) {
@@ -140,7 +140,8 @@ impl Layout {
         if let Some(parent) = on_host.parent() {
             std::fs::create_dir_all(parent).map_err(scratch::failed)?;
         }
-        std::os::unix::fs::symlink(target.as_str(), on_host).map_err(scratch::failed)
+        std::os::unix::fs::symlink(VirtualPath::unescape_os(target.as_str()), on_host)
+            .map_err(scratch::failed)
     }
 
     pub(super) fn read_only(&self) -> impl Iterator<Item = &Bind> {
@@ -162,8 +163,9 @@ impl Layout {
         binds: impl Iterator<Item = &'a Bind>,
         host_path: &Path,
     ) -> Vec<VirtualPath> {
-        let shown =
-            |bind: &Bind| bind.at.join(host_path.strip_prefix(&bind.source).ok()?.to_str()?).ok();
+        let shown = |bind: &Bind| {
+            bind.at.join(&VirtualPath::escape_os(host_path.strip_prefix(&bind.source).ok()?)).ok()
+        };
         binds.filter_map(shown).collect()
     }
 

@@ -106,7 +106,7 @@ impl MountTable {
                 let Some(rest) = at.relative_to(&holder.at).filter(|it| !it.is_empty()) else {
                     continue;
                 };
-                let source = holder.source.join(rest);
+                let source = holder.source.join(VirtualPath::unescape_os(rest));
                 self.mount_points.push((source.clone(), holder.mount_points, at.clone()));
                 if at != *step.at() {
                     self.steps.push(Step::Bind(Bind { source, at, ..holder.clone() }));

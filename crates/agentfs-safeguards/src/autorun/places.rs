@@ -117,15 +117,15 @@ impl Found {
             for setting in settings_in(&file, git) {
                 match (setting.section(), setting.name()) {
                     ("include" | "includeif", "path") => {
-                        let included = from(&file.with_file_name(""), &setting.value);
+                        let included = from(&file.with_file_name(""), &setting.raw_value);
                         found.add(&included);
                         unread.push(included);
                     }
                     ("core", "hookspath") if !setting.value.is_empty() => {
-                        hook_dirs.push(from(top, &setting.value))
+                        hook_dirs.push(from(top, &setting.raw_value))
                     }
                     (_, name) if PROGRAMS.contains(&name) || name == "sshcommand" => {
-                        let words = setting.value.split([' ', '\t', '"', '\'', '!']);
+                        let words = setting.raw_value.split(|byte| b" \t\"'!".contains(byte));
                         for file in words.map(|word| from(top, word)).filter(|it| it.is_file()) {
                             found.add(&file);
                         }
@@ -175,10 +175,10 @@ fn users_settings() -> impl Iterator<Item = PathBuf> {
 }
 
 /// A path as git reads it in a setting.
-fn from(dir: &Path, value: &str) -> PathBuf {
-    match value.strip_prefix("~/").zip(env::home_dir()) {
-        Some((rest, home)) => home.join(rest),
-        None => dir.join(value),
+fn from(dir: &Path, value: &[u8]) -> PathBuf {
+    match value.strip_prefix(b"~/").zip(env::home_dir()) {
+        Some((rest, home)) => home.join(git::path_of(rest)),
+        None => dir.join(git::path_of(value)),
     }
 }
 

@@ -10,6 +10,7 @@ use std::{
     time::SystemTime,
 };
 
+use agentfs_core::VirtualPath;
 use agentfs_kit::ignores::{GitIndex, MAX_INDEX_BYTES};
 
 pub(crate) use settings::{Setting, first_harmful};
@@ -54,7 +55,13 @@ impl Git {
         }
         let listed =
             self.run(&["config", "--file", "-", "--no-includes", "--list", "--null"], text)?;
-        Some(listed.split_terminator('\0').map(Setting::parse).collect())
+        Some(
+            listed
+                .split(|byte| *byte == 0)
+                .filter(|it| !it.is_empty())
+                .map(Setting::parse)
+                .collect(),
+        )
     }
 
     /// Runs a command that only reads a repository's objects. Whatever could make one commit pass for
@@ -67,10 +74,11 @@ impl Git {
             "-c",
             "core.commitGraph=false",
         ];
-        self.run(&[&options, command].concat(), input)
+        let output = self.run(&[&options, command].concat(), input)?;
+        Some(String::from_utf8_lossy(&output).into_owned())
     }
 
-    fn run(&self, arguments: &[&str], input: &[u8]) -> Option<String> {
+    fn run(&self, arguments: &[&str], input: &[u8]) -> Option<Vec<u8>> {
         let mut git = Command::new(self.program()?);
         git.args(arguments).env_clear().current_dir("/");
         git.env("GIT_GRAFT_FILE", "/nonexistent")
@@ -83,8 +91,7 @@ impl Git {
             std::thread::Builder::new().spawn_scoped(threads, move || stdin.write_all(input)).ok();
             git.wait_with_output()
         });
-        let output = output.ok().filter(|output| output.status.success())?.stdout;
-        Some(String::from_utf8_lossy(&output).into_owned())
+        Some(output.ok().filter(|output| output.status.success())?.stdout)
     }
 }
 
@@ -116,8 +123,14 @@ pub(crate) fn index_of(git_dir: &Path, bytes: &[u8]) -> GitIndex {
 
 /// The path that a file of one line names, after `prefix`, from the directory that the file is in.
 pub(crate) fn named_in(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let text = String::from_utf8(read_file(file, MAX_CONFIG_BYTES)?).ok()?;
-    Some(without_dots(&file.with_file_name(text.strip_prefix(prefix)?.trim())))
+    let text = read_file(file, MAX_CONFIG_BYTES)?;
+    let named = path_of(text.strip_prefix(prefix.as_bytes())?.trim_ascii());
+    Some(without_dots(&file.with_file_name(named)))
+}
+
+/// The host's path that git means by these bytes.
+pub(crate) fn path_of(bytes: &[u8]) -> PathBuf {
+    VirtualPath::unescape_os(&VirtualPath::escape(bytes)).into_owned().into()
 }
 
 /// Where the repository of the work tree at `top` keeps its index, if `top` is such a tree.

@@ -79,12 +79,16 @@ pub(crate) struct Setting {
     /// Its section and its name are in lower case.
     pub(crate) key: String,
     pub(crate) value: String,
+    /// The value byte for byte, since a path in it need not be UTF-8.
+    pub(crate) raw_value: Vec<u8>,
 }
 
 impl Setting {
-    pub(super) fn parse(listed: &str) -> Self {
-        let (key, value) = listed.split_once('\n').unwrap_or((listed, ""));
-        Self { key: key.to_owned(), value: value.to_owned() }
+    pub(super) fn parse(listed: &[u8]) -> Self {
+        let mut parts = listed.splitn(2, |byte| *byte == b'\n');
+        let (key, value) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        Self { key: text(key), value: text(value), raw_value: value.to_vec() }
     }
 
     pub(crate) fn section(&self) -> &str {
@@ -156,7 +160,9 @@ mod tests {
 
     fn harmful(old: &[&str], new: &[&str]) -> Option<String> {
         let parse = |all: &[&str]| {
-            Vec::from_iter(all.iter().map(|it| Setting::parse(&it.replacen('=', "\n", 1))))
+            Vec::from_iter(
+                all.iter().map(|it| Setting::parse(it.replacen('=', "\n", 1).as_bytes())),
+            )
         };
         first_harmful(&parse(old), &parse(new), |tree| tree == "../sub").map(str::to_owned)
     }
