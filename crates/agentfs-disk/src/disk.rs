@@ -15,8 +15,10 @@ use agentfs_kit::{CallContextExt, Cancel, Reservation, Settings, Traffic, backgr
 
 use crate::{
     dir,
+    errors::At,
     git_dir::GitDir,
     index::{IndexLimits, LiveIndex},
+    unsynced::UnsyncedDirs,
 };
 
 /// A larger file is streamed, which is slower but takes no more memory.
@@ -31,6 +33,8 @@ pub struct Disk {
     pub(crate) link_prefix: Arc<Path>,
     pub(crate) gitignore: bool,
     pub(crate) sync: bool,
+    /// It is set for the length of one upload of several files.
+    pub(crate) unsynced: Option<Arc<UnsyncedDirs>>,
     pub(crate) is_private: bool,
     pub(crate) holds_namespaces: bool,
     pub(crate) settings: Settings,
@@ -60,6 +64,7 @@ impl Disk {
             host_dir,
             gitignore: true,
             sync: true,
+            unsynced: None,
             is_private: false,
             settings: Settings::new(),
         })
@@ -297,10 +302,18 @@ impl Backend for Disk {
     }
 
     async fn upload(&self, files: Vec<Upload>, options: UploadOptions) -> Vec<Result<Written>> {
-        self.run_each(files, options.context.may_block, move |disk, file| {
-            disk.upload_file(&file, &options.context.filter)
-        })
-        .await
+        let may_block = options.context.may_block;
+        let unsynced = (self.sync && files.len() > 1).then(Arc::<UnsyncedDirs>::default);
+        let batch = Self { unsynced: unsynced.clone(), ..self.clone() };
+        let upload = move |disk: &Self, file| disk.upload_file(&file, &options.context.filter);
+        let answers = batch.run_each(files, may_block, upload).await;
+        let Some(unsynced) = unsynced else { return answers };
+        let sync = move |_: &Self, root: &_| unsynced.sync().at(root);
+        let synced = self.run_for(&VirtualPath::root(), may_block, sync).await;
+        answers
+            .into_iter()
+            .map(|answer| answer.and_then(|it| synced.clone().map(|()| it)))
+            .collect()
     }
 
     async fn download(

@@ -38,6 +38,7 @@ mod read;
 mod repository;
 mod search;
 mod transfer;
+mod unsynced;
 mod walk;
 mod write;
 

@@ -251,8 +251,10 @@ impl Disk {
             }
         });
         let file = renamed.inspect_err(|_| _ = clear())?;
-        if self.sync {
-            fs::fsync(dir)?;
+        match &self.unsynced {
+            Some(unsynced) => unsynced.add(dir)?,
+            None if self.sync => fs::fsync(dir)?,
+            None => {}
         }
         Ok(fs::fstat(file)?)
     }
