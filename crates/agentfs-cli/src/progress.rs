@@ -47,11 +47,23 @@ impl Progress {
         self.bar.set_message(stage);
     }
 
+    /// Has the bar follow a plan that copies about this many bytes.
+    pub(crate) fn spread(&self, bytes: u64) -> agentfs_changes::Progress {
+        self.expect(bytes);
+        let bar = self.bar.clone();
+        agentfs_changes::Progress::new(move |done, all| bar.set_position(bytes / all.max(1) * done))
+    }
+
     pub(crate) fn copied(&self, bytes: u64) {
+        self.counted(bytes);
+        self.bar.inc(bytes);
+    }
+
+    /// As [`copied`](Self::copied), for a file that the bar has shown already.
+    pub(crate) fn counted(&self, bytes: u64) {
         let mut totals = self.lock();
         totals.files += 1;
         totals.bytes += bytes;
-        self.bar.inc(bytes);
     }
 
     pub(crate) fn unchanged(&self, bytes: u64) {

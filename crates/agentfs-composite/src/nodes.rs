@@ -66,10 +66,13 @@ impl Nodes for Composite {
         }
         // A junction is a directory whatever its own backend has there, so that backend is asked
         // only for a listing.
-        if !matches!(action, Action::List) {
+        if !matches!(action, Action::List | Action::ListAll(_)) {
             return Ok(None);
         }
         let filter = self.unshadowed(path, &context.filter);
+        if let Action::ListAll(_) = action {
+            return route.perform(path, action, context.filter(filter)).await;
+        }
         match or_empty(route.perform(path, action, context.filter(filter)).await)? {
             Some(Outcome::Children { mut children, unnameable }) => {
                 children.extend(

@@ -170,9 +170,9 @@ impl Rooted {
         action: Action,
         context: CallContext,
     ) -> Result<Option<Outcome>> {
-        use Action::{Change, Describe, List, Resolve};
+        use Action::{Change, Describe, List, ListAll, Resolve};
         // A root is never made, opened or removed.
-        if !matches!(action, Describe | List | Resolve { .. } | Change(_)) {
+        if !matches!(action, Describe | List | ListAll(_) | Resolve { .. } | Change(_)) {
             return Ok(None);
         }
         match self.shifted.perform(&VirtualPath::root(), action, context).await {

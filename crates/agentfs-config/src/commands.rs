@@ -60,6 +60,8 @@ pub(crate) struct Tree {
     pub(crate) is_draft: bool,
     /// The user has not said that commands may go round the safeguards and our own files.
     pub(crate) guards_commands: bool,
+    #[cfg(feature = "exec")]
+    pub(crate) parking: Option<Arc<dyn agentfs_exec::Parking>>,
 }
 
 /// Gives the tree's unaudited backend, with the commands that it is to have.
@@ -118,6 +120,7 @@ impl Machine {
             .shows_mounts(mounts != MountsOption::Off)
             .max_file_bytes(tree.max_file_bytes)
             .apply(self.max_sync_bytes, |it, bytes| it.max_sync_bytes(bytes))
+            .apply(tree.parking, |it, parking| it.parking(parking))
             .apply(tree.own_files, |it, file| it.hide(file));
         if let MountsOption::By(way) = mounts {
             builder = builder.way(way);

@@ -44,27 +44,21 @@ impl<'a> SideStores<'a> {
     }
 
     pub(crate) async fn open(&self, name: &str, named: Option<Location>) -> Result<Source> {
-        let open = async {
+        let (location, context) = self.locate(name, named).map_err(within(name))?;
+        open_side_store(name, location, &context, self.places).await.map_err(within(name))
+    }
+
+    /// Where a store is, and the context to open it in.
+    pub(crate) fn locate(
+        &self,
+        name: &str,
+        named: Option<Location>,
+    ) -> Result<(Location, Context)> {
+        match named {
+            Some(location) => Ok((location, self.context.clone())),
             // A default store is one identity's own, and must close when that is evicted.
-            let context = if named.is_some() { self.context } else { &self.context.unconnected() };
-            let location = named.map_or_else(|| self.default_location(name), Ok)?;
-            if let Kind::Disk(dir) = &location.kind {
-                make_private_dir(dir.clone()).await?;
-            }
-            // A draft's files keep the modes that they will be applied with.
-            let location = if name == "drafts" { location } else { location.private() };
-            let alone = Resolved::of_backend(location);
-            let mount = &alone.mounts[0];
-            let source = Box::pin(mounts::open(context, &alone, mount)).await?;
-            let place = mounts::place(&mount.location, &source, &*source.backend(None)?);
-            if mount.location.kind != Kind::State && self.places.values().any(|it| *it == place) {
-                return Err(invalid(
-                    "its store is also mounted. Give it a file, a prefix or a namespace of its own",
-                ));
-            }
-            Ok(source)
-        };
-        open.await.map_err(within(name))
+            None => Ok((self.default_location(name)?, self.context.unconnected())),
+        }
     }
 
     /// A directory in the user's data, for this project or this very layout.
@@ -100,9 +94,36 @@ impl<'a> SideStores<'a> {
     }
 
     pub(crate) fn part(&self, store: &Source, dir: &str) -> Result<Subtree> {
-        let files = store.backend(None)?;
-        Ok(Subtree::new(files, self.top()?.join(dir)?.as_str())?.real_files(RealFiles::AsTheyAre))
+        part_of(store, &self.top()?.join(dir)?)
     }
+}
+
+pub(crate) fn part_of(store: &Source, dir: &VirtualPath) -> Result<Subtree> {
+    Ok(Subtree::new(store.backend(None)?, dir.as_str())?.real_files(RealFiles::AsTheyAre))
+}
+
+/// `places` are those of the layout's own mounts, with which it may share nothing.
+pub(crate) async fn open_side_store(
+    name: &str,
+    location: Location,
+    context: &Context,
+    places: &Places,
+) -> Result<Source> {
+    if let Kind::Disk(dir) = &location.kind {
+        make_private_dir(dir.clone()).await?;
+    }
+    // A draft's files keep the modes that they will be applied with.
+    let location = if name == "drafts" { location } else { location.private() };
+    let alone = Resolved::of_backend(location);
+    let mount = &alone.mounts[0];
+    let source = Box::pin(mounts::open(context, &alone, mount)).await?;
+    let place = mounts::place(&mount.location, &source, &*source.backend(None)?);
+    if mount.location.kind != Kind::State && places.values().any(|it| *it == place) {
+        return Err(invalid(
+            "its store is also mounted. Give it a file, a prefix or a namespace of its own",
+        ));
+    }
+    Ok(source)
 }
 
 /// Where on this host the named stores are. Other runs use them, whether or not this one does.

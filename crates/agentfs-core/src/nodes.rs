@@ -6,7 +6,7 @@ use std::{fmt, fs::File, path::PathBuf, time::SystemTime};
 use async_trait::async_trait;
 use derive_setters::Setters;
 
-use crate::{CallContext, Result, VirtualPath};
+use crate::{CallContext, Entry, Result, Version, VirtualPath};
 
 /// Acts on the real files of a backend, as system calls do (rules F1 to F3).
 ///
@@ -32,6 +32,9 @@ pub enum Action {
     Describe,
     /// Gives [`Outcome::Children`].
     List,
+    /// Gives [`Outcome::Children`] for all that is beneath a store's directory, each by its path
+    /// from there. It may stop once it has more than this many. A disk gives `None`.
+    ListAll(usize),
     /// Gives [`Outcome::Target`].
     ReadLink,
     /// Follows the links on the way, and gives [`Outcome::Path`]. Nothing need be there.
@@ -68,7 +71,8 @@ impl Action {
     /// Whether it changes anything, or opens the way to.
     pub fn writes(&self) -> bool {
         match self {
-            Self::Describe | Self::List | Self::ReadLink | Self::Resolve { .. } => false,
+            Self::Describe | Self::List | Self::ListAll(_) => false,
+            Self::ReadLink | Self::Resolve { .. } => false,
             Self::Open(opening) => opening.write || opening.create.is_some(),
             _ => true,
         }
@@ -79,7 +83,7 @@ impl Action {
         match self {
             Self::Describe | Self::ReadLink | Self::Resolve { .. } => "stat",
             Self::WillWrite => "write",
-            Self::List => "ls",
+            Self::List | Self::ListAll(_) => "ls",
             Self::Open(_) if self.writes() => "write",
             Self::Open(_) => "read",
             Self::MakeDir(_) => "make_dir",
@@ -140,6 +144,13 @@ pub enum Outcome {
     Opened(File, Node),
 }
 
+impl Outcome {
+    /// The node, if that is what it is.
+    pub fn into_node(self) -> Option<Node> {
+        if let Self::Node(node) = self { Some(node) } else { None }
+    }
+}
+
 /// Anything that a directory can hold.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -154,6 +165,11 @@ pub struct Node {
     pub links: u64,
     /// Its device and inode, if it is real.
     pub host_id: Option<(u64, u64)>,
+    /// Its version, where that comes at no cost, as in a store.
+    pub version: Option<Version>,
+    /// Nothing is kept but a file's bytes. So its mode is only the default, and a directory is there
+    /// only because of what it holds.
+    pub is_implied: bool,
     /// When it was last read.
     pub accessed: SystemTime,
     /// When its content last changed.
@@ -171,10 +187,21 @@ impl Node {
             size: 0,
             links: 1,
             host_id: None,
+            version: None,
+            is_implied: false,
             accessed: time,
             modified: time,
             changed: time,
         }
+    }
+}
+
+impl From<&Entry> for Node {
+    fn from(entry: &Entry) -> Self {
+        let (kind, mode) =
+            if entry.is_dir { (NodeKind::Dir, 0o755) } else { (NodeKind::File, 0o644) };
+        let node = Self::new(kind, mode, entry.modified.unwrap_or(SystemTime::UNIX_EPOCH));
+        Self { size: entry.size, version: entry.version.clone(), is_implied: true, ..node }
     }
 }
 

@@ -31,6 +31,6 @@ mod process;
 mod sandbox;
 mod shell;
 
-pub use one_tree::{HostCopy, OneTree, OneTreeBuilder, Way};
+pub use one_tree::{HostCopy, OneTree, OneTreeBuilder, Parking, Way};
 pub use sandbox::{Sandbox, SandboxBuilder};
 pub use shell::Shell;

@@ -1,34 +1,10 @@
-//! Change sets, and how they are told to a person.
+//! How a change set is told to a person, and the moves in it.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
+use agentfs_changes::{Change, ContentId, State, Target};
 use agentfs_core::VirtualPath;
 use serde::Serialize;
-
-use crate::state::{ContentId, State, Target};
-
-/// What became of one path.
-#[derive(Debug, Clone)]
-pub(crate) struct Change {
-    pub(crate) path: VirtualPath,
-    pub(crate) before: State,
-    pub(crate) after: State,
-}
-
-impl Change {
-    /// Whether the path ends up other than it began.
-    pub(crate) fn is_real(&self) -> bool {
-        !self.before.is(&self.after)
-    }
-
-    pub(crate) fn involves_dir(&self) -> bool {
-        self.before.is_dir() || self.after.is_dir()
-    }
-
-    pub(crate) fn reversed(self) -> Self {
-        Self { path: self.path, before: self.after, after: self.before }
-    }
-}
 
 /// What became of one file, link or directory.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]

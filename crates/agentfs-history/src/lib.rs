@@ -28,32 +28,35 @@
 //! ```
 //!
 //! Both come down to a change set: for each path, its state before and after. So they share one
-//! diff, and one way to bring a tree from one side of a change set to the other.
+//! diff, and `agentfs-changes` applies both.
 //!
 //! Put them beneath permissions, so that a refused call never reaches them, and give them the same
 //! rules as an [`Access`].
 
 mod access;
+mod batches;
 mod change;
 mod diff;
 mod draft;
 mod history;
 mod journal;
 mod lines;
-mod restore;
+mod report;
+mod repositories;
 mod sources;
-mod state;
 mod tree;
 mod turns;
 
+use agentfs_changes::concurrently;
 use agentfs_core::{Error, ErrorKind, Result};
 
 pub use access::Access;
+pub use agentfs_changes::Progress;
 pub use change::{ChangeKind, FileChange};
 pub use diff::{Diff, DiffOptions, FileDiff};
 pub use draft::{Draft, DraftBuilder};
 pub use history::{History, HistoryBuilder, Step, Steps, UndoOptions};
-pub use restore::{LeftAlone, Progress, Report};
+pub use report::{LeftAlone, Report};
 
 /// The version of the journal's format, and of a draft's.
 const FORMAT: u64 = 1;
@@ -78,11 +81,4 @@ fn unless_missing<T>(answer: Result<T>) -> Result<Option<T>> {
 /// What is behind the lock is sound at every point, so a panic elsewhere need not spread.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}
-
-/// Runs some at once, which hides a store's round trips, and gives their answers in order.
-async fn concurrently<T>(calls: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    use futures::{StreamExt, TryStreamExt, stream};
-    const AT_ONCE: usize = 8;
-    stream::iter(calls).buffered(AT_ONCE).try_collect().await
 }

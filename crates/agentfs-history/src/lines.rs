@@ -58,64 +58,62 @@ pub(crate) fn decode<R: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<De
     Ok(decoded)
 }
 
-impl Tree {
-    /// Gives `None` where there are no real files.
-    pub(crate) async fn open_to_append(
-        &self,
-        path: &VirtualPath,
-        is_new: bool,
-    ) -> Result<Option<Arc<File>>> {
-        let mut opening = Opening::default().write(true).append(true);
-        opening.create = is_new.then_some(0o600);
-        Ok(self.open(path, opening).await?.map(|(file, _)| Arc::new(file)))
-    }
+/// Gives `None` where there are no real files.
+pub(crate) async fn open_to_append(
+    tree: &Tree,
+    path: &VirtualPath,
+    is_new: bool,
+) -> Result<Option<Arc<File>>> {
+    let mut opening = Opening::default().write(true).append(true);
+    opening.create = is_new.then_some(0o600);
+    Ok(tree.open(path, opening).await?.map(|(file, _)| Arc::new(file)))
+}
 
-    pub(crate) async fn append_to_open(
-        &self,
-        path: &VirtualPath,
-        file: &Arc<File>,
-        bytes: impl AsRef<[u8]> + Send + 'static,
-    ) -> Result<()> {
-        let file = file.clone();
-        self.blocking(path, move || (&*file).write_all(bytes.as_ref())).await
-    }
+pub(crate) async fn append_to_open(
+    tree: &Tree,
+    path: &VirtualPath,
+    file: &Arc<File>,
+    bytes: impl AsRef<[u8]> + Send + 'static,
+) -> Result<()> {
+    let file = file.clone();
+    tree.blocking(path, move || (&*file).write_all(bytes.as_ref())).await
+}
 
-    pub(crate) async fn append(
-        &self,
-        path: &VirtualPath,
-        text: &str,
-        precondition: Precondition,
-    ) -> Result<Written> {
-        let options = WriteOptions::new().append(true).precondition(precondition);
-        self.backend.write(path, text, options.context(self.context.clone())).await
-    }
+pub(crate) async fn append(
+    tree: &Tree,
+    path: &VirtualPath,
+    text: &str,
+    precondition: Precondition,
+) -> Result<Written> {
+    let options = WriteOptions::new().append(true).precondition(precondition);
+    tree.backend.write(path, text, options.context(tree.context.clone())).await
+}
 
-    pub(crate) async fn download(&self, path: &VirtualPath) -> Result<Bytes> {
-        let options = DownloadOptions::new().context(self.context.clone());
-        Ok(self.backend.download_one(path, options).await?.bytes)
-    }
+pub(crate) async fn download(tree: &Tree, path: &VirtualPath) -> Result<Bytes> {
+    let options = DownloadOptions::new().context(tree.context.clone());
+    Ok(tree.backend.download_one(path, options).await?.bytes)
+}
 
-    /// Gives what follows `known` bytes if the file still begins with `head`, and else all of it.
-    /// It also gives where that starts.
-    pub(crate) async fn read_on(
-        &self,
-        path: &VirtualPath,
-        head: Bytes,
-        known: u64,
-    ) -> Result<(u64, Bytes)> {
-        let Some((mut file, _)) = self.open(path, Opening::default().read(true)).await? else {
-            let bytes = self.download(path).await?;
-            let goes_on = bytes.starts_with(&head) && bytes.len() as u64 >= known;
-            return Ok(if goes_on { (known, bytes.slice(known as usize..)) } else { (0, bytes) });
-        };
-        let read = move || {
-            let mut found = vec![0; head.len()];
-            let goes_on = file.read_exact(&mut found).is_ok() && found == head;
-            let start = file.seek(SeekFrom::Start(if goes_on { known } else { 0 }))?;
-            let mut bytes = Vec::new();
-            file.read_to_end(&mut bytes)?;
-            Ok((start, bytes.into()))
-        };
-        self.blocking(path, read).await
-    }
+/// Gives what follows `known` bytes if the file still begins with `head`, and else all of it.
+/// It also gives where that starts.
+pub(crate) async fn read_on(
+    tree: &Tree,
+    path: &VirtualPath,
+    head: Bytes,
+    known: u64,
+) -> Result<(u64, Bytes)> {
+    let Some((mut file, _)) = tree.open(path, Opening::default().read(true)).await? else {
+        let bytes = download(tree, path).await?;
+        let goes_on = bytes.starts_with(&head) && bytes.len() as u64 >= known;
+        return Ok(if goes_on { (known, bytes.slice(known as usize..)) } else { (0, bytes) });
+    };
+    let read = move || {
+        let mut found = vec![0; head.len()];
+        let goes_on = file.read_exact(&mut found).is_ok() && found == head;
+        let start = file.seek(SeekFrom::Start(if goes_on { known } else { 0 }))?;
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        Ok((start, bytes.into()))
+    };
+    tree.blocking(path, read).await
 }

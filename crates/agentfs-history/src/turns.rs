@@ -3,16 +3,12 @@
 //! A change here is many small calls on a disk, and a trip to another thread for each would cost
 //! more than they do. A thread also cannot be dropped half way, as a future can.
 
-use std::{sync::Mutex, time::Duration};
+use std::time::Duration;
 
 use agentfs_core::{CallContext, Error, ErrorKind, Result, VirtualPath};
-use agentfs_kit::{CallContextExt, Waiting, background, unblock};
-use tokio::{
-    runtime::Handle,
-    sync::{Semaphore, watch},
-};
-
-use crate::lock;
+use agentfs_kit::{CallContextExt, PathQueue, Waiting, background, unblock};
+use futures::FutureExt;
+use tokio::{runtime::Handle, sync::Semaphore};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
@@ -20,9 +16,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(120);
 /// threads, so together they must not take them all.
 static THREADS: Semaphore = Semaphore::const_new(128);
 
-/// Those that have a turn or wait for one, each with its paths. A channel closes as its turn ends.
 #[derive(Debug, Default)]
-pub(crate) struct Turns(Mutex<Vec<(Vec<VirtualPath>, watch::Receiver<()>)>>);
+pub(crate) struct Turns(PathQueue);
 
 impl Turns {
     /// Runs `work` when all earlier work at, above or beneath `tops` has ended.
@@ -37,15 +32,10 @@ impl Turns {
         F: Future<Output = Result<T>> + Send,
     {
         let top = tops.first().cloned().unwrap_or_else(VirtualPath::root);
-        let (turn, earlier) = self.join(tops);
-        if !earlier.is_empty() {
-            let all_ended = async {
-                for mut other in earlier {
-                    let _ = other.changed().await;
-                }
-            };
+        let turn = self.0.enter(tops);
+        if turn.wait().now_or_never().is_none() {
             let waiting = context.waiting();
-            let waited = waiting.during(tokio::time::timeout(LONGEST_WAIT, all_ended));
+            let waited = waiting.during(tokio::time::timeout(LONGEST_WAIT, turn.wait()));
             waited.await.map_err(|_| {
                 let message = "is held up behind earlier changes, and nothing was done. Try again";
                 Error::new(ErrorKind::Unavailable, message).at(&top)
@@ -56,21 +46,6 @@ impl Turns {
             work(context).await
         })
         .await
-    }
-
-    /// Joins the queue. Gives this turn, which ends when it is dropped, and the earlier turns whose
-    /// paths overlap its own.
-    fn join(&self, tops: Vec<VirtualPath>) -> (watch::Sender<()>, Vec<watch::Receiver<()>>) {
-        let overlaps = |other: &VirtualPath| {
-            tops.iter().any(|top| top.starts_with(other) || other.starts_with(top))
-        };
-        let mut all = lock(&self.0);
-        all.retain(|(_, ended)| ended.has_changed().is_ok());
-        let earlier = all.iter().filter(|(others, _)| others.iter().any(overlaps));
-        let earlier = earlier.map(|(_, ended)| ended.clone()).collect();
-        let (turn, ended) = watch::channel(());
-        all.push((tops, ended));
-        (turn, earlier)
     }
 }
 

@@ -78,9 +78,10 @@ mod trigrams;
 mod waiting;
 
 pub use adapter::StorageBackend;
+pub use agentfs_changes::{Provisional, batches, without_links};
 pub use append::appends_as_utf8;
 pub use backoff::retrying;
-pub use batch::{batches, merge_refusals};
+pub use batch::merge_refusals;
 pub use blocking::unblock;
 pub use cancel::{Cancel, CancelOnDrop};
 pub use charset::is_maybe_text;
@@ -92,7 +93,7 @@ pub use form::{TextForm, append_by_ends, is_text, with_old_form, write};
 pub use glob::Glob;
 pub use layer::{Change, Layer, Layered, check_rest, send_allowed};
 pub use line_search::LineSearch;
-pub use listing::{paginate, visible, without_links};
+pub use listing::{paginate, visible};
 pub use look_alikes::{glob_with_look_alikes, grep_as_seen};
 pub use namespace::{IntoNamespace, Namespace};
 pub use namespace_key::namespace_key;
@@ -110,6 +111,6 @@ pub use storage::{
     Ends, Fate, Features, Get, Page, Put, Scan, Storage, Swept, Transfer, TransferredFile,
 };
 pub use traffic::{Reservation, Traffic};
+pub use transfer::check_lasts;
 pub use transfer::{check_apart, check_may_replace, transfer, transfer_by_copying};
-pub use transfer::{check_lasts, delete_empty_dirs};
 pub use waiting::Waiting;

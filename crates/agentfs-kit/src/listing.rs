@@ -1,6 +1,4 @@
-use agentfs_core::{
-    Entry, Error, Filter, Listing, LsOptions, PathFilter, Result, Skipped, VirtualPath,
-};
+use agentfs_core::{Entry, Error, Filter, Listing, LsOptions, Result, Skipped, VirtualPath};
 
 /// Makes the page that `options` asks for out of a directory's children, in any order (rule L1).
 pub fn paginate(mut children: Vec<Entry>, skipped: Vec<Skipped>, options: &LsOptions) -> Listing {
@@ -34,24 +32,6 @@ pub fn visible(filter: &Filter, path: &VirtualPath, found: Option<Entry>) -> Res
             filter.check(path)?;
             Err(Error::not_found(path))
         }
-    }
-}
-
-/// A filter under which a `stat` of `path` is refused if a link takes it anywhere else.
-pub fn without_links(path: &VirtualPath) -> Filter {
-    Filter::default().and(Within(path.clone()))
-}
-
-#[derive(Debug)]
-struct Within(VirtualPath);
-
-impl PathFilter for Within {
-    fn admits(&self, path: &VirtualPath) -> bool {
-        path.starts_with(&self.0)
-    }
-
-    fn enters(&self, dir: &VirtualPath) -> bool {
-        self.admits(dir)
     }
 }
 

@@ -14,8 +14,6 @@
 //! # }
 //! ```
 
-mod blocking;
-mod conflict;
 mod git;
 #[cfg(target_os = "linux")]
 mod live;
@@ -23,7 +21,7 @@ mod sync;
 
 #[cfg(target_os = "linux")]
 pub use live::{MountBuilder, Mounted};
-pub use sync::{ModesAndLinks, SyncBuilder, SyncReport, Synced};
+pub use sync::{Parking, SyncBuilder, SyncReport, Synced};
 
 /// A panic in one request must not take the whole directory away from every program.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -86,19 +86,19 @@ impl<'a> Names<'a> {
     /// Takes an action that only looks at names.
     pub(crate) async fn look(&self, path: &VirtualPath, action: Action) -> Result<Option<Outcome>> {
         let mut outcome = self.backend.perform_on_nodes(path, action, self.narrowed()).await?;
-        // A disk's directories are shown as they are. A program looks at them by the thousand.
+        // A directory that was made is shown as it is. A program looks at them by the thousand.
         let may_be_hollow = || {
             !self.access.admits_all_under(path)
                 && self.backend.capabilities().mount_of(path).is_none_or(|it| it.host_dir.is_none())
         };
         match &mut outcome {
             Some(Outcome::Node(node))
-                if node.kind == NodeKind::Dir && node.host_id.is_none() && may_be_hollow() =>
+                if node.kind == NodeKind::Dir && node.is_implied && may_be_hollow() =>
             {
                 self.check_not_hollow(path).await?;
             }
             Some(Outcome::Children { children, .. }) if may_be_hollow() => {
-                let is_certain = |node: &Node| node.kind != NodeKind::Dir || node.host_id.is_some();
+                let is_certain = |node: &Node| node.kind != NodeKind::Dir || !node.is_implied;
                 let is_doubtful = |node: &Option<Node>| !node.as_ref().is_some_and(is_certain);
                 let mut doubtful = Listing::new();
                 for (name, _) in children.iter().filter(|(_, node)| is_doubtful(node)) {
@@ -108,7 +108,12 @@ impl<'a> Names<'a> {
                 self.keep_visible(doubtful, &mut shown).await?;
                 let shown: HashSet<_> = shown.iter().map(|dir| dir.path.name()).collect();
                 children.retain(|(name, node)| !is_doubtful(node) || shown.contains(&name[..]));
-                if children.is_empty() {
+                let is_made = async || {
+                    let own =
+                        self.backend.perform_on_nodes(path, Action::Describe, self.narrowed());
+                    matches!(own.await, Ok(Some(Outcome::Node(node))) if !node.is_implied)
+                };
+                if children.is_empty() && !is_made().await {
                     self.check_not_hollow(path).await?;
                 }
             }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use agentfs_core::{CallContext, Error, PathFilter, Proposal, Proposed, Result, VirtualPath};
+use agentfs_kit::Provisional;
 
 use crate::{
     filters::{Screen, Use},
@@ -32,6 +33,10 @@ pub(crate) async fn refusals(
                 refusals.extend(inspect(&inspector, path, change).await.err().map(|it| it.at(path)))
             }
         }
+    }
+    // Much is allowed by what a repository has committed, which git can tell only from the disk.
+    if changes.iter().any(|it| it.path.segments().any(|name| name.ends_with(".git"))) {
+        refusals.iter_mut().for_each(|refusal| refusal.extensions.set(Some(Provisional)));
     }
     if let Some(first) = removed.first().cloned() {
         let screened = screen_removals(guard, removed, context).await;

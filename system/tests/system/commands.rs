@@ -182,10 +182,12 @@ async fn a_hook_judges_what_a_command_writes(way: Way) -> Result<()> {
     assert_eq!(fs.way(), Some(way));
     run(&fs, "echo fine > f").await?;
     let ran = fs.execute("echo KEY >> f; echo KEY > /tmp/new", ExecuteOptions::new()).await?;
-    assert!(
-        ran.notes.len() == 2 && ran.notes.iter().all(|it| it.contains("holds a key")),
-        "{ran:?}"
-    );
+    assert_eq!(ran.notes.iter().filter(|it| it.contains("holds a key")).count(), 2, "{ran:?}");
+    if way == Way::Sync {
+        let dir = ran.notes[2].split([' ', ',']).find(|word| word.starts_with('/')).unwrap();
+        assert_eq!(fs::read_to_string(format!("{dir}/workspace/f.refused"))?, "fine\nKEY\n");
+        fs::remove_dir_all(dir)?;
+    }
     assert_eq!(
         fs.read_text("/workspace/f").await? + &run(&fs, "cat f; ls /tmp").await?,
         "fine\nfine\n"

@@ -496,7 +496,7 @@ async fn y2_a_draft_in_a_store_leaves_what_a_link_leads_to(_: String) -> Result<
     let patch = "*** Begin Patch\n*** Delete File: file\n*** Add File: file\n+2\n*** End Patch";
     user.ok(&["call", "apply_patch", &json!({"patch": patch}).to_string()]);
     let undo = user.run(&["undo"]);
-    assert!(undo.status == 1 && undo.stderr.contains("only a disk can hold"), "{undo:?}");
+    assert!(undo.status == 1 && undo.stderr.contains("cannot be kept there"), "{undo:?}");
     user.ok(&["apply"]);
     assert_eq!(user.on_host("ls -F; cat run dir/g file"), "dir/\nfile\nrun\n1\n1\n2\n");
     Ok(())
@@ -515,10 +515,10 @@ fn h5_a_directory_that_is_moved_back_leaves_nothing_at_its_new_path(
 }
 
 async fn h6_a_move_of_what_cannot_be_named_is_noted(_: String) -> Result<()> {
-    let user = on_disk("").made_by(r"mkdir old; echo 1 | tee old/a 'old/back\slash'");
+    let user = on_disk("").made_by("mkdir -p old/$(printf %0200d/ 1 2 3 4); echo 1 > old/a");
     user.ok(&["move", "/old", "/new"]);
     let undo = user.run(&["undo"]);
-    assert!(undo.stderr.contains("/old: held something that could not be listed"), "{undo:?}");
+    assert!(undo.stderr.contains(": held something that could not be listed"), "{undo:?}");
     Ok(())
 }
 

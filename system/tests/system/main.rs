@@ -18,6 +18,7 @@ mod containers;
 mod defaults;
 mod doctor;
 mod documents;
+mod entries;
 mod erasures;
 mod fleet;
 mod formats;
@@ -155,6 +156,7 @@ fn main() -> std::process::ExitCode {
         projects::register,
         safeguards::register,
         defaults::register,
+        entries::register,
         erasures::register,
         history::register,
         identities::register,

@@ -47,7 +47,7 @@ async fn b2_a_mirror_deletes_nothing_in_doubt(_: String) -> Result<()> {
     assert_eq!(user.ok(&["glob", "*"]), "/link/a\n/m/a\n/renamed\n");
     user.on_host("rm site/new");
     user.ok(&["upload", "--mirror", "site", "/"]);
-    assert_eq!(user.ok(&["glob", "*"]), "/link/a\n/m/a\n");
+    assert_eq!(user.ok(&["glob", "*"]), "/link\n/m/a\n");
 
     let inside = User::new().with(&["--backend", "disk:."]).made_by("mkdir site; touch site/a b");
     assert!(

@@ -353,7 +353,15 @@ log.write('2'), log.close(), f.write('ours'), f.close()\"";
     other.ok(&["write", "/log", "1", "--append"]);
     other.ok(&["write", "/f", "theirs"]);
     fs::write(user.project.join("go"), "")?;
-    assert!(mcp.reply(id).unwrap().contains("What the program wrote is in /m/f.conflict-"));
+    let reply = mcp.reply(id).unwrap();
+    if way == "sync" {
+        let draft = crate::synced::parked(&reply);
+        assert_eq!(mcp.script("cat /m/log /m/f; echo"), "0\n1theirs\n");
+        assert_eq!(user.ok(&["--draft", &draft, "download", "/m/f", "-"]), "ours");
+        assert_eq!(user.ok(&["--draft", &draft, "download", "/m/log", "-"]), "0\n12");
+        return Ok(());
+    }
+    assert!(reply.contains("What the program wrote is in /m/f.conflict-"), "{reply}");
     assert_eq!(mcp.script("cat /m/log /m/f /m/f.conflict-*; echo"), "0\n12theirsours\n");
     Ok(())
 }

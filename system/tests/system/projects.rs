@@ -155,7 +155,8 @@ fn j3_everyday_git_works_though_its_settings_are_closed(way: &str, _: String) ->
     let shown = user.on_host(
         "git status -s; git log --format=%s; git for-each-ref --format='%(refname:short)'; ls",
     );
-    assert_eq!(shown, "three\nside\ntwo\none\nmain\nother\nf\n");
+    let last = if way == "sync" { "" } else { "three\n" };
+    assert_eq!(shown, format!("{last}side\ntwo\none\nmain\nother\nf\n"));
     Ok(())
 }
 

@@ -296,8 +296,8 @@ async fn an_export_of_format_1_is_read_and_a_newer_is_refused(_: String) -> Resu
     assert!(user.ok(&["store", "list", "sqlite:b.db"]).contains(&long_name()));
 
     let mut newer = fs::read(file)?;
-    newer[512..524].copy_from_slice(b"{\"format\":2}");
+    newer[512..524].copy_from_slice(b"{\"format\":3}");
     let ran = user.feed(&["store", "import", "sqlite:c.db", "-"], &newer);
-    assert!(ran.stderr.contains("has format 2") && !user.project.join("c.db").exists(), "{ran:?}");
+    assert!(ran.stderr.contains("has format 3") && !user.project.join("c.db").exists(), "{ran:?}");
     Ok(())
 }

@@ -7,24 +7,30 @@ use serde_json::json;
 
 use crate::{
     Tests, add,
-    binary::eventually,
+    binary::{User, eventually},
     one_tree::{NO_ENV, confined},
-    support::Need,
+    support::{Need, fresh_dir},
 };
 
 pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Program("bwrap") =>
         f6_a_writer_that_comes_while_changes_are_sent_back_is_seen,
-        f6_a_file_that_is_moved_to_a_closed_directory_is_kept,
-        f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see,
         f6_closed_directories_are_no_obstacle_without_privileges,
+        f6_a_refusal_stores_nothing_and_the_draft_has_it_all,
+        f6_a_repository_stays_whole_when_its_changes_are_parked,
+        f6_a_parked_draft_plants_nothing_and_overwrites_nobody,
+        f6_a_hidden_file_never_shows_in_git_as_deleted,
+        f6_an_editors_git_status_does_not_undo_a_commit,
         f6_sync_is_chosen_by_itself_and_says_so_once,
         f6_a_mount_that_is_too_large_to_copy_is_named,
         f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal,
         f6_a_file_and_a_directory_change_places_in_the_room_that_they_need,
-        f6_a_file_that_is_moved_to_an_invalid_name_is_not_overwritten,
-        f6_a_refused_object_leaves_a_renamed_branch_as_it_was,
-        f6_a_refused_file_is_not_put_in_another_mount_for_its_size,
+        f6_a_file_that_is_moved_to_too_long_a_path_is_not_overwritten,
+        f6_a_quota_counts_the_net_result,
+        f6_a_file_that_only_looks_moved_is_stored_as_it_is,
+        f6_each_writer_keeps_the_mode_and_the_lines_that_it_gave,
+        f6_a_draft_deletes_nothing_whose_new_place_it_lacks,
+        f6_a_refusal_holds_up_every_mount_but_scratch,
         f6_a_file_that_was_never_copied_is_not_blamed_on_another_writer,
     );
 }
@@ -57,92 +63,128 @@ const UNPRIVILEGED: &[&str] = &[
     "--",
 ];
 
-async fn f6_a_file_that_is_moved_to_a_closed_directory_is_kept(_: String) -> Result<()> {
-    let user = confined("sync", NO_ENV).through(UNPRIVILEGED).made_by("echo 1 > a; echo 2 > b");
-    let mut mcp = user.mcp();
-    let reply = mcp.execute("mkdir z; mv a z; chmod 0 z; echo new > a");
-    assert!(reply.contains("/workspace/a: was not changed"), "{reply}");
-    let reply = mcp.execute("chmod 700 z; mv b z; chmod 0 z");
-    assert!(reply.contains("/workspace/b: was not deleted"), "{reply}");
-    assert_eq!(user.on_host("cat a b"), "1\n2\n");
-    // A closed directory that the command has not touched holds up nothing.
-    mcp.script("echo new > a; rm b");
-    assert_eq!(user.on_host("cat a; ls"), "new\na\nz\n");
-    mcp.script("chmod 700 z");
-    assert_eq!(user.on_host("cat z/a z/b"), "1\n2\n");
+const REPOSITORY: &str =
+    "git init -qb main; git config user.name n; git config user.email n@example.com
+    echo 1 > f; git add .; git commit -qm first";
 
-    for (before, change) in [
-        ("mkdir z", "mv a z; chmod 600 z"),
-        ("mkdir z", "mv a z; echo new > a; chmod -R 644 z"),
-        ("mkdir -p z/sub; chmod 300 z", "mv a z/sub"),
-        ("mkdir z; : > z/f; chmod 300 z", "cat a >> z/f; rm a"),
-    ] {
-        let user = confined("sync", NO_ENV).through(UNPRIVILEGED).made_by("echo 1 > a");
-        let mut mcp = user.mcp();
-        mcp.execute(before);
-        let reply = mcp.execute(change);
-        assert!(reply.contains("/workspace/z: cannot be listed"), "{change}: {reply}");
-        assert_eq!(user.on_host("cat a"), "1\n", "{change}");
-        mcp.script("chmod u+rx z; rm a");
-        assert_eq!(user.on_host("grep -rh . ."), "1\n", "{change}");
-    }
-    Ok(())
+const WAIT: &str = "touch /tmp/begun; until test -e /tmp/go; do sleep 0.05; done";
+
+/// Runs `command`, and `on_host` when that has come to `WAIT`.
+fn meanwhile(user: &User, command: &str, on_host: &str) -> String {
+    let scratch = fresh_dir().display().to_string();
+    let mut mcp = user.clone().env("TMPDIR", &scratch).mcp();
+    let id = mcp.start("execute", json!({"command": command}));
+    let begun = format!("find {scratch} -name begun");
+    eventually("the command began", || !user.on_host(&format!("{begun} || true")).is_empty());
+    user.on_host(&format!("{on_host}; touch $(dirname $({begun}))/go"));
+    mcp.reply(id).unwrap()
 }
 
-async fn f6_a_repository_loses_nothing_to_a_place_that_sync_cannot_see(_: String) -> Result<()> {
-    let repository =
-        "git init -qb main; git config user.name n; git config user.email n@example.com
-        echo 1 > f; git add f; git commit -qm first; git branch side; git pack-refs --all
-        git checkout -q side; echo 2 > f; git commit -qam second; git checkout -q main
-        echo 3 > f; git commit -qam third; git pack-refs --all";
-    let state = "chmod -R u+rwX .; git fsck --no-dangling; git status -uno; git log --all --oneline
-        find .git -path .git/objects -prune -o -type f -print | sort";
-    for change in [
-        "git gc -q; chmod 0 .git/objects/pack",
-        r"mkdir -p $(printf %0200d/ 1 2 3 4); git branch -m trunk",
-        r"mkdir -p $(printf %0200d/ 1 2 3 4); echo 4 > f; git commit -qam fourth",
-        r"mkdir -p $(printf %0200d/ 1 2 3 4); git merge side",
-        "mkdir -m 300 z; git rebase main side",
-        r"mkdir -p $(printf %0200d/ 1 2 3 4); mv .git moved",
-        r"mkdir -p $(printf %0200d/ 1 2 3 4); git -c protocol.file.allow=always submodule -q add ./ sub",
-    ] {
-        let user = confined("sync", NO_ENV).through(UNPRIVILEGED).made_by(repository);
-        let before = user.on_host(state);
-        let reply = user.mcp().execute(change);
-        assert!(reply.contains("it may have been moved"), "{change}: {reply}");
-        assert_eq!(user.on_host(state), before, "{change}");
-    }
-
-    let user =
-        confined("sync", NO_ENV).made_by(&format!("mkdir objects; cd objects; {repository}"));
-    let before = user.on_host(&format!("cd objects; {state}"));
-    user.mcp().execute(r"mkdir -p $(printf %0200d/ 1 2 3 4); cd objects; git merge side");
-    assert_eq!(user.on_host(&format!("cd objects; {state}")), before);
-
-    // A new repository has no old files to disagree with.
-    let user = confined("sync", NO_ENV).made_by(repository);
-    user.mcp().execute(r"mkdir -p $(printf %0200d/ 1 2 3 4); git clone -q . new");
-    assert_eq!(
-        user.on_host("cd new; git fsck; git status -s; git log --format=%s"),
-        "third\nfirst\n"
-    );
-    Ok(())
+/// The name of the draft in which a command's changes were parked.
+#[track_caller]
+pub(crate) fn parked(reply: &str) -> String {
+    assert!(reply.contains("none of the changes to files were stored"), "{reply}");
+    assert!(!reply.ends_with("[exit code 0]"), "{reply}");
+    let start = reply.find("refused-").unwrap_or_else(|| panic!("{reply}"));
+    reply[start..start + "refused-123456".len()].to_owned()
 }
 
 async fn f6_closed_directories_are_no_obstacle_without_privileges(_: String) -> Result<()> {
     let user = confined("sync", NO_ENV).through(UNPRIVILEGED);
     let mut mcp = user.mcp();
-    mcp.script("mkdir -p r c/d; echo 1 | tee a c/d/f > r/f; chmod -R a-w r c");
+    mcp.script("mkdir -p r c/d; echo 1 | tee a b c/d/f > r/f; chmod -R a-w r c");
     mcp.script("chmod -R u+w r c; echo 2 | tee r/f > r/g; chmod -R a-w r; rm -r c");
-    assert!(mcp.execute("mkdir z; mv a z; chmod 0 z").contains("/workspace/a: was not deleted"));
+    mcp.script("mkdir z; mv a z; echo 3 > z/own; chmod 0 z/own z; echo new > a");
+    assert_eq!(user.on_host("stat -c %a z; cat a"), "0\nnew\n");
     mcp.script("chmod 0 /workspace");
-    mcp.script("touch t; rm t");
-    mcp.script("chmod 700 z");
+    mcp.script("chmod 700 z; mv b z; chmod 300 z");
+    mcp.script("chmod 700 z z/own");
     drop(mcp);
     assert_eq!(
-        user.ok(&["exec", "cat r/* z/a; stat -c %a r; ls; chmod u+w r"]),
-        "2\n2\n1\n555\na\nr\nz\n"
+        user.ok(&["exec", "cat r/* z/*; stat -c %a r; ls; chmod u+w r"]),
+        "2\n2\n1\n1\n3\n555\na\nr\nz\n"
     );
+    Ok(())
+}
+
+async fn f6_a_refusal_stores_nothing_and_the_draft_has_it_all(_: String) -> Result<()> {
+    let user = confined("sync", NO_ENV).made_by("mkdir d; echo 1 | tee a b d/c > run");
+    let picture = "find . -mindepth 1 -printf '%p %y %m %l\\n' | sort; grep -r . | sort";
+    let work = "echo 2 > a; mv b moved; rm -r d; mkdir -p new/empty; ln -s a link; chmod 700 run";
+    let (before, mut mcp) = (user.on_host(picture), user.mcp());
+    let reply = mcp.execute(&format!("{work}; echo KEY > .env"));
+    assert!(reply.contains("/workspace/.env: permission denied"), "{reply}");
+    assert!(reply.ends_with("[exit code 125]"), "{reply}");
+    assert_eq!(user.on_host(picture), before);
+    assert_eq!(mcp.script(picture), before);
+
+    user.ok(&["--draft", &parked(&reply), "apply"]);
+    let plain = User::new().made_by("mkdir d; echo 1 | tee a b d/c > run");
+    let expected = plain.on_host(&format!("{work}; echo KEY > .env.refused; {picture}"));
+    assert_eq!(user.on_host(picture), expected);
+    Ok(())
+}
+
+async fn f6_a_repository_stays_whole_when_its_changes_are_parked(_: String) -> Result<()> {
+    let repository = format!(
+        "{REPOSITORY}; git branch side; git checkout -q side; echo 2 > f; git commit -qam second
+        git checkout -q main; echo 3 > f; git commit -qam third; git pack-refs --all"
+    );
+    let state = "git fsck --no-dangling; git status -uno; git log --all --oneline
+        find .git -type f | sort | xargs md5sum | grep -v index";
+    for cause in ["mkdir -p $(printf %0200d/ 1 2 3 4)", ": > .env"] {
+        for change in ["git gc -q", "git branch -m main/x", "git merge side", "mv .git moved"] {
+            let user = confined("sync", NO_ENV).made_by(&repository);
+            let before = user.on_host(state);
+            parked(&user.mcp().execute(&format!("{change}; {cause}")));
+            assert_eq!(user.on_host(state), before, "{change}; {cause}");
+        }
+    }
+    Ok(())
+}
+
+async fn f6_a_parked_draft_plants_nothing_and_overwrites_nobody(_: String) -> Result<()> {
+    let user = confined("sync", "").made_by(REPOSITORY);
+    let mut mcp = user.mcp();
+    let reply = mcp
+        .execute("echo 2 > f; echo evil > x; mv x .git/hooks/pre-commit; mv f .git/hooks/pre-push");
+    user.ok(&["--draft", &parked(&reply), "apply"]);
+    assert_eq!(
+        user.on_host("ls .git/hooks | grep -v sample"),
+        "pre-commit.refused\npre-push.refused\n"
+    );
+
+    user.on_host("echo 1 > f");
+    let reply =
+        meanwhile(&user, &format!("echo ours > f; echo ours > g; {WAIT}"), "echo theirs > f");
+    assert!(reply.contains("/workspace/f: was changed by another writer"), "{reply}");
+    let draft = parked(&reply);
+    assert_eq!(user.run(&["--draft", &draft, "apply"]).status, 1);
+    assert_eq!(user.on_host("cat f; test ! -e g"), "theirs\n");
+    assert_eq!(user.ok(&["--draft", &draft, "read", "/workspace/f"]), "ours\n");
+    Ok(())
+}
+
+async fn f6_a_hidden_file_never_shows_in_git_as_deleted(_: String) -> Result<()> {
+    for init in ["git init -q", "git init -q --object-format=sha256; git config index.version 4"] {
+        let user =
+            confined("sync", NO_ENV).made_by(&format!("echo KEY > .env; {init}; {REPOSITORY}"));
+        let mut mcp = user.mcp();
+        assert_eq!(mcp.script("git status --short; git diff"), "");
+        mcp.script("echo 2 > f; git add -A; git commit -qm second; git reset -q --hard");
+        mcp.script("echo 3 > f; git stash -q; git stash pop -q; git commit -qam third");
+        let seen = "git fsck --no-dangling; git status --short; git ls-files -v; git ls-tree --name-only @";
+        assert_eq!(user.on_host(seen), "H .env\nH f\n.env\nf\n", "{init}");
+    }
+    Ok(())
+}
+
+async fn f6_an_editors_git_status_does_not_undo_a_commit(_: String) -> Result<()> {
+    let user = confined("sync", NO_ENV).made_by(&format!("echo g > g; {REPOSITORY}"));
+    let command = format!("echo 2 > f; {WAIT}; git commit -qam agent");
+    let reply = meanwhile(&user, &command, "touch -d 2020-01-01 g; git status --short");
+    assert_eq!(reply, "[exit code 0]");
+    assert_eq!(user.on_host("git status --short; git log --format=%s"), "agent\nfirst\n");
     Ok(())
 }
 
@@ -152,9 +194,9 @@ async fn f6_sync_is_chosen_by_itself_and_says_so_once(_: String) -> Result<()> {
     let user = confined("auto", NO_ENV).through(&no_fuse);
     fs::create_dir_all(user.project.join(format!("{:0200}/", 0).repeat(4)))?;
     let mut mcp = user.mcp();
-    assert!(mcp.execute("true").contains(": holds a file whose name is not a valid path"));
+    assert!(mcp.execute("true").contains("Commands do not see that"));
     mcp.script("echo 1 > a");
-    assert!(mcp.execute("echo 1 > .env").contains("The change was not kept"));
+    parked(&mcp.execute("echo 1 > .env"));
     assert_eq!(mcp.read("/workspace/a").unwrap(), "1  1");
     assert_eq!(mcp.close().matches("commands work on a copy").count(), 1);
 
@@ -192,22 +234,10 @@ async fn f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal(
     for backend in ["sqlite:~/m.db", "disk:~/m"] {
         for (change, says, left) in [
             ("cat d/* > t; seq 20 >> t; rm -r d; mv t d", "quota", "1\n2\n3\n"),
-            (
-                "mv f t; mkdir f; seq 20 | cat t - > f/a; rm t",
-                "kept as /m/f.conflict-",
-                "1\n2\n3\n",
-            ),
-            ("mv f t; mkdir f; cat t t > f/.env; rm t", "kept as /m/f.conflict-", "1\n2\n3\n"),
-            (
-                "rm f; mkdir f; cat d/* > f/.env; rm -r d; : > d",
-                "kept as /m/d.conflict-",
-                "1\n2\n3\n",
-            ),
-            (
-                "rm f; mkdir f; cat d/a d/a > f/.env; : > d/a",
-                "/m/d/a: was not changed",
-                "1\n2\n3\n",
-            ),
+            ("mv f t; mkdir f; seq 20 | cat t - > f/a; rm t", "quota", "1\n2\n3\n"),
+            ("mv f t; mkdir f; cat t t > f/.env; rm t", "permission denied", "1\n2\n3\n"),
+            ("rm f; mkdir f; cat d/* > f/.env; rm -r d; : > d", "permission denied", "1\n2\n3\n"),
+            ("rm f; mkdir f; cat d/a d/a > f/.env; : > d/a", "permission denied", "1\n2\n3\n"),
             ("cat d/* d/* > t; rm -r d; mv t d; echo done", "done", "1\n1\n2\n2\n3\n"),
             ("mv f t; mkdir f; cat t t > f/a; rm t; echo done", "done", "1\n2\n3\n3\n"),
         ] {
@@ -220,10 +250,10 @@ async fn f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal(
         }
     }
 
-    // The directory cannot be renamed, for a file that the command does not see.
+    // The directory cannot go, for a file that the command does not see.
     let user = confined("sync", NO_ENV).made_by("mkdir d; echo 1 > d/a; echo 2 > log; : > d/.env");
     let reply = user.mcp().execute("cat d/a log > t; rm -r d; mv t d; echo header > log");
-    assert!(reply.contains("/workspace/d: could not be renamed to make way"), "{reply}");
+    assert!(reply.contains("/workspace/d: "), "{reply}");
     assert_eq!(user.on_host("ls; cat d/a log"), "d\nlog\n1\n2\n");
     Ok(())
 }
@@ -254,47 +284,40 @@ async fn f6_a_file_and_a_directory_change_places_in_the_room_that_they_need(
     Ok(())
 }
 
-async fn f6_a_file_that_is_moved_to_an_invalid_name_is_not_overwritten(_: String) -> Result<()> {
-    let long = "d=$(printf %0200d/ 1 2 3); mkdir -p $d; a=$d$(printf %0200d 4); b=${a}b";
+async fn f6_a_file_that_is_moved_to_too_long_a_path_is_not_overwritten(_: String) -> Result<()> {
     let user = confined("sync", NO_ENV).made_by("echo old > log");
     let mut mcp = user.mcp();
-    let reply = mcp.execute(&format!("{long}; mv log $a; echo header > log"));
-    assert!(reply.contains("/workspace/log: was not changed"), "{reply}");
-    assert_eq!(user.on_host("cat log"), "old\n");
-    // There are no more such names after any of these than before it.
-    for change in ["mv log $a", "cp log $a", "rm $a; mv log $b"] {
+    let long = "d=$(printf %0200d/ 1 2 3); mkdir -p $d; a=$d$(printf %0200d 4)";
+    for change in ["mv log $a", "cp log $a"] {
         let reply = mcp.execute(&format!("{long}; {change}; echo header > log"));
-        assert!(reply.contains("Rename or remove that first"), "{change}: {reply}");
+        assert!(reply.contains("rename or remove it"), "{change}: {reply}");
+        parked(&reply);
         assert_eq!(user.on_host("cat log"), "old\n", "{change}");
     }
-    mcp.execute("echo more >> log; echo new > new");
-    assert_eq!(user.on_host("cat log new"), "old\nmore\nnew\n");
-    mcp.script(&format!("{long}; mv $b log.1; echo later > log"));
+    mcp.script(&format!("{long}; mv $a log.1; echo later > log"));
     assert_eq!(user.on_host("cat log.1 log"), "old\nlater\n");
     Ok(())
 }
 
-async fn f6_a_refused_object_leaves_a_renamed_branch_as_it_was(_: String) -> Result<()> {
-    let commit = "git add .; git -c user.name=A -c user.email=a@b commit -qm";
-    let user = confined("sync", "quotas = [{path = '/workspace', max_total_bytes = 100000}]")
-        .made_by(&format!("git init -q --template= -b one; echo 1 > a; {commit} first"));
-    let reply = user.mcp().execute(&format!(
-        "git branch -m one/x; head -c 200000 /dev/urandom > large; {commit} second; rm large"
-    ));
-    assert!(reply.contains("quota"), "{reply}");
-    assert_eq!(user.on_host("git log --format='%s %D'"), "first HEAD -> one\n");
+async fn f6_a_quota_counts_the_net_result(_: String) -> Result<()> {
+    let user = confined("sync", "quotas = [{path = '/workspace', max_total_bytes = 30}]")
+        .made_by("seq 10 > z");
+    let mut mcp = user.mcp();
+    mcp.script("seq 11 > a; rm z");
+    parked(&mcp.execute("rm a; seq 10 > b; seq 10 > c"));
+    assert_eq!(user.on_host("ls"), "a\n");
     Ok(())
 }
 
-async fn f6_a_refused_file_is_not_put_in_another_mount_for_its_size(_: String) -> Result<()> {
-    let rule = "permissions = [{operations = ['write'], paths = ['/workspace/a'], mode = 'deny'}]";
-    let user = confined("sync", &format!("mounts = {{'/m/' = 'state:'}}\n{rule}"))
-        .made_by("echo moved > a");
+async fn f6_a_refusal_holds_up_every_mount_but_scratch(_: String) -> Result<()> {
+    let rule = "permissions = [{operations = ['write'], paths = ['/**/a'], mode = 'deny'}]";
+    let user = confined("sync", &format!("mounts = {{'/m/' = 'sqlite:~/m.db'}}\n{rule}"));
     let mut mcp = user.mcp();
-    mcp.write("/m/a", "1234");
-    let reply = mcp.execute("cp a b; printf ours > a; echo replaced > /m/a");
-    assert!(reply.contains("/workspace/a: permission denied"), "{reply}");
-    assert_eq!(mcp.script("ls /m"), "a\n");
+    mcp.write("/m/f", "1\n");
+    let reply = mcp.execute("echo 2 > /tmp/log; echo 2 > /m/f; echo 2 > a");
+    assert_eq!(mcp.read("/tmp/log").unwrap(), "1  2");
+    assert_eq!(mcp.script("cat /m/f"), "1\n");
+    assert_eq!(user.ok(&["--draft", &parked(&reply), "read", "/m/f"]), "2\n");
     Ok(())
 }
 
@@ -303,6 +326,36 @@ async fn f6_a_file_that_was_never_copied_is_not_blamed_on_another_writer(_: Stri
     let user = confined("sync", rule).made_by("echo old > log");
     let reply = user.mcp().execute("echo new >> log");
     assert!(reply.contains("already holds a file that the command did not see"), "{reply}");
-    assert_eq!(user.on_host("cat log log.conflict-*"), "old\nnew\n");
+    parked(&reply);
+    assert_eq!(user.on_host("cat log"), "old\n");
+    Ok(())
+}
+
+async fn f6_a_file_that_only_looks_moved_is_stored_as_it_is(_: String) -> Result<()> {
+    let user = confined("sync", NO_ENV).made_by("echo old > a");
+    user.mcp().script("mv a b; touch -r b /tmp/time; echo new > b; touch -r /tmp/time b");
+    assert_eq!(user.on_host("cat *"), "new\n");
+    Ok(())
+}
+
+async fn f6_each_writer_keeps_the_mode_and_the_lines_that_it_gave(_: String) -> Result<()> {
+    let user = confined("sync", NO_ENV).made_by("echo 0 | tee f g > log; : > empty");
+    let command = format!("echo 1 | tee f g >> log; chmod 755 g; {WAIT}");
+    let reply = meanwhile(&user, &command, "chmod 600 f; echo 1 > g; echo 2 >> log");
+    assert_eq!(reply, "[exit code 0]");
+    assert_eq!(user.on_host("stat -c %a f g; cat f log"), "600\n755\n1\n0\n2\n1\n");
+    parked(&meanwhile(&user, &format!("echo ours > empty; {WAIT}"), "echo theirs > empty"));
+    assert_eq!(user.on_host("cat empty"), "theirs\n");
+    Ok(())
+}
+
+async fn f6_a_draft_deletes_nothing_whose_new_place_it_lacks(_: String) -> Result<()> {
+    let rule = "permissions = [{operations = ['write'], paths = ['/tmp/*.x'], mode = 'deny'}]";
+    for place in ["/tmp/a.x", ".agentfs-copy"] {
+        let user = confined("sync", rule).made_by("echo old > a");
+        let command = format!("mv a {place}; echo new > a; : > b");
+        user.ok(&["--draft", &parked(&user.mcp().execute(&command)), "apply"]);
+        assert_eq!(user.on_host("cat a a.refused b"), "old\nnew\n", "{place}");
+    }
     Ok(())
 }

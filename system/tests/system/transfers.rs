@@ -158,17 +158,16 @@ async fn v3_a_move_across_mounts_takes_all_or_nothing(_: String) -> Result<()> {
     is_refused(&user, &["move", "/d", "/db/d"], "over the limit");
     fs::remove_file(at("d/z"))?;
     symlink("sub", at("d/link"))?;
-    is_refused(&user, &["move", "/d", "/db/d"], "/d/link: is a link or is behind one");
-    is_refused(&user, &["move", "/d/link", "/db/d"], "is a link or is behind one");
-    fs::remove_file(at("d/link"))?;
+    user.on_host("chmod 700 d/sub; chmod 755 d/a; mkdir d/empty");
     is_refused(&user, &["move", "/d", "/ro/d"], "read-only");
     is_refused(&user, &["move", "/db", "/e"], "is a root");
     assert_eq!(user.ok(&["ls", "/db"]), "");
 
-    assert_eq!(user.ok(&["move", "/d", "/db/d"]), "/db/d: 3 moved\n");
+    assert_eq!(user.ok(&["move", "/d", "/db/d"]), "/db/d: 4 moved\n");
     assert!(!at("d").exists());
     user.ok(&["move", "/db/d", "/e"]);
-    assert_eq!(fs::read_to_string(at("e/sub/b"))?, "text\n");
+    assert_eq!(user.on_host("cat e/link/b; stat -c %a e/a e/sub; ls e/empty"), "text\n755\n700\n");
+    assert_eq!(user.ok(&["ls", "/db"]), "");
     Ok(())
 }
 

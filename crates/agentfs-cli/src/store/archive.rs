@@ -3,9 +3,11 @@
 use std::{
     collections::HashMap,
     io::{self, Read, Write},
+    path::Path,
     time::SystemTime,
 };
 
+use agentfs_changes::{ContentId, State, Target};
 use agentfs_core::{Error, ErrorKind, VirtualPath};
 use agentfs_kit::{
     Namespace,
@@ -18,7 +20,8 @@ use serde_json::{Value, json};
 use super::{reading::File, spaces::Name};
 use crate::progress::Progress;
 
-const FORMAT: u64 = 1;
+/// Format 1 is the same, with no modes, links or directories.
+const FORMAT: u64 = 2;
 const FIRST_ENTRY: &str = "agentfs-export.json";
 /// A tar file that is cut between two entries looks whole, so the last one counts the others.
 const LAST_ENTRY: &str = "agentfs-export-end.json";
@@ -53,12 +56,22 @@ impl<W: Write> Writer<W> {
         }
         let dir = if name.key == NO_NAMESPACE { NO_NAMESPACE_DIR } else { &name.key };
         let path = format!("{dir}{}", file.path);
-        let mut fields = vec![("path", path.clone()), ("comment", checksum(&file.bytes))];
+        let mode = file.state.mode().filter(|mode| *mode != 0o644 || file.state.is_dir());
+        let mode = mode.map(|mode| format!(" mode:{mode:o}")).unwrap_or_default();
+        let mut fields = vec![("path", path.clone()), ("comment", checksum(&file.bytes) + &mode)];
+        let kind = match &file.state {
+            State::Dir { .. } => tar::EntryType::Directory,
+            State::Link { target } => {
+                fields.push(("linkpath", VirtualPath::escape(&target.bytes()).into_owned()));
+                tar::EntryType::Symlink
+            }
+            _ => tar::EntryType::Regular,
+        };
         fields.extend(file.modified.map(|time| ("mtime", spell_time(time))));
         fields.extend(file.created.map(|time| ("ctime", spell_time(time))));
         self.tar.append_pax_extensions(fields.iter().map(|(key, text)| (*key, text.as_bytes())))?;
         self.files += 1;
-        self.entry(&path, &file.bytes, file.modified)
+        self.entry(&path, kind, &file.bytes, file.modified)
     }
 
     /// Gives how many namespaces were written.
@@ -70,18 +83,24 @@ impl<W: Write> Writer<W> {
 
     /// It has no time, so two exports of the same files are the same bytes.
     fn note(&mut self, path: &str, bytes: &[u8]) -> io::Result<()> {
-        self.entry(path, bytes, None)
+        self.entry(path, tar::EntryType::Regular, bytes, None)
     }
 
-    fn entry(&mut self, path: &str, bytes: &[u8], modified: Option<SystemTime>) -> io::Result<()> {
+    fn entry(
+        &mut self,
+        path: &str,
+        kind: tar::EntryType,
+        bytes: &[u8],
+        modified: Option<SystemTime>,
+    ) -> io::Result<()> {
         let mut header = tar::Header::new_ustar();
         // The header has room for 100 bytes of it. The whole is in the PAX field.
         for (place, byte) in header.as_old_mut().name.iter_mut().zip(path.bytes()) {
             *place = byte;
         }
-        header.set_entry_type(tar::EntryType::Regular);
+        header.set_entry_type(kind);
         header.set_size(bytes.len() as u64);
-        header.set_mode(0o600);
+        header.set_mode(if kind.is_dir() { 0o700 } else { 0o600 });
         header.set_uid(0);
         header.set_gid(0);
         let seconds = modified.map_or(0, micros::from_time) / 1_000_000;
@@ -110,7 +129,7 @@ impl<'a, R: Read> Reader<'a, R> {
         let format = first.and_then(|entry| read_json(entry)["format"].as_u64());
         let refuse = |why: String| Err(Error::new(ErrorKind::Incompatible, why).into());
         match format {
-            Some(FORMAT) => Ok(Self { entries, long_names: HashMap::new(), files: 0 }),
+            Some(1..=FORMAT) => Ok(Self { entries, long_names: HashMap::new(), files: 0 }),
             Some(other) => refuse(format!(
                 "the export has format {other}, and this agentfs reads {FORMAT}. Upgrade it"
             )),
@@ -179,9 +198,19 @@ impl<'a, R: Read> Reader<'a, R> {
         let time = |name| fields.get(name).map(|text| read_time(text)).transpose();
         let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes)?;
-        ensure!(fields.get("comment") == Some(&checksum(&bytes)), "its bytes are damaged");
-        let file =
-            File { path, bytes: bytes.into(), created: time("ctime")?, modified: time("mtime")? };
+        let comment = fields.get("comment").map_or("", String::as_str);
+        let (sum, mode) = comment.split_once(" mode:").unzip();
+        ensure!(sum.unwrap_or(comment) == checksum(&bytes), "its bytes are damaged");
+        let mode = mode.map(|mode| u32::from_str_radix(mode, 8)).transpose()?;
+        let state = match (entry.header().entry_type(), fields.get("linkpath")) {
+            (tar::EntryType::Directory, _) => State::Dir { mode: mode.unwrap_or(0o755) },
+            (tar::EntryType::Symlink, Some(target)) => {
+                State::Link { target: Target::new(Path::new(&VirtualPath::unescape_os(target))) }
+            }
+            _ => State::File { id: ContentId::unknown(), mode },
+        };
+        let (created, modified) = (time("ctime")?, time("mtime")?);
+        let file = File { path, state, bytes: bytes.into(), created, modified };
         Ok((Name { key: key.to_owned(), namespace }, file))
     }
 }

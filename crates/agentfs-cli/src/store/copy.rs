@@ -9,12 +9,12 @@ use std::{
     },
 };
 
-use agentfs_core::{Entry, GlobOptions};
+use agentfs_changes::Seen;
 use anyhow::Result;
 use futures::TryStreamExt;
 
 use super::{
-    reading::read_all,
+    reading::{Listed, list, read_all},
     spaces::Space,
     tasks::{AT_ONCE, in_background},
     writing::{Target, is_same_time},
@@ -60,35 +60,43 @@ pub(super) async fn run(
 
 impl Run {
     /// The files of a namespace that an earlier run has not copied.
-    async fn choose(self: Arc<Self>, space: Space) -> Result<Vec<Entry>> {
-        let mut files = space.list(GlobOptions::all(), &self.progress).await?.files;
+    async fn choose(self: Arc<Self>, space: Space) -> Result<Vec<Listed>> {
+        let mut files = list(&space, &self.progress).await?;
         if files.is_empty() {
             return Ok(files);
         }
         self.namespaces.fetch_add(1, Relaxed);
-        self.progress.expect(files.iter().map(|file| file.size).sum());
+        self.progress.expect(files.iter().map(|(_, seen)| seen.size()).sum());
         let there = match Space::of(&self.target.store, space.name) {
-            Ok(there) => there.list(GlobOptions::all(), &self.progress).await?.files,
+            Ok(there) => list(&there, &self.progress).await?,
             Err(error) => {
                 self.progress.failed(error);
                 return Ok(Vec::new());
             }
         };
 
-        let mut there: HashMap<_, _> = there.iter().map(|file| (&file.path, file)).collect();
-        files.retain(|file| {
-            let looks_same = there.remove(&file.path).is_some_and(|copy| {
-                copy.size == file.size && is_same_time(copy.modified, file.modified)
+        let mut there = HashMap::<_, _>::from_iter(there);
+        let time = |seen: &Seen| seen.node.as_ref().map(|node| node.modified);
+        files.retain(|(path, file)| {
+            let looks_same = there.remove(path).is_some_and(|copy| {
+                file.state.content().is_some()
+                    && copy.size() == file.size()
+                    && is_same_time(time(&copy), time(file))
+                    && file
+                        .state
+                        .mode()
+                        .is_none_or(|mode| copy.node.is_some_and(|it| it.mode == mode))
             });
             // An object's time is not one that we gave it, and may have only whole seconds.
             let is_done =
                 looks_same && !self.compare_bytes && self.target.store.catalog.keeps_times();
             if is_done {
-                self.progress.unchanged(file.size);
+                self.progress.unchanged(file.size());
             }
             !is_done
         });
-        self.only_in_target.fetch_add(there.len() as u64, Relaxed);
+        self.only_in_target
+            .fetch_add(there.values().filter(|it| !it.is_dir()).count() as u64, Relaxed);
         Ok(files)
     }
 }

@@ -7,11 +7,14 @@ use std::{
     pin::pin,
 };
 
-use agentfs_core::GlobOptions;
 use anyhow::{Context, Result, anyhow, ensure};
 use futures::TryStreamExt;
 
-use super::{archive, reading::read_all, spaces::Space};
+use super::{
+    archive,
+    reading::{list, read_all},
+    spaces::Space,
+};
 use crate::{progress::Progress, signals};
 
 /// Gives how many namespaces it wrote.
@@ -61,9 +64,9 @@ async fn write(spaces: Vec<Space>, out: impl Write, progress: &Progress) -> Resu
     let choose = |space: Space| {
         let progress = progress.clone();
         async move {
-            let found = space.list(GlobOptions::all(), &progress).await?;
-            progress.expect(found.totals().bytes);
-            Ok(found.files)
+            let files = list(&space, &progress).await?;
+            progress.expect(files.iter().map(|(_, seen)| seen.size()).sum());
+            Ok(files)
         }
     };
     let mut writer = archive::Writer::new(BufWriter::new(out)).map_err(not_written)?;
@@ -71,7 +74,9 @@ async fn write(spaces: Vec<Space>, out: impl Write, progress: &Progress) -> Resu
     while let Some(batch) = batches.try_next().await? {
         for file in &batch.files {
             writer.add(&batch.name, file).map_err(not_written)?;
-            progress.copied(file.bytes.len() as u64);
+            if !file.state.is_dir() {
+                progress.copied(file.bytes.len() as u64);
+            }
         }
     }
     writer.finish().map_err(not_written)

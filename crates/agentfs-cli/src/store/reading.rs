@@ -1,9 +1,10 @@
 //! Reading all the files of many namespaces, in order and in bounded memory.
 
-use std::{sync::Arc, time::SystemTime};
+use std::{collections::HashSet, sync::Arc, time::SystemTime};
 
-use agentfs_core::{Bytes, DownloadOptions, Entry, ErrorKind, VirtualPath};
-use anyhow::Result;
+use agentfs_changes::{Seen, State, Tree};
+use agentfs_core::{Bytes, CallContext, DownloadOptions, Entry, ErrorKind, NodeKind, VirtualPath};
+use anyhow::{Result, anyhow};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -18,10 +19,14 @@ use crate::{
 
 const BYTES_IN_FLIGHT: u32 = 128 << 20;
 
-/// A file with all that a store keeps of it. Its version is the store's own.
+/// An entry as a listing has found it.
+pub(super) type Listed = (VirtualPath, Seen);
+
+/// A file, a link or a directory, with all that a store keeps of it. Its version is the store's own.
 #[derive(Debug, Clone)]
 pub(super) struct File {
     pub(super) path: VirtualPath,
+    pub(super) state: State,
     pub(super) bytes: Bytes,
     pub(super) created: Option<SystemTime>,
     pub(super) modified: Option<SystemTime>,
@@ -48,6 +53,30 @@ impl Room {
     }
 }
 
+/// All that a copy of a namespace must have. What cannot be listed counts as a failure.
+pub(super) async fn list(space: &Space, progress: &Progress) -> Result<Vec<Listed>> {
+    let tree = Tree::new(space.files.clone(), CallContext::new().filter(space.own_paths.clone()));
+    let scan = tree.scan(&VirtualPath::root()).await.map_err(|error| space.name.blame(error))?;
+    for gap in &scan.gaps {
+        progress.failed(anyhow!("{}: {gap}", space.name));
+    }
+    let occupied = HashSet::<_>::from_iter(scan.nodes.keys().filter_map(VirtualPath::parent));
+    let mut listed = Vec::new();
+    for (path, node) in scan.nodes {
+        let is_wanted = match node.kind {
+            NodeKind::File | NodeKind::Link => true,
+            // An ordinary directory comes with what it holds.
+            NodeKind::Dir => !path.is_root() && (node.mode != 0o755 || !occupied.contains(&path)),
+            _ => false,
+        };
+        if is_wanted {
+            let seen = tree.glance(&path, Some(node)).await?;
+            listed.extend((!seen.state.is_absent()).then_some((path, seen)));
+        }
+    }
+    Ok(listed)
+}
+
 /// `choose` lists the files to read from each namespace.
 pub(super) fn read_all<F>(
     spaces: Vec<Space>,
@@ -55,7 +84,7 @@ pub(super) fn read_all<F>(
     progress: &Progress,
 ) -> impl Stream<Item = Result<Batch>>
 where
-    F: Future<Output = Result<Vec<Entry>>> + Send + 'static,
+    F: Future<Output = Result<Vec<Listed>>> + Send + 'static,
 {
     let total = spaces.len();
     let room = Room::new();
@@ -64,13 +93,14 @@ where
         let entries = in_background(choose(space.clone()));
         async move {
             let entries = entries.await?;
-            let cut = batches(&entries, |it| it.size).map(|it| Ok((space.clone(), it.to_vec())));
+            let cut =
+                batches(&entries, |it| it.1.size()).map(|it| Ok((space.clone(), it.to_vec())));
             anyhow::Ok(stream::iter(cut.collect::<Vec<Result<_>>>()))
         }
     };
     // Room is taken in order, or later batches could hold all of it while an earlier one is awaited.
-    let make_room = move |(space, entries): (Space, Vec<Entry>)| {
-        let room = room.clone().take(entries.iter().map(|it| it.size).sum());
+    let make_room = move |(space, entries): (Space, Vec<Listed>)| {
+        let room = room.clone().take(entries.iter().map(|it| it.1.size()).sum());
         async move { Ok((space, entries, room.await?)) }
     };
     let read = move |(space, entries, room)| {
@@ -82,19 +112,24 @@ where
 
 async fn read_batch(
     space: Space,
-    entries: Vec<Entry>,
+    entries: Vec<Listed>,
     room: OwnedSemaphorePermit,
     progress: Progress,
 ) -> Result<Batch> {
-    let paths: Vec<_> = entries.into_iter().map(|entry| entry.path).collect();
+    let (plain, others): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|(_, seen)| seen.state.content().is_some());
+    let paths = Vec::from_iter(plain.iter().map(|(path, _)| path.clone()));
     let answers = space.files.download(&paths, DownloadOptions::new()).await;
     stop_if_down(&answers)?;
     let mut files = Vec::new();
-    for answer in answers {
+    for (path, Seen { state, .. }) in others {
+        files.push(File { path, state, bytes: Bytes::new(), created: None, modified: None });
+    }
+    for (answer, (_, Seen { state, .. })) in answers.into_iter().zip(plain) {
         match answer {
             Ok(file) => {
                 let Entry { path, created, modified, .. } = file.entry;
-                files.push(File { path, bytes: file.bytes, created, modified });
+                files.push(File { path, state, bytes: file.bytes, created, modified });
             }
             // It has been deleted since it was listed.
             Err(error) if error.kind() == ErrorKind::NotFound => {}

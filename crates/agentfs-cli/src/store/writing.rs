@@ -2,10 +2,9 @@
 
 use std::time::SystemTime;
 
+use agentfs_changes::{OnFailure, Origin, Plan, Seen, State, Task, Tree};
 use agentfs_config::{Opener, Store};
-use agentfs_core::{
-    Download, DownloadOptions, Error, ErrorKind, Precondition, Upload, UploadOptions, Version,
-};
+use agentfs_core::{CallContext, DownloadOptions, Error, ErrorKind, Node};
 use agentfs_kit::{
     catalog::{self, NAMES},
     micros,
@@ -24,12 +23,6 @@ pub(super) struct Target {
     pub(super) store: Store,
     overwrite: bool,
     progress: Progress,
-}
-
-/// A file to write, and the version that it replaces.
-struct Pending {
-    file: File,
-    replaces: Option<Version>,
 }
 
 impl Target {
@@ -54,10 +47,19 @@ impl Target {
             if let Some(namespace) = &name.namespace {
                 catalog::record_name(&*self.store.catalog.files(NAMES)?, namespace).await?;
             }
-            let pending = self.compare(&space, files).await?;
-            let pending = self.set_creation_times(&space, pending).await?;
-            let written = self.put(&space, pending, |file| file.modified).await?;
-            self.verify(&space, written).await
+            let mut plan = self.plan(&space, &files).await?;
+            self.set_creation_times(&mut plan, &files).await?;
+            plan.verifies = true;
+            plan.apply(&(), OnFailure::GoOn).await?;
+            for file in files.iter().filter(|file| !file.state.is_dir()) {
+                if plan.tasks.contains_key(&file.path) && !plan.failures.contains_key(&file.path) {
+                    self.progress.copied(file.bytes.len() as u64);
+                }
+            }
+            for error in plan.failures.into_values() {
+                self.progress.failed(space.name.blame(error));
+            }
+            Ok::<_, Error>(())
         };
         match write.await {
             Err(error) if error.is_retryable() => return Err(error.into()),
@@ -68,111 +70,95 @@ impl Target {
     }
 
     /// Leaves out what is there already, and what must not be replaced.
-    async fn compare(&self, space: &Space, files: Vec<File>) -> Result<Vec<Pending>, Error> {
-        let answers = read(space, files.iter()).await?;
-        let mut pending = Vec::new();
-        for (file, there) in files.into_iter().zip(answers) {
-            let refuse =
-                |why| self.fail(space, Error::new(ErrorKind::AlreadyExists, why).at(&file.path));
-            match there {
-                _ if !space.own_paths.admits(&file.path) => {
-                    refuse("in the target, this path would be inside a namespace");
+    async fn plan(&self, space: &Space, files: &[File]) -> Result<Plan<'static>, Error> {
+        let mut plan = Plan::new(Tree::new(space.files.clone(), CallContext::new()));
+        let plain = files.iter().filter(|file| file.state.content().is_some());
+        let paths = Vec::from_iter(plain.map(|file| file.path.clone()));
+        let answers = space.files.download(&paths, DownloadOptions::new()).await;
+        stop_if_down(&answers)?;
+        let mut answers = answers.into_iter();
+        for file in files {
+            let refuse = |why| Error::new(ErrorKind::AlreadyExists, why).at(&file.path);
+            let (now, is_same) = match file.state.content().and_then(|_| answers.next()) {
+                Some(Ok(there)) => {
+                    (Seen::unread(Node::from(&there.entry)), there.bytes == file.bytes)
                 }
-                Ok(there) if self.is_same(&file, &there) => {
+                Some(Err(error)) if error.kind() == ErrorKind::NotFound => (Seen::NOTHING, false),
+                Some(Err(error)) => {
+                    plan.leave(&file.path, error);
+                    continue;
+                }
+                None => {
+                    let now =
+                        plan.tree.glance(&file.path, plan.tree.describe(&file.path).await?).await?;
+                    let is_same = now.state == file.state || now.is_dir() && file.state.is_dir();
+                    (now, is_same)
+                }
+            };
+            let time = now.node.as_ref().map(|node| node.modified);
+            let has_its_time = file.modified.is_none()
+                || !self.store.catalog.keeps_times()
+                || is_same_time(file.modified, time);
+            let has_its_mode = file
+                .state
+                .mode()
+                .is_none_or(|mode| now.node.as_ref().is_some_and(|it| it.mode == mode));
+            if !space.own_paths.admits(&file.path) && !file.state.is_dir() {
+                plan.leave(
+                    &file.path,
+                    refuse("in the target, this path would be inside a namespace"),
+                );
+            } else if is_same && has_its_time && has_its_mode {
+                if !file.state.is_dir() {
                     self.progress.unchanged(file.bytes.len() as u64);
                 }
-                // Times cannot tell an earlier copy from one that was edited before the source was.
-                Ok(there) if self.overwrite || there.bytes == file.bytes => {
-                    pending.push(Pending { file, replaces: there.entry.version });
-                }
-                Ok(_) => refuse("the target has other content there. --overwrite replaces it"),
-                Err(error) if error.kind() == ErrorKind::NotFound => {
-                    pending.push(Pending { file, replaces: None });
-                }
-                Err(error) => self.fail(space, error),
+            // Times cannot tell an earlier copy from one that was edited before the source was.
+            } else if now.node.is_none() || is_same || self.overwrite && !now.is_dir() {
+                plan.tasks.insert(file.path.clone(), task_for(file, now));
+            } else {
+                plan.leave(
+                    &file.path,
+                    refuse("the target has other content there. --overwrite replaces it"),
+                );
             }
         }
-        Ok(pending)
+        Ok(plan)
     }
 
     /// A file's first write gives it its creation time. That write has the real bytes too, so a
     /// run that is cut short leaves no wrong content.
-    async fn set_creation_times(
-        &self,
-        space: &Space,
-        pending: Vec<Pending>,
-    ) -> Result<Vec<Pending>, Error> {
-        let needs_it = |Pending { file, replaces }: &Pending| {
-            self.store.catalog.keeps_times()
-                && replaces.is_none()
-                && file.created.is_some()
-                && file.created != file.modified
-        };
-        let (new, mut rest): (Vec<_>, Vec<_>) = pending.into_iter().partition(needs_it);
-        rest.extend(self.put(space, new, |file| file.created).await?);
-        Ok(rest)
-    }
-
-    /// Gives the files that were written, each with its new version.
-    async fn put(
-        &self,
-        space: &Space,
-        pending: Vec<Pending>,
-        time: fn(&File) -> Option<SystemTime>,
-    ) -> Result<Vec<Pending>, Error> {
-        let as_upload = |Pending { file, replaces }: &Pending| {
-            let mut upload = Upload::new(file.path.clone(), file.bytes.clone());
-            upload.modified = time(file);
-            upload.precondition(Precondition::unchanged(replaces.clone()))
-        };
-        let uploads = pending.iter().map(as_upload).collect();
-        let answers = space.files.upload(uploads, UploadOptions::new()).await;
-        stop_if_down(&answers)?;
-        let mut written = Vec::new();
-        for (Pending { file, .. }, answer) in pending.into_iter().zip(answers) {
-            match answer {
-                Ok(new) => written.push(Pending { file, replaces: Some(new.version) }),
-                Err(error) => self.fail(space, error),
+    async fn set_creation_times(&self, plan: &mut Plan<'_>, files: &[File]) -> Result<(), Error> {
+        let mut first = Plan::new(plan.tree.clone());
+        for file in
+            files.iter().filter(|file| file.created.is_some() && file.created != file.modified)
+        {
+            if let Some(task) = plan.tasks.get(&file.path).filter(|task| task.now.node.is_none())
+                && self.store.catalog.keeps_times()
+            {
+                first
+                    .tasks
+                    .insert(file.path.clone(), Task { modified: file.created, ..task.clone() });
             }
         }
-        Ok(written)
-    }
-
-    async fn verify(&self, space: &Space, written: Vec<Pending>) -> Result<(), Error> {
-        let answers = read(space, written.iter().map(|it| &it.file)).await?;
-        for (Pending { file, .. }, there) in written.iter().zip(answers) {
-            match there {
-                Ok(there) if there.bytes == file.bytes => {
-                    self.progress.copied(file.bytes.len() as u64);
-                }
-                Ok(_) => {
-                    let why = "it was written, but read back with other bytes";
-                    self.fail(space, Error::new(ErrorKind::Other, why).at(&file.path));
-                }
-                Err(error) => self.fail(space, error),
-            }
+        first.apply(&(), OnFailure::GoOn).await?;
+        for (path, made) in first.made {
+            plan.tasks.entry(path).and_modify(|task| task.now = made.after);
         }
+        plan.failures.extend(first.failures);
         Ok(())
-    }
-
-    fn is_same(&self, file: &File, there: &Download) -> bool {
-        let has_its_time = is_same_time(file.modified, there.entry.modified);
-        there.bytes == file.bytes && (has_its_time || !self.store.catalog.keeps_times())
-    }
-
-    fn fail(&self, space: &Space, error: Error) {
-        self.progress.failed(space.name.blame(error));
     }
 }
 
-async fn read(
-    space: &Space,
-    files: impl Iterator<Item = &File>,
-) -> Result<Vec<Result<Download, Error>>, Error> {
-    let paths: Vec<_> = files.map(|file| file.path.clone()).collect();
-    let answers = space.files.download(&paths, DownloadOptions::new()).await;
-    stop_if_down(&answers)?;
-    Ok(answers)
+fn task_for(file: &File, now: Seen) -> Task {
+    match &file.state {
+        State::File { .. } => {
+            let task = Task::new(now, file.state.clone()).origin(Origin::Held(file.bytes.clone()));
+            Task { modified: file.modified, ..task }
+        }
+        // Another batch may have files to put in it.
+        State::Dir { mode } => Task::new(now, State::Dir { mode: mode | 0o700 }),
+        state => Task::new(now, state.clone()),
+    }
 }
 
 /// A disk has nanoseconds, and the other stores do not.

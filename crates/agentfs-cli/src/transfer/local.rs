@@ -1,105 +1,52 @@
 //! The host's side of a transfer.
 
-use std::{
-    fs,
-    io::{self, Write},
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::{fs, io, path::Path, sync::Arc};
 
-use agentfs_core::VirtualPath;
+use agentfs_changes::Tree;
+use agentfs_core::{Backend, CallContext, VirtualPath};
+use agentfs_disk::Disk;
 use anyhow::{Result, anyhow};
-
-use crate::{progress::Progress, terminal};
-
-/// One file to copy, in either direction.
-pub(super) struct Item {
-    pub(super) local: PathBuf,
-    pub(super) path: VirtualPath,
-    pub(super) size: u64,
-}
-
-/// What is in a local tree, and where each would go.
-#[derive(Default)]
-pub(super) struct Found {
-    /// They are sorted by path.
-    pub(super) items: Vec<Item>,
-    /// Links and special files.
-    pub(super) skipped: Vec<VirtualPath>,
-}
 
 pub(super) fn about(local: &Path, error: impl std::fmt::Display) -> anyhow::Error {
     anyhow!("{}: {error}", local.display())
 }
 
-pub(super) fn find(local: &Path, path: &VirtualPath, progress: &Progress) -> Result<Found> {
-    let metadata = fs::metadata(local).map_err(|error| about(local, error))?;
-    let top = Item { local: local.to_owned(), path: path.clone(), size: metadata.len() };
-    let mut found = Found::default();
-    let mut dirs = Vec::new();
-    if metadata.is_dir() {
-        dirs.push(top);
-    } else {
-        found.items.push(top);
-    }
-    while let Some(dir) = dirs.pop() {
-        let children = match fs::read_dir(&dir.local) {
-            Ok(children) => children,
-            Err(error) => {
-                progress.failed(about(&dir.local, error));
-                continue;
+/// Whether it is a pipe or a device, such as /dev/stdout, which is read or written where it is.
+pub(super) fn is_stream(local: &Path) -> bool {
+    fs::metadata(local).is_ok_and(|it| !it.is_file() && !it.is_dir())
+}
+
+/// The directory that holds `local` as a tree, and the path in it. A link is followed only if it is
+/// `local` itself, or on the way there.
+pub(super) fn open(local: &Path, must_exist: bool) -> Result<(Tree<'static>, VirtualPath)> {
+    let locate = || -> io::Result<_> {
+        match local.canonicalize() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !must_exist => {
+                let absolute = std::path::absolute(local)?;
+                absolute.parent().map(fs::create_dir_all).transpose()?;
+                Ok(absolute)
             }
-        };
-        for child in children {
-            match look_at(child, &dir.path) {
-                Ok((item, kind)) if kind.is_dir() => dirs.push(item),
-                Ok((item, kind)) if kind.is_file() => found.items.push(item),
-                Ok((Item { local, path, .. }, _)) => {
-                    let local = local.display();
-                    progress.note(format_args!("skipped {local}: a link or a special file"));
-                    found.skipped.push(path);
-                }
-                Err(error) => progress.failed(about(&dir.local, error)),
-            }
+            found => found,
         }
-    }
-    found.items.sort_by(|a, b| a.path.cmp(&b.path));
-    progress.expect(found.items.iter().map(|item| item.size).sum());
-    Ok(found)
+    };
+    let real = locate().map_err(|error| about(local, error))?;
+    let (dir, name) = match (real.parent(), real.file_name()) {
+        (Some(dir), Some(name)) if !real.is_dir() => (dir, name),
+        _ => (real.as_path(), Default::default()),
+    };
+    let disk: Arc<dyn Backend> = Arc::new(Disk::open(dir)?.sync(false));
+    let path = VirtualPath::root().join(&VirtualPath::escape_os(name))?;
+    Ok((Tree::unfiltered(&disk, &CallContext::new()), path))
 }
 
-fn look_at(child: io::Result<fs::DirEntry>, dir: &VirtualPath) -> Result<(Item, fs::FileType)> {
-    let child = child?;
-    let local = child.path();
-    let metadata = child.metadata()?;
-    let name = child.file_name().into_string().map_err(|_| anyhow!("{local:?} is not UTF-8"))?;
-    Ok((Item { local, path: dir.join(&name)?, size: metadata.len() }, metadata.file_type()))
-}
-
-pub(super) fn read(item: &Item, max_bytes: u64) -> Result<Vec<u8>> {
-    if item.size > max_bytes {
-        return Err(agentfs_core::Error::too_large(&item.path, item.size, max_bytes).into());
-    }
-    // A pipe has no size, and a file may be growing.
-    terminal::read_at_most(fs::File::open(&item.local)?, max_bytes)
-}
-
-/// Replaces a file whole or not at all, and keeps its mode.
-pub(super) fn write(local: &Path, bytes: &[u8]) -> io::Result<()> {
-    let old = fs::metadata(local).ok();
-    // Such as /dev/stdout, which must not be replaced.
-    if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return fs::write(local, bytes);
-    }
-    let local = std::path::absolute(local)?;
-    let dir = local.parent().unwrap_or(&local);
-    fs::create_dir_all(dir)?;
-    let mut file =
-        tempfile::Builder::new().permissions(fs::Permissions::from_mode(0o666)).tempfile_in(dir)?;
-    if let Some(old) = old {
-        file.as_file().set_permissions(old.permissions())?;
-    }
-    file.write_all(bytes)?;
-    file.persist(&local)?;
-    Ok(())
+/// Whether the host's `dir` is strictly inside `path`, where a mirror would delete it.
+pub(super) fn is_inside(dir: &Path, fs: &dyn Backend, path: &VirtualPath) -> bool {
+    let capabilities = fs.capabilities();
+    let on_host = capabilities.mount_of(path).and_then(|mount| {
+        let relative = VirtualPath::unescape_os(path.relative_to(&mount.path)?);
+        mount.host_dir.as_ref()?.join(relative).canonicalize().ok()
+    });
+    on_host
+        .zip(dir.canonicalize().ok())
+        .is_some_and(|(top, dir)| dir.starts_with(&top) && dir != top)
 }

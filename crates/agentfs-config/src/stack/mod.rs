@@ -3,6 +3,8 @@
 pub(crate) mod checks;
 mod documents;
 mod history;
+#[cfg(feature = "exec")]
+mod parking;
 mod policies;
 mod shield;
 
@@ -29,6 +31,11 @@ pub(crate) async fn assemble(context: &Context, config: &Resolved) -> Result<Ope
     }
     thread_list::add(context, config);
     let stores = SideStores::new(context, config, &places);
+    let machine = sources.first().and_then(|source| source.machine.clone());
+    #[cfg(feature = "exec")]
+    let parking = machine
+        .is_some()
+        .then(|| std::sync::Arc::new(parking::InDrafts::new(stores, backend.clone())) as _);
     let Recorded { backend, history, draft } = Box::pin(history::record(stores, backend)).await?;
 
     let log = config.audit.as_ref().and_then(|audit| audit.file.clone());
@@ -54,8 +61,9 @@ pub(crate) async fn assemble(context: &Context, config: &Resolved) -> Result<Ope
         history: history.clone(),
         is_draft: draft.is_some(),
         guards_commands: !config.keep_execute,
+        #[cfg(feature = "exec")]
+        parking,
     };
-    let machine = sources.first().and_then(|source| source.machine.clone());
     let backend = audit(Box::pin(commands::attach(tree, machine, config.confine_commands)).await?);
 
     let namespaced =
@@ -89,6 +97,8 @@ pub(crate) async fn guard_alone(context: &Context, config: &Resolved) -> Result<
         history: None,
         is_draft: false,
         guards_commands: !source.read_only,
+        #[cfg(feature = "exec")]
+        parking: None,
     };
     source.whole = Some(Box::pin(commands::attach(tree, source.machine.take(), false)).await?);
     Ok(source)

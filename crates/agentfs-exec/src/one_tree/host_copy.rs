@@ -51,7 +51,7 @@ impl HostCopy {
 
 /// The host path of `path`, in a copy that is kept in the directory `top`.
 pub(super) fn inside(top: &Path, path: &VirtualPath) -> PathBuf {
-    top.join(&path.as_str()[1..])
+    top.join(VirtualPath::unescape_os(&path.as_str()[1..]))
 }
 
 pub(super) fn make_dirs(top: &Path, dirs: &[VirtualPath]) -> Result<()> {

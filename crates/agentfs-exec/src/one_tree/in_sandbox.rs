@@ -157,7 +157,7 @@ impl OneTreeBuilder {
 
         let direct = shown.direct.iter().map(|bind| bind.at.clone());
         let sync = self.sync(served).leave_out(direct.chain(setup.layout.reserved()));
-        Ok((runner, View::copied(sync.in_backend(copy).await, Place::Scratch(setup.clone()))))
+        Ok((runner, View::copied(sync.in_backend(copy), Place::Scratch(setup.clone()))))
     }
 }
 

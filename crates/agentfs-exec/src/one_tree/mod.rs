@@ -3,10 +3,12 @@
 //! The tree holds the backend that runs commands, and goes on above it through mounts and policies.
 //! This puts the commands back on top, so that they take the same way as the file tools.
 
-mod far_copy;
+mod far_nodes;
 mod host_copy;
 mod in_sandbox;
 mod on_remote;
+mod parking;
+mod turns;
 mod view;
 
 use std::{path::PathBuf, sync::Arc};
@@ -16,6 +18,7 @@ use agentfs_core::{
     VirtualPath, async_trait,
 };
 use agentfs_kit::Settings;
+pub use agentfs_mount::Parking;
 use agentfs_mount::SyncBuilder;
 use agentfs_safeguards::Safeguards;
 
@@ -66,6 +69,7 @@ pub struct OneTreeBuilder {
     way: Option<Way>,
     max_file_bytes: u64,
     max_sync_bytes: Option<u64>,
+    parking: Arc<dyn Parking>,
     hidden: Vec<PathBuf>,
     shared: Vec<VirtualPath>,
 }
@@ -96,6 +100,7 @@ impl OneTree {
             way: None,
             max_file_bytes: Settings::new().max_file_bytes,
             max_sync_bytes: None,
+            parking: Arc::new(parking::InTemporaryDir),
             hidden: Vec::new(),
             shared: Vec::new(),
         }
@@ -150,6 +155,12 @@ impl OneTreeBuilder {
         Self { max_sync_bytes: Some(max_sync_bytes), ..self }
     }
 
+    /// Where sync keeps a command's changes if they cannot be stored. The default is a new temporary
+    /// directory each time.
+    pub fn parking(self, parking: Arc<dyn Parking>) -> Self {
+        Self { parking, ..self }
+    }
+
     /// Hides a host file that a system folder would show, such as a database of the tree's.
     pub fn hide(mut self, host_path: impl Into<PathBuf>) -> Self {
         self.hidden.push(host_path.into());
@@ -157,7 +168,7 @@ impl OneTreeBuilder {
     }
 
     fn sync(&self, dirs: Vec<VirtualPath>) -> SyncBuilder {
-        let sync = SyncBuilder::new(self.tree.clone(), dirs);
+        let sync = SyncBuilder::new(self.tree.clone(), dirs, self.parking.clone());
         match self.max_sync_bytes {
             Some(bytes) => sync.max_bytes(bytes),
             None => sync,

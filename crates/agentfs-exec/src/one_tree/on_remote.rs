@@ -1,13 +1,16 @@
 //! Showing a tree's mounts to commands on another machine, which only a copy can do.
 
+use std::sync::Arc;
+
 use agentfs_core::{Backend, Error, ErrorKind, Result, VirtualPath};
 use agentfs_kit::unblock;
 use agentfs_remote::internal::RemoteCopy;
 
 use super::{
     Commands, HostCopy, Machine, OneTree, OneTreeBuilder, Way,
-    far_copy::{RemoteModesAndLinks, Turns},
+    far_nodes::FarNodes,
     host_copy, is_read_only,
+    turns::Turns,
     view::{Place, View},
 };
 use agentfs_remote::Remote;
@@ -39,9 +42,9 @@ impl OneTreeBuilder {
             let is_ours_alone = remote.capabilities().mounts().iter().all(|it| it.is_scratch);
             let turns = (!is_ours_alone).then(|| Turns::new(copy.clone(), copied.clone()));
             let sync = self.sync(copied).leave_out(self.shared.clone()).is_shared(true);
-            let synced =
-                sync.modes_and_links(RemoteModesAndLinks(copy)).in_backend(remote.clone()).await;
-            View::copied(synced, Place::Remote(turns))
+            let nodes = Arc::new(FarNodes::new(copy));
+            let synced = sync.modes_and_links(nodes.clone()).in_backend(remote.clone());
+            View::copied(synced, Place::Remote(nodes, turns))
         };
         Ok(self.finish_on(remote, view))
     }
@@ -59,7 +62,7 @@ impl OneTreeBuilder {
             host_copy::check_apart(&top, mount.host_dir.as_deref())?;
         }
         let disk = unblock(move || host_copy::open(top, max_file_bytes)).await?;
-        let synced = self.sync(copied).leave_out(self.shared.clone()).in_backend(disk).await;
+        let synced = self.sync(copied).leave_out(self.shared.clone()).in_backend(disk);
         Ok(self.finish_on(container, View::copied(synced, Place::Host(copy))))
     }
 

@@ -10,9 +10,13 @@ use tokio::runtime::Handle;
 
 use super::{
     HostCopy, Way,
-    far_copy::{Turn, Turns},
+    far_nodes::FarNodes,
+    turns::{Turn, Turns},
 };
 use crate::sandbox::{Setup, WORKSPACE};
+
+/// The exit code of a command that succeeded, and whose changes were not stored.
+const NOT_STORED: i32 = 125;
 
 #[derive(Debug)]
 pub(super) enum View {
@@ -39,7 +43,7 @@ pub(super) enum Place {
     /// It goes with this sandbox's scratch.
     Scratch(#[expect(dead_code, reason = "it keeps the scratch")] Arc<Setup>),
     /// It is on another machine, where other processes may need their turns.
-    Remote(Option<Arc<Turns>>),
+    Remote(Arc<FarNodes>, Option<Arc<Turns>>),
     /// It is on this machine, and shared with a container.
     Host(#[expect(dead_code, reason = "it keeps the directory")] HostCopy),
 }
@@ -47,7 +51,7 @@ pub(super) enum Place {
 impl Place {
     fn turns(&self) -> Option<&Arc<Turns>> {
         match self {
-            Self::Remote(turns) => turns.as_ref(),
+            Self::Remote(_, turns) => turns.as_ref(),
             Self::Scratch(_) | Self::Host(_) => None,
         }
     }
@@ -57,11 +61,14 @@ fn note(refusal: &Error) -> String {
     format!("Refused: {refusal}")
 }
 
-/// All that went wrong in a sync, whether it failed as a whole or only for some files.
-fn failures_of(synced: Result<SyncReport>) -> Vec<Error> {
+/// What a reply must tell of a sync, and whether the copy's changes were stored.
+fn notes_of(synced: Result<SyncReport>) -> (Vec<String>, bool) {
     match synced {
-        Ok(report) => report.refusals,
-        Err(error) => vec![error],
+        Ok(report) => {
+            let is_stored = report.not_stored.is_none();
+            (report.refusals.iter().map(note).chain(report.not_stored).collect(), is_stored)
+        }
+        Err(error) => (vec![note(&error)], false),
     }
 }
 
@@ -118,8 +125,11 @@ impl Copied {
         let mut unfinished = Unfinished { copied: Some(self), context, turn: turn.clone() };
         let ran = command.await;
         unfinished.copied = None;
-        self.send_back(context, turn).await;
+        let is_stored = self.send_back(context, turn).await;
         let mut ran = ran?;
+        if !is_stored && ran.exit_code == 0 {
+            ran.exit_code = NOT_STORED;
+        }
         for note in std::mem::take(&mut *lock(&self.untold)) {
             if !ran.notes.contains(&note) {
                 ran.notes.push(note);
@@ -137,8 +147,13 @@ impl Copied {
             drop(turn);
             report
         });
-        let SyncReport { refusals, stale, .. } = report.await?;
-        lock(&self.untold).extend(refusals.iter().map(note));
+        let mut report = report.await?;
+        if let Place::Remote(nodes, _) = &self.place {
+            nodes.flush().await?;
+        }
+        let stale = std::mem::take(&mut report.stale);
+        let (notes, _) = notes_of(Ok(report));
+        lock(&self.untold).extend(notes.iter().map(|note| format!("Before this command: {note}")));
         for (dir, error) in stale {
             if dir == WORKSPACE && error.kind() == ErrorKind::TooLarge {
                 return Err(with_note(
@@ -153,19 +168,20 @@ impl Copied {
         Ok(())
     }
 
-    /// It runs to its end, and its notes are kept, even if it is dropped.
+    /// Says whether the changes were stored. It runs to its end, and its notes are kept, even if it is dropped.
     fn send_back(
         &self,
         context: &CallContext,
         turn: Option<Arc<Turn>>,
-    ) -> impl Future<Output = ()> + use<> {
+    ) -> impl Future<Output = bool> + use<> {
         let synced = self.synced.clone();
         let untold = self.untold.clone();
         let context = context.clone();
         background::see_through(Default::default(), async move {
-            let refusals = failures_of(synced.send_back(&context).await);
-            lock(&untold).extend(refusals.iter().map(note));
+            let (notes, is_stored) = notes_of(synced.send_back(&context).await);
+            lock(&untold).extend(notes);
             drop(turn);
+            is_stored
         })
     }
 }
@@ -181,7 +197,8 @@ struct Unfinished<'a> {
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         if let Some(copied) = self.copied {
-            background::spawn(copied.send_back(self.context, self.turn.take()));
+            let sent = copied.send_back(self.context, self.turn.take());
+            background::spawn(async move { _ = sent.await });
         }
     }
 }
@@ -201,8 +218,8 @@ impl Drop for Copied {
                 },
                 None => None,
             };
-            for refusal in failures_of(synced.close().await) {
-                tracing::warn!("a command's change was lost as agentfs stopped: {refusal}");
+            for note in notes_of(synced.close().await).0 {
+                tracing::warn!("as agentfs stopped: {note}");
             }
             drop(place);
         });

@@ -6,14 +6,14 @@ mod similar;
 
 use std::collections::HashSet;
 
+use agentfs_changes::{Change, State};
 use agentfs_core::{Bytes, Result, VirtualPath};
 use serde::{Serialize, Serializer};
 
 use crate::{
     Access, FileChange, Progress,
-    change::{Change, Notes, exact_renames, is_within, repository_of, summarize},
+    change::{Notes, exact_renames, is_within, repository_of, summarize},
     sources::Sources,
-    state::State,
 };
 use patch::{Section, Side};
 
@@ -108,7 +108,7 @@ pub(crate) async fn render(
     access: &Access,
     mut notes: Notes,
 ) -> Result<Diff> {
-    changes.retain(|it| it.is_real() && is_within(&it.path, &options.paths));
+    changes.retain(|it| it.differs() && is_within(&it.path, &options.paths));
     changes.retain(|it| access.shows(&it.path));
     let root = options.root(&changes);
     changes.retain(|change| {
@@ -135,7 +135,7 @@ pub(crate) async fn render(
             }
         }
     }
-    changes.retain(Change::is_real);
+    changes.retain(Change::differs);
     let mut renames = exact_renames(&changes);
     similar::add_renames(&changes, sources, &mut renames).await?;
     let renamed_away: HashSet<_> = renames.values().collect();

@@ -1,7 +1,8 @@
 //! The headers of one file in a patch, as git writes them.
 
 use super::hunks;
-use crate::state::State;
+use agentfs_changes::State;
+use agentfs_core::VirtualPath;
 
 /// Git's mode for a symbolic link.
 const LINK: u32 = 0o120_000;
@@ -32,13 +33,18 @@ pub(super) struct Section<'a> {
     new: Option<Side<'a>>,
 }
 
-/// A path has no backslash or control character, so a quote is all that needs escaping.
+/// The name as the disk has it, in quotes and with octal escapes if git would need them.
 fn quoted(prefix: &str, name: &str) -> String {
-    if name.contains('"') {
-        format!("\"{prefix}{}\"", name.replace('"', "\\\""))
-    } else {
-        format!("{prefix}{name}")
+    let bytes = VirtualPath::unescape(name);
+    if *bytes == *name.as_bytes() && !name.contains('"') {
+        return format!("{prefix}{name}");
     }
+    let escape = |byte: &u8| match byte {
+        b'"' | b'\\' => format!("\\{}", char::from(*byte)),
+        b' '..=b'~' => char::from(*byte).to_string(),
+        _ => format!("\\{byte:03o}"),
+    };
+    format!("\"{prefix}{}\"", String::from_iter(bytes.iter().map(escape)))
 }
 
 /// The tab tells where a name with a space ends.

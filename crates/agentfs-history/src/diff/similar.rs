@@ -5,10 +5,11 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
+use agentfs_changes::{Change, State};
 use agentfs_core::{Result, VirtualPath};
 
 use super::is_binary;
-use crate::{change::Change, sources::Sources, state::State};
+use crate::sources::Sources;
 
 /// Each new file is compared with each deleted one. Past these, they show as deleted and added.
 const MAX_PAIRS: usize = 10_000;

@@ -1,8 +1,11 @@
 //! A draft as a change set: showing it, applying it and dropping it (rules Y3 and Y4).
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
-use agentfs_core::{CallContext, Error, ErrorKind, LsOptions, Result, ToolCall, VirtualPath};
+use agentfs_changes::{Change, OnFailure, Plan, State};
+use agentfs_core::{
+    CallContext, Error, ErrorKind, LsOptions, NodeKind, Result, ToolCall, VirtualPath,
+};
 
 use super::{
     Draft,
@@ -11,17 +14,18 @@ use super::{
 };
 use crate::{
     Diff, DiffOptions, Progress, Report,
-    change::{Change, Move, Notes, held_up, is_within, moves},
+    change::{Move, Notes, held_up, is_within, moves},
     concurrently, diff,
     journal::Journal,
-    restore::Plan,
+    report::leave_unwritable,
+    repositories::{is_left_in_part, leave_whole, touched_by},
     sources::Sources,
-    state::State,
-    tree::{Seen, Tree},
+    tree::{Tree, delete, walk},
     turns::on_own_thread,
     unless_missing,
 };
 
+const ATTEMPTS: usize = 4;
 const NO_DRAFT: &str = "there is no such draft, or it has never been changed";
 
 impl Draft {
@@ -125,11 +129,16 @@ impl Draft {
         if let Some(journal) = &self.0.options.journal {
             Journal::new(journal.clone(), 0).erase().await?;
         }
-        store.delete(&claims_path()?).await?;
+        delete(store, &claims_path()?).await?;
         for layer in layers.unwrap_or_default().entries {
-            if store.delete(&layer.path).await.is_err() {
-                store.unlock_dirs(&layer.path).await?;
-                store.delete(&layer.path).await?;
+            if delete(store, &layer.path).await.is_err() {
+                // Nothing can be deleted from a directory that is read-only.
+                for (path, node) in walk(store, &layer.path, |_| true).await?.nodes {
+                    if node.kind == NodeKind::Dir {
+                        store.set_mode(&path, node.mode | 0o700).await?;
+                    }
+                }
+                delete(store, &layer.path).await?;
             }
         }
         Ok(())
@@ -165,7 +174,7 @@ impl View {
             let found =
                 concurrently(batch.iter().map(|(path, base)| self.change_at(path, base)).collect())
                     .await?;
-            changes.extend(found.into_iter().filter(Change::is_real));
+            changes.extend(found.into_iter().filter(Change::differs));
         }
         Ok(changes)
     }
@@ -183,19 +192,34 @@ impl View {
                 "is in the draft, but its mount is missing or read-only. Nothing was changed";
             return Err(Error::new(ErrorKind::InvalidConfig, message).at(&unmounted.path));
         }
-        let is_ours = |change: &Change, now: &Seen| {
-            now.state.is(&change.before) || is_resumed && is_half_done(change, &now.state)
-        };
         let access = &draft.0.options.access;
-        let mut plan = Plan::new(self.base.clone(), &changes, is_ours, access, progress).await?;
-        plan.check_the_way().await?;
+        let mut plan = self.plan_apply(&changes, is_resumed, &progress).await?;
+        // Two applies at once may each stop the other. Both are then taken back, and one is first.
+        for attempt in 0..ATTEMPTS {
+            if !plan.failures.is_empty() {
+                break;
+            }
+            self.append(vec![Record::Phase(Phase::Applying)]).await?;
+            let take_back = OnFailure::TakeBack(self.base.context.clone());
+            let Err(error) = plan.apply(&self.sources(), take_back).await else { break };
+            if plan.failures.is_empty() {
+                return Err(error);
+            }
+            if is_resumed || !plan.made.is_empty() {
+                break;
+            }
+            self.append(vec![Record::Phase(Phase::Checking)]).await?;
+            if error.is_conflict() {
+                tokio::time::sleep(Duration::from_millis(fastrand::u64(..200))).await;
+                let again = self.plan_apply(&changes, false, &progress).await?;
+                if again.failures.is_empty() && attempt + 1 < ATTEMPTS {
+                    plan = again;
+                }
+            }
+        }
 
         let mut notes = Notes::default();
-        if plan.left_alone.is_empty() {
-            self.append(vec![Record::Phase(Phase::Applying)]).await?;
-            plan.carry_out(&self.sources()).await?;
-        }
-        if plan.left_alone.is_empty() {
+        if plan.failures.is_empty() {
             for change in dropped.iter().filter(|it| !it.involves_dir() && access.shows(&it.path)) {
                 notes.add(Some(&change.path), "the draft's change was left out, and is discarded");
             }
@@ -207,13 +231,30 @@ impl View {
                 _ => "nothing was applied, and the draft is as it was",
             };
             notes.add(None, outcome);
-            for repository in plan.repositories().await? {
-                if plan.leaves_part_of(&repository) {
-                    plan.leave_whole(&repository, "has been used outside the draft too");
+            for repository in touched_by(&plan).await? {
+                if is_left_in_part(&plan, &repository) {
+                    leave_whole(&mut plan, &repository, "has been used outside the draft too");
                 }
             }
         }
-        Ok(plan.report(access, notes.finish()))
+        Report::of(plan, access, notes.finish())
+    }
+
+    async fn plan_apply(
+        &self,
+        changes: &[Change],
+        is_resumed: bool,
+        progress: &Progress,
+    ) -> Result<Plan<'static>> {
+        let is_ours = |change: &Change, now: &State| {
+            now.is(&change.before) || is_resumed && change.passes_through(now)
+        };
+        let mut plan = Plan::new(self.base.clone());
+        plan.progress = progress.clone();
+        plan.add_changes(changes, is_ours).await?;
+        leave_unwritable(&mut plan, changes, &self.draft.0.options.access);
+        plan.check_the_way().await?;
+        Ok(plan)
     }
 }
 
@@ -231,17 +272,4 @@ fn set_apart(changes: Vec<Change>, tops: &[VirtualPath]) -> (Vec<Change>, Vec<Ch
     // The second round drops an arrival that was only a copy of a file which has new content.
     let staying = held_up(&moves_given(moves_given(moves(&changes, |_| true))), is_named);
     changes.into_iter().partition(|it| !is_named(&it.path) && !staying.contains(&it.path))
-}
-
-/// Whether a kill could have left this state, on the way from one side of a change to the other.
-fn is_half_done(change: &Change, now: &State) -> bool {
-    let is_replaced = std::mem::discriminant(&change.before)
-        != std::mem::discriminant(&change.after)
-        || matches!(change.before, State::Link { .. });
-    match now {
-        State::Absent => is_replaced,
-        State::Dir { .. } => change.involves_dir(),
-        State::File { id, .. } => change.after.content() == Some(id),
-        State::Link { .. } | State::Special => false,
-    }
 }

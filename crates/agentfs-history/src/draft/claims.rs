@@ -3,13 +3,14 @@
 
 use std::ops::Bound;
 
+use agentfs_changes::State;
 use agentfs_core::{
     Bytes, Error, ErrorKind, PathFilter, Precondition, Result, Version, VirtualPath,
 };
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use crate::{FORMAT, check_format, lines, state::State, tree::Tree, unless_missing};
+use crate::{FORMAT, check_format, lines, tree::Tree, unless_missing};
 
 /// How often an append starts again because another process came between.
 const ATTEMPTS: usize = 64;
@@ -158,7 +159,7 @@ impl Loaded {
         if version == self.version {
             return Ok(());
         }
-        let read = store.read_on(&claims_path()?, self.head.clone(), self.end).await;
+        let read = lines::read_on(store, &claims_path()?, self.head.clone(), self.end).await;
         let Some((start, bytes)) = unless_missing(read)? else {
             *self = Self::default();
             return Ok(());
@@ -220,9 +221,10 @@ impl ClaimsFile {
             if loaded.claims.id != seen.id || seen.id.is_none() {
                 break;
             }
-            if let Some(file) = unless_missing(store.open_to_append(&path, false).await)?.flatten()
+            if let Some(file) =
+                unless_missing(lines::open_to_append(store, &path, false).await)?.flatten()
             {
-                store.append_to_open(&path, &file, text).await?;
+                lines::append_to_open(store, &path, &file, text).await?;
                 // A tool's write is about to be synced, and would be out of sight without this.
                 if !store.context.from_program {
                     store.blocking(&path, move || file.sync_data()).await?;
@@ -231,7 +233,7 @@ impl ClaimsFile {
                 return Ok(loaded.claims.clone());
             }
             let unchanged = Precondition::unchanged(loaded.version.clone());
-            match store.append(&path, &text, unchanged).await {
+            match lines::append(store, &path, &text, unchanged).await {
                 Ok(written) => {
                     for record in records {
                         loaded.claims.add(record);

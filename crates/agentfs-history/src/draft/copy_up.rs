@@ -1,15 +1,12 @@
 //! Giving the layer its own copy of what is about to change.
 
+use agentfs_changes::{Content, NewFile, Seen, State};
 use agentfs_core::{CallContext, Error, ErrorKind, NodeKind, Result, VirtualPath};
 
 use super::{
     Draft,
     claims::{Phase, Record},
     view::{Side, View},
-};
-use crate::{
-    state::State,
-    tree::{Content, NewFile, Seen},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -84,20 +81,20 @@ impl View {
             (State::File { mode, .. }, Some(content)) => {
                 let modified =
                     if keeps_time { source.node.as_ref().map(|node| node.modified) } else { None };
-                let new = NewFile { content, mode: *mode, modified, is_synced: true };
+                let new = NewFile { content, mode: *mode, modified };
                 layer.put_file(path, new, old).await
             }
             (State::File { mode: None, .. }, None) => {
                 refuse(ErrorKind::TooLarge, "is too large to copy into a draft")
             }
             (State::File { .. }, None) => Err(Error::permission_denied(path)),
-            (State::Link { target }, _) => layer.make_link(path, target).await,
+            (State::Link { target }, _) => layer.make_link(path, target).await.map(drop),
             (State::Dir { mode }, _) => {
                 layer.make_dir(path, *mode).await?;
-                layer.set_mode(path, Some(*mode)).await
+                layer.set_mode(path, *mode).await.map(drop)
             }
             // It is a directory only because a mount is beneath it.
-            (State::Absent, _) => layer.make_dir(path, 0o777).await,
+            (State::Absent, _) => layer.make_dir(path, 0o777).await.map(drop),
             (State::Special, _) => {
                 refuse(ErrorKind::Unsupported, "is a pipe or a socket, which a draft cannot copy")
             }

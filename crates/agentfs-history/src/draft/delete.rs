@@ -9,7 +9,11 @@ use super::{
     Draft,
     view::{Side, View},
 };
-use crate::{access::passes, tree::Tree, unless_missing};
+use crate::{
+    access::passes,
+    tree::{self, Tree},
+    unless_missing,
+};
 
 impl Draft {
     /// Empties a mount, or a directory that holds one. Nothing goes unless all may.
@@ -22,7 +26,7 @@ impl Draft {
         if options.precondition != Precondition::Any {
             return Err(Error::is_a_directory(dir));
         }
-        let everything = Tree::new(self.base(), &options.context).context;
+        let everything = Tree::unfiltered(self.base(), &options.context).context;
         let listing = self.ls(dir, LsOptions::new().context(everything)).await?;
         let skipped = listing.skipped.into_iter().map(|it| it.path).filter(|path| path != dir);
         let children: Vec<_> =
@@ -93,7 +97,7 @@ impl View {
     }
 
     pub(super) async fn remove_from_layer(&self, path: &VirtualPath) -> Result<()> {
-        match self.layer(path).delete(path).await {
+        match tree::delete(self.layer(path), path).await {
             Err(error) if error.kind() == ErrorKind::NotADirectory => {}
             deleted => deleted?,
         }

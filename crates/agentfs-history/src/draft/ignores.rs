@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 
+use agentfs_changes::Content;
 use agentfs_core::{CallContext, Mount, PathFilter, Result, VirtualPath};
 use agentfs_kit::Scope;
 use ignore::{
@@ -13,7 +14,6 @@ use ignore::{
 };
 
 use super::{Draft, claims::Claims, view::View};
-use crate::tree::Content;
 
 #[derive(Debug)]
 pub(super) struct Unignored {
@@ -61,7 +61,9 @@ impl Unignored {
         let above = std::iter::successors(path.parent(), VirtualPath::parent);
         for dir in above.take_while(|dir| dir.starts_with(mount)) {
             let rules = self.rules.get(&dir).zip(path.relative_to(&dir));
-            match rules.map_or(Match::None, |(rules, relative)| rules.matched(relative, is_dir)) {
+            match rules.map_or(Match::None, |(rules, relative)| {
+                rules.matched(VirtualPath::unescape_os(relative), is_dir)
+            }) {
                 Match::None => {}
                 found => return found.is_ignore(),
             }

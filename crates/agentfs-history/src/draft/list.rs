@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use agentfs_changes::{Children, if_there};
 use agentfs_core::{
     Backend, Entry, Error, Listing, LsOptions, Node, NodeKind, Result, Skipped, StatOptions,
     VirtualPath,
 };
 
 use super::{links::Resolved, view::View};
-use crate::tree::{Children, if_there};
 
 impl View {
     /// The real files in a directory that shows.

@@ -14,6 +14,7 @@ mod links;
 mod list;
 mod nodes;
 mod search;
+mod store;
 mod transfer;
 mod view;
 mod write;
@@ -75,8 +76,9 @@ pub struct DraftBuilder {
 }
 
 async fn has_real_files(backend: &Arc<dyn Backend>, dir: &VirtualPath) -> Result<bool> {
-    let tree = Tree::new(backend, &CallContext::new());
-    Ok(tree.describe_real(&dir.join(".agentfs-probe")?).await?.is_some())
+    let tree = Tree::unfiltered(backend, &CallContext::new());
+    let probe = dir.join(".agentfs-probe")?;
+    Ok(tree.capabilities().has_real_files_at(dir) && tree.describe_node(&probe).await?.is_some())
 }
 
 impl DraftBuilder {

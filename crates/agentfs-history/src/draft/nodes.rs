@@ -11,7 +11,7 @@ use super::{
     copy_up::Parents,
     view::{Side, View},
 };
-use crate::{access::passes, tree::is_real};
+use crate::access::passes;
 
 #[async_trait]
 impl Nodes for Draft {
@@ -66,7 +66,7 @@ impl Draft {
         context: &CallContext,
     ) -> Result<bool> {
         let needs_no_layer = matches!(action, Action::Describe | Action::ReadLink | Action::Remove);
-        if !needs_no_layer || !self.has_real_base(path) {
+        if !needs_no_layer {
             return Ok(false);
         }
         let found = self.view(context).await?.find(path).await?;
@@ -104,7 +104,7 @@ impl View {
         let found = self.find_allowed(path, false, filter).await?;
         let (side, node) = found.ok_or_else(|| Error::not_found(path))?;
         match action {
-            Action::Describe => Ok(is_real(&node).then_some(Outcome::Node(node))),
+            Action::Describe => Ok((!node.is_implied).then_some(Outcome::Node(node))),
             Action::List if node.kind == NodeKind::Dir => {
                 let mut found = self.children(path).await?;
                 found.named.retain(|(name, node)| {

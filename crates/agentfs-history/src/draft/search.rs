@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use agentfs_changes::if_there;
 use agentfs_core::{
     Backend, CallContext, Filter, Gaps, GlobOptions, GlobResult, GrepOptions, GrepResult, NodeKind,
     PathFilter, Result, SkipCause, StatOptions, VirtualPath,
@@ -14,7 +15,6 @@ use super::{
     links::Resolved,
     view::{Side, View},
 };
-use crate::tree::if_there;
 
 /// What a search is about, whatever it looks for.
 struct Asked<'a> {

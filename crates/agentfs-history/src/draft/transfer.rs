@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use agentfs_changes::Seen;
 use agentfs_core::{
     Error, ErrorKind, Mover, NodeKind, Result, TransferOptions, Transferred, VirtualPath,
     async_trait,
@@ -14,7 +15,7 @@ use super::{
     links::Resolved,
     view::{Side, View},
 };
-use crate::{access::passes, tree::Seen};
+use crate::access::passes;
 
 /// One file, link or directory that is to be moved or copied.
 struct Item {

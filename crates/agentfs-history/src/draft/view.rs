@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use agentfs_changes::{State, if_there};
 use agentfs_composite::{RealFiles, Subtree};
 use agentfs_core::{
     Backend, CallContext, Error, ErrorKind, GlobOptions, Node, NodeKind, Result, VirtualPath,
@@ -11,10 +12,7 @@ use super::{
     Draft,
     claims::{Claims, Phase, Record, Uncovered},
 };
-use crate::{
-    state::State,
-    tree::{Tree, if_there, is_real},
-};
+use crate::tree::{Tree, walk};
 
 pub(super) struct View {
     pub(super) draft: Draft,
@@ -43,7 +41,7 @@ fn about_store(error: Error) -> Error {
 
 impl Draft {
     pub(super) async fn view(&self, context: &CallContext) -> Result<View> {
-        let store = Tree::new(&self.0.options.store, context);
+        let store = Tree::unfiltered(&self.0.options.store, context);
         let claims = self.0.claims.load(&store).await.map_err(about_store)?;
         View::new(self, store, claims)
     }
@@ -96,10 +94,11 @@ impl View {
     fn new(draft: &Draft, store: Tree, claims: Claims) -> Result<Self> {
         let dir = format!("/layers/{}", claims.id.as_deref().unwrap_or("none"));
         let files = Subtree::new(store.backend.clone(), &dir)?;
-        let layer = |it: Subtree| Tree::new(&(Arc::new(it) as Arc<dyn Backend>), &store.context);
+        let layer =
+            |it: Subtree| Tree::unfiltered(&(Arc::new(it) as Arc<dyn Backend>), &store.context);
         let real_layer = layer(files.clone().real_files(RealFiles::AsTheyAre));
         let plain_layer = layer(files.real_files(RealFiles::Hidden));
-        let base = Tree::new(draft.base(), &store.context);
+        let base = Tree::unfiltered(draft.base(), &store.context);
         Ok(Self { draft: draft.clone(), claims, base, store, real_layer, plain_layer })
     }
 
@@ -141,7 +140,7 @@ impl View {
         }
         let found = self.base.describe(path).await?;
         let is_stores_dir =
-            found.as_ref().is_some_and(|it| it.kind == NodeKind::Dir && !is_real(it));
+            found.as_ref().is_some_and(|it| it.kind == NodeKind::Dir && it.is_implied);
         if is_stores_dir && self.is_emptied(path).await? {
             return Ok(None);
         }
@@ -182,11 +181,11 @@ impl View {
     pub(super) async fn walk(&self, top: &VirtualPath) -> Result<Vec<(VirtualPath, Side, Node)>> {
         let mut all = Vec::new();
         if self.claims.reaches(top) {
-            let own = self.layer(top).walk(top, |_| true).await?.nodes;
+            let own = walk(self.layer(top), top, |_| true).await?.nodes;
             all.extend(own.into_iter().map(|(path, node)| (path, Side::Layer, node)));
         }
         if !self.claims.hides(top) {
-            let mut base = self.base.walk(top, |dir| !self.claims.hides(dir)).await?.nodes;
+            let mut base = walk(&self.base, top, |dir| !self.claims.hides(dir)).await?.nodes;
             base.retain(|(path, _)| !self.claims.hides(path));
             all.extend(base.into_iter().map(|(path, node)| (path, Side::Base, node)));
         }

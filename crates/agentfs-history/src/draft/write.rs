@@ -16,7 +16,7 @@ use super::{
     links::Resolved,
     view::{Side, View},
 };
-use crate::concurrently;
+use crate::{batches::scan_around, concurrently};
 
 /// The new files of one call. They are claimed together.
 #[derive(Default)]
@@ -155,9 +155,9 @@ impl View {
         options: UploadOptions,
     ) -> Result<Vec<Result<Written>>> {
         let paths: Vec<_> = files.iter().map(|file| file.path.clone()).collect();
-        let in_base = self.base.sizes_around(&paths).await?;
+        let in_base = scan_around(&self.base, &paths).await?;
         let find = async |Upload { path, .. }: &Upload| {
-            if in_base.as_ref().is_some_and(|base| !base.reaches(path))
+            if in_base.as_ref().is_some_and(|base| !base.nodes.contains_key(path))
                 && !self.claims.reaches(path)
             {
                 let target = Resolved { asked: path.clone(), real: path.clone() };

@@ -6,15 +6,16 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use agentfs_changes::{Content, ContentId, MAX_FILE_BYTES, Seen, State};
 use agentfs_core::{CallContext, Error, ErrorKind, Mount, Node, NodeKind, Result, VirtualPath};
 use agentfs_kit::micros;
 
 use super::build_output::BuildOutput;
 use crate::{
+    batches::Batches,
     concurrently,
     journal::{Class, Heading, Journal, Labels, Record, StepWriter},
-    state::{ContentId, MAX_FILE_BYTES, State},
-    tree::{Content, Seen, Tree, is_real},
+    tree::{self, Tree},
 };
 
 /// The longest that a write may take to land, after its step was told of it.
@@ -24,6 +25,8 @@ const LONGEST_WRITE: Duration = Duration::from_secs(1);
 pub(super) struct Scribe<'a> {
     pub(super) tree: Tree,
     pub(super) journal: Journal,
+    /// The call changes only content, so a stored file's mode is not worth a request.
+    pub(super) skips_modes: bool,
     pub(super) build_output: &'a BuildOutput,
     pub(super) mounts: &'a [Mount],
     pub(super) labels: &'a Labels,
@@ -95,7 +98,8 @@ pub(super) fn unrecorded(error: Error, path: &VirtualPath) -> Error {
 /// Whether a file has been written since its step last touched it, and so by someone else.
 fn is_written_since(seen: &Seen, touched: Instant) -> bool {
     // A store has a clock of its own, and a hard link may have been written by its other name.
-    let is_plain = |node: &&Node| node.kind == NodeKind::File && is_real(node) && node.links == 1;
+    let is_plain =
+        |node: &&Node| node.kind == NodeKind::File && node.host_id.is_some() && node.links == 1;
     let age = seen.node.as_ref().filter(is_plain).and_then(|node| node.modified.elapsed().ok());
     age.is_some_and(|age| age + LONGEST_WRITE < touched.elapsed())
 }
@@ -157,7 +161,7 @@ impl OpenStep {
         scribe: &Scribe<'_>,
         paths: &[VirtualPath],
     ) -> Result<Vec<Linked>> {
-        let mut batches = scribe.tree.batches(paths).await?;
+        let mut batches = Batches::new(&scribe.tree, paths, scribe.skips_modes).await?;
         let mut all_linked = Vec::new();
         while let Some(batch) = batches.next().await {
             let first = batch[0].0;
@@ -168,7 +172,7 @@ impl OpenStep {
                 let (seen, content) = read?;
                 all_linked.extend(linked(path, &seen));
                 let state = seen.state.clone();
-                let modified = seen.modified();
+                let modified = tree::modified(&seen);
                 let record = Record::Before { time: now(), path: path.clone(), state, modified };
                 records.push((scribe.build_output.class_of(path), record));
                 if let Some(id) = seen.state.content()
@@ -234,7 +238,7 @@ impl OpenStep {
         touched: &BTreeMap<VirtualPath, Instant>,
     ) -> Result<Vec<Linked>> {
         let paths = &Vec::from_iter(touched.keys().cloned());
-        let mut batches = scribe.tree.batches(paths).await?;
+        let mut batches = Batches::new(&scribe.tree, paths, scribe.skips_modes).await?;
         let mut all_linked = Vec::new();
         while let Some(batch) = batches.next().await {
             let mut written = self.written.lock().await;

@@ -6,7 +6,12 @@ use agentfs_core::{
     Action, Capabilities, DeleteOptions, NodeKind, Result, TransferOptions, VirtualPath,
 };
 
-use crate::{access::matters, concurrently, tree::Tree, turns::common_top};
+use crate::{
+    access::matters,
+    concurrently,
+    tree::{Tree, walk},
+    turns::common_top,
+};
 
 pub(super) enum Reach {
     /// Each is written through any links, and its parents are made.
@@ -43,6 +48,11 @@ impl Reach {
     /// Whether the change is made only after the call has returned, through an open file.
     pub(super) fn goes_on(&self) -> bool {
         matches!(self, Self::Node(_, Action::Open(_) | Action::WillWrite))
+    }
+
+    /// Whether it changes nothing but the bytes of files.
+    pub(super) fn is_content(&self) -> bool {
+        matches!(self, Self::Files(_) | Self::ExistingFile(_))
     }
 
     /// Whether it changes a file itself, under all of its names, rather than replace it.
@@ -83,8 +93,8 @@ impl Reach {
             Self::Transfer(from, to, options) => {
                 reached = transferred(tree, from, to, options, capabilities).await?;
             }
-            // A mount asks a store too, and then makes its change by other calls.
-            Self::Node(path, _) if !capabilities.has_real_files_at(path) => {}
+            // A mount asks a store too, and then holds the file whole.
+            Self::Node(path, _) if self.goes_on() && !capabilities.has_real_files_at(path) => {}
             Self::Node(path, action) => {
                 let is_dir = matches!(action, Action::MakeDir(_) | Action::RemoveDir);
                 if filter.admits(path) || is_dir && filter.enters(path) {
@@ -102,7 +112,7 @@ impl Reach {
 async fn real_path(tree: &Tree, path: &VirtualPath, follow_last: bool) -> Result<VirtualPath> {
     match tree.resolve(path, follow_last).await {
         Err(error) if error.is_retryable() => Err(error),
-        real => Ok(real.ok().flatten().unwrap_or_else(|| path.clone())),
+        real => Ok(real.unwrap_or_else(|_| path.clone())),
     }
 }
 
@@ -115,7 +125,7 @@ async fn beneath(tree: &Tree, top: &VirtualPath, capabilities: &Capabilities) ->
     }
     let mut reached = Reached::default();
     for top in tops {
-        let walk = tree.walk(top, |_| true).await?;
+        let walk = walk(tree, top, |_| true).await?;
         reached.paths.extend(walk.nodes.into_iter().map(|(path, _)| path));
         reached.gaps.extend(walk.gaps);
     }

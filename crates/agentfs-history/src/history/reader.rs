@@ -5,16 +5,16 @@ use std::{
     time::SystemTime,
 };
 
+use agentfs_changes::{Change, State};
 use agentfs_core::{Result, VirtualPath};
 use agentfs_kit::micros;
 use serde::{Serialize, Serializer};
 
 use crate::{
     Access, FileChange,
-    change::{Change, Notes, summarize},
+    change::{Notes, summarize},
     journal::{Heading, Journal, Labels, Listed, StoredStep},
-    state::State,
-    tree::Tree,
+    tree::{self, Tree},
 };
 
 /// A change that has no recorded outcome is taken to be what is there now, unless the file has
@@ -72,16 +72,22 @@ pub(super) fn fold<'a>(
     edits.sort_by_key(|(time, _)| *time);
     let mut nets = BTreeMap::<VirtualPath, Net>::new();
     for (_, edit) in edits {
-        let Some(net) = nets.get_mut(&edit.change.path).filter(|net| net.change.is_real()) else {
+        let Some(net) = nets.get_mut(&edit.change.path).filter(|net| net.change.differs()) else {
             nets.insert(edit.change.path.clone(), edit.clone());
             continue;
         };
         // A call that failed has only looked at the file, which may be as someone else left it.
-        if !edit.change.is_real() {
+        if !edit.change.differs() {
             continue;
         }
         // Two calls at once may both have made one directory.
         let has_gap = !net.change.after.is(&edit.change.before) && !net.change.after.is_dir();
+        // A write in a store does not look at the mode, and so leaves it to a later change to tell.
+        if let State::File { mode: mode @ None, .. } = &mut net.change.before
+            && net.change.after.mode().is_none()
+        {
+            *mode = edit.change.before.mode().filter(|_| !edit.change.before.is_dir());
+        }
         net.is_mixed |= edit.is_mixed || has_gap;
         net.is_elsewhere |= edit.is_elsewhere;
         net.change.after = edit.change.after.clone();
@@ -91,7 +97,7 @@ pub(super) fn fold<'a>(
 
 impl ReadStep {
     pub(super) fn changes(&self) -> Vec<Change> {
-        fold([self]).into_values().map(|net| net.change).filter(Change::is_real).collect()
+        fold([self]).into_values().map(|net| net.change).filter(Change::differs).collect()
     }
 
     /// Gives `None` if there is nothing to tell.
@@ -199,7 +205,7 @@ impl Reader {
                 (None, Some(next)) => (next.state, is_late(next.modified)),
                 (None, None) => {
                     let now = self.tree.look(&edit.path).await?;
-                    (now.state.clone(), is_late(now.modified()))
+                    (now.state.clone(), is_late(tree::modified(&now)))
                 }
             };
             let mounts = heading.mounts.iter().filter(|mount| edit.path.starts_with(mount));
@@ -209,7 +215,7 @@ impl Reader {
                     || heading.labels.get(mount) != self.labels.get(mount)
             });
             let change = Change { path: edit.path, before: edit.before, after };
-            is_unfinished |= was_open && change.is_real();
+            is_unfinished |= was_open && change.differs();
             edits.push((edit.time, Net { change, is_mixed, is_elsewhere }));
         }
         edits.reverse();

@@ -101,10 +101,11 @@ impl Recorder {
     }
 
     pub(super) fn scribe(&self, context: &CallContext) -> Scribe<'_> {
-        let tree = Tree::new(&self.files, context);
+        let tree = Tree::unfiltered(&self.files, context);
         let journal = self.journal.for_call(context);
         Scribe {
             tree,
+            skips_modes: false,
             journal,
             build_output: &self.build_output,
             labels: &self.labels,
@@ -142,7 +143,8 @@ impl Recorder {
         context: CallContext,
         change: impl FnOnce(CallContext) -> F,
     ) -> Result<T> {
-        let scribe = self.scribe(&context);
+        let skips_modes = reach.is_content() && !context.from_program;
+        let scribe = Scribe { skips_modes, ..self.scribe(&context) };
         let mut reached = reach.find(&scribe.tree, &context.filter, &self.capabilities).await?;
         // What is kept in the exempt directory, such as offloaded results, is no change of the
         // agent's. The root is exempt only while a failed patch is taken back, which is recorded.

@@ -5,24 +5,25 @@
 
 use std::collections::BTreeMap;
 
+use agentfs_changes::Plan;
 use agentfs_core::{NodeKind, Result, VirtualPath};
 use agentfs_kit::micros;
 
 use super::{reader::Net, select::Selection};
 use crate::{
     change::{Notes, is_within},
-    restore::Plan,
-    tree::Tree,
+    repositories::{is_left_in_part, leave_whole, touched_by},
+    tree::{Tree, walk},
 };
 
 /// Nothing may be struck out of the plan after this. `tops` are the paths that the undo is about.
 pub(super) async fn spare_unless_whole(
-    plan: &mut Plan,
+    plan: &mut Plan<'static>,
     selection: &Selection,
     tops: &[VirtualPath],
     notes: &mut Notes,
 ) -> Result<()> {
-    let repositories = plan.repositories().await?;
+    let repositories = touched_by(plan).await?;
     if repositories.is_empty() {
         return Ok(());
     }
@@ -34,12 +35,12 @@ pub(super) async fn spare_unless_whole(
     for repository in repositories {
         let why = if since.has_been_used(&plan.tree, &repository).await? {
             "has been used since"
-        } else if plan.leaves_part_of(&repository) || !is_within(&repository, tops) {
+        } else if is_left_in_part(plan, &repository) || !is_within(&repository, tops) {
             "cannot be taken back whole"
         } else {
             continue;
         };
-        plan.leave_whole(&repository, why);
+        leave_whole(plan, &repository, why);
         notes.add(None, "take a repository's commits back with git");
     }
     Ok(())
@@ -57,7 +58,7 @@ struct Since {
 impl Since {
     async fn has_been_used(&self, tree: &Tree, repository: &VirtualPath) -> Result<bool> {
         // A new object alone needs no other: something must point to it.
-        let walk = tree.walk(repository, |dir| dir.name() != "objects").await?;
+        let walk = walk(tree, repository, |dir| dir.name() != "objects").await?;
         for (path, node) in walk.nodes {
             if node.kind == NodeKind::Dir || micros::from_time(node.modified) <= self.time {
                 continue;

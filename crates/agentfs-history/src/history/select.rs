@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use agentfs_changes::Change;
 use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
 
 use super::reader::{Net, ReadStep, Reader, fold};
 use crate::{
     Access, DiffOptions,
-    change::{Change, Notes, is_within},
+    change::{Notes, is_within},
     journal::Journal,
     tree::Tree,
 };
@@ -205,7 +206,7 @@ impl Selection {
             nets.into_iter().enumerate()
         {
             options.progress.tell(done, count);
-            if !change.is_real() || !is_within(&path, &options.paths) || !access.shows(&path) {
+            if !change.differs() || !is_within(&path, &options.paths) || !access.shows(&path) {
                 continue;
             }
             if is_elsewhere {

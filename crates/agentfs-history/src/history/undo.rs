@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use agentfs_changes::{Change, OnFailure, Origin, Plan, State};
 use agentfs_core::{Backend, CallContext, Result, ToolCall, VirtualPath};
 
 use super::{
@@ -15,11 +16,11 @@ use super::{
 };
 use crate::{
     Progress, Report,
-    change::{Change, held_up, is_within, moves},
+    change::{held_up, is_within, moves},
     journal::{Class, Journal},
-    restore::Plan,
+    report::{leave, leave_unwritable},
     sources::Sources,
-    tree::{Seen, Tree},
+    tree::Tree,
 };
 
 /// Which paths an undo is about, and how far it goes.
@@ -64,21 +65,23 @@ impl History {
     ) -> Result<Report> {
         let call = ToolCall::new("undo");
         let context = CallContext::new().may_block(true).tool_call(call.clone());
-        let tree = Tree::new(&(Arc::new(self.clone()) as Arc<dyn Backend>), &context);
+        let tree = Tree::unfiltered(&(Arc::new(self.clone()) as Arc<dyn Backend>), &context);
 
         let nets = selection.nets();
         let mut changes: Vec<_> = nets.values().map(|net| net.change.clone().reversed()).collect();
-        changes.retain(|change| change.is_real() && is_within(&change.path, &options.paths));
+        changes.retain(|change| change.differs() && is_within(&change.path, &options.paths));
         let elsewhere: Vec<_> = changes.extract_if(.., |it| nets[&it.path].is_elsewhere).collect();
-        let is_ours = |change: &Change, now: &Seen| {
+        let is_ours = |change: &Change, now: &State| {
             let is_mixed = nets.get(&change.path).is_some_and(|net| net.is_mixed);
-            options.force || !is_mixed && now.state.is(&change.before)
+            options.force || !is_mixed && now.is(&change.before)
         };
-        let mut plan =
-            Plan::new(tree, &changes, is_ours, &self.access, options.progress.clone()).await?;
+        let mut plan = Plan::new(tree);
+        plan.progress = options.progress.clone();
+        plan.add_changes(&changes, is_ours).await?;
+        leave_unwritable(&mut plan, &changes, &self.access);
 
         for change in elsewhere {
-            plan.leave(&change.path, ELSEWHERE);
+            leave(&mut plan, &change.path, ELSEWHERE);
         }
         let moved = find_content(&mut plan, &journal).await?;
         if !options.force {
@@ -94,11 +97,11 @@ impl History {
         heading.detail = Some(selection.describe());
         let step = OpenStep::new(heading);
         self.recorder.expect(&call, step.clone());
-        plan.carry_out(&Sources { journal: Some(journal), trees: Vec::new() }).await?;
+        plan.apply(&Sources { journal: Some(journal), trees: Vec::new() }, OnFailure::GoOn).await?;
         for path in step.unkept_source().await.iter().filter(|path| self.access.shows(path)) {
             notes.add(Some(path), "what this undo has replaced could not be kept");
         }
-        Ok(plan.report(&self.access, notes.finish()))
+        Report::of(plan, &self.access, notes.finish())
     }
 
     fn is_source(&self, path: &VirtualPath) -> bool {
@@ -111,7 +114,7 @@ impl History {
     /// and may find no room in the journal.
     fn spare_what_cannot_be_kept(
         &self,
-        plan: &mut Plan,
+        plan: &mut Plan<'_>,
         moved: &HashSet<VirtualPath>,
         has_lost_source: bool,
     ) {
@@ -122,7 +125,7 @@ impl History {
             else {
                 continue;
             };
-            let size = task.now.node.as_ref().map_or(0, |node| node.size);
+            let size = task.now.size();
             let is_spared = match id.hash() {
                 None => has_lost_source || self.is_source(path),
                 Some(_) => has_lost_source && task.wanted.is_absent() && size > room,
@@ -134,23 +137,23 @@ impl History {
             }
         }
         for path in spared {
-            plan.leave(&path, "is too large to keep or cannot be read, so it would be lost");
+            leave(plan, &path, "is too large to keep or cannot be read, so it would be lost");
         }
     }
 }
 
 /// A file whose old place is taken stays at its new one.
-fn spare_what_cannot_move_back(plan: &mut Plan, changes: &[Change]) {
-    for from in held_up(&moves(changes, |_| true), |to| plan.left_alone.contains_key(to)) {
+fn spare_what_cannot_move_back(plan: &mut Plan<'_>, changes: &[Change]) {
+    for from in held_up(&moves(changes, |_| true), |to| plan.failures.contains_key(to)) {
         if plan.tasks.contains_key(&from) {
-            plan.leave(&from, "cannot be moved back");
+            leave(plan, &from, "cannot be moved back");
         }
     }
 }
 
 /// Content that was not kept may still be in a file that is to go, since it was moved there. Gives
 /// the files that are to be moved back.
-async fn find_content(plan: &mut Plan, journal: &Journal) -> Result<HashSet<VirtualPath>> {
+async fn find_content(plan: &mut Plan<'_>, journal: &Journal) -> Result<HashSet<VirtualPath>> {
     let mut going = HashMap::<_, Vec<_>>::new();
     let mut lacking = Vec::new();
     for (path, task) in &plan.tasks {
@@ -171,9 +174,9 @@ async fn find_content(plan: &mut Plan, journal: &Journal) -> Result<HashSet<Virt
             && let Some(task) = plan.tasks.get_mut(&path)
         {
             moved.insert(source.clone());
-            task.moved_from = Some(source);
+            task.origin = Origin::Moved(source);
         } else {
-            plan.leave(&path, "had content that was not kept");
+            leave(plan, &path, "had content that was not kept");
         }
     }
     Ok(moved)

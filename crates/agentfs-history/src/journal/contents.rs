@@ -2,13 +2,12 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use agentfs_changes::{ContentId, MAX_FILE_BYTES};
 use agentfs_core::{Bytes, ErrorKind, Precondition, Result, VirtualPath};
 
 use super::{CONTENTS, Journal, TRASH, path_of};
-use crate::{
-    state::{ContentId, MAX_FILE_BYTES},
-    unless_missing,
-};
+use crate::lines;
+use crate::unless_missing;
 
 fn content_path(dir: &str, hash: &str) -> Result<VirtualPath> {
     path_of(&format!("{dir}/{hash}"))
@@ -47,8 +46,8 @@ impl Journal {
         }
         self.shared.growth.add_bytes(size);
         // On a disk, this costs half as much as a write that is whole or not at all.
-        if let Ok(Some(file)) = self.tree.open_to_append(&path, true).await {
-            return self.tree.append_to_open(&path, &file, packed).await.map(|()| true);
+        if let Ok(Some(file)) = lines::open_to_append(&self.tree, &path, true).await {
+            return lines::append_to_open(&self.tree, &path, &file, packed).await.map(|()| true);
         }
         match self.tree.upload(&path, packed.into(), Precondition::Any).await {
             Err(error) if error.kind() == ErrorKind::TooLarge => Ok(false),
@@ -71,7 +70,7 @@ impl Journal {
         let Some(hash) = id.hash() else { return Ok(None) };
         for dir in [CONTENTS, TRASH] {
             let path = content_path(dir, hash)?;
-            if let Some(packed) = unless_missing(self.tree.download(&path).await)? {
+            if let Some(packed) = unless_missing(lines::download(&self.tree, &path).await)? {
                 let id = id.clone();
                 return self.tree.blocking(&path, move || Ok(unpack(&packed, &id))).await;
             }

@@ -13,7 +13,11 @@ use std::sync::Arc;
 use agentfs_core::{Backend, CallContext, ErrorKind, Precondition, Result, VirtualPath};
 use serde::{Deserialize, Serialize};
 
-use crate::{FORMAT, check_format, lines, tree::Tree, unless_missing};
+use crate::{
+    FORMAT, check_format, lines,
+    tree::{self, Tree},
+    unless_missing,
+};
 
 pub(crate) use records::{Class, Heading, Labels, Record, StoredStep};
 pub(crate) use steps::{Listed, StepWriter};
@@ -48,7 +52,11 @@ fn path_of(relative: &str) -> Result<VirtualPath> {
 
 impl Journal {
     pub(crate) fn new(backend: Arc<dyn Backend>, max_bytes: u64) -> Self {
-        Self { tree: Tree::new(&backend, &CallContext::new()), max_bytes, shared: Arc::default() }
+        Self {
+            tree: Tree::unfiltered(&backend, &CallContext::new()),
+            max_bytes,
+            shared: Arc::default(),
+        }
     }
 
     /// The same journal, for use on the call's own thread if it has one.
@@ -66,7 +74,8 @@ impl Journal {
 
     /// Fails for a newer format. Says whether the journal has been begun.
     async fn check_format(&self) -> Result<bool> {
-        let Some(bytes) = unless_missing(self.tree.download(&path_of("format.json")?).await)?
+        let Some(bytes) =
+            unless_missing(lines::download(&self.tree, &path_of("format.json")?).await)?
         else {
             return Ok(false);
         };
@@ -91,7 +100,7 @@ impl Journal {
     pub(crate) async fn erase(&self) -> Result<()> {
         self.check_format().await?;
         for name in [STEPS, CONTENTS, TRASH, "format.json"] {
-            self.tree.delete(&path_of(name)?).await?;
+            tree::delete(&self.tree, &path_of(name)?).await?;
         }
         Ok(())
     }

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
+use agentfs_changes::State;
 use agentfs_core::VirtualPath;
 use serde::{Deserialize, Serialize};
-
-use crate::state::State;
 
 /// Build output has files of its own in each step, so that it can be dropped first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -90,9 +90,9 @@ impl Journal {
     async fn create(&self, number: u64, class: Class, index: u32, text: String) -> Result<Part> {
         let path = part_path(number, class, index)?;
         let bytes = text.len();
-        let file = unless_missing(self.tree.open_to_append(&path, true).await)?.flatten();
+        let file = unless_missing(lines::open_to_append(&self.tree, &path, true).await)?.flatten();
         match &file {
-            Some(file) => self.tree.append_to_open(&path, file, text).await?,
+            Some(file) => lines::append_to_open(&self.tree, &path, file, text).await?,
             // This also makes the directory, for the first step on a disk.
             None => self.tree.upload(&path, text.into(), Precondition::Absent).await?,
         }
@@ -130,12 +130,12 @@ impl Journal {
     async fn extend(&self, part: &mut Part, text: String) -> Result<()> {
         part.bytes += text.len();
         if part.file.is_none() {
-            part.file =
-                unless_missing(self.tree.open_to_append(&part.path, false).await)?.flatten();
+            part.file = unless_missing(lines::open_to_append(&self.tree, &part.path, false).await)?
+                .flatten();
         }
         match &part.file {
-            Some(file) => self.tree.append_to_open(&part.path, file, text).await,
-            None => self.tree.append(&part.path, &text, Precondition::Any).await.map(drop),
+            Some(file) => lines::append_to_open(&self.tree, &part.path, file, text).await,
+            None => lines::append(&self.tree, &part.path, &text, Precondition::Any).await.map(drop),
         }
     }
 
@@ -170,7 +170,9 @@ impl Journal {
         let mut records = Vec::new();
         let mut is_damaged = false;
         for ListedPart { class, path, .. } in &listed.parts {
-            let Some(bytes) = unless_missing(self.tree.download(path).await)? else { continue };
+            let Some(bytes) = unless_missing(lines::download(&self.tree, path).await)? else {
+                continue;
+            };
             let decode = move || Ok(lines::decode::<Record>(&bytes, "history"));
             match self.tree.blocking(path, decode).await? {
                 Ok(decoded) => records.extend(decoded.records.into_iter().map(|it| (*class, it))),

@@ -5,10 +5,11 @@ use std::{
     sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
 };
 
-use agentfs_core::{Entry, LsOptions, Precondition, Result};
+use agentfs_changes::if_there;
+use agentfs_core::{Entry, LsOptions, Precondition, Result, TransferOptions};
 
 use super::{CONTENTS, Class, Journal, Listed, TRASH, path_of, steps::dropped_path};
-use crate::{tree::if_there, unless_missing};
+use crate::{tree, unless_missing};
 
 const MAX_STEPS: usize = 10_000;
 /// Measuring a journal means listing it. That is done for one step in this many, and whenever it
@@ -180,7 +181,7 @@ impl Journal {
                 self.tree.upload(&dropped_path(*number)?, "".into(), Precondition::Any).await?;
             }
             for path in going {
-                self.tree.delete(&path).await?;
+                tree::delete(&self.tree, &path).await?;
             }
         }
         Ok(())
@@ -192,7 +193,11 @@ impl Journal {
     async fn drop_contents(&self, mut survey: Survey, cut: Cut) -> Result<()> {
         for content in survey.contents.iter().filter(|it| !survey.is_spared(it, cut)) {
             let aside = path_of(TRASH)?.join(content.path.name())?;
-            if_there(self.tree.rename(&content.path, &aside, true).await)?;
+            if_there(
+                self.tree
+                    .rename(&content.path, &aside, TransferOptions::moving().overwrite(true))
+                    .await,
+            )?;
         }
         let set_aside = self.files_in(TRASH).await?;
         let mut newer = self.list().await?;
@@ -201,9 +206,13 @@ impl Journal {
         for content in set_aside {
             if survey.is_spared(&content, cut) {
                 let back = path_of(CONTENTS)?.join(content.path.name())?;
-                if_there(self.tree.rename(&content.path, &back, true).await)?;
+                if_there(
+                    self.tree
+                        .rename(&content.path, &back, TransferOptions::moving().overwrite(true))
+                        .await,
+                )?;
             } else {
-                self.tree.delete(&content.path).await?;
+                tree::delete(&self.tree, &content.path).await?;
             }
         }
         Ok(())

@@ -6,6 +6,7 @@ use agentfs_core::{
 
 use super::{
     StorageBackend,
+    records::owner,
     walk::{Purpose, Walk},
 };
 use crate::{Scope, visible};
@@ -19,28 +20,33 @@ impl StorageBackend {
     ) -> Result<u64> {
         self.require(Capability::Delete, path)?;
         let filter = &options.context.filter;
-        let target = visible(filter, path, self.find(path).await?)?;
+        let (found, has_records) = futures::try_join!(self.find(path), self.may_have_records())?;
+        let target = visible(filter, path, found)?;
         if !target.is_dir {
             options.precondition.check(path, target.version.as_ref())?;
             let deleted = options.dry_run || self.delete_file(path, &options.precondition).await?;
+            if has_records && !options.dry_run {
+                self.drop_record(path).await;
+            }
             return if deleted { Ok(1) } else { Err(Error::not_found(path)) };
         }
         if options.precondition != Precondition::Any {
             return Err(Error::is_a_directory(path));
         }
-        if filter.admits_all_under(path) && !options.dry_run {
+        if filter.admits_all_under(path) && !options.dry_run && !has_records {
             return self.sweep(path).await;
         }
         // Only what was checked is deleted, so a protected file that appears meanwhile is spared.
         let entries = self.entries_to_delete(path, filter).await?;
+        let records = entries.iter().filter(|it| !it.is_dir && self.hides(&it.path)).count() as u64;
         if options.dry_run {
-            return Ok(entries.iter().filter(|entry| !entry.is_dir).count() as u64);
+            return Ok(entries.iter().filter(|entry| !entry.is_dir).count() as u64 - records);
         }
-        let mut deleted = 0;
+        let mut deleted: u64 = 0;
         for batch in entries.chunks(self.features.batch_deletes.max(1)) {
             deleted += self.send(path, || self.storage.delete_many(batch)).await?;
         }
-        Ok(deleted)
+        Ok(deleted.saturating_sub(records))
     }
 
     /// If the reply is lost and the file is gone, the delete is taken to have applied.
@@ -70,9 +76,15 @@ impl StorageBackend {
         let everything = Scope::new(dir, None, &Filter::default())?;
         let allowed = Scope::new(dir, None, filter)?;
         let is_allowed = |entry: &Entry| {
-            if entry.is_dir { allowed.enters(&entry.path) } else { allowed.covers(&entry.path) }
+            // A file's record goes if the file may, and a directory's if that may be entered.
+            match self.hides(&entry.path).then(|| owner(&entry.path)) {
+                Some((owner, is_dir)) => !is_dir || owner == *dir || allowed.enters(&owner),
+                None if entry.is_dir => allowed.enters(&entry.path),
+                None => allowed.covers(&entry.path),
+            }
         };
-        let mut walk = Walk::new(self, &everything, Purpose::Delete);
+        let raw = self.raw();
+        let mut walk = Walk::new(&raw, &everything, Purpose::Delete);
         let mut entries = Vec::new();
         if !dir.is_root() {
             entries.push(Entry::dir(dir.clone()));

@@ -54,7 +54,10 @@ impl StorageBackend {
         &self,
         first_fetch: Option<Download>,
     ) -> Result<Option<ReservedFile>> {
-        let Some(file) = first_fetch else { return Ok(None) };
+        let Some(file) = first_fetch.filter(|it| !self.hides(&it.entry.path)) else {
+            return Ok(None);
+        };
+        self.check_not_link(&file).await?;
         let reserved = self.reserve(&file.entry.path, file.entry.size).await?;
         if !lacks_bytes(&file) {
             return Ok(Some(ReservedFile { file, room: (reserved, None) }));

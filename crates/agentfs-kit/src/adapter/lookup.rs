@@ -21,6 +21,9 @@ impl StorageBackend {
     }
 
     pub(super) async fn find(&self, path: &VirtualPath) -> Result<Option<Entry>> {
+        if self.hides(path) {
+            return Ok(None);
+        }
         match self.head(path).await? {
             Some(file) => Ok(Some(file)),
             None => Ok(self.is_dir(path).await?.then(|| Entry::dir(path.clone()))),
@@ -34,7 +37,9 @@ impl StorageBackend {
         path: &VirtualPath,
         filter: &Filter,
     ) -> Result<Entry> {
-        let found = if self.is_dir(path).await? {
+        let found = if self.hides(path) {
+            None
+        } else if self.is_dir(path).await? {
             Some(Entry::dir(path.clone()))
         } else {
             self.head(path).await?
@@ -64,7 +69,7 @@ impl StorageBackend {
             let mut page = self.ask(dir, || self.storage.children(&scan)).await?;
             // An empty first page may mean that `dir` is missing, or is a file.
             if is_first
-                && (page.is_empty() || !filter.enters(dir))
+                && (page.is_empty() || !filter.enters(dir) || self.hides(dir))
                 && !self.root_of_search(dir, filter).await?.is_dir
             {
                 return Err(Error::not_a_directory(dir));
@@ -73,6 +78,7 @@ impl StorageBackend {
             let named =
                 page.skipped.drain(..).filter(|it| it.path == *dir || filter.admits(&it.path));
             skipped.extend(named);
+            page.beneath.retain(|file| !self.hides(file));
             occupied
                 .extend(page.beneath.iter().filter_map(|file| child_holding(file, dir, filter)));
 
@@ -82,7 +88,8 @@ impl StorageBackend {
             let children = paginate(page.entries, Vec::new(), &asked).entries;
             let is_last = children.len() < scan.limit;
             scan.after = children.last().map(Entry::listed_name);
-            entries.extend(children.into_iter().filter(|child| shows(filter, child)));
+            let is_shown = |child: &Entry| shows(filter, child) && !self.hides(&child.path);
+            entries.extend(children.into_iter().filter(is_shown));
             if is_last || entries.len() >= wanted {
                 break;
             }
@@ -95,8 +102,8 @@ impl StorageBackend {
 
     pub(super) async fn why_no_file(&self, path: &VirtualPath) -> Error {
         match self.is_dir(path).await {
-            Ok(true) => Error::is_a_directory(path),
-            Ok(false) => Error::not_found(path),
+            Ok(true) if !self.hides(path) => Error::is_a_directory(path),
+            Ok(_) => Error::not_found(path),
             Err(error) => error,
         }
     }

@@ -4,6 +4,8 @@ mod delete;
 mod fetch;
 mod lookup;
 mod name;
+mod nodes;
+mod records;
 mod retry;
 mod search;
 mod transfer;
@@ -14,10 +16,10 @@ mod write;
 use std::sync::Arc;
 
 use agentfs_core::{
-    Backend, CallContext, Capabilities, DeleteOptions, Deleted, Download, DownloadOptions,
-    EditOptions, Edited, Entry, Executor, GlobOptions, GlobResult, GrepOptions, GrepResult,
-    Listing, LsOptions, Mover, ReadOptions, ReadResult, Result, StatOptions, Upload, UploadOptions,
-    VirtualPath, WriteOptions, Written, async_trait,
+    Backend, CallContext, Capabilities, Capability, DeleteOptions, Deleted, Download,
+    DownloadOptions, EditOptions, Edited, Entry, Executor, GlobOptions, GlobResult, GrepOptions,
+    GrepResult, Listing, LsOptions, Mover, Nodes, ReadOptions, ReadResult, Result, StatOptions,
+    Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 
 use crate::{
@@ -36,6 +38,8 @@ pub struct StorageBackend {
     features: Features,
     settings: Settings,
     long_name: Option<Arc<LongName>>,
+    /// A store that has directories of its own has its own modes and links too.
+    keeps_records: bool,
 }
 
 impl StorageBackend {
@@ -43,7 +47,8 @@ impl StorageBackend {
     pub fn new(storage: impl Storage) -> Self {
         let features = storage.features();
         let settings = Settings::new();
-        Self { features, storage: Arc::new(storage), settings, long_name: None }
+        let keeps_records = !features.capabilities.has(Capability::EmptyDirectories);
+        Self { features, storage: Arc::new(storage), settings, long_name: None, keeps_records }
     }
 
     fn batch_files(&self) -> usize {
@@ -158,6 +163,10 @@ impl Backend for StorageBackend {
 
     fn executor(&self) -> Option<&dyn Executor> {
         None
+    }
+
+    fn nodes(&self) -> Option<&dyn Nodes> {
+        self.keeps_records.then_some(self)
     }
 
     fn mover(&self) -> Option<&dyn Mover> {

@@ -12,6 +12,7 @@ use futures::{Stream, StreamExt, stream};
 
 use super::{
     StorageBackend,
+    records::link_target,
     walk::{Purpose, Walk},
 };
 use crate::{
@@ -75,7 +76,8 @@ impl StorageBackend {
     ) -> Result<bool> {
         if options.only_totals && options.limit.is_none() && scope.covers_all() {
             let root = scope.start();
-            if let Some(tally) = self.ask(&root, || self.storage.tally(&root)).await? {
+            let tally = self.ask(&root, || self.storage.tally(&root));
+            if let (Some(tally), false) = futures::try_join!(tally, self.may_have_records())? {
                 found.count(tally);
                 return Ok(tally.files > 0);
             }
@@ -225,6 +227,7 @@ impl StorageBackend {
                     break;
                 }
                 match file {
+                    Ok(Some(file)) if link_target(&file.bytes).is_some() => {}
                     Ok(Some(file)) => query.search.search_into(&get.path, &file.bytes, &mut found),
                     // Deleted since it was listed.
                     Ok(None) => {}

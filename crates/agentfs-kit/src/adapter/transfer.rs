@@ -1,24 +1,19 @@
 //! Moving and copying in the best way that the store has (rule V3).
 
+use std::collections::BTreeMap;
+
+use agentfs_changes::{Content, Request, Source, Tree};
 use agentfs_core::{
-    Capability, Error, ErrorKind, Mover, Result, TransferOptions, Transferred, Version,
-    VirtualPath, async_trait,
-};
-use futures::{StreamExt, stream};
-
-use super::StorageBackend;
-use crate::{
-    Put, Transfer, TransferredFile,
-    transfer::{
-        carry::{Copier, ThroughClient, differs},
-        plan::{Plan, Step},
-    },
+    Capability, Entry, Error, ErrorKind, Filter, Mover, Node, Precondition, Result,
+    TransferOptions, Transferred, Version, VirtualPath, async_trait,
 };
 
-const COPIES_AT_ONCE: usize = 16;
+use super::{StorageBackend, records::ByOwner};
+use crate::{Put, Transfer, TransferredFile, traffic::is_outage, transfer::Prepared};
 
 #[async_trait]
 impl Mover for StorageBackend {
+    /// A directory's records are carried as the files that they are.
     async fn transfer(
         &self,
         source: &VirtualPath,
@@ -26,20 +21,67 @@ impl Mover for StorageBackend {
         options: TransferOptions,
     ) -> Result<Transferred> {
         self.require(Capability::Write, destination)?;
-        let plan = Plan::new(self, source, destination, &options).await?;
+        if let Some(record) = [source, destination].into_iter().find(|path| self.hides(path)) {
+            self.check_write(record, 0, &Filter::default())?;
+        }
+        let (raw, asked) = (self.raw(), options.clone());
+        let options = if self.keeps_records { by_owner(options) } else { options };
+        let (prepared, has_records) = futures::try_join!(
+            Prepared::new(&raw, source, destination, &options),
+            self.may_have_records()
+        )?;
         self.check_parents(destination).await?;
-        // The store would carry links too, whose new paths the plan has not held to the rules.
+        // The store would carry links too, whose new paths have not been held to the rules.
         if !options.destination_context().filter.admits_all_under(destination) {
-            plan.check_only_files().await?;
+            prepared.check_no_unseen_links().await?;
         }
+        // What is overwritten may be a link, or have a mode, which the raw files do not show.
+        if has_records && !prepared.there.nodes.is_empty() && !options.is_system_call {
+            let whole = Box::pin(Prepared::new(self, source, destination, &asked)).await?;
+            if !options.is_move {
+                let content = whole.source.clone();
+                return Box::pin(whole.carry_out(&content)).await;
+            }
+        }
+        let listed = prepared.entries().count() as u64;
+        let records = prepared.entries().filter(|(path, _)| self.hides(path)).count() as u64;
         if options.dry_run {
-            return Ok(Transferred::new(plan.steps.len() as u64));
+            return Ok(Transferred::new(listed - records));
         }
-        match self.transfer_at_once(&plan).await? {
-            Some(files) => Ok(Transferred::new(files)),
-            None => plan.carry_out(self).await,
+        let has_own_record = has_records && !prepared.top.is_dir;
+        let record = if has_own_record { self.record(source).await? } else { None };
+        let replaced = if record.is_some() { self.record(destination).await? } else { None };
+        if record.is_some() {
+            self.set_record(destination, false, record).await?;
         }
+        let carry = async {
+            if let Some(files) = self.transfer_at_once(&prepared).await? {
+                return Ok(files);
+            }
+            let content = InStore(&raw, prepared.source.clone(), prepared.files.nodes.clone());
+            Ok::<_, Error>(prepared.carry_out(&content).await?.files)
+        };
+        let files = match Box::pin(carry).await {
+            Err(error) if record.is_some() && !is_outage(&error) => {
+                return self.set_record(destination, false, replaced).await.and(Err(error));
+            }
+            files => files?,
+        };
+        if has_own_record && options.is_move {
+            self.drop_record(if record.is_some() { source } else { destination }).await;
+        }
+        Ok(Transferred::new(files.saturating_sub(records)))
     }
+}
+
+fn by_owner(mut options: TransferOptions) -> TransferOptions {
+    let by_owner = |filter: Filter| {
+        if filter.is_open() { filter } else { Filter::default().and(ByOwner(filter)) }
+    };
+    options.source_filter = by_owner(options.source_filter);
+    options.destination_filter = by_owner(options.destination_filter);
+    options.context.filter = by_owner(options.context.filter);
+    options
 }
 
 impl StorageBackend {
@@ -55,8 +97,8 @@ impl StorageBackend {
         Ok(())
     }
 
-    async fn transfer_at_once(&self, plan: &Plan<'_>) -> Result<Option<u64>> {
-        let request = request(plan);
+    async fn transfer_at_once(&self, prepared: &Prepared<'_>) -> Result<Option<u64>> {
+        let request = request(prepared)?;
         let lost = match self.send(&request.destination, || self.storage.transfer(&request)).await {
             Err(lost) if lost.kind() == ErrorKind::OutcomeUnknown => lost,
             answer => return answer,
@@ -70,52 +112,54 @@ impl StorageBackend {
             _ => Err(lost),
         }
     }
+}
 
-    /// Gives `None` if the store cannot copy.
-    async fn copy_in_store(&self, step: &Step) -> Result<Option<Version>> {
-        let precondition = step.precondition();
-        let copy = || self.storage.copy(&step.file, &step.to, &precondition);
-        match self.send(&step.to, copy).await? {
-            Some(copy) if copy.size != step.file.size => Err(differs(&step.to)),
+/// A store as the source of a copy within itself, and the files as they were listed.
+struct InStore<'a>(&'a StorageBackend, Tree<'a>, BTreeMap<VirtualPath, Node>);
+
+#[async_trait]
+impl Source for InStore<'_> {
+    async fn fetch(&self, files: &[Request]) -> Vec<Result<Content>> {
+        self.1.fetch(files).await
+    }
+
+    async fn copy(&self, file: &Request, precondition: &Precondition) -> Result<Option<Version>> {
+        let listed = self.2.get(&file.from).and_then(|node| node.version.clone());
+        let Some(version) = listed else { return Ok(None) };
+        let from = Entry::file(file.from.clone(), file.size, version);
+        let copy = || self.0.storage.copy(&from, &file.to, precondition);
+        match self.0.send(&file.to, copy).await? {
+            Some(copy) if copy.size != file.size => {
+                let message = "does not hold what was copied to it";
+                Err(Error::new(ErrorKind::PreconditionFailed, message).at(&file.to))
+            }
             copy => Ok(copy.and_then(|copy| copy.version)),
         }
     }
-}
 
-#[async_trait]
-impl Copier for StorageBackend {
-    async fn copy(&self, plan: &Plan<'_>, steps: &[Step]) -> Vec<Result<Version>> {
-        let copies = Vec::from_iter(steps.iter().map(|step| self.copy_in_store(step)));
-        let copies: Vec<_> = stream::iter(copies).buffered(COPIES_AT_ONCE).collect().await;
-        let mut versions = Vec::with_capacity(steps.len());
-        for (step, copy) in steps.iter().zip(&copies) {
-            match copy.clone().transpose() {
-                Some(version) => versions.push(version),
-                None if copies.iter().all(|copy| matches!(copy, Ok(None))) => {
-                    return ThroughClient.copy(plan, steps).await;
-                }
-                None => versions.extend(ThroughClient.copy(plan, std::slice::from_ref(step)).await),
-            }
-        }
-        versions
+    async fn still_has(&self, from: &VirtualPath) -> bool {
+        self.1.still_has(from).await
     }
 }
 
-fn request(plan: &Plan<'_>) -> Transfer {
-    let file = |step: &Step| TransferredFile {
-        from: step.file.clone(),
-        to: step.to.clone(),
-        version: Put::fresh_version(),
-    };
-    let hides_nothing = plan.options.source_context().filter.admits_all_under(&plan.source.path);
-    Transfer {
-        source: plan.source.clone(),
-        destination: plan.destination.clone(),
-        files: plan.steps.iter().map(file).collect(),
-        is_move: plan.options.is_move,
-        overwrite: plan.options.overwrite,
+fn request(prepared: &Prepared<'_>) -> Result<Transfer> {
+    let Prepared { options, top, there, .. } = prepared;
+    let mut files = Vec::new();
+    for (path, node) in prepared.entries() {
+        let mut from = Entry::dir(path.clone()).modified(node.modified);
+        (from.is_dir, from.size, from.version) = (false, node.size, node.version.clone());
+        let to = path.rebase(&top.path, &there.top)?;
+        files.push(TransferredFile { from, to, version: Put::fresh_version() });
+    }
+    let hides_nothing = options.source_context().filter.admits_all_under(&top.path);
+    Ok(Transfer {
+        source: top.clone(),
+        destination: there.top.clone(),
+        files,
+        is_move: options.is_move,
+        overwrite: options.overwrite,
         // A move has been refused already if anything in the source is hidden.
-        is_whole: plan.options.is_move || !plan.source.is_dir || hides_nothing,
+        is_whole: options.is_move || !top.is_dir || hides_nothing,
         time: Put::now(),
-    }
+    })
 }

@@ -65,7 +65,8 @@ impl<'a> Walk<'a> {
             _ => storage.list(&scan),
         };
         let mut page = self.backend.ask(&scan.dir, request).await?;
-        page.entries.retain(|file| self.scope.covers(&file.path));
+        page.entries
+            .retain(|file| self.scope.covers(&file.path) && !self.backend.hides(&file.path));
         page.skipped.retain(|skipped| self.names(skipped));
         if !self.backend.features.sorted {
             page.entries.sort_unstable_by(|a, b| a.path.cmp(&b.path));

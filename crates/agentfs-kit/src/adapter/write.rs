@@ -9,6 +9,7 @@ use futures::future::BoxFuture;
 use super::{
     StorageBackend,
     fetch::ReservedFile,
+    records::RECORDS,
     retry::{ATTEMPTS, unanswered},
 };
 use crate::{
@@ -48,6 +49,10 @@ impl StorageBackend {
         filter.check(path)?;
         if path.is_root() {
             return Err(Error::is_a_directory(path));
+        }
+        if self.hides(path) {
+            let message = format!("has the name {RECORDS}, which a store keeps for itself");
+            return Err(Error::new(ErrorKind::InvalidPath, message).at(path));
         }
         self.settings.check_size(path, size as u64)
     }
@@ -106,7 +111,10 @@ impl StorageBackend {
     ) -> Result<Written> {
         // The room for the old file is given back before that for the new one is asked for.
         let (file, form) = {
-            let old = unless_unreadable(self.fetch(path).await)?;
+            let old = match self.fetch(path).await {
+                Err(is_link) if is_link.kind() == ErrorKind::Unsupported => return Err(is_link),
+                old => unless_unreadable(old)?,
+            };
             let (old, _room) = old.map(|old| (old.file, old.room)).unzip();
             replacement(path, old, text, options, self.settings).await?
         };

@@ -1,15 +1,12 @@
 //! Moving and copying, on any backend (rules V1 to V5).
 
-pub(crate) mod carry;
 mod checks;
-pub(crate) mod plan;
+mod prepared;
 
 use agentfs_core::{Backend, Result, TransferOptions, Transferred, VirtualPath};
 
-use carry::ThroughClient;
-pub use carry::delete_empty_dirs;
 pub use checks::{check_apart, check_lasts, check_may_replace};
-use plan::Plan;
+pub(crate) use prepared::Prepared;
 
 /// Moves or copies a file or a tree: by the backend's own [`Mover`](agentfs_core::Mover) if it has
 /// one, and otherwise [by copying](transfer_by_copying).
@@ -34,7 +31,7 @@ pub async fn transfer(
     }
 }
 
-/// Downloads each file, uploads it and reads it back. A move then deletes what was copied.
+/// Copies each entry, with its mode. A move reads each file back, and then deletes what was copied.
 ///
 /// A [`Mover`](agentfs_core::Mover) can hand it what it cannot do itself, such as a move from one
 /// mount to another.
@@ -44,7 +41,8 @@ pub async fn transfer_by_copying(
     destination: &VirtualPath,
     options: TransferOptions,
 ) -> Result<Transferred> {
-    let plan = Plan::new(backend, source, destination, &options).await?;
-    plan.check_not_the_same_files()?;
-    plan.carry_out(&ThroughClient).await
+    let prepared = Prepared::new(backend, source, destination, &options).await?;
+    prepared.check_not_the_same_files()?;
+    let content = prepared.source.clone();
+    prepared.carry_out(&content).await
 }

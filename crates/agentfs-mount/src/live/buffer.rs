@@ -10,7 +10,7 @@ use agentfs_core::{Bytes, Precondition, Upload, Version, VirtualPath};
 use tempfile::SpooledTempFile;
 
 use super::{failure::Answer, tree::Tree};
-use crate::conflict::{self, Resolution};
+use crate::live::conflict::{self, Resolution};
 
 /// A larger file goes to a temporary one with no name.
 const MEMORY_BYTES: usize = 1 << 20;
@@ -96,13 +96,7 @@ impl Buffer {
         let file = Upload::new(path.clone(), bytes.clone()).precondition(unchanged);
         let saved = match tree.blocking.upload(file) {
             Err(error) if error.is_conflict() => {
-                match conflict::resolve(
-                    &tree.blocking,
-                    path,
-                    bytes,
-                    self.appended_from,
-                    conflict::CHANGED,
-                ) {
+                match conflict::resolve(&tree.blocking, path, bytes, self.appended_from) {
                     Ok(Resolution::Merged(bytes, version)) => {
                         self.fill(&bytes)?;
                         Ok(version)

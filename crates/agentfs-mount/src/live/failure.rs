@@ -3,7 +3,7 @@
 use agentfs_core::{Error, ErrorKind};
 use fuser::Errno;
 
-use crate::blocking::{BlockingBackend, system_cause};
+use crate::live::blocking::{BlockingBackend, system_cause};
 
 /// What a request from the kernel gets: a value, or an error number.
 pub(crate) type Answer<T> = Result<T, Errno>;
@@ -29,7 +29,9 @@ impl BlockingBackend {
 }
 
 fn system_error(error: &Error) -> Option<Errno> {
-    system_cause(error)?.raw_os_error().map(Errno::from_i32)
+    let cause = system_cause(error)?;
+    let is_occupied = cause.kind() == std::io::ErrorKind::DirectoryNotEmpty;
+    cause.raw_os_error().map(Errno::from_i32).or(is_occupied.then_some(Errno::ENOTEMPTY))
 }
 
 fn errno(error: &Error) -> Errno {

@@ -6,7 +6,9 @@
 //! | `files`, with `inodes` and `buffer` | inodes and open files |
 //! | `tree`, with `stored` | paths: real files where the backend has them, and else its whole files |
 
+mod blocking;
 mod buffer;
+mod conflict;
 mod failure;
 mod files;
 mod freshness;
@@ -29,7 +31,7 @@ use rustix::process::{Resource, Rlimit, getegid, geteuid, getrlimit, setrlimit};
 
 use tokio::runtime::Handle;
 
-use crate::blocking::BlockingBackend;
+use crate::live::blocking::BlockingBackend;
 use files::Files;
 use freshness::Freshness;
 use fuse::Fuse;

@@ -1,25 +1,27 @@
-//! What a directory needs and a store lacks: empty directories, links, modes and set times. They are
-//! kept here, and last as long as the mount (rule F3).
+//! What programs need and a store does not keep: set times, pipes, sockets and files that are still
+//! being written. They last as long as the mount, as do modes and empty directories in a backend
+//! that has only files (rule F3).
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
     sync::{Arc, Mutex},
-    time::SystemTime,
+    time::{SystemTime, UNIX_EPOCH},
 };
 
+use agentfs_changes::Tree;
 use agentfs_core::{
-    DeleteOptions, Entry, ErrorKind, LsOptions, Node, NodeChange, NodeKind, ReadOptions, Version,
-    VirtualPath,
+    Action, DeleteOptions, Entry, ErrorKind, LsOptions, Node, NodeChange, NodeKind, Precondition,
+    ReadOptions, Version, VirtualPath,
 };
 use fuser::Errno;
 
 use super::failure::Answer;
-use crate::{blocking::BlockingBackend, git, lock};
+use crate::{git, live::blocking::BlockingBackend, lock};
 
 /// Whether a file starts with `#!` is looked at only if its name could be a script's, since it takes
 /// a request.
 const SCRIPT_ENDINGS: [&str; 9] = ["sh", "bash", "zsh", "py", "pl", "rb", "js", "mjs", "cjs"];
+pub(super) const DEFAULT_FILE_MODE: u32 = 0o644;
 const MAX_SCRIPT_BYTES: u64 = 1 << 20;
 
 pub(crate) struct Stored {
@@ -42,7 +44,6 @@ enum ExtraKind {
     Made,
     /// A directory that holds stored files, and goes if another writer deletes them.
     Occupied,
-    Link(PathBuf),
     /// A file that has been created and is still open.
     Unsaved,
     /// A stored file, whose mode was set. Its times hold for as long as it is at this version.
@@ -94,6 +95,11 @@ impl Stored {
         self.extra(path).filter(|extra| extra.what == ExtraKind::Unsaved).map(|extra| extra.node)
     }
 
+    /// What only the mount has at `path`.
+    pub(crate) fn unstored(&self, path: &VirtualPath) -> Option<Node> {
+        self.extra(path).filter(|extra| !extra.is_stored()).map(|extra| extra.node)
+    }
+
     pub(crate) fn holds_unstored(&self, dir: &VirtualPath) -> bool {
         self.beneath(dir).iter().any(|(_, extra)| !extra.is_stored())
     }
@@ -109,66 +115,62 @@ impl Stored {
     /// For a directory that is known to be there. The store is not asked.
     pub(crate) fn describe_dir(&self, dir: &VirtualPath) -> Node {
         let known = self.extra(dir).filter(|extra| extra.node.kind == NodeKind::Dir);
-        known.map_or_else(|| self.plain(&Entry::dir(dir.clone())), |extra| extra.node)
+        known.map_or_else(|| Node::new(NodeKind::Dir, 0o755, self.started), |extra| extra.node)
     }
 
-    pub(crate) fn describe(&self, path: &VirtualPath) -> Answer<Node> {
-        match self.extra(path) {
-            Some(extra) if !extra.is_stored() => Ok(extra.node),
-            _ => match self.stat(path)? {
-                Some(entry) => Ok(self.node(&entry).unwrap_or_else(|| self.sniff(&entry))),
-                None if self.holds_unstored(path) || self.is_implied_by_git(path)? => {
-                    Ok(self.plain(&Entry::dir(path.clone())))
-                }
-                None => Err(Errno::ENOENT),
-            },
+    /// What programs are shown at `path`, where the store has `found`.
+    pub(crate) fn describe(&self, path: &VirtualPath, found: Option<Node>) -> Answer<Node> {
+        match found {
+            Some(node) => Ok(self.dress(path, &node).unwrap_or_else(|| self.sniff(path, node))),
+            None if self.holds_unstored(path) || self.is_implied_by_git(path)? => {
+                Ok(self.describe_dir(path))
+            }
+            None => Err(Errno::ENOENT),
         }
     }
 
-    /// The node of an entry with the default mode.
-    fn plain(&self, entry: &Entry) -> Node {
-        let (kind, mode) =
-            if entry.is_dir { (NodeKind::Dir, 0o755) } else { (NodeKind::File, 0o644) };
-        let mut node = Node::new(kind, mode, entry.modified.unwrap_or(self.started));
-        node.size = entry.size;
-        node
-    }
-
-    /// Gives `None` if the file's content must be looked at first.
-    fn node(&self, entry: &Entry) -> Option<Node> {
-        let mut node = self.plain(entry);
-        match self.extra(&entry.path).filter(|extra| extra.node.kind == node.kind) {
+    /// Adds what the mount remembers. Gives `None` if the file's content must be looked at first.
+    pub(crate) fn dress(&self, path: &VirtualPath, stored: &Node) -> Option<Node> {
+        let mut node = stored.clone();
+        if node.modified == UNIX_EPOCH {
+            (node.accessed, node.modified, node.changed) =
+                (self.started, self.started, self.started);
+        }
+        match self.extra(path).filter(|extra| extra.node.kind == node.kind) {
             Some(Extra { node: known, what: ExtraKind::File(at) | ExtraKind::Sniffed(at) })
-                if at == entry.version =>
+                if at == stored.version =>
             {
                 node = known;
-                node.size = entry.size;
+                node.size = stored.size;
             }
             Some(Extra { node: known, what: ExtraKind::File(_) }) => node.mode = known.mode,
             Some(Extra { node: known, what: ExtraKind::Made | ExtraKind::Occupied }) => {
                 node = known
             }
-            _ if may_be_script(entry) => return None,
+            _ if stored.is_implied && may_be_script(path, stored) => return None,
             _ => {}
+        }
+        if !stored.is_implied {
+            node.mode = stored.mode;
         }
         Some(node)
     }
 
     /// Describes a file after reading its start. One that starts with `#!` shows as executable.
-    fn sniff(&self, file: &Entry) -> Node {
+    fn sniff(&self, path: &VirtualPath, mut node: Node) -> Node {
         let start = ReadOptions::new().limit(1).max_text_bytes(8).max_binary_bytes(0);
-        let read = self.blocking.backend.read(&file.path, start.context(self.blocking.context()));
+        let read = self.blocking.backend.read(path, start.context(self.blocking.context()));
         let read = self.blocking.block_on(read);
-        let mut node = self.plain(file);
         if read.as_ref().is_ok_and(|read| read.text().is_some_and(|it| it.text.starts_with("#!"))) {
             node.mode = 0o755;
         }
         if !read.is_err_and(|error| error.is_retryable()) {
-            self.note(&file.path, &node, ExtraKind::Sniffed(file.version.clone()));
+            self.note(path, &node, ExtraKind::Sniffed(node.version.clone()));
         }
         node
     }
 
+    /// The children of a directory in a backend that has only files.
     pub(crate) fn list(&self, dir: &VirtualPath) -> Answer<Vec<(String, Option<Node>)>> {
         let listing =
             self.blocking.backend.ls(dir, LsOptions::new().context(self.blocking.context()));
@@ -176,29 +178,24 @@ impl Stored {
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
             listing => listing.map_err(|error| self.blocking.refuse(error))?.entries,
         };
-        // A mount may be a real directory, and what a draft shows of a disk may be a link. So those
+        // A mount may be a real directory, and what a draft shows of its base may be a link. So those
         // get no node here, and are asked about by themselves.
-        let node = |entry: &Entry| {
-            if self.blocking.capabilities.holds_mount(&entry.path)
-                || self.blocking.capabilities.has_real_files_at(&entry.path)
-            {
-                None
-            } else {
-                self.node(entry)
-            }
-        };
-        let mut children: Vec<_> =
-            entries.iter().map(|it| (it.path.name().to_owned(), node(it))).collect();
+        let has_nodes = self.blocking.backend.nodes().is_some();
+        let node = |entry: &Entry| (!has_nodes).then(|| Node::from(entry));
+        Ok(entries.iter().map(|it| (it.path.name().to_owned(), node(it))).collect())
+    }
+
+    /// The directories that a repository in `dir` needs, and may lack.
+    pub(crate) fn implied_by_git(&self, dir: &VirtualPath) -> Answer<Vec<String>> {
+        let mut names = Vec::new();
         for name in git::NEEDED_DIRS {
-            let is_missing = !children.iter().any(|(child, _)| child == name);
-            if is_missing
-                && let Ok(child) = dir.join(name)
+            if let Ok(child) = dir.join(name)
                 && self.is_implied_by_git(&child)?
             {
-                children.push((name.to_owned(), None));
+                names.push(name.to_owned());
             }
         }
-        Ok(children)
+        Ok(names)
     }
 
     /// What only the mount knows of at or beneath `top`, each with whether it is a directory.
@@ -225,29 +222,20 @@ impl Stored {
         }
     }
 
-    pub(crate) fn read_link(&self, path: &VirtualPath) -> Answer<PathBuf> {
-        match self.extra(path) {
-            Some(Extra { what: ExtraKind::Link(target), .. }) => Ok(target),
-            _ => Err(Errno::EINVAL),
-        }
-    }
-
-    pub(crate) fn make(
-        &self,
-        path: &VirtualPath,
-        kind: NodeKind,
-        mode: u32,
-        target: Option<PathBuf>,
-    ) -> Node {
-        let mut node = Node::new(kind, mode & 0o7777, SystemTime::now());
-        node.size = target.as_ref().map_or(0, |target| target.as_os_str().len() as u64);
-        let what = if kind == NodeKind::File {
-            ExtraKind::Unsaved
-        } else {
-            target.map_or(ExtraKind::Made, ExtraKind::Link)
-        };
+    pub(crate) fn make(&self, path: &VirtualPath, kind: NodeKind, mode: u32) -> Node {
+        let node = Node::new(kind, mode & 0o7777, SystemTime::now());
+        let what = if kind == NodeKind::File { ExtraKind::Unsaved } else { ExtraKind::Made };
         self.note(path, &node, what);
         node
+    }
+
+    /// Notes that the store has a file's mode, so that only its having none is left to remember.
+    pub(crate) fn forget_mode(&self, path: &VirtualPath) {
+        if let Some(extra) =
+            lock(&self.extras).get_mut(path).filter(|it| it.node.kind == NodeKind::File)
+        {
+            extra.node.mode = DEFAULT_FILE_MODE;
+        }
     }
 
     /// Notes that a file has been stored at `version`. Gives the attributes that it should have.
@@ -274,8 +262,12 @@ impl Stored {
         change
     }
 
-    pub(crate) fn change(&self, path: &VirtualPath, change: NodeChange) -> Answer<Node> {
-        let mut node = self.describe(path)?;
+    pub(crate) fn change(
+        &self,
+        path: &VirtualPath,
+        mut node: Node,
+        change: NodeChange,
+    ) -> Answer<Node> {
         node.mode = change.mode.map_or(node.mode, |mode| mode & 0o7777);
         node.accessed = change.accessed.unwrap_or(node.accessed);
         node.modified = change.modified.unwrap_or(node.modified);
@@ -300,27 +292,24 @@ impl Stored {
     }
 
     /// Gives a directory a new time, since what it holds has changed. If the store no longer has
-    /// anything in it, it is kept here as an empty directory.
+    /// anything in it, it is made as an empty directory.
     pub(crate) fn touch_dir(&self, dir: &VirtualPath, may_be_empty: bool) {
         let was_made = self.extra(dir).is_some_and(|extra| extra.what == ExtraKind::Made);
+        let mode = self.describe_dir(dir).mode;
         // One that cannot be asked about is kept.
         let is_empty = || may_be_empty && !matches!(self.blocking.stat(dir), Ok(Some(_)));
-        let what = if was_made || is_empty() { ExtraKind::Made } else { ExtraKind::Occupied };
-        let mode = self.describe_dir(dir).mode;
+        let is_kept = || matches!(self.blocking.perform(dir, Action::MakeDir(mode)), Ok(Some(_)));
+        let is_only_ours = was_made || is_empty() && !is_kept();
+        let what = if is_only_ours { ExtraKind::Made } else { ExtraKind::Occupied };
         self.note(dir, &Node::new(NodeKind::Dir, mode, SystemTime::now()), what);
     }
 
     pub(crate) fn remove(&self, path: &VirtualPath) -> Answer<()> {
-        if self.extra(path).is_none_or(|extra| extra.is_stored()) {
-            // With a version, it cannot take a directory that has come in the file's place.
-            let file = self.stat(path)?.ok_or(Errno::ENOENT)?;
-            let version = file.version.ok_or(Errno::EISDIR)?;
-            let delete =
-                DeleteOptions::new().precondition(agentfs_core::Precondition::Matches(version));
-            self.blocking.wait(
-                self.blocking.backend.delete(path, delete.context(self.blocking.context())),
-            )?;
-        }
+        // With a version, it cannot take a directory that has come in the file's place.
+        let version = self.stat(path)?.ok_or(Errno::ENOENT)?.version.ok_or(Errno::EISDIR)?;
+        let delete = DeleteOptions::new().precondition(Precondition::Matches(version));
+        let delete = delete.context(self.blocking.context());
+        self.blocking.wait(self.blocking.backend.delete(path, delete))?;
         self.forget(path);
         Ok(())
     }
@@ -330,12 +319,8 @@ impl Stored {
             if !self.list(path)?.is_empty() {
                 return Err(Errno::ENOTEMPTY);
             }
-            let context = self.blocking.context();
-            self.blocking.wait(agentfs_kit::delete_empty_dirs(
-                &*self.blocking.backend,
-                path,
-                context,
-            ))?;
+            let tree = Tree::new(self.blocking.backend.clone(), self.blocking.context());
+            self.blocking.wait(tree.delete_empty_dirs(path))?;
         }
         self.forget(path);
         Ok(())
@@ -375,12 +360,10 @@ impl Stored {
     }
 }
 
-fn may_be_script(entry: &Entry) -> bool {
-    let has_name = match entry.path.name().rsplit_once('.') {
+fn may_be_script(path: &VirtualPath, node: &Node) -> bool {
+    let has_name = match path.name().rsplit_once('.') {
         Some((_, ending)) => SCRIPT_ENDINGS.contains(&ending),
-        None => {
-            !entry.path.as_str().contains("/.git/") || entry.path.as_str().contains("/.git/hooks/")
-        }
+        None => !path.as_str().contains("/.git/") || path.as_str().contains("/.git/hooks/"),
     };
-    has_name && (3..=MAX_SCRIPT_BYTES).contains(&entry.size)
+    has_name && (3..=MAX_SCRIPT_BYTES).contains(&node.size)
 }

@@ -1,12 +1,18 @@
-//! The backend by path, with calls that block. Where it has no real files, [`Stored`] stands in.
+//! The backend by path, with calls that block. [`Stored`] adds what a store does not keep.
 
 use std::{collections::BTreeSet, fs::File, path::PathBuf, sync::Arc};
 
-use agentfs_core::{Action, Node, NodeChange, NodeKind, Opening, Outcome, VirtualPath};
+use agentfs_core::{
+    Action, Error, ErrorKind, Node, NodeChange, NodeKind, Opening, Outcome, Proposal, Proposed,
+    VirtualPath,
+};
 use fuser::Errno;
 
-use super::{failure::Answer, stored::Stored};
-use crate::blocking::BlockingBackend;
+use super::{
+    failure::Answer,
+    stored::{DEFAULT_FILE_MODE, Stored},
+};
+use crate::live::blocking::{BlockingBackend, unless_missing};
 
 pub(crate) struct Tree {
     pub(crate) blocking: Arc<BlockingBackend>,
@@ -49,6 +55,7 @@ impl Tree {
         let is_mount = self.blocking.capabilities.mounts().iter().any(|mount| mount.path == *dir);
         if is_mount
             && let Ok(Some(Outcome::Node(node))) = self.blocking.perform(dir, Action::Describe)
+            && node.host_id.is_some()
         {
             return node;
         }
@@ -65,13 +72,31 @@ impl Tree {
         if self.anchors.contains(path) {
             return Ok(self.describe_anchor(path));
         }
-        if let Some(node) = self.stored.unsaved(path) {
+        if let Some(node) = self.stored.unstored(path) {
             return Ok(node);
         }
-        match self.node_after(path, Action::Describe)? {
-            Some(node) => Ok(node),
-            None => self.stored.describe(path),
-        }
+        let found = match self.blocking.perform(path, Action::Describe) {
+            Ok(Some(Outcome::Node(node))) if node.host_id.is_some() => return Ok(node),
+            Ok(Some(outcome)) => outcome.into_node(),
+            Ok(None) => self.stored.stat(path)?.as_ref().map(Node::from),
+            Err(error) if error.kind() == ErrorKind::NotFound && self.is_stored(path) => None,
+            Err(error) => return Err(self.blocking.refuse(error)),
+        };
+        self.stored.describe(path, found)
+    }
+
+    fn is_stored(&self, path: &VirtualPath) -> bool {
+        !self.blocking.capabilities.has_real_files_at(path)
+    }
+
+    /// As [`perform`](Self::perform), where a store may lack what the mount shows.
+    fn perform_if_there(&self, path: &VirtualPath, action: Action) -> Answer<Option<Outcome>> {
+        let outcome = self.blocking.perform(path, action);
+        self.blocking.answer(if self.is_stored(path) {
+            unless_missing(outcome).map(Option::flatten)
+        } else {
+            outcome
+        })
     }
 
     pub(crate) fn list(&self, dir: &VirtualPath) -> Answer<Vec<(String, Option<Node>)>> {
@@ -81,7 +106,11 @@ impl Tree {
         if dir.is_root() || self.anchors.contains(dir) {
             unstored.extend(self.anchors.iter().filter(is_child).map(|it| it.name().to_owned()));
         }
-        let mut children = match self.perform(dir, Action::List)? {
+        let listed = self.perform_if_there(dir, Action::List)?;
+        if listed.is_none() || self.is_stored(dir) {
+            unstored.extend(self.stored.implied_by_git(dir)?);
+        }
+        let mut children = match listed {
             Some(Outcome::Children { children, .. }) => children,
             Some(_) => return Err(Errno::EIO),
             None => self.stored.list(dir)?,
@@ -89,6 +118,8 @@ impl Tree {
         for (name, node) in &mut children {
             if unstored.remove(name) {
                 *node = None;
+            } else if let Some(stored) = node.as_ref().filter(|node| node.host_id.is_none()) {
+                *node = dir.join(name).ok().and_then(|path| self.stored.dress(&path, stored));
             }
         }
         children.extend(unstored.into_iter().map(|name| (name, None)));
@@ -101,7 +132,7 @@ impl Tree {
     pub(crate) fn read_link(&self, path: &VirtualPath) -> Answer<PathBuf> {
         match self.perform(path, Action::ReadLink)? {
             Some(Outcome::Target(target)) => Ok(target),
-            _ => self.stored.read_link(path),
+            _ => Err(Errno::EINVAL),
         }
     }
 
@@ -124,11 +155,14 @@ impl Tree {
     /// Makes a directory, a link, a pipe or a socket.
     pub(crate) fn make(&self, path: &VirtualPath, action: Action) -> Answer<Node> {
         match (self.node_after(path, action.clone())?, action) {
-            (Some(node), _) => Ok(node),
-            (None, Action::MakeDir(mode)) => Ok(self.stored.make(path, NodeKind::Dir, mode, None)),
-            (None, Action::MakeSpecial(kind, mode)) => Ok(self.stored.make(path, kind, mode, None)),
-            (None, Action::MakeLink(to)) => {
-                Ok(self.stored.make(path, NodeKind::Link, 0o777, Some(to)))
+            (Some(node), _) if node.host_id.is_some() => Ok(node),
+            (Some(node), _) => self.stored.describe(path, Some(node)),
+            (None, Action::MakeDir(mode)) => Ok(self.stored.make(path, NodeKind::Dir, mode)),
+            (None, Action::MakeSpecial(kind, mode)) => Ok(self.stored.make(path, kind, mode)),
+            (None, Action::MakeLink(_)) => {
+                let error =
+                    Error::new(ErrorKind::Unsupported, "is a link, which cannot be kept there");
+                Err(self.blocking.refuse(error.at(path)))
             }
             // Programs take this to mean that there are no hard links here, and copy instead.
             (None, _) => Err(Errno::EPERM),
@@ -136,33 +170,44 @@ impl Tree {
     }
 
     pub(crate) fn change(&self, path: &VirtualPath, change: NodeChange) -> Answer<Node> {
-        if self.stored.unsaved(path).is_none()
-            && let Some(node) = self.node_after(path, Action::Change(change))?
-        {
-            return Ok(node);
+        let mut is_kept = false;
+        if self.stored.unstored(path).is_none() {
+            match self.perform_if_there(path, Action::Change(change))?.and_then(Outcome::into_node)
+            {
+                Some(node) if node.host_id.is_some() => return Ok(node),
+                stored => is_kept = stored.is_some(),
+            }
         }
-        self.stored.change(path, change)
+        let node = self.stored.change(path, self.describe(path)?, change)?;
+        if is_kept {
+            self.stored.forget_mode(path);
+        }
+        Ok(node)
     }
 
-    /// Gives a real file that has just been saved the mode and the time that its program gave it.
-    /// Says whether it is real.
+    /// Gives a file that has just been saved the mode and the time that its program gave it. Says
+    /// whether it is real.
     pub(crate) fn restore_attributes(&self, path: &VirtualPath, change: NodeChange) -> bool {
-        let is_real = matches!(self.blocking.perform(path, Action::Change(change)), Ok(Some(_)));
-        if is_real {
-            self.stored.forget(path);
+        if self.is_stored(path) && change.mode.is_none_or(|mode| mode == DEFAULT_FILE_MODE) {
+            return false;
         }
-        is_real
+        let Ok(Some(Outcome::Node(node))) = self.blocking.perform(path, Action::Change(change))
+        else {
+            return false;
+        };
+        match node.host_id {
+            Some(_) => self.stored.forget(path),
+            None => self.stored.forget_mode(path),
+        }
+        node.host_id.is_some()
     }
 
     pub(crate) fn remove(&self, path: &VirtualPath) -> Answer<()> {
-        if self.stored.unsaved(path).is_some() {
-            self.stored.forget(path);
-            return Ok(());
+        if self.stored.unstored(path).is_none() && self.perform(path, Action::Remove)?.is_none() {
+            return self.stored.remove(path);
         }
-        match self.perform(path, Action::Remove)? {
-            Some(_) => Ok(()),
-            None => self.stored.remove(path),
-        }
+        self.stored.forget(path);
+        Ok(())
     }
 
     pub(crate) fn remove_dir(&self, path: &VirtualPath) -> Answer<()> {
@@ -172,27 +217,33 @@ impl Tree {
         if self.stored.holds_unstored(path) {
             return Err(Errno::ENOTEMPTY);
         }
-        match self.perform(path, Action::RemoveDir)? {
-            Some(_) => Ok(()),
+        match self.perform_if_there(path, Action::RemoveDir)? {
+            Some(_) => {
+                self.stored.forget(path);
+                Ok(())
+            }
             None => self.stored.remove_dir(path),
         }
     }
 
-    /// The backend's move cannot check the rules for things that only the mount knows of, such as
-    /// links. So each is put to the backend as a removal and a creation. Where there are no real
-    /// files, those check the rules and change nothing.
+    /// The backend's move cannot check the rules for what only the mount knows of, such as a pipe.
     fn check_unstored_may_go(&self, from: &VirtualPath, to: &VirtualPath) -> Answer<()> {
+        let mut proposals = Vec::new();
         for (path, is_dir) in self.stored.unstored_at(from) {
             let new_path = path.rebase(from, to).map_err(|_| Errno::ENAMETOOLONG)?;
             let (remove, make) = if is_dir {
-                (Action::RemoveDir, Action::MakeDir(0o755))
+                (Proposed::RemoveDir, Proposed::Dir)
             } else {
-                (Action::Remove, Action::MakeLink(PathBuf::new()))
+                (Proposed::Remove, Proposed::File(Default::default()))
             };
-            self.perform(&path, remove)?;
-            self.perform(&new_path, make)?;
+            proposals.push(Proposal { path, change: remove });
+            proposals.push(Proposal { path: new_path, change: make });
         }
-        Ok(())
+        if proposals.is_empty() {
+            return Ok(());
+        }
+        let check = self.blocking.backend.check(&proposals, self.blocking.context());
+        self.blocking.block_on(check).pop().map_or(Ok(()), |error| Err(self.blocking.refuse(error)))
     }
 
     /// Whether putting one small file in another's place would change nothing. Git rewrites its

@@ -1,273 +1,222 @@
-//! The order in which a command's changes go to the tree, so that a refusal loses nothing old.
-//!
-//! Moves go first, since they need no room under a quota. Then come the writes, a [`Stage`] at a
-//! time, and last the deletions. Each is held back if the [`Losses`] so far speak against it.
-//!
-//! Some writes can be tried only once the old place is gone, as when two files are swapped. If one
-//! of those is refused, the file is put beside its old place.
+//! Sending the copy's changes to the tree: scan, diff, check, and then all or nothing.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
-use agentfs_core::{Error, ErrorKind, NodeKind, Result, VirtualPath};
+use agentfs_changes::{ContentId, OnFailure, Origin, Scan, Seen, State};
+use agentfs_core::{Entry, Error, ErrorKind, Node, NodeKind, Result, VirtualPath};
+use agentfs_kit::{CallContextExt, with_note};
 
 use super::{
-    carry::{Carrier, Change},
-    losses::{Likenesses, Losses, are_alike},
-    pairs::{Fingerprint, Side},
-    survey::{Item, Survey},
+    area::Area,
+    canary,
+    diff::Diff,
+    owner::{self, Owner},
+    sides::{Agreed, OWNER, Sides, looks_same},
 };
 
-use crate::conflict;
+const COPY_HAD_GONE: &str = "is a mount, and its copy had gone or was cleared with the directory \
+                             around it. So it is made again, and nothing was deleted";
 
-const COPY_HAD_GONE: &str = "is a mount, and its copy had gone or was cleared with the directory around it. So it is made again, \
-     and nothing was deleted";
+/// What has been opened to its owner in the copy, each with the mode that it is to have again.
+type Opened = Vec<(VirtualPath, u32)>;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Stage {
-    /// Directories, and git's objects, without which no ref and no work tree may change.
-    Groundwork,
-    New,
-    Replacing,
-    /// What was there looks to have been moved, or is of another kind.
-    ReplacingMoved,
-}
-
-/// Something that a write takes the place of.
-struct Replaced {
-    /// The path that is written. It is this one's own, or a directory above it.
-    by: VirtualPath,
-    path: VirtualPath,
-    item: Item,
-    content: Option<Fingerprint>,
-}
-
-/// One of the synced directories, while its changes are being sent back.
-pub(super) struct Part<'a> {
-    pub(super) carry: Carrier<'a>,
-    pub(super) top: &'a VirtualPath,
-    pub(super) survey: &'a Survey,
-    /// What is missing from the copy was deleted by a program, and not just lost.
-    pub(super) may_delete: bool,
-}
-
-/// A file may have been moved from one directory to another, so each step is taken in all of them.
-pub(super) fn send_back(mut parts: Vec<Part<'_>>, mut losses: Losses) {
-    let mut changes = Vec::new();
-    let mut arrivals = Likenesses::default();
-    let mut asides = Vec::new();
-    let mut moved = Vec::new();
-    for part in &mut parts {
-        asides.push(part.carry.clear_the_way(part.survey, &mut losses));
-        moved.push(part.follow_moves(&losses));
-        let own = part.carry.changes(part.survey);
-        for (_, item) in &own {
-            arrivals.add(item);
+impl Sides {
+    pub(super) async fn send_back(&mut self) {
+        let mut opened = Opened::new();
+        let mut outcome = self.send_back_once(&mut opened).await;
+        // What has not been parked, such as scratch, is no longer held up by what has.
+        if matches!(outcome, Ok(false)) {
+            outcome = self.send_back_once(&mut opened).await;
         }
-        changes.push(own);
+        if let Err(error) = outcome {
+            self.tell(error);
+            let rest = "They are still in the commands' copy, and the next command tries again.";
+            self.report.not_stored = Some(format!("The changes to files were not stored. {rest}"));
+        }
+        for (path, mode) in opened.into_iter().rev() {
+            // If this fails, the next sync takes the wider mode for a program's doing.
+            let _ = self.copy.set_mode(&path, mode).await;
+        }
     }
-    for stage in [Stage::Groundwork, Stage::New, Stage::Replacing, Stage::ReplacingMoved] {
-        let mut due = Vec::new();
-        let mut replaced = Vec::new();
-        for (part, waiting) in parts.iter_mut().zip(&mut changes) {
-            let mut own: Vec<_> =
-                waiting.extract_if(.., |it| part.stage(*it, &arrivals) == stage).collect();
-            own.retain(|change| !part.holds_back(*change, &losses));
-            if stage == Stage::New {
-                // A new clone's files are judged by what its repository says of them.
-                own.sort_by_key(|(path, _)| !part.survey.is_in_git_dir(path));
+
+    /// Says whether the changes were stored, as opposed to parked.
+    async fn send_back_once(&mut self, opened: &mut Opened) -> Result<bool> {
+        let mut diff = Diff::new(self);
+        let mut gaps = Vec::new();
+        for area in self.areas.clone().iter().filter(|area| area.is_ours) {
+            let scan = self.scan_copy(area, opened).await?;
+            let mut changes = self.changes_in(area, &scan, |agreed| Some(&agreed.copy));
+            let lacks_some = changes.values().any(Option::is_none);
+            match self.is_intact(area, &scan, lacks_some).await? {
+                None => continue,
+                Some(false) if lacks_some => {
+                    for (path, _) in changes.extract_if(.., |_, now| now.is_none()) {
+                        self.agreed.remove(&path);
+                    }
+                    self.tell(Error::new(ErrorKind::Other, COPY_HAD_GONE).at(&area.top));
+                }
+                Some(_) => {}
             }
-            if stage == Stage::ReplacingMoved {
-                replaced.extend(own.iter().flat_map(|(path, _)| part.replaced_by(path)));
-            }
-            due.push(own);
-        }
-        for (part, own) in parts.iter_mut().zip(due) {
-            for (path, kind) in part.carry.write(&own) {
-                losses.add(part.survey, &path, kind);
-                part.rescue(&path, &replaced);
-            }
-        }
-    }
-    for ((mut part, moved), asides) in parts.into_iter().zip(moved).zip(asides) {
-        for file in &moved {
-            part.carry.occupy(file);
-        }
-        part.spare(&losses);
-        part.carry.delete(part.survey);
-        for aside in &asides {
-            part.carry.tell_if_left(aside);
-        }
-        part.carry.finish();
-    }
-}
-
-impl Part<'_> {
-    fn stage(&self, (path, new): Change<'_>, arrivals: &Likenesses) -> Stage {
-        if self.other_kind_at(path).is_some() {
-            return Stage::ReplacingMoved;
-        }
-        match self.carry.in_source(path).filter(|old| old.kind == NodeKind::File) {
-            Some(old) if arrivals.may_have(old, Some(new)) => Stage::ReplacingMoved,
-            Some(_) => Stage::Replacing,
-            None if self.survey.is_git_object(path) => Stage::Groundwork,
-            // A submodule's settings are judged by whether its `.git` leads back to them.
-            None if new.kind == NodeKind::Dir || path.name() == ".git" => Stage::Groundwork,
-            None => Stage::New,
-        }
-    }
-
-    /// Moves in the tree each file whose inode is at a new path in the copy, and gives the new
-    /// paths. A file that only seems to have been moved still shows as changed, and is then
-    /// written.
-    fn follow_moves(&mut self, losses: &Losses) -> Vec<VirtualPath> {
-        let mut moved = Vec::new();
-        let inode_of = |path: VirtualPath| Some((self.carry.in_source(&path)?.inode()?, path));
-        let mut gone: HashMap<_, _> =
-            self.carry.gone(self.survey).into_iter().filter_map(inode_of).collect();
-        // A blind spot keeps old files where they are, or a repository could be left in two halves.
-        if gone.is_empty() || losses.has_blind_spot() {
-            return moved;
-        }
-        for (path, new) in self.carry.changes(self.survey) {
-            let Some(old_path) = new.inode().and_then(|inode| gone.remove(&inode)) else {
-                continue;
-            };
-            let is_it = self.carry.in_source(&old_path).is_some_and(|old| old.stamp == new.stamp);
-            let is_free =
-                self.carry.in_target(path).is_none() && self.other_kind_at(path).is_none();
-            if new.kind == NodeKind::File && is_it && is_free && self.follow_move(&old_path, path) {
-                moved.push(path.clone());
-            }
-        }
-        moved
-    }
-
-    /// If it cannot be done, the file goes as a write and a deletion.
-    fn follow_move(&mut self, from: &VirtualPath, to: &VirtualPath) -> bool {
-        let carry = &mut self.carry;
-        let Ok(unchanged) = carry.unchanged(from) else { return false };
-        let Ok(Some(now)) = carry.target.version(from) else { return false };
-        if unchanged.check(from, Some(&now)).is_err() || carry.rename(from, to, false).is_err() {
-            return false;
-        }
-        carry.pairs.rename(from, to);
-        let in_tree = carry.look_at_target(to);
-        carry.pairs.see(Side::Tree, to, in_tree);
-        true
-    }
-
-    /// The path at or above `path` that was a thing of another kind.
-    fn other_kind_at(&self, path: &VirtualPath) -> Option<VirtualPath> {
-        path.ancestors().chain([path.clone()]).find_map(|path| {
-            let old = self.carry.in_source(&path)?;
-            let new = self.survey.items.get(&path)?;
-            (old.kind != new.kind).then_some(path)
-        })
-    }
-
-    fn replaced_by(&self, top: &VirtualPath) -> Vec<Replaced> {
-        let paths = self.carry.pairs.beneath(top).into_iter().chain([top.clone()]);
-        let replaced = |path| {
-            let item = self.carry.in_source(&path)?.clone();
-            let content = self.carry.pairs.content(&path);
-            Some(Replaced { by: top.clone(), path, item, content })
-        };
-        paths.filter_map(replaced).collect()
-    }
-
-    /// Called when the write of `path` has failed. If the file looks to have been moved from a
-    /// place that is `replaced`, it is saved beside that place, so that its content is not lost.
-    fn rescue(&self, path: &VirtualPath, replaced: &[Replaced]) {
-        let Some(file) = self.survey.items.get(path) else { return };
-        let is_like = |old: &&Replaced| old.path != *path && are_alike(&old.item, file);
-        if !replaced.iter().any(|old| is_like(&old)) {
-            return;
-        }
-        let bytes = self.carry.source.download(path).map(|file| file.bytes);
-        let content = bytes.as_ref().ok().map(|bytes| Fingerprint::of(bytes));
-        // The size alone must not put one mount's file in another.
-        let was_it = |old: &&Replaced| {
-            let is_same_inode = file.inode().is_some() && file.inode() == old.item.inode();
-            is_same_inode || old.content.zip(content).is_none_or(|(old, new)| old == new)
-        };
-        let Some(old) = replaced.iter().filter(is_like).find(was_it) else { return };
-        let save = || -> Result<_> {
-            let beside = conflict::name_beside(&old.by)?;
-            self.carry.target.create(&beside, bytes?)?;
-            Ok(beside)
-        };
-        let outcome = match save() {
-            Ok(beside) => format!("so it is kept as {beside}"),
-            Err(error) => format!("and could not be put back: {error}"),
-        };
-        self.tell(path, format!("may have been moved from {}, {outcome}", old.path));
-    }
-
-    /// Takes back a change that could replace the last copy of something. Says whether it did.
-    fn holds_back(&mut self, (path, item): Change<'_>, losses: &Losses) -> bool {
-        let is_held = match (self.other_kind_at(path), self.carry.in_source(path)) {
-            (Some(top), _) => self
-                .replaced_by(&top)
-                .iter()
-                .any(|old| losses.forbids_deleting(self.survey, &top, &old.item)),
-            (None, Some(old)) if old.kind == NodeKind::File => {
-                losses.forbids_replacing(self.survey, path, old) && !self.has_only_grown(path)
-            }
-            (None, _) => losses.breaks_git(self.survey, path) || self.is_frozen(path, losses),
-        };
-        if is_held {
-            self.tell(path, format!("was not changed, since {}", losses.reason()));
-            self.carry.pairs.take_back(path, Some(item.clone()));
-        }
-        is_held
-    }
-
-    /// Whether `path` is part of the state of a stored repository that must stay as it is. A blind
-    /// spot keeps its old files, and a new `MERGE_HEAD` or ref beside those would mislead git.
-    fn is_frozen(&self, path: &VirtualPath, losses: &Losses) -> bool {
-        if !losses.has_blind_spot() {
-            return false;
-        }
-        let is_stored_git_dir = |dir: &VirtualPath| {
-            self.survey.is_git_dir(dir)
-                && dir.join("HEAD").is_ok_and(|head| self.carry.in_target(&head).is_some())
-        };
-        let holds_it_as_object =
-            |dir: &VirtualPath| dir.join("objects").is_ok_and(|objects| path.starts_with(&objects));
-        // A submodule's directory is inside its parent's, so there may be several.
-        let git_dirs: Vec<_> = path.ancestors().filter(is_stored_git_dir).collect();
-        !git_dirs.is_empty() && !git_dirs.iter().any(holds_it_as_object)
-    }
-
-    /// Whether the file was only appended to, so that writing it loses nothing. Git's logs do not
-    /// count, since their new lines could name objects that are not there.
-    fn has_only_grown(&self, path: &VirtualPath) -> bool {
-        let Some(old) = self.carry.pairs.content(path) else { return false };
-        if self.survey.is_in_git_dir(path) {
-            return false;
-        }
-        self.carry.source.download(path).is_ok_and(|new| old.starts(&new.bytes))
-    }
-
-    /// Takes back the deletions that could lose something, so that the copy gets those files again.
-    fn spare(&mut self, losses: &Losses) {
-        for path in self.carry.gone(self.survey) {
-            let is_kept = |old| losses.forbids_deleting(self.survey, &path, old);
-            if self.may_delete && !self.carry.in_source(&path).is_some_and(is_kept) {
-                continue;
-            }
-            if self.carry.in_target(&path).is_some_and(|item| item.kind != NodeKind::Dir) {
-                if self.may_delete {
-                    self.tell(&path, format!("was not deleted, since {}", losses.reason()));
-                } else {
-                    self.tell(self.top, COPY_HAD_GONE.to_owned());
+            for (path, file) in
+                changes.iter().filter_map(|(path, node)| Some((path, node.as_ref()?)))
+            {
+                if file.kind == NodeKind::File && file.mode & 0o400 == 0 {
+                    self.copy.set_mode(path, file.mode | 0o400).await?;
+                    opened.push((path.clone(), file.mode));
                 }
             }
-            self.carry.pairs.take_back(&path, None);
+            diff.add(self, &scan, changes).await?;
+            gaps.extend(scan.gaps);
+        }
+        diff.find_moves(self).await?;
+        diff.compare_content(self).await?;
+        let ahead = diff.find_conflicts(self).await?;
+
+        // Anything that is overwritten or deleted may have been moved to where the scan cannot look.
+        let destroys = diff.plan.tasks.values().any(|task| task.destroys());
+        let has_gaps = !gaps.is_empty();
+        for gap in gaps {
+            let error = Error::new(ErrorKind::Other, gap.reason).at(&gap.path);
+            let error = with_note(error, "What is there cannot be stored, so rename or remove it");
+            if destroys {
+                diff.plan.failures.insert(gap.path, error);
+            } else if !diff.plan.tasks.is_empty() {
+                self.tell(error);
+            }
+        }
+        self.add_closed_parents(&mut diff.plan, |agreed| &agreed.tree);
+        let whole = diff.plan.tasks.clone();
+        if !whole.is_empty() {
+            diff.plan.check(&diff.source).await?;
+        }
+        let take_back = OnFailure::TakeBack(self.tree.context.clone().exempt(VirtualPath::root()));
+        let Err(error) = diff.plan.apply(&diff.source, take_back).await else {
+            for (path, now) in std::mem::take(&mut diff.touched) {
+                self.note_stored(&diff, path, now, &ahead);
+            }
+            return Ok(true);
+        };
+        for path in Vec::from_iter(diff.plan.made.keys().cloned()) {
+            self.tell(
+                Error::new(ErrorKind::Other, "was stored, and could not be taken back").at(&path),
+            );
+            if let Some(now) = diff.touched.remove(&path) {
+                self.note_stored(&diff, path.clone(), now, &HashSet::from([path]));
+            }
+        }
+        if matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown) {
+            return Err(error);
+        }
+        if diff.plan.failures.is_empty() {
+            self.tell(error);
+        }
+        self.park(diff, whole, has_gaps).await.map(|()| false)
+    }
+
+    /// Notes that the tree has what the copy has `now` at `path`.
+    fn note_stored(
+        &mut self,
+        diff: &Diff,
+        path: VirtualPath,
+        now: Seen,
+        ahead: &HashSet<VirtualPath>,
+    ) {
+        let task = diff.plan.tasks.get(&path);
+        let mut copy = diff.source.identify(&path, now);
+        let mut tree = match (diff.plan.made.get(&path), task) {
+            (Some(made), _) => made.after.clone(),
+            // A store's directory has come with its files.
+            (None, Some(task)) if task.wanted.is_dir() && !task.now.is_dir() => {
+                Seen::new(State::Absent, Node::from(&Entry::dir(path.clone())))
+            }
+            // A directory that was to go has stayed, for what the copy does not show.
+            (None, Some(task)) if task.wanted.is_absent() => Seen::NOTHING,
+            (None, _) => self.agreed_at(&path).tree.clone(),
+        };
+        if let (State::File { id, .. }, Some(task)) = (&mut tree.state, task) {
+            match (&task.origin, &mut copy.state) {
+                (Origin::Held(bytes), _) => *id = ContentId::of(bytes),
+                (Origin::Moved(_), State::File { id: in_copy, .. }) => *in_copy = id.clone(),
+                (Origin::Here, _) => *id = task.now.state.content().unwrap_or(id).clone(),
+                (_, in_copy) => *id = in_copy.content().unwrap_or(id).clone(),
+            }
+        }
+        // A file that has not the time that it was given has been written by someone else since.
+        let is_overtaken = task.zip(tree.node.as_ref()).is_some_and(|(task, node)| {
+            node.host_id.is_some()
+                && task.destroys() | task.now.node.is_none()
+                && !matches!(task.origin, Origin::Moved(_))
+                && task.modified.is_some_and(|time| time != node.modified)
+        });
+        if ahead.contains(&path) || is_overtaken {
+            self.agreed.insert(path, Agreed { tree: Seen::NOTHING, copy, is_behind: true });
+        } else {
+            self.agree(path, tree, copy);
         }
     }
 
-    fn tell(&self, path: &VirtualPath, message: String) {
-        self.carry.target.keep_refusal(Error::new(ErrorKind::Other, message).at(path));
+    /// The copy is ours, so a directory that a program has closed is opened until the sync ends.
+    async fn scan_copy(&self, area: &Area, opened: &mut Opened) -> Result<Scan> {
+        // No later command could work in a closed top. Its mode is never sent back.
+        if let Some(Some(top)) = self.copy.describe_node(&area.top).await?
+            && top.mode & OWNER != OWNER
+        {
+            self.copy.set_mode(&area.top, top.mode | OWNER).await?;
+        }
+        loop {
+            let mut scan = area.scan(&self.copy, usize::MAX).await?;
+            let before = opened.len();
+            for (dir, node) in scan.nodes.iter().filter(|_| !scan.gaps.is_empty()) {
+                let is_closed = node.kind == NodeKind::Dir && node.mode & 0o500 != 0o500;
+                if is_closed && self.copy.set_mode(dir, node.mode | OWNER).await.is_ok() {
+                    opened.push((dir.clone(), node.mode));
+                }
+            }
+            if opened.len() == before {
+                for (path, mode) in opened.iter() {
+                    scan.nodes.entry(path.clone()).and_modify(|node| node.mode = *mode);
+                }
+                return Ok(scan);
+            }
+        }
+    }
+
+    /// Whether what is missing from the copy was deleted by a program, and not just lost. It gives
+    /// `None` if the copy is another process's now.
+    async fn is_intact(
+        &mut self,
+        area: &Area,
+        scan: &Scan,
+        lacks_some: bool,
+    ) -> Result<Option<bool>> {
+        // In a repository of its own, a `git clean` is meant for this mount.
+        let was_swept = lacks_some
+            && self.lies_in_a_project(area)
+            && !scan.nodes.contains_key(&area.top.join(".git")?)
+            && !canary::has_lived(&self.copy, &area.top).await?;
+        let Some(token) = &self.token else { return Ok(Some(!was_swept)) };
+        // The owner is checked after the scan. Another process marks the directory before it empties
+        // it, so a scan that saw it being emptied is always caught here.
+        match token.owner(&self.copy, &area.top).await? {
+            Owner::We => Ok(Some(!was_swept)),
+            Owner::Nobody => {
+                token.mark(&self.copy, &area.top).await?;
+                // `git clean -x` removes the marker. A file that is as we left it shows that this is
+                // still our copy.
+                let is_as_left = |(path, now): (_, &Node)| {
+                    now.kind == NodeKind::File
+                        && looks_same(self.agreed_at(path).copy.node.as_ref(), Some(now))
+                };
+                Ok(Some(!was_swept && scan.nodes.iter().any(is_as_left)))
+            }
+            Owner::Another => {
+                for own in self.areas.iter_mut().filter(|own| own.top == area.top) {
+                    own.is_ours = false;
+                }
+                let note = "What programs changed there has not been saved";
+                self.tell(with_note(owner::taken(), note).at(&area.top));
+                Ok(None)
+            }
+        }
     }
 }

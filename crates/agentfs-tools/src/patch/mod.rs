@@ -4,10 +4,9 @@
 //! written. Each write is conditional on the version that it was worked out from.
 
 mod commit;
+mod edits;
 mod hunks;
 mod parse;
-mod plan;
-mod real_form;
 mod search;
 
 use agentfs_core::{ErrorKind, Result};
@@ -27,13 +26,13 @@ pub(crate) async fn apply(tools: &Tools, operations: Vec<Operation>) -> Result<S
     let mut race = Race::new(Settings::new().timeout);
     let mut attempts = 1;
     loop {
-        let mut plan = plan::Plan::new(tools);
+        let mut edits = edits::Edits::new(tools);
         let mut lines = Vec::new();
         for operation in operations.iter().cloned() {
-            lines.push(plan.add(operation).await.map_err(commit::nothing_changed)?);
+            lines.push(edits.add(operation).await.map_err(commit::nothing_changed)?);
         }
-        let steps = plan.into_steps().await.map_err(commit::nothing_changed)?;
-        match commit::run(tools, steps).await {
+        let (plan, renames) = edits.into_plan().await.map_err(commit::nothing_changed)?;
+        match commit::run(tools, plan, renames).await {
             Ok(Committed::Whole) => return Ok(lines.join("\n")),
             Ok(Committed::LostRaceFor(path)) => race.pause(&path).await?,
             Err(error) if error.kind() == ErrorKind::PreconditionFailed && attempts < ATTEMPTS => {

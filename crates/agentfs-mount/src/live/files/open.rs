@@ -61,7 +61,7 @@ impl Files {
             return Err(Errno::EEXIST);
         }
         let mode = opening.create.unwrap_or_default();
-        let node = self.tree.stored.make(&path, NodeKind::File, mode, None);
+        let node = self.tree.stored.make(&path, NodeKind::File, mode);
         self.inodes().unname(parent, name);
         self.touch(parent, false);
         let (ino, node) = self.enter(parent, name, node);
