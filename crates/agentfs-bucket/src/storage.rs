@@ -241,7 +241,7 @@ impl Storage for BucketStorage {
             is_as_listed.check(&from.path, Some(&version(&source.etag))).map(|()| source)
         };
         let source = look().await.map_err(nothing_sent)?;
-        let overwrite = *precondition == Precondition::Any;
+        let overwrite = *precondition != Precondition::Absent;
         match self.driver.copy(&source, &self.key(to.as_str()), overwrite).await? {
             Copied::Unsupported => Ok(None),
             Copied::Refused => {

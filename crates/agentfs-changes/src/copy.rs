@@ -51,10 +51,12 @@ impl Plan<'_> {
                 *mode = mode.map(|mode| mode & old_mode.map_or(mode, |old| old | 0o111));
                 let origin = Origin::Source(from.clone(), node.size);
                 self.tasks.insert(to, Task::new(now, wanted).origin(origin));
-            } else if !wanted.is_absent()
-                && wanted != now.state
-                && !(wanted.is_dir() && now.is_dir())
-            {
+            } else if wanted.is_dir() && now.is_dir() {
+                // It keeps its mode. If that is the source's and read-only, the plan must open it.
+                if wanted == now.state && wanted.mode().is_some_and(|mode| mode & 0o700 != 0o700) {
+                    self.tasks.insert(to, Task::new(now, wanted));
+                }
+            } else if !wanted.is_absent() && wanted != now.state {
                 self.tasks.insert(to, Task::new(now, wanted));
             }
         }

@@ -49,7 +49,9 @@ pub use plan::{Made, Origin, Plan, Task};
 pub use progress::Progress;
 pub use source::{Fetcher, Request, Source, batches};
 pub use state::{Change, ContentId, MAX_FILE_BYTES, State, Target};
-pub use tree::{Children, Content, NewFile, Scan, Seen, Tree, if_there, without_links};
+pub use tree::{
+    Children, Content, NewFile, Scan, Seen, Tree, if_there, implied_mode, without_links,
+};
 
 /// Runs some at once, which hides a store's round trips, and gives their answers in order.
 pub async fn concurrently<T>(calls: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {

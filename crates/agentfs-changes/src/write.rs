@@ -9,6 +9,7 @@ use agentfs_core::{
 
 use crate::{
     Content, Fetcher, NewFile, Origin, Request, Seen, State, Task, Tree, apply::Run, concurrently,
+    implied_mode,
 };
 
 type Outcomes = Vec<(VirtualPath, Result<Seen>)>;
@@ -133,7 +134,9 @@ impl Run<'_, '_> {
     async fn copy_in_place(&self, request: &Request, file: &Pending<'_>) -> Result<Option<Seen>> {
         let precondition = Precondition::unchanged(file.old.version().cloned());
         match self.source.copy(request, &precondition).await? {
-            Some(version) => self.finish(file, Written::new(version, request.size)).await.map(Some),
+            Some(version) => {
+                self.finish(file, Written::new(version, request.size), &[]).await.map(Some)
+            }
             None => Ok(None),
         }
     }
@@ -177,14 +180,16 @@ impl Run<'_, '_> {
             }
         }
         let checks = self.read_back(&stored).await;
-        let finish =
-            async |((file, _, written), check): (&(Pending<'_>, _, Written), Result<()>)| {
-                let outcome = match check {
-                    Ok(()) => self.finish(file, written.clone()).await,
-                    Err(error) => Err(error),
-                };
-                Ok((file.path.clone(), outcome))
+        let finish = async |((file, bytes, written), check): (
+            &(Pending<'_>, Bytes, Written),
+            Result<()>,
+        )| {
+            let outcome = match check {
+                Ok(()) => self.finish(file, written.clone(), bytes).await,
+                Err(error) => Err(error),
             };
+            Ok((file.path.clone(), outcome))
+        };
         let finished = concurrently(stored.iter().zip(checks).map(finish).collect()).await;
         outcomes.extend(finished.unwrap_or_default());
         outcomes
@@ -237,7 +242,7 @@ impl Run<'_, '_> {
     }
 
     /// Gives a file that has been stored its mode, and finds how it looks.
-    async fn finish(&self, file: &Pending<'_>, written: Written) -> Result<Seen> {
+    async fn finish(&self, file: &Pending<'_>, written: Written, bytes: &[u8]) -> Result<Seen> {
         let tree = &self.plan.tree;
         let mut node = node_of(file, &written);
         if tree.has_own_modes(file.path) {
@@ -255,6 +260,9 @@ impl Run<'_, '_> {
                 }
             }
             node.version = Some(written.version);
+        } else if node.is_implied && file.mode() == Some(node.mode) {
+            // A script that is given no mode would be executable.
+            node.mode = implied_mode(bytes);
         }
         self.set_attributes(file, Some(node), false).await
     }
@@ -276,6 +284,9 @@ impl Run<'_, '_> {
         if sets_time {
             self.plan.tree.check_unchanged(file.path, &file.old).await?;
         }
+        // With the mode, a history records it, and does not take the new time for another writer's.
+        let sets_mode = change.mode.is_some();
+        change.mode = change.mode.or(node.host_id.and(file.mode()));
         match self.plan.tree.change(file.path, change).await {
             Ok(Some(mut changed)) => {
                 // A real file's version moves with its mode, and a stored one's does not.
@@ -285,7 +296,7 @@ impl Run<'_, '_> {
                 Ok(file.seen(changed))
             }
             // Programs often rewrite a protected file as it was. Only its time is then not kept.
-            Err(error) if change.mode.is_some() || error.is_retryable() => Err(error),
+            Err(error) if sets_mode || error.is_retryable() => Err(error),
             _ => Ok(file.seen(node)),
         }
     }

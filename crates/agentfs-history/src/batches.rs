@@ -1,6 +1,6 @@
 //! Reading many paths. In a store, one listing tells what is there, and one call fetches a batch.
 
-use agentfs_changes::{Content, Scan, Seen, State};
+use agentfs_changes::{Content, Scan, Seen, State, implied_mode};
 use agentfs_core::{DownloadOptions, ErrorKind, NodeKind, Result, VirtualPath};
 
 use crate::{concurrently, tree::Tree, turns::common_top};
@@ -110,8 +110,12 @@ impl<'a> Batches<'a> {
                 continue;
             };
             let mut read = self.tree.as_read(path, file).await;
-            if let Ok((Seen { state: State::File { mode, .. }, .. }, _)) = &mut read {
-                *mode = (!listed.may_lack_links).then_some(node.mode);
+            if let Ok((Seen { state: State::File { mode, .. }, .. }, content)) = &mut read {
+                *mode = match content {
+                    _ if listed.may_lack_links => None,
+                    Some(Content::Bytes(bytes)) if node.is_implied => Some(implied_mode(bytes)),
+                    _ => Some(node.mode),
+                };
             }
             found.push(read);
         }

@@ -2,16 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
 
-use std::{
-    sync::{Arc, Mutex},
-    time::UNIX_EPOCH,
-};
+use std::sync::{Arc, Mutex};
 
 use agentfs_core::{
-    Action, Backend, BackendExt, CallContext, Entry, ErrorKind, GrepOptions, LsOptions, Node,
-    NodeKind, Outcome, Result, StatOptions, VirtualPath, async_trait,
+    Action, Backend, BackendExt, CallContext, ErrorKind, GrepOptions, Outcome, Result, VirtualPath,
+    async_trait,
 };
-use agentfs_kit::{Change, Layer, Layered};
 use agentfs_policy::{
     Approval, ApprovalRequest, Approver, Hooked, Limits, Mode,
     Operation::{Read, Write},
@@ -165,46 +161,9 @@ async fn a_hook_sees_the_file_that_each_kind_of_write_would_leave() -> Result<()
     Ok(())
 }
 
-/// A store that describes and lists its entries for a program.
-#[derive(Debug)]
-struct WithNodes(State);
-
-#[async_trait]
-impl Layer for WithNodes {
-    fn inner(&self) -> &dyn Backend {
-        &self.0
-    }
-
-    fn allow_change(&self, _: &VirtualPath, _: Change) -> Result<()> {
-        Ok(())
-    }
-
-    fn allow_read(&self, _: &VirtualPath) -> Result<()> {
-        Ok(())
-    }
-
-    async fn perform(
-        self: &Arc<Self>,
-        path: &VirtualPath,
-        action: Action,
-        context: CallContext,
-    ) -> Result<Option<Outcome>> {
-        let node = |it: &Entry| {
-            Node::new(if it.is_dir { NodeKind::Dir } else { NodeKind::File }, 0o700, UNIX_EPOCH)
-        };
-        if matches!(action, Action::Describe) {
-            let entry = self.0.stat(path, StatOptions::new().context(context)).await?;
-            return Ok(Some(Outcome::Node(node(&entry))));
-        }
-        let entries = self.0.ls(path, LsOptions::new().context(context)).await?.entries;
-        let children = entries.iter().map(|it| (it.path.name().to_owned(), Some(node(it))));
-        Ok(Some(Outcome::Children { children: children.collect(), unnameable: 0 }))
-    }
-}
-
 #[tokio::test]
 async fn a3_a_stores_directory_of_only_denied_files_is_not_there_for_a_program() -> Result<()> {
-    let store = Layered::new(WithNodes(state(&["/d/.env", "/e/.env", "/e/a", "/f"]).await));
+    let store = state(&["/d/.env", "/e/.env", "/e/a", "/f"]).await;
     let fs = Permissions::new(store, [Rule::new([Read], ["/**/.env"], Mode::Deny)?]);
     let look = async |path: &str, action| {
         fs.perform_on_nodes(&path.parse()?, action, CallContext::new()).await

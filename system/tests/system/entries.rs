@@ -20,9 +20,11 @@ pub(crate) fn register(tests: &mut Tests) {
     both_ways!(tests, Need::Nothing =>
         p7_what_a_command_makes_in_a_store_lasts,
         p7_undo_brings_a_stores_modes_and_links_back,
+        p7_a_script_that_is_not_executable_stays_so,
         p6_commands_and_undo_take_any_name,
     );
     add!(tests, Need::Nothing =>
+        v10_a_second_run_follows_modes_and_copies_nothing_twice,
         v10_upload_and_download_keep_modes_and_links_in_sqlite,
         n7_a_copy_and_an_export_keep_modes_and_links,
         p7_the_tools_never_see_a_record_or_write_through_a_link,
@@ -162,5 +164,30 @@ async fn y4_a_directory_becomes_a_link_in_one_apply(_: String) -> Result<()> {
     user.ok(&["exec", "rm -r d; ln -s /usr/share d"]);
     user.ok(&["apply"]);
     assert_eq!(user.on_host("readlink d"), "/usr/share\n");
+    Ok(())
+}
+
+fn p7_a_script_that_is_not_executable_stays_so(way: &str, _: String) -> Result<()> {
+    let user = project(way, "").made_by("echo '#!/bin/sh' > lib.sh");
+    user.ok(&["upload", "lib.sh", "/memories/uploaded.sh"]);
+    user.ok(&["write", "/memories/written.sh", "#!/bin/sh"]);
+    user.ok(&["exec", "cd /memories; cat /workspace/lib.sh | tee made.sh > run.sh; chmod +x run.sh; echo >> run.sh"]);
+    user.ok(&["delete", "/memories/written.sh"]);
+    user.ok(&["undo"]);
+    assert_eq!(user.ok(&["exec", "stat -c %a /memories/*"]), "644\n755\n644\n755\n");
+    Ok(())
+}
+
+async fn v10_a_second_run_follows_modes_and_copies_nothing_twice(_: String) -> Result<()> {
+    let user = User::new().made_by(MAKE);
+    let store = user.clone().with(&["--backend", "sqlite:f.db"]);
+    store.ok(&["upload", "d", "/d"]);
+    user.on_host("chmod 750 d/private d/empty; chmod 700 d/private/run");
+    store.ok(&["upload", "--mirror", "d", "/d"]);
+    store.ok(&["download", "/d", "out/d"]);
+    assert_eq!(user.on_host(&format!("cd out; {PICTURE}")), user.on_host(PICTURE));
+    let copy = ["store", "copy", "sqlite:f.db", "sqlite:g.db", "--compare-bytes"];
+    user.ok(&copy);
+    assert!(user.ok(&copy).contains("copied 0 files"));
     Ok(())
 }

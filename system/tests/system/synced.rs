@@ -26,6 +26,7 @@ pub(crate) fn register(tests: &mut Tests) {
         f6_a_file_and_a_directory_that_change_places_lose_nothing_to_a_refusal,
         f6_a_file_and_a_directory_change_places_in_the_room_that_they_need,
         f6_a_file_that_is_moved_to_too_long_a_path_is_not_overwritten,
+        f6_a_switch_of_branch_conflicts_with_a_commit_meanwhile,
         f6_a_quota_counts_the_net_result,
         f6_a_file_that_only_looks_moved_is_stored_as_it_is,
         f6_each_writer_keeps_the_mode_and_the_lines_that_it_gave,
@@ -356,6 +357,19 @@ async fn f6_a_draft_deletes_nothing_whose_new_place_it_lacks(_: String) -> Resul
         let command = format!("mv a {place}; echo new > a; : > b");
         user.ok(&["--draft", &parked(&user.mcp().execute(&command)), "apply"]);
         assert_eq!(user.on_host("cat a a.refused b"), "old\nnew\n", "{place}");
+    }
+    Ok(())
+}
+
+async fn f6_a_switch_of_branch_conflicts_with_a_commit_meanwhile(_: String) -> Result<()> {
+    for (ours, theirs) in [
+        ("git checkout -qb side", "echo 2 > f; git commit -qam two"),
+        ("echo 2 > f; git commit -qam two", "git checkout -qb side"),
+        ("git branch -qD old", "git pack-refs --all"),
+    ] {
+        let user = confined("sync", NO_ENV).made_by(&format!("{REPOSITORY}; git branch old"));
+        parked(&meanwhile(&user, &format!("{ours}; {WAIT}"), theirs));
+        assert_eq!(user.on_host("git status --short"), "", "{ours}");
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ use agentfs_core::{
     Nodes, Outcome, PathFilter, Result, StatOptions, VirtualPath,
 };
 
-pub use read::{Content, Seen};
+pub use read::{Content, Seen, implied_mode};
 pub use scan::{Children, Scan};
 pub use stream::NewFile;
 

@@ -81,6 +81,11 @@ impl Seen {
     }
 }
 
+/// The mode that programs find a stored file to have, if it has been given none.
+pub fn implied_mode(content: &[u8]) -> u32 {
+    if content.starts_with(b"#!") { 0o755 } else { 0o644 }
+}
+
 /// The bits that can be put back. A backend never sets the set-id ones.
 fn mode_of(node: &Node) -> u32 {
     node.mode & 0o1777
@@ -137,6 +142,9 @@ impl Tree<'_> {
                 let Some(id) = whole.state.content() else { return Ok((whole, content)) };
                 let mut node = node;
                 node.version = whole.version().cloned();
+                if let Some(Content::Bytes(bytes)) = content.as_ref().filter(|_| node.is_implied) {
+                    node.mode = implied_mode(bytes);
+                }
                 return Ok((seen(id.clone(), node), content));
             }
             Err(error) if is_forbidden(&error) => return Ok((Seen::unread(node), None)),

@@ -79,7 +79,7 @@ impl Target {
         let mut answers = answers.into_iter();
         for file in files {
             let refuse = |why| Error::new(ErrorKind::AlreadyExists, why).at(&file.path);
-            let (now, is_same) = match file.state.content().and_then(|_| answers.next()) {
+            let (mut now, is_same) = match file.state.content().and_then(|_| answers.next()) {
                 Some(Ok(there)) => {
                     (Seen::unread(Node::from(&there.entry)), there.bytes == file.bytes)
                 }
@@ -95,6 +95,11 @@ impl Target {
                     (now, is_same)
                 }
             };
+            // A download does not tell a file's mode.
+            if is_same && file.state.content().and(file.state.mode()).is_some_and(|it| it != 0o644)
+            {
+                now = plan.tree.glance(&file.path, plan.tree.describe(&file.path).await?).await?;
+            }
             let time = now.node.as_ref().map(|node| node.modified);
             let has_its_time = file.modified.is_none()
                 || !self.store.catalog.keeps_times()

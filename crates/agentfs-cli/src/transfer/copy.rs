@@ -1,6 +1,6 @@
 //! Copying a file or a tree between the host and the layout, or mirroring one (rule B2).
 
-use agentfs_changes::{OnFailure, Plan, Scan, State, Tree};
+use agentfs_changes::{OnFailure, Plan, Scan, State, Task, Tree};
 use agentfs_core::{Error, ErrorKind, Node, NodeKind, VirtualPath};
 use anyhow::{Result, anyhow};
 
@@ -43,6 +43,15 @@ pub(super) async fn run(
     }
     for path in plan.copy(&source, &files, &there).await? {
         progress.note(format_args!("skipped {path}: a pipe, a socket or a device"));
+    }
+    for (path, node) in there.nodes.iter().filter(|(path, _)| is_mirror && **path != to) {
+        let original = files.nodes.get(&path.rebase(&to, &from)?);
+        if let Some(dir) = original.filter(|it| it.kind == NodeKind::Dir && it.kind == node.kind)
+            && (dir.mode ^ node.mode) & 0o1757 != 0
+        {
+            let now = plan.tree.glance(path, Some(node.clone())).await?;
+            plan.tasks.insert(path.clone(), Task::new(now, State::Dir { mode: dir.mode & 0o1777 }));
+        }
     }
     // A disk could take a larger file, but the tools could then not read it whole.
     for file in Vec::from_iter(plan.tasks.iter().filter_map(|(path, task)| task.request(path))) {

@@ -50,6 +50,6 @@ impl agentfs_exec::Parking for InDrafts {
             draft.discard().await?;
             return Err(error);
         }
-        Ok(format!("the draft {name}, which the user can review with `--draft {name} diff`"))
+        Ok(format!("the draft {name}, for the user to `diff`, `apply` or `discard`"))
     }
 }

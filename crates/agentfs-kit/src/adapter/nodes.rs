@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, io, path::Path};
 
+use agentfs_changes::implied_mode;
 use agentfs_core::{
     Action, CallContext, Capability, DeleteOptions, Entry, Error, ErrorKind, Filter, LsOptions,
     Node, NodeKind, Nodes, Outcome, Precondition, Result, SkipCause, Upload, VirtualPath,
@@ -201,7 +202,11 @@ impl StorageBackend {
     async fn set_mode(&self, path: &VirtualPath, mode: u32, filter: &Filter) -> Result<Node> {
         self.require(Capability::Write, path)?;
         let mut node = self.describe(path, filter).await?;
-        let is_default = node.kind == NodeKind::File && mode & 0o1777 == 0o644;
+        let is_default = node.kind == NodeKind::File && mode & 0o1777 == 0o644 && {
+            // One that is too large to fetch here is taken for no script.
+            let file = self.fetch_if_small(path).await.ok().flatten();
+            file.is_none_or(|file| implied_mode(&file.bytes) == 0o644)
+        };
         if node.kind == NodeKind::Link || is_default && node.is_implied {
             return Ok(node);
         }

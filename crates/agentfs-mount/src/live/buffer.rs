@@ -92,6 +92,7 @@ impl Buffer {
     /// Uploads the whole file. Says whether the backend has kept it as a real file on a disk.
     pub(crate) fn save(&mut self, tree: &Tree, path: &VirtualPath) -> Answer<bool> {
         let bytes = Bytes::from(self.read(0, u64::MAX)?);
+        let implied_mode = agentfs_changes::implied_mode(&bytes);
         let unchanged = Precondition::unchanged(self.base.clone());
         let file = Upload::new(path.clone(), bytes.clone()).precondition(unchanged);
         let saved = match tree.blocking.upload(file) {
@@ -116,7 +117,7 @@ impl Buffer {
         let version = tree.blocking.answer(saved)?;
         let attributes = tree.stored.saved(path, version.clone(), self.modified);
         // On a disk, setting them makes a new version.
-        let is_real = tree.restore_attributes(path, attributes);
+        let is_real = tree.restore_attributes(path, attributes, implied_mode);
         self.base = if is_real { tree.stored.version(path)? } else { Some(version) };
         self.state = State::Saved;
         self.appended_from = Some(self.size);

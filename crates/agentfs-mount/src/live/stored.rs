@@ -251,6 +251,9 @@ impl Stored {
             .filter(|extra| matches!(extra.what, ExtraKind::Unsaved | ExtraKind::File(_)));
         let mut change = NodeChange::default();
         change.mode = known.as_ref().map(|it| it.node.mode);
+        // A file that is stored already has had its mode set, or has the default only for lack of one.
+        let is_new = known.as_ref().is_some_and(|it| it.what == ExtraKind::Unsaved);
+        change.mode = change.mode.filter(|mode| is_new || *mode != DEFAULT_FILE_MODE);
         change.modified = Some(modified);
         match known {
             Some(known) => {

@@ -187,8 +187,14 @@ impl Tree {
 
     /// Gives a file that has just been saved the mode and the time that its program gave it. Says
     /// whether it is real.
-    pub(crate) fn restore_attributes(&self, path: &VirtualPath, change: NodeChange) -> bool {
-        if self.is_stored(path) && change.mode.is_none_or(|mode| mode == DEFAULT_FILE_MODE) {
+    pub(crate) fn restore_attributes(
+        &self,
+        path: &VirtualPath,
+        change: NodeChange,
+        implied_mode: u32,
+    ) -> bool {
+        let is_plain = |mode| mode == DEFAULT_FILE_MODE && mode == implied_mode;
+        if self.is_stored(path) && change.mode.is_none_or(is_plain) {
             return false;
         }
         let Ok(Some(Outcome::Node(node))) = self.blocking.perform(path, Action::Change(change))

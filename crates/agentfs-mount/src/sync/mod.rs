@@ -5,6 +5,7 @@
 //! in as far as they can be. The copy's are sent back as one change set: all of it, or none.
 
 mod area;
+mod branches;
 mod bring_in;
 mod canary;
 mod conflicts;

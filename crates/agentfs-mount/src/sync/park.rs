@@ -96,6 +96,7 @@ impl Sides {
             self.parked_bytes = bytes;
             sentence += &format!(" They are in {place}.");
         }
+        sentence += " To store them, run the command again without the cause.";
         self.report.not_stored = Some(sentence);
         for (path, copy) in touched {
             if scratch_at(&path).is_none_or(|mount| refused_scratch.contains(&mount)) {

@@ -70,6 +70,7 @@ impl Sides {
         }
         diff.find_moves(self).await?;
         diff.compare_content(self).await?;
+        diff.find_branch_conflicts(self).await?;
         let ahead = diff.find_conflicts(self).await?;
 
         // Anything that is overwritten or deleted may have been moved to where the scan cannot look.

@@ -6,7 +6,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use agentfs_changes::{Content, ContentId, Plan, Request, Scan, Seen, Source, State, Task, Tree};
+use agentfs_changes::{
+    Content, ContentId, Plan, Request, Scan, Seen, Source, State, Task, Tree, implied_mode,
+};
 use agentfs_core::{Error, Node, NodeKind, Result, VirtualPath, async_trait};
 
 use super::{area::Area, git_index::Indexes, owner::Token, park::Parking};
@@ -176,7 +178,7 @@ impl Source for Hashing {
         let mut contents = self.side.fetch(files).await;
         for (file, content) in files.iter().zip(&mut contents) {
             let is_script =
-                matches!(content, Ok(Content::Bytes(bytes)) if bytes.starts_with(b"#!"));
+                matches!(content, Ok(Content::Bytes(bytes)) if implied_mode(bytes) & 0o100 != 0);
             if let Some(id) = content.as_mut().ok().and_then(Content::hash) {
                 lock(&self.given).insert(file.from.clone(), Given { id, is_script });
             }

@@ -1,4 +1,4 @@
-//! The one file of git's that sync looks into.
+//! Keeping a hidden file from showing in git as deleted.
 //!
 //! Git takes a tracked file that the copy lacks for deleted. So in the copy's index, each file that
 //! is hidden from commands is marked as one to skip, and the mark is taken off on the way back.
