@@ -49,7 +49,7 @@ pub(crate) enum MountsOption {
 
 /// A layout under its policies, and what its commands need to know of it.
 #[cfg_attr(not(feature = "exec"), expect(dead_code, reason = "nothing can run commands"))]
-pub(crate) struct Tree {
+pub(crate) struct Guarded {
     pub(crate) backend: Arc<dyn Backend>,
     /// The same under its audit, which is the way that commands take.
     pub(crate) audited: Arc<dyn Backend>,
@@ -66,7 +66,7 @@ pub(crate) struct Tree {
 
 /// Gives the tree's unaudited backend, with the commands that it is to have.
 pub(crate) async fn attach(
-    tree: Tree,
+    tree: Guarded,
     machine: Option<Box<Machine>>,
     confine: bool,
 ) -> Result<Arc<dyn Backend>> {
@@ -82,7 +82,7 @@ pub(crate) async fn attach(
 
 #[cfg(feature = "exec")]
 impl Machine {
-    async fn attach(self, tree: Tree, confine: bool) -> Result<Arc<dyn Backend>> {
+    async fn attach(self, tree: Guarded, confine: bool) -> Result<Arc<dyn Backend>> {
         let is_guarded = |sandbox: &Sandbox| {
             let own = sandbox.capabilities();
             let mut lasting = own.mounts().iter().filter(|mount| !mount.is_scratch);

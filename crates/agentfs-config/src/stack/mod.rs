@@ -12,7 +12,7 @@ use agentfs_core::Result;
 use agentfs_tools::{CallOrder, Tools};
 
 use crate::{
-    commands::{self, Tree},
+    commands::{self, Guarded},
     context::{Context, Purpose},
     mounts::{self, Mounts},
     opened::Opened,
@@ -52,7 +52,7 @@ pub(crate) async fn assemble(context: &Context, config: &Resolved) -> Result<Ope
     let backend = policies::put_under_safeguards(config, backend);
     let backend = policies::put_under_layers_and_rules(context, config, backend);
     let audit = policies::auditor(context, config).await?;
-    let tree = Tree {
+    let tree = Guarded {
         audited: audit(backend.clone()),
         backend,
         has_mounts: config.mounts.len() > 1,
@@ -88,7 +88,7 @@ pub(crate) async fn guard_alone(context: &Context, config: &Resolved) -> Result<
     let mut source = Box::pin(mounts::open(context, config, &config.mounts[0])).await?;
     let Some(whole) = source.whole.take() else { return Ok(source) };
     let backend = policies::put_under_safeguards(config, whole);
-    let tree = Tree {
+    let tree = Guarded {
         audited: backend.clone(),
         backend,
         has_mounts: false,

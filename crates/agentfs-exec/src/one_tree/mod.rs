@@ -26,6 +26,7 @@ use crate::{Sandbox, sandbox::Runner};
 use agentfs_remote::Remote;
 pub use host_copy::HostCopy;
 use view::View;
+pub use view::Way;
 
 /// A tree whose commands see every mount, and are held to every policy. It is cheap to clone.
 ///
@@ -49,15 +50,6 @@ pub struct OneTree {
 }
 
 agentfs_core::forward_backend!(OneTree, |this| this.files, executor = Some(this));
-
-/// How commands reach the files that they cannot be given as they are.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Way {
-    /// Each system call goes through the tree as it is made.
-    Fuse,
-    /// Commands work on a copy, and their changes go through the tree when they end.
-    Sync,
-}
 
 /// The options of a [`OneTree`].
 #[derive(Debug, Clone)]

@@ -9,14 +9,23 @@ use agentfs_mount::{SyncReport, Synced};
 use tokio::runtime::Handle;
 
 use super::{
-    HostCopy, Way,
     far_nodes::FarNodes,
+    host_copy::HostCopy,
     turns::{Turn, Turns},
 };
 use crate::sandbox::{Setup, WORKSPACE};
 
 /// The exit code of a command that succeeded, and whose changes were not stored.
 const NOT_STORED: i32 = 125;
+
+/// How commands reach the files that they cannot be given as they are.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Way {
+    /// Each system call goes through the tree as it is made.
+    Fuse,
+    /// Commands work on a copy, and their changes go through the tree when they end.
+    Sync,
+}
 
 #[derive(Debug)]
 pub(super) enum View {

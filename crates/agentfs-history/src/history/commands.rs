@@ -63,7 +63,7 @@ impl Executor for Commands {
         let step = OpenStep::new(heading);
         if !self.are_confined {
             let text = "a command was not confined, so what it changed is not recorded";
-            let noted = step.note(&self.recorder.scribe(&options.context), None, text).await;
+            let noted = step.note(&self.recorder.recording(&options.context), None, text).await;
             noted.map_err(|error| unrecorded(error, &VirtualPath::root()))?;
         }
         self.recorder.begin_command(step.clone());

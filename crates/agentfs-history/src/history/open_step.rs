@@ -22,7 +22,7 @@ use crate::{
 const LONGEST_WRITE: Duration = Duration::from_secs(1);
 
 /// All that is needed to write a step, for one call.
-pub(super) struct Scribe<'a> {
+pub(super) struct Recording<'a> {
     pub(super) tree: Tree,
     pub(super) journal: Journal,
     /// The call changes only content, so a stored file's mode is not worth a request.
@@ -113,11 +113,12 @@ impl OpenStep {
         Self::new(heading("background", &CallContext::new()))
     }
 
-    pub(super) async fn is_newest(&self, scribe: &Scribe<'_>) -> Result<bool> {
+    pub(super) async fn is_newest(&self, recording: &Recording<'_>) -> Result<bool> {
         let Some(number) = self.written.lock().await.writer.as_ref().map(|it| it.number) else {
             return Ok(true);
         };
-        Ok(scribe.journal.has_step(number).await? && !scribe.journal.has_step(number + 1).await?)
+        Ok(recording.journal.has_step(number).await?
+            && !recording.journal.has_step(number + 1).await?)
     }
 
     /// The paths, other than build output, whose old content it could not save.
@@ -128,40 +129,40 @@ impl OpenStep {
     async fn append(
         &self,
         written: &mut Written,
-        scribe: &Scribe<'_>,
+        recording: &Recording<'_>,
         records: &[(Class, Record)],
     ) -> Result<()> {
         let writer = match &mut written.writer {
             Some(writer) => writer,
             None => {
-                let mounts = scribe.mounts.iter().map(|mount| mount.path.clone()).collect();
+                let mounts = recording.mounts.iter().map(|mount| mount.path.clone()).collect();
                 let heading =
-                    Heading { mounts, labels: scribe.labels.clone(), ..self.heading.clone() };
-                let writer = scribe.journal.begin(&heading).await?;
+                    Heading { mounts, labels: recording.labels.clone(), ..self.heading.clone() };
+                let writer = recording.journal.begin(&heading).await?;
                 written.writer.insert(writer)
             }
         };
-        scribe.journal.append(writer, records).await
+        recording.journal.append(writer, records).await
     }
 
     pub(super) async fn note(
         &self,
-        scribe: &Scribe<'_>,
+        recording: &Recording<'_>,
         path: Option<&VirtualPath>,
         text: &str,
     ) -> Result<()> {
-        let class = path.map_or(Class::Source, |path| scribe.build_output.class_of(path));
+        let class = path.map_or(Class::Source, |path| recording.build_output.class_of(path));
         let note = Record::Note { path: path.cloned(), text: text.to_owned() };
-        self.append(&mut *self.written.lock().await, scribe, &[(class, note)]).await
+        self.append(&mut *self.written.lock().await, recording, &[(class, note)]).await
     }
 
     /// Records what is at each path, and saves its content.
     pub(super) async fn write_before(
         &self,
-        scribe: &Scribe<'_>,
+        recording: &Recording<'_>,
         paths: &[VirtualPath],
     ) -> Result<Vec<Linked>> {
-        let mut batches = Batches::new(&scribe.tree, paths, scribe.skips_modes).await?;
+        let mut batches = Batches::new(&recording.tree, paths, recording.skips_modes).await?;
         let mut all_linked = Vec::new();
         while let Some(batch) = batches.next().await {
             let first = batch[0].0;
@@ -174,7 +175,7 @@ impl OpenStep {
                 let state = seen.state.clone();
                 let modified = tree::modified(&seen);
                 let record = Record::Before { time: now(), path: path.clone(), state, modified };
-                records.push((scribe.build_output.class_of(path), record));
+                records.push((recording.build_output.class_of(path), record));
                 if let Some(id) = seen.state.content()
                     && written.outcomes.get(path) != Some(&seen.state)
                 {
@@ -184,8 +185,8 @@ impl OpenStep {
                 }
             }
             let write = async {
-                self.append(&mut written, scribe, &records).await?;
-                let saves = unsaved.into_iter().map(|(id, file)| self.save(scribe, id, file));
+                self.append(&mut written, recording, &records).await?;
+                let saves = unsaved.into_iter().map(|(id, file)| self.save(recording, id, file));
                 let notes: Vec<_> =
                     concurrently(saves.collect()).await?.into_iter().flatten().collect();
                 for note in &notes {
@@ -193,7 +194,7 @@ impl OpenStep {
                         written.unkept_source.extend(path.clone());
                     }
                 }
-                self.append(&mut written, scribe, &notes).await
+                self.append(&mut written, recording, &notes).await
             };
             write.await.map_err(|error| unrecorded(error, first))?;
         }
@@ -204,19 +205,19 @@ impl OpenStep {
     /// each of its paths.
     async fn save(
         &self,
-        scribe: &Scribe<'_>,
+        recording: &Recording<'_>,
         id: ContentId,
         file: Unsaved<'_>,
     ) -> Result<Vec<(Class, Record)>> {
-        let room_for = |class| scribe.journal.room_for(class).into();
+        let room_for = |class| recording.journal.room_for(class).into();
         let (source, output) =
             self.room.get_or_init(|| (room_for(Class::Source), room_for(Class::Output)));
-        let class_of = |path: &VirtualPath| scribe.build_output.class_of(path);
+        let class_of = |path: &VirtualPath| recording.build_output.class_of(path);
         let room =
             if file.paths.iter().any(|it| class_of(it) == Class::Source) { source } else { output };
         let why = match id.hash().zip(file.content) {
             Some((hash, Content::Bytes(bytes))) => {
-                if scribe.journal.save(hash, bytes, room).await? {
+                if recording.journal.save(hash, bytes, room).await? {
                     return Ok(Vec::new());
                 }
                 "for lack of room"
@@ -234,11 +235,11 @@ impl OpenStep {
     /// Records the outcome for each path, which comes with when the step last touched it.
     pub(super) async fn write_after(
         &self,
-        scribe: &Scribe<'_>,
+        recording: &Recording<'_>,
         touched: &BTreeMap<VirtualPath, Instant>,
     ) -> Result<Vec<Linked>> {
         let paths = &Vec::from_iter(touched.keys().cloned());
-        let mut batches = Batches::new(&scribe.tree, paths, scribe.skips_modes).await?;
+        let mut batches = Batches::new(&recording.tree, paths, recording.skips_modes).await?;
         let mut all_linked = Vec::new();
         while let Some(batch) = batches.next().await {
             let mut written = self.written.lock().await;
@@ -251,9 +252,9 @@ impl OpenStep {
                 let mixed = is_written_since(&seen, touched[path]);
                 let record =
                     Record::After { time: now(), path: path.clone(), state: seen.state, mixed };
-                records.push((scribe.build_output.class_of(path), record));
+                records.push((recording.build_output.class_of(path), record));
             }
-            self.append(&mut written, scribe, &records).await?;
+            self.append(&mut written, recording, &records).await?;
         }
         Ok(all_linked)
     }

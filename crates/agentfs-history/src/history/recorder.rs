@@ -15,7 +15,7 @@ use agentfs_kit::{CallContextExt, background, log_failure};
 
 use super::{
     build_output::BuildOutput,
-    open_step::{Linked, OpenStep, Scribe, heading, unrecorded},
+    open_step::{Linked, OpenStep, Recording, heading, unrecorded},
     reach::Reach,
 };
 use crate::{
@@ -100,10 +100,10 @@ impl Recorder {
         self.capabilities.mount_of(path).is_some_and(|mount| matters(mount, &self.capabilities))
     }
 
-    pub(super) fn scribe(&self, context: &CallContext) -> Scribe<'_> {
+    pub(super) fn recording(&self, context: &CallContext) -> Recording<'_> {
         let tree = Tree::unfiltered(&self.files, context);
         let journal = self.journal.for_call(context);
-        Scribe {
+        Recording {
             tree,
             skips_modes: false,
             journal,
@@ -144,8 +144,8 @@ impl Recorder {
         change: impl FnOnce(CallContext) -> F,
     ) -> Result<T> {
         let skips_modes = reach.is_content() && !context.from_program;
-        let scribe = Scribe { skips_modes, ..self.scribe(&context) };
-        let mut reached = reach.find(&scribe.tree, &context.filter, &self.capabilities).await?;
+        let recording = Recording { skips_modes, ..self.recording(&context) };
+        let mut reached = reach.find(&recording.tree, &context.filter, &self.capabilities).await?;
         // What is kept in the exempt directory, such as offloaded results, is no change of the
         // agent's. The root is exempt only while a failed patch is taken back, which is recorded.
         let own_dir = context.exempt_dir().filter(|dir| !dir.is_root());
@@ -154,12 +154,13 @@ impl Recorder {
         let Some(first) = reached.paths.first().cloned() else { return change(context).await };
 
         let step = self.step_for(operation, &context);
-        let step = self.unless_overtaken(step, &scribe).await.map_err(|e| unrecorded(e, &first))?;
+        let step =
+            self.unless_overtaken(step, &recording).await.map_err(|e| unrecorded(e, &first))?;
         let opened = async {
-            self.open_paths(&scribe, &step, &mut reached.paths, reach.is_in_place()).await?;
+            self.open_paths(&recording, &step, &mut reached.paths, reach.is_in_place()).await?;
             for dir in &reached.gaps {
                 let text = "held something that could not be listed, which was not kept";
-                step.note(&scribe, Some(dir), text).await.map_err(|e| unrecorded(e, dir))?;
+                step.note(&recording, Some(dir), text).await.map_err(|e| unrecorded(e, dir))?;
             }
             Ok(())
         };
@@ -169,7 +170,7 @@ impl Recorder {
         };
         self.touch(&reached.paths);
         if !context.from_program && !reach.goes_on() {
-            self.close_paths(&scribe, &step, &reached.paths).await;
+            self.close_paths(&recording, &step, &reached.paths).await;
         } else if !lock(&self.open).is_running(&step) {
             self.await_quiet();
         }
@@ -203,11 +204,11 @@ impl Recorder {
     async fn unless_overtaken(
         &self,
         step: Arc<OpenStep>,
-        scribe: &Scribe<'_>,
+        recording: &Recording<'_>,
     ) -> Result<Arc<OpenStep>> {
         let is_background =
             lock(&self.open).background.as_ref().is_some_and(|it| Arc::ptr_eq(it, &step));
-        if !is_background || step.is_newest(scribe).await? {
+        if !is_background || step.is_newest(recording).await? {
             return Ok(step);
         }
         Ok(lock(&self.open).background.insert(OpenStep::background()).clone())
@@ -258,33 +259,33 @@ impl Recorder {
     /// Makes the paths pending in `step`, and adds to them the other names of the same files.
     async fn open_paths(
         &self,
-        scribe: &Scribe<'_>,
+        recording: &Recording<'_>,
         step: &Arc<OpenStep>,
         paths: &mut Vec<VirtualPath>,
         is_in_place: bool,
     ) -> Result<()> {
         let mut twins = Vec::new();
-        for Linked { path, host_id, links } in self.open_each(scribe, step, paths).await? {
+        for Linked { path, host_id, links } in self.open_each(recording, step, paths).await? {
             let names = lock(&self.open).linked.get(&host_id).cloned().unwrap_or_default();
             let earlier = twins.len();
             twins.extend(names.into_iter().filter(|name| *name != path));
             let other_names = (twins.len() - earlier) as u64;
             if is_in_place && other_names < links - 1 {
                 let text = "has other hard links, whose changes were not recorded";
-                step.note(scribe, Some(&path), text).await.map_err(|e| unrecorded(e, &path))?;
+                step.note(recording, Some(&path), text).await.map_err(|e| unrecorded(e, &path))?;
             }
         }
         twins.sort();
         twins.dedup();
         paths.extend(twins.clone());
-        self.open_each(scribe, step, &twins).await.map(drop)
+        self.open_each(recording, step, &twins).await.map(drop)
     }
 
     /// Makes the paths pending in `step`, after closing those that are pending in another. Gives
     /// the files among them that have several names.
     async fn open_each(
         &self,
-        scribe: &Scribe<'_>,
+        recording: &Recording<'_>,
         step: &Arc<OpenStep>,
         paths: &[VirtualPath],
     ) -> Result<Vec<Linked>> {
@@ -292,12 +293,14 @@ impl Recorder {
         for path in paths {
             match self.pending_step(path, step) {
                 Some(known) if Arc::ptr_eq(&known, step) => continue,
-                Some(other) => self.close_paths(scribe, &other, std::slice::from_ref(path)).await,
+                Some(other) => {
+                    self.close_paths(recording, &other, std::slice::from_ref(path)).await
+                }
                 None => {}
             }
             fresh.push(path.clone());
         }
-        let linked = step.write_before(scribe, &fresh).await?;
+        let linked = step.write_before(recording, &fresh).await?;
         let pending = fresh
             .into_iter()
             .map(|path| (path, Pending { step: step.clone(), touched: Instant::now() }));
@@ -307,7 +310,12 @@ impl Recorder {
 
     /// Records the outcome of those of `paths` that are pending in `step`. The change has been
     /// made, so a failure here is only logged, and a reader then goes by the files.
-    async fn close_paths(&self, scribe: &Scribe<'_>, step: &Arc<OpenStep>, paths: &[VirtualPath]) {
+    async fn close_paths(
+        &self,
+        recording: &Recording<'_>,
+        step: &Arc<OpenStep>,
+        paths: &[VirtualPath],
+    ) {
         let mut touched = BTreeMap::new();
         for path in paths {
             let mut open = lock(&self.open);
@@ -319,8 +327,11 @@ impl Recorder {
                 touched.insert(path.clone(), pending.touched);
             }
         }
-        let linked =
-            step.write_after(scribe, &touched).await.inspect_err(log_failure).unwrap_or_default();
+        let linked = step
+            .write_after(recording, &touched)
+            .await
+            .inspect_err(log_failure)
+            .unwrap_or_default();
         let mut open = lock(&self.open);
         if open.linked.len() > MAX_LINKED_FILES {
             open.linked.clear();
@@ -363,7 +374,7 @@ impl Recorder {
             let recorder = self.clone();
             let top = common_top(&paths);
             let close = move |context| async move {
-                recorder.close_paths(&recorder.scribe(&context), &step, &paths).await;
+                recorder.close_paths(&recorder.recording(&context), &step, &paths).await;
                 Ok(())
             };
             if let Err(error) = self.turns.run(vec![top], &CallContext::new(), close).await {

@@ -21,13 +21,13 @@ pub(crate) struct Buffer {
     pub(crate) modified: SystemTime,
     /// The version that it was loaded or last saved at. A new file has none.
     pub(crate) base: Option<Version>,
-    pub(crate) state: State,
+    pub(crate) state: SaveState,
     /// The size of the base, for as long as every change since has been an append.
     appended_from: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum State {
+pub(crate) enum SaveState {
     Saved,
     /// It has been created or emptied, and not written to. A shell closes one copy of its handle at
     /// this point, and saving then would put an empty file in the place of a whole one.
@@ -41,14 +41,14 @@ impl Buffer {
     pub(crate) fn empty(base: Option<Version>) -> Self {
         let bytes = SpooledTempFile::new(MEMORY_BYTES);
         let modified = SystemTime::now();
-        Self { bytes, size: 0, modified, base, state: State::Emptied, appended_from: Some(0) }
+        Self { bytes, size: 0, modified, base, state: SaveState::Emptied, appended_from: Some(0) }
     }
 
     pub(crate) fn load(tree: &Tree, path: &VirtualPath, modified: SystemTime) -> Answer<Self> {
         let file = tree.blocking.answer(tree.blocking.download(path))?;
         let mut buffer = Self::empty(file.entry.version);
         buffer.fill(&file.bytes)?;
-        Ok(Self { modified, state: State::Saved, ..buffer })
+        Ok(Self { modified, state: SaveState::Saved, ..buffer })
     }
 
     fn fill(&mut self, bytes: &[u8]) -> io::Result<()> {
@@ -76,7 +76,7 @@ impl Buffer {
             self.appended_from = None;
         }
         self.modified = SystemTime::now();
-        self.state = State::Written;
+        self.state = SaveState::Written;
         Ok(())
     }
 
@@ -85,7 +85,7 @@ impl Buffer {
         self.size = size;
         self.appended_from = None;
         self.modified = SystemTime::now();
-        self.state = if size == 0 { State::Emptied } else { State::Written };
+        self.state = if size == 0 { SaveState::Emptied } else { SaveState::Written };
         Ok(())
     }
 
@@ -103,7 +103,7 @@ impl Buffer {
                         Ok(version)
                     }
                     Ok(Resolution::KeptBeside(told)) => {
-                        self.state = State::Saved;
+                        self.state = SaveState::Saved;
                         return Err(tree.blocking.refuse(told));
                     }
                     Err(error) => Err(error),
@@ -112,14 +112,14 @@ impl Buffer {
             saved => saved,
         };
         if saved.as_ref().is_err_and(|error| !error.is_retryable()) {
-            self.state = State::Refused;
+            self.state = SaveState::Refused;
         }
         let version = tree.blocking.answer(saved)?;
         let attributes = tree.stored.saved(path, version.clone(), self.modified);
         // On a disk, setting them makes a new version.
         let is_real = tree.restore_attributes(path, attributes, implied_mode);
         self.base = if is_real { tree.stored.version(path)? } else { Some(version) };
-        self.state = State::Saved;
+        self.state = SaveState::Saved;
         self.appended_from = Some(self.size);
         Ok(is_real)
     }

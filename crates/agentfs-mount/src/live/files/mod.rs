@@ -14,7 +14,7 @@ use agentfs_core::{Action, Node, NodeChange, VirtualPath};
 use fuser::Errno;
 
 use super::{
-    buffer::State,
+    buffer::SaveState,
     failure::Answer,
     inodes::{Ino, Inodes, ROOT, SharedBuffer},
     tree::Tree,
@@ -75,7 +75,7 @@ impl Files {
         if let Some(buffer) = self.buffer(ino) {
             let buffer = lock(&buffer);
             node.size = buffer.size;
-            if buffer.state != State::Saved {
+            if buffer.state != SaveState::Saved {
                 node.modified = buffer.modified;
                 node.changed = buffer.modified;
             }

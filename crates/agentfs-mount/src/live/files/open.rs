@@ -12,7 +12,7 @@ use fuser::Errno;
 use super::{Files, list::Listed};
 use crate::{
     live::{
-        buffer::{Buffer, State},
+        buffer::{Buffer, SaveState},
         failure::Answer,
         inodes::{Ino, SharedBuffer},
     },
@@ -112,10 +112,10 @@ impl Files {
     pub(super) fn is_current(&self, path: &VirtualPath, buffer: &SharedBuffer) -> Answer<bool> {
         let buffer = lock(buffer);
         Ok(match buffer.state {
-            State::Saved => buffer.base == self.tree.stored.version(path)?,
+            SaveState::Saved => buffer.base == self.tree.stored.version(path)?,
             // It is nobody's but its own program's, unless the file has no other content.
-            State::Refused => buffer.base.is_none(),
-            State::Emptied | State::Written => true,
+            SaveState::Refused => buffer.base.is_none(),
+            SaveState::Emptied | SaveState::Written => true,
         })
     }
 
@@ -226,7 +226,7 @@ impl Files {
         if size <= self.max_file_bytes {
             return Ok(());
         }
-        buffer.state = State::Refused;
+        buffer.state = SaveState::Refused;
         let message = format!("would pass the limit of {} bytes for one file", self.max_file_bytes);
         let path = self.path(ino).unwrap_or_else(|_| VirtualPath::root());
         Err(self
@@ -260,7 +260,8 @@ impl Files {
     /// One copy of a handle is being closed.
     pub(crate) fn flush(&self, handle: u64) -> Answer<()> {
         match &*self.handle(handle)? {
-            Handle::Held { buffer, writes: true, .. } if lock(buffer).state == State::Written => {}
+            Handle::Held { buffer, writes: true, .. }
+                if lock(buffer).state == SaveState::Written => {}
             _ => return Ok(()),
         }
         self.sync(handle, false)
@@ -287,7 +288,7 @@ impl Files {
             let is_last = || {
                 self.held_under(&VirtualPath::root()).iter().filter(|it| it.0 == *ino).count() == 1
             };
-            let is_saved = lock(buffer).state == State::Saved;
+            let is_saved = lock(buffer).state == SaveState::Saved;
             if !is_saved
                 && is_last()
                 && let Ok(path) = self.path(*ino)
@@ -301,7 +302,7 @@ impl Files {
     pub(super) fn save(&self, ino: Ino, buffer: &SharedBuffer) -> Answer<()> {
         let mut buffer = lock(buffer);
         let Ok(path) = self.path(ino) else { return Ok(()) };
-        if buffer.state == State::Saved {
+        if buffer.state == SaveState::Saved {
             return Ok(());
         }
         let is_real = buffer.save(&self.tree, &path)?;
@@ -314,7 +315,7 @@ impl Files {
 
     /// As [`save`](Self::save), but does not try again what has been refused already.
     fn save_changes(&self, ino: Ino, buffer: &SharedBuffer) -> Answer<()> {
-        let is_refused = lock(buffer).state == State::Refused;
+        let is_refused = lock(buffer).state == SaveState::Refused;
         if is_refused { Ok(()) } else { self.save(ino, buffer) }
     }
 
@@ -327,7 +328,7 @@ impl Files {
         let _paths = self.hold_paths();
         for (ino, buffer) in self.held_under(&VirtualPath::root()) {
             let is_emptied =
-                |buffer: &Buffer| buffer.state == State::Emptied && buffer.base.is_some();
+                |buffer: &Buffer| buffer.state == SaveState::Emptied && buffer.base.is_some();
             let is_spared = spare_emptied && is_emptied(&lock(&buffer));
             if !is_spared {
                 // Its failure is kept among the refusals.
@@ -354,7 +355,7 @@ impl Files {
         let Some(buffer) = self.buffer(ino) else { return };
         let mut buffer = lock(&buffer);
         let may_differ = buffer.size != node.size || buffer.modified != node.modified;
-        if buffer.state == State::Saved
+        if buffer.state == SaveState::Saved
             && may_differ
             && let Ok(mut newer) =
                 self.path(ino).and_then(|path| Buffer::load(&self.tree, &path, node.modified))
