@@ -5,12 +5,7 @@ import threading
 
 from . import _native
 from ._log import logger
-
-
-class Refusal(Exception):
-    """An exception whose message is fit for the model."""
-
-    _kind = "other"
+from ._refusal import Refusal
 
 
 def serve(target: object, noun: str) -> _native.Requests:

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 from typing import Protocol
 
 from . import _native
-from ._bridge import Refusal, serve
+from ._bridge import serve
 from ._log import logged
+from ._refusal import Refusal
 
 
 class StorageError(Refusal):

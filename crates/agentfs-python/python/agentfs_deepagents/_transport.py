@@ -4,7 +4,7 @@ import base64
 import shlex
 from abc import ABC, abstractmethod
 
-from ._bridge import Refusal
+from ._refusal import Refusal
 
 # A script may become one argument, and Linux allows one 128 KiB.
 _CHUNK_BYTES = 45_000
