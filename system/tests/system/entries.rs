@@ -25,6 +25,7 @@ pub(crate) fn register(tests: &mut Tests) {
     );
     add!(tests, Need::Nothing =>
         v10_a_second_run_follows_modes_and_copies_nothing_twice,
+        v10_a_copy_keeps_a_directorys_mode_on_a_disk_as_in_a_draft,
         v10_upload_and_download_keep_modes_and_links_in_sqlite,
         n7_a_copy_and_an_export_keep_modes_and_links,
         p7_the_tools_never_see_a_record_or_write_through_a_link,
@@ -92,6 +93,17 @@ fn survives_a_round_trip(url: &str) -> Result<()> {
 
 async fn v10_upload_and_download_keep_modes_and_links_in_sqlite(_: String) -> Result<()> {
     survives_a_round_trip(&format!("sqlite:{}/f.db", fresh_dir().display()))
+}
+
+async fn v10_a_copy_keeps_a_directorys_mode_on_a_disk_as_in_a_draft(_: String) -> Result<()> {
+    let user = User::new()
+        .with(&["--backend", "disk:."])
+        .made_by("mkdir -p d/shared d/sticky; chmod 775 d/shared; chmod 1777 d/sticky");
+    user.ok(&["copy", "d", "direct"]);
+    user.ok(&["--draft", "x", "copy", "d", "drafted"]);
+    user.ok(&["--draft", "x", "apply"]);
+    assert_eq!(user.on_host("stat -c %a direct/* drafted/*"), "775\n1777\n775\n1777\n");
+    Ok(())
 }
 
 async fn v10_they_do_in_postgres(url: String) -> Result<()> {

@@ -112,6 +112,12 @@ impl<'a> Carrier<'a> {
             carry(self, child, Spot { dir: &from_dir, name }, Spot { dir: &to_dir, name })?;
             self.below.pop();
         }
+        if !node.destination_exists {
+            // The umask has narrowed it too. It keeps the set-group-id bit that it has inherited.
+            let made = dir::open_dir(&to_dir, ".")?;
+            let inherited = Mode::from_raw_mode(fs::fstat(&made)?.st_mode) & Mode::SGID;
+            fs::fchmod(&made, permissions(&from_dir)? | inherited)?;
+        }
         Ok(())
     }
 
@@ -223,5 +229,5 @@ fn remove_emptied(dir: Spot<'_>) -> io::Result<()> {
 
 /// A copy has a new owner, so it does not get the bits that would run it as that owner.
 fn permissions(file: impl AsFd) -> io::Result<Mode> {
-    Ok(Mode::from_raw_mode(fs::fstat(file)?.st_mode) & (Mode::RWXU | Mode::RWXG | Mode::RWXO))
+    Ok(Mode::from_raw_mode(fs::fstat(file)?.st_mode) - (Mode::SUID | Mode::SGID))
 }
