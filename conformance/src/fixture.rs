@@ -7,8 +7,10 @@ use agentfs_core::{
     GrepResult, PathFilter, ReadOptions, Result, TextWindow, Upload, UploadOptions, VirtualPath,
 };
 use agentfs_kit::Namespace;
+use futures::future::BoxFuture;
 
-use crate::suite::Scoped;
+pub(crate) type Opening = BoxFuture<'static, Result<Arc<dyn Backend>, String>>;
+pub(crate) type Scoped = Arc<dyn Fn(Namespace) -> Opening + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Fixture {

@@ -20,6 +20,8 @@
     reason = "a case fails by panicking, as any test does"
 )]
 
+#[macro_use]
+mod case;
 mod cases;
 mod fixture;
 mod model;

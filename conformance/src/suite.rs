@@ -2,18 +2,16 @@ use std::{fmt, process::ExitCode, sync::Arc, time::Duration};
 
 use agentfs_core::Backend;
 use agentfs_kit::Namespace;
-use futures::{FutureExt, future::BoxFuture};
+use futures::FutureExt;
 use libtest_mimic::{Arguments, Completion, Trial};
 
 use crate::{
-    cases::{self, Case, Need},
-    fixture::Fixture,
+    case::{Case, Need},
+    cases,
+    fixture::{Fixture, Opening, Scoped},
 };
 
 const CASE_TIMEOUT: Duration = Duration::from_secs(180);
-
-type Opening = BoxFuture<'static, Result<Arc<dyn Backend>, String>>;
-pub(crate) type Scoped = Arc<dyn Fn(Namespace) -> Opening + Send + Sync>;
 
 /// A backend, or a `Result` with one. `Marker` only keeps the two implementations apart.
 pub trait IntoBackend<Marker> {

@@ -16,12 +16,20 @@ use rustix::process::Signal;
 use crate::{
     Service, Setup, machines,
     programs::{self, root, run},
-    server::Node,
 };
 
 /// Every server has a password, so that tests can check that none is ever shown.
 const PASSWORD: &str = "hush0hush0hush00";
 const NOBODY: u32 = 65534;
+
+/// One process of a server.
+#[derive(Debug)]
+pub(crate) struct Node {
+    pub(crate) command: Command,
+    pub(crate) port: u16,
+    /// What stops it as a crash would. Postgres must take its other processes down with it.
+    pub(crate) crash: Signal,
+}
 
 fn free_port() -> io::Result<u16> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())

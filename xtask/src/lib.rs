@@ -5,6 +5,8 @@ pub mod machines;
 pub mod programs;
 mod proxy;
 mod server;
+mod service;
 
 pub use proxy::{Fault, Proxy};
-pub use server::{Server, Service, Setup};
+pub use server::Server;
+pub use service::{Service, Setup};

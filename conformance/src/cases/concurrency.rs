@@ -1,7 +1,9 @@
 use agentfs_core::{BackendExt, Capability, DeleteOptions, Precondition, Result, WriteOptions};
 
-use super::{DELETE, Need};
-use crate::fixture::{Fixture, p};
+use crate::{
+    case::{DELETE, Need},
+    fixture::{Fixture, p},
+};
 
 /// Runs `count` tasks at once, and gives their answers in order.
 async fn race<T, F>(

@@ -1,7 +1,9 @@
 use agentfs_core::{BackendExt, EditOptions, ErrorKind::*, Replacement};
 
-use super::BINARY;
-use crate::fixture::{Fixture, GBK, PNG, PROSE, fails, p, utf16le};
+use crate::{
+    case::BINARY,
+    fixture::{Fixture, GBK, PNG, PROSE, fails, p, utf16le},
+};
 
 cases!(
     #[rules(E1)]

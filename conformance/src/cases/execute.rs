@@ -2,8 +2,10 @@ use std::time::Duration;
 
 use agentfs_core::{BackendExt, ErrorKind::*, ExecuteOptions, Execution, Result};
 
-use super::Need;
-use crate::fixture::{Fixture, fails, hiding};
+use crate::{
+    case::Need,
+    fixture::{Fixture, fails, hiding},
+};
 
 async fn run(fs: &Fixture, command: &str, options: ExecuteOptions) -> Result<Execution> {
     fs.executor().unwrap().execute(command, options).await

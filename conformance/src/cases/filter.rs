@@ -6,8 +6,10 @@ use agentfs_core::{
     WriteOptions,
 };
 
-use super::DELETE;
-use crate::fixture::{Fixture, Hide, fails, hiding, lines, p};
+use crate::{
+    case::DELETE,
+    fixture::{Fixture, Hide, fails, hiding, lines, p},
+};
 
 cases!(
     #[rules(A3)]

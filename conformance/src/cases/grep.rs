@@ -4,8 +4,10 @@ use agentfs_core::{
     BackendExt, ErrorKind::*, GlobOptions, GrepMode, GrepOptions, Result, SkipCause,
 };
 
-use super::BINARY;
-use crate::fixture::{Fixture, GBK, NOTHING, PNG, fails, lines, p, utf16le};
+use crate::{
+    case::BINARY,
+    fixture::{Fixture, GBK, NOTHING, PNG, fails, lines, p, utf16le},
+};
 
 cases!(
     #[rules(S1)]

@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use agentfs_core::{BackendExt, Error, ErrorKind::*, GrepOptions, Precondition, WriteOptions};
 
-use super::{BINARY, DELETE};
-use crate::fixture::{Fixture, GBK, NOTHING, fails, lines, p, utf16le};
+use crate::{
+    case::{BINARY, DELETE},
+    fixture::{Fixture, GBK, NOTHING, fails, lines, p, utf16le},
+};
 
 /// About 300 kB, which is past the size at which the kit treats a file as large.
 fn log() -> String {

@@ -1,8 +1,10 @@
 use agentfs_core::BackendExt;
 use agentfs_kit::Namespace;
 
-use super::{DELETE, Need};
-use crate::fixture::Fixture;
+use crate::{
+    case::{DELETE, Need},
+    fixture::Fixture,
+};
 
 cases!(
     #[rules(N1, N2)]

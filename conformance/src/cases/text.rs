@@ -3,8 +3,10 @@
 use agentfs_core::{BackendExt, Capability, Content, ErrorKind::*, GrepOptions, ReadOptions};
 use agentfs_kit::{CallContextExt, TextForm};
 
-use super::{BINARY, Need};
-use crate::fixture::{Fixture, GBK, PNG, PROSE, fails, p, utf16le};
+use crate::{
+    case::{BINARY, Need},
+    fixture::{Fixture, GBK, PNG, PROSE, fails, p, utf16le},
+};
 
 cases!(
     #[rules(T1)]

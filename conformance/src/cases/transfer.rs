@@ -9,8 +9,10 @@ use agentfs_core::{
     Filter, Precondition, Result, StatOptions, TransferOptions, WriteOptions,
 };
 
-use super::{BINARY, DELETE};
-use crate::fixture::{Fixture, GBK, Hide, PNG, fails, hiding, p};
+use crate::{
+    case::{BINARY, DELETE},
+    fixture::{Fixture, GBK, Hide, PNG, fails, hiding, p},
+};
 
 fn moving() -> TransferOptions {
     TransferOptions::moving()

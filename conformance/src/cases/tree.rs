@@ -7,8 +7,10 @@ use agentfs_core::{
     StatOptions,
 };
 
-use super::{DELETE, Need};
-use crate::fixture::{Fixture, NOTHING, fails, p};
+use crate::{
+    case::{DELETE, Need},
+    fixture::{Fixture, NOTHING, fails, p},
+};
 
 cases!(
     #[rules(P1, P2)]

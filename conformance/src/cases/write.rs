@@ -5,8 +5,10 @@ use agentfs_core::{
     Precondition, Replacement, StatOptions, Upload, UploadOptions, Version, WriteOptions,
 };
 
-use super::{BINARY, DELETE, Need};
-use crate::fixture::{Fixture, GBK, PNG, fails, p, utf16le};
+use crate::{
+    case::{BINARY, DELETE, Need},
+    fixture::{Fixture, GBK, PNG, fails, p, utf16le},
+};
 
 fn only_if(precondition: Precondition) -> WriteOptions {
     WriteOptions::new().precondition(precondition)

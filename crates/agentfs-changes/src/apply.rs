@@ -8,8 +8,7 @@ use std::collections::{BTreeMap, HashSet};
 use agentfs_core::{CallContext, Error, ErrorKind, Result, VirtualPath};
 
 use crate::{
-    Made, Origin, Plan, Seen, Source, State, Task, concurrently, source::first_batch,
-    take_back::Saved,
+    Made, Origin, Plan, Seen, Source, State, Task, concurrently, saved::Saved, source::first_batch,
 };
 
 /// What the owner of a directory needs to change what it holds.

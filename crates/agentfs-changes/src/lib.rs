@@ -35,6 +35,7 @@ mod check;
 mod copy;
 mod plan;
 mod progress;
+mod saved;
 mod source;
 mod state;
 mod take_back;

@@ -1,96 +1,12 @@
 //! Saving what a plan replaces, and putting it back if the plan fails (rule V9).
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    io::{self, Write},
-    os::unix::fs::FileExt,
-    sync::Arc,
-};
+use std::collections::HashMap;
 
-use agentfs_core::{Bytes, CallContext, Error, ErrorKind, Result, VirtualPath, async_trait};
+use agentfs_core::{CallContext, Result, VirtualPath};
 
 use crate::{
-    Content, ContentId, Fetcher, OnFailure, Origin, Plan, Request, Source, State, Task, Tree,
-    apply::Run,
+    ContentId, Fetcher, OnFailure, Origin, Plan, State, Task, Tree, apply::Run, saved::Restorer,
 };
-
-/// Beyond this, old content goes to a temporary file that has no name.
-const MEMORY_BYTES: usize = 8 << 20;
-
-#[derive(Default)]
-pub(crate) struct Saved {
-    files: HashMap<VirtualPath, Slot>,
-    in_memory: usize,
-    spool: Option<Arc<File>>,
-    spooled: u64,
-}
-
-enum Slot {
-    Memory(Bytes),
-    /// A real file keeps its content for as long as it is open.
-    Open(File),
-    Spooled {
-        at: u64,
-        length: usize,
-    },
-}
-
-impl Saved {
-    async fn keep(&mut self, tree: &Tree<'_>, path: &VirtualPath, content: Content) -> Result<()> {
-        let slot = match content {
-            Content::Large(file) => Slot::Open(file),
-            Content::Bytes(bytes) if self.in_memory + bytes.len() <= MEMORY_BYTES => {
-                self.in_memory += bytes.len();
-                Slot::Memory(bytes)
-            }
-            Content::Bytes(bytes) => {
-                let (spool, at, length) = (self.spool.clone(), self.spooled, bytes.len());
-                let write = move || {
-                    let spool = spool.map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;
-                    (&*spool).write_all(&bytes).map(|()| spool)
-                };
-                self.spool = Some(tree.blocking(path, write).await?);
-                self.spooled += length as u64;
-                Slot::Spooled { at, length }
-            }
-        };
-        self.files.insert(path.clone(), slot);
-        Ok(())
-    }
-
-    async fn content(&self, tree: &Tree<'_>, path: &VirtualPath) -> Result<Content> {
-        match (self.files.get(path), self.spool.clone()) {
-            (Some(Slot::Memory(bytes)), _) => Ok(Content::Bytes(bytes.clone())),
-            (Some(Slot::Open(file)), _) => {
-                let file = file.try_clone();
-                tree.blocking(path, || file.map(Content::Large)).await
-            }
-            (Some(&Slot::Spooled { at, length }), Some(spool)) => {
-                let read = move || -> io::Result<_> {
-                    let mut bytes = vec![0; length];
-                    spool.read_exact_at(&mut bytes, at)?;
-                    Ok(Content::Bytes(bytes.into()))
-                };
-                tree.blocking(path, read).await
-            }
-            _ => Err(Error::new(ErrorKind::NotFound, "could not be read beforehand").at(path)),
-        }
-    }
-}
-
-struct Restorer<'r, 'a>(&'r Saved, Tree<'a>);
-
-#[async_trait]
-impl Source for Restorer<'_, '_> {
-    async fn fetch(&self, files: &[Request]) -> Vec<Result<Content>> {
-        let mut contents = Vec::with_capacity(files.len());
-        for file in files {
-            contents.push(self.0.content(&self.1, &file.from).await);
-        }
-        contents
-    }
-}
 
 impl<'a> Run<'_, 'a> {
     fn tree_with(&self, context: &CallContext) -> Tree<'a> {
@@ -106,13 +22,11 @@ impl<'a> Run<'_, 'a> {
         let mut requests = Vec::new();
         for (path, task) in batch.iter().filter(|(_, task)| task.destroys()) {
             // A file that is tried again may have its new content already.
-            if self.saved.files.contains_key(path) {
+            if self.saved.has(path) {
                 continue;
             }
             match &task.old {
-                Some(bytes) => {
-                    drop(self.saved.files.insert(path.clone(), Slot::Memory(bytes.clone())))
-                }
+                Some(bytes) => self.saved.share(path, bytes),
                 None => requests.extend(task.request_for_old(path)),
             }
         }

@@ -222,12 +222,6 @@ impl Error {
         let message = format!("{size} bytes is over the limit of {limit} bytes for one file");
         Self::new(ErrorKind::TooLarge, message).at(path)
     }
-
-    pub(crate) fn invalid_path(text: &str, why: &str) -> Self {
-        let shown: String = text.chars().take(200).collect();
-        let more = if shown.len() < text.len() { "…" } else { "" };
-        Self::new(ErrorKind::InvalidPath, format!("invalid path {shown:?}{more}: {why}"))
-    }
 }
 
 impl fmt::Display for Error {

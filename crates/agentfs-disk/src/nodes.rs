@@ -11,6 +11,7 @@ use agentfs_core::{
     Action, CallContext, Error, ErrorKind, Filter, Node, NodeChange, NodeKind, Nodes, Opening,
     Outcome, Result, VirtualPath, async_trait,
 };
+use agentfs_kit::WithReservedName;
 use rustix::{
     fs::{self, AtFlags, FileType, Mode, OFlags, RawMode, Stat, Timespec, Timestamps},
     io::Errno,
@@ -34,7 +35,7 @@ impl Nodes for Disk {
             return Ok(Some(Outcome::Done));
         }
         self.run_for(path, context.may_block, move |disk, path| {
-            disk.perform_now(path, action, &context.filter)
+            disk.perform_now(path, action, &context)
         })
         .await
     }
@@ -45,8 +46,9 @@ impl Disk {
         &self,
         path: &VirtualPath,
         action: Action,
-        filter: &Filter,
+        context: &CallContext,
     ) -> Result<Option<Outcome>> {
+        let filter = &context.filter;
         if let Action::Resolve { follow_last } = action {
             return self.resolve(path, follow_last, filter).map(|real| Some(Outcome::Path(real)));
         }
@@ -58,7 +60,7 @@ impl Disk {
                 let stat = place.stat.ok_or_else(|| Error::not_found(path))?;
                 return Ok(Some(Outcome::Node(node(&stat))));
             }
-            Action::List => return children(path, &place, filter).map(Some),
+            Action::List => return children(path, &place, context).map(Some),
             Action::ReadLink => {
                 let target = fs::readlinkat(dir, name, Vec::new()).at(path)?;
                 return Ok(Some(Outcome::Target(OsString::from_vec(target.into_bytes()).into())));
@@ -127,9 +129,9 @@ impl Disk {
 }
 
 /// A name that would make too long a path is left out, since no call could then reach it.
-fn children(path: &VirtualPath, place: &Place, filter: &Filter) -> Result<Outcome> {
+fn children(path: &VirtualPath, place: &Place, context: &CallContext) -> Result<Outcome> {
     let names = Names::of(path, place);
-    let filter = names.filter_beneath(filter);
+    let filter = names.filter_beneath(&context.filter);
     let handle = dir::open_dir(place.dir(), &place.name).at(path)?;
     let mut children = Vec::new();
     let mut unnameable = 0;
@@ -145,6 +147,10 @@ fn children(path: &VirtualPath, place: &Place, filter: &Filter) -> Result<Outcom
         }
     };
     dir::each_child(&handle, visit).at(path)?;
+    if context.extensions.get::<WithReservedName>().is_some() {
+        let stat = dir::stat(&handle, dir::TEMP_NAME).at(path)?;
+        children.extend(stat.map(|stat| (dir::TEMP_NAME.to_owned(), Some(node(&stat)))));
+    }
     Ok(Outcome::Children { children, unnameable })
 }
 

@@ -98,6 +98,11 @@ pub(crate) fn set_legacy_encoding(mount: &mut Mount, encoding: Option<&'static s
 #[derive(Debug, PartialEq)]
 pub struct Recorded;
 
+/// Marks a call whose listings of real files are to have the name that a disk keeps for its
+/// temporary file. A program may have moved something there.
+#[derive(Debug, PartialEq)]
+pub struct WithReservedName;
+
 /// Marks the error of a read that starts past the end of its file.
 #[derive(Debug, PartialEq)]
 pub struct PastTheEnd {

@@ -352,7 +352,7 @@ async fn f6_each_writer_keeps_the_mode_and_the_lines_that_it_gave(_: String) -> 
 
 async fn f6_a_draft_deletes_nothing_whose_new_place_it_lacks(_: String) -> Result<()> {
     let rule = "permissions = [{operations = ['write'], paths = ['/tmp/*.x'], mode = 'deny'}]";
-    for place in ["/tmp/a.x", ".agentfs-copy"] {
+    for place in ["/tmp/a.x", ".agentfs-copy", ".agentfs-tmp"] {
         let user = confined("sync", rule).made_by("echo old > a");
         let command = format!("mv a {place}; echo new > a; : > b");
         user.ok(&["--draft", &parked(&user.mcp().execute(&command)), "apply"]);

@@ -11,8 +11,10 @@ mod canary;
 mod conflicts;
 mod diff;
 mod git_index;
+mod hidden;
 mod owner;
 mod park;
+mod parking;
 mod send_back;
 mod sides;
 
@@ -20,12 +22,12 @@ use std::{fmt, sync::Arc};
 
 use agentfs_changes::Tree;
 use agentfs_core::{Backend, CallContext, Nodes, Result, VirtualPath};
-use agentfs_kit::{CallContextExt, unblock};
+use agentfs_kit::{CallContextExt, WithReservedName, unblock};
 use tokio::{runtime::Handle, sync::Mutex};
 
 use area::Area;
 use owner::Token;
-pub use park::Parking;
+pub use parking::Parking;
 use sides::Sides;
 pub use sides::SyncReport;
 
@@ -94,6 +96,7 @@ impl SyncBuilder {
         // Nobody can be asked for approval in the middle of a command.
         let context = CallContext::new().never_ask(true).may_block(true).from_program(true);
         let mut copy = Tree::new(Arc::new(copy), context.clone());
+        copy.context.extensions.set(Some(WithReservedName));
         if let Some(nodes) = self.nodes {
             copy = copy.with_nodes(nodes);
         }

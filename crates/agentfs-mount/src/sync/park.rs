@@ -1,12 +1,9 @@
 //! Keeping the changes that the tree has not taken, so that nothing is dropped.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    fmt,
-};
+use std::collections::{BTreeMap, HashSet};
 
 use agentfs_changes::{Content, Fetcher, Origin, Seen, Source, Task};
-use agentfs_core::{Error, ErrorKind, Proposal, Proposed, Result, VirtualPath, async_trait};
+use agentfs_core::{Error, ErrorKind, Proposal, Proposed, Result, VirtualPath};
 
 use super::{
     conflicts::conflict,
@@ -14,16 +11,8 @@ use super::{
     sides::{Agreed, Sides},
 };
 
-/// A place for change sets that could not be applied.
-#[async_trait]
-pub trait Parking: fmt::Debug + Send + Sync {
-    /// Keeps `tasks`, whose content is in `source`. Says where, in words that follow "They are in".
-    async fn park(&self, tasks: BTreeMap<VirtualPath, Task>, source: &dyn Source)
-    -> Result<String>;
-}
-
 /// Whether it is a policy's word on the content or the place, which applying the draft must not
-/// overrule. A conflict is found again then, and a quota is the owner's to exceed.
+/// overrule. A conflict or a full quota is found again then.
 fn is_forbidden(failure: &Error) -> bool {
     !failure.is_conflict() && !matches!(failure.kind(), ErrorKind::NoSpace | ErrorKind::NotFound)
 }

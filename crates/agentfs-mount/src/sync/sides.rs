@@ -11,7 +11,7 @@ use agentfs_changes::{
 };
 use agentfs_core::{Error, Node, NodeKind, Result, VirtualPath, async_trait};
 
-use super::{area::Area, git_index::Indexes, owner::Token, park::Parking};
+use super::{area::Area, git_index::Indexes, owner::Token, parking::Parking};
 use crate::lock;
 
 /// What a directory must allow its owner, for it to be listed, filled or emptied.

@@ -13,7 +13,7 @@ const SKIP_WORKTREE: u16 = 0x4000;
 /// Version 4 stores each name as a change to the last, so a small file could stand for any amount.
 const MAX_NAME_BYTES: usize = 256 << 20;
 
-pub(super) struct Index<'a> {
+pub(crate) struct Index<'a> {
     version: u8,
     hash_bytes: usize,
     entries: Vec<Entry<'a>>,
@@ -46,7 +46,7 @@ fn take_varint(rest: &mut &[u8]) -> Option<usize> {
 
 impl<'a> Index<'a> {
     /// Gives `None` for anything else, and for a split index, whose names are in another file.
-    pub(super) fn parse(bytes: &'a [u8]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &'a [u8]) -> Option<Self> {
         // It does not say whether its hashes are SHA-1 or SHA-256.
         [20, 32].into_iter().find_map(|hash_bytes| Self::parse_with(bytes, hash_bytes))
     }
@@ -96,12 +96,12 @@ impl<'a> Index<'a> {
     }
 
     /// The names that git expects to find in the work tree.
-    pub(super) fn unskipped(&self) -> impl Iterator<Item = &[u8]> {
+    pub(crate) fn unskipped(&self) -> impl Iterator<Item = &[u8]> {
         self.entries.iter().filter(|it| it.more_flags & SKIP_WORKTREE == 0).map(|it| &it.name[..])
     }
 
     /// Names what is staged, apart from how the files looked when git last saw them.
-    pub(super) fn staged(&self) -> blake3::Hash {
+    pub(crate) fn staged(&self) -> blake3::Hash {
         let mut hasher = blake3::Hasher::new();
         for Entry { head, flags, more_flags, name, .. } in &self.entries {
             hasher.update(&head[MODE]).update(&head[STAT_BYTES..]).update(name);
@@ -112,7 +112,7 @@ impl<'a> Index<'a> {
     }
 
     /// The index in which git does or does not skip `names`.
-    pub(super) fn with_skip(&self, names: &BTreeSet<Vec<u8>>, skips: bool) -> Vec<u8> {
+    pub(crate) fn with_skip(&self, names: &BTreeSet<Vec<u8>>, skips: bool) -> Vec<u8> {
         let mut bytes = b"DIRC\0\0\0".to_vec();
         bytes.push(self.version.max(3));
         bytes.extend((self.entries.len() as u32).to_be_bytes());
