@@ -51,10 +51,17 @@ impl Plan<'_> {
         let mut requests = Vec::from_iter(self.tasks.iter().filter_map(|(at, it)| it.request(at)));
         requests.retain(|file| room.checked_sub(file.size).map(|left| room = left).is_some());
         let mut fetcher = Fetcher::new(source, &requests);
-        while let Some(batch) = fetcher.next().await {
+        // Some sources do not know their sizes beforehand.
+        let mut held = 0;
+        while held <= HELD_BYTES
+            && let Some(batch) = fetcher.next().await
+        {
             for (file, content) in batch {
                 match (content, self.tasks.get_mut(&file.to)) {
-                    (Ok(Content::Bytes(bytes)), Some(task)) => task.origin = Origin::Held(bytes),
+                    (Ok(Content::Bytes(bytes)), Some(task)) => {
+                        held += bytes.len() as u64;
+                        task.origin = Origin::Held(bytes);
+                    }
                     (Err(error), _) if error.is_retryable() => return Err(error),
                     (Err(error), _) => self.leave(&file.to, error),
                     _ => {}

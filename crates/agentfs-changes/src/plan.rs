@@ -154,11 +154,7 @@ impl<'a> Plan<'a> {
                 if now.state.is(after) || is_made && !is_ours(change, &now.state) {
                     continue;
                 }
-                // A kill has come between a file's content and its mode.
-                let lacks_only_mode = after.content().is_some()
-                    && now.state.content() == after.content()
-                    && before.content() != after.content();
-                if !is_emptied && !lacks_only_mode && !is_ours(change, &now.state) {
+                if !is_emptied && !change.is_half_made(&now.state) && !is_ours(change, &now.state) {
                     self.leave(path, Self::conflict(path));
                     continue;
                 }

@@ -122,6 +122,29 @@ impl Change {
             State::Link { .. } | State::Special => false,
         }
     }
+
+    /// Whether a kill has come between a file's content and a mode that it gets before or after.
+    pub(crate) fn is_half_made(&self, now: &State) -> bool {
+        let Self { before, after, .. } = self;
+        if after.content().is_none() || after.content() == before.content() {
+            return false;
+        }
+        let interim = before.mode().and_then(|old| interim_mode(old, after.mode()));
+        now.content() == after.content()
+            || now.content() == before.content() && interim.is_some() && now.mode() == interim
+    }
+}
+
+/// Whether only its owner may read a file with this mode.
+pub(crate) fn is_private(mode: Option<u32>) -> bool {
+    mode.is_some_and(|mode| mode & 0o044 == 0)
+}
+
+/// The mode that a real file needs before an upload replaces it, unless `old` will do. An upload
+/// refuses a file that is read-only, and would show private content under the old mode.
+pub(crate) fn interim_mode(old: u32, wanted: Option<u32>) -> Option<u32> {
+    let narrowed = if is_private(wanted) { old & !0o044 } else { old };
+    Some(narrowed | 0o200).filter(|interim| *interim != old)
 }
 
 /// Names a file's content: its hash, or else its size and time.

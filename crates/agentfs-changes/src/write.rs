@@ -8,8 +8,10 @@ use agentfs_core::{
 };
 
 use crate::{
-    Content, Fetcher, NewFile, Origin, Request, Seen, State, Task, Tree, apply::Run, concurrently,
-    implied_mode,
+    Content, Fetcher, NewFile, Origin, Request, Seen, State, Task, Tree,
+    apply::Run,
+    concurrently, implied_mode,
+    state::{interim_mode, is_private},
 };
 
 type Outcomes = Vec<(VirtualPath, Result<Seen>)>;
@@ -26,18 +28,14 @@ impl Pending<'_> {
         self.task.wanted.mode().or(self.old.state.mode())
     }
 
-    /// The mode of what is there, if that is a real file which an upload may not replace.
-    fn read_only_mode(&self) -> Option<u32> {
-        self.old.node.as_ref()?.host_id.and(self.old.state.mode()).filter(|mode| mode & 0o200 == 0)
+    fn interim_mode(&self) -> Option<u32> {
+        interim_mode(self.old.node.as_ref()?.host_id.and(self.old.state.mode())?, self.mode())
     }
 
-    /// Whether an upload would refuse it, or show it for a moment to those who may not read it.
+    /// Whether an upload could not put it there in one step.
     fn needs_streaming(&self, tree: &Tree<'_>, content: &Content) -> bool {
         let Content::Bytes(bytes) = content else { return true };
-        let is_private = self.mode().is_some_and(|mode| mode & 0o044 == 0);
-        self.read_only_mode().is_some()
-            || is_private && self.mode() != self.old.state.mode()
-            || bytes.len() as u64 > tree.upload_limit(self.path)
+        self.interim_mode().is_some() || bytes.len() as u64 > tree.upload_limit(self.path)
     }
 
     fn seen(&self, node: Node) -> Seen {
@@ -172,7 +170,7 @@ impl Run<'_, '_> {
                     stored.push((file, bytes, written));
                 }
                 Err(error) => {
-                    if let Some(mode) = file.read_only_mode() {
+                    if let Some(mode) = file.interim_mode().and(file.old.state.mode()) {
                         let _ = tree.set_mode(file.path, mode).await;
                     }
                     outcomes.push((file.path.clone(), Err(error)));
@@ -213,12 +211,12 @@ impl Run<'_, '_> {
             new = unsent;
         }
         let bytes = tree.bytes_for(file.path, new.content).await?;
-        // Under a quota or a hook only an upload will do, which a read-only file refuses.
-        if let Some(mode) = file.read_only_mode() {
+        // Under a quota or a hook only an upload will do.
+        if let Some(mode) = file.interim_mode() {
             tree.check_unchanged(file.path, &old).await?;
-            old.node = tree.set_mode(file.path, mode | 0o200).await?;
+            old.node = tree.set_mode(file.path, mode).await?;
         }
-        let mut upload = Upload::new(file.path.clone(), bytes);
+        let mut upload = Upload::new(file.path.clone(), bytes).is_private(is_private(new.mode));
         upload.modified = new.modified;
         Ok(Some(upload.precondition(tree.precondition(file.path, &old).await?)))
     }

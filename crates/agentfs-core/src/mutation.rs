@@ -158,9 +158,11 @@ pub struct Upload {
     pub precondition: Precondition,
     /// The time to give it instead of now. An object store cannot, and another backend may not.
     pub modified: Option<SystemTime>,
+    /// If it is a new file on a disk, only its owner may read it, from the first moment.
+    pub is_private: bool,
 }
 
-constructor!(Upload(path: VirtualPath, bytes: impl Into<Bytes>), precondition, modified);
+constructor!(Upload(path: VirtualPath, bytes: impl Into<Bytes>), precondition, modified, is_private);
 
 /// Options of [`Backend::upload`](crate::Backend::upload).
 #[derive(Debug, Clone, Default, Setters)]

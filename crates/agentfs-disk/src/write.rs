@@ -46,8 +46,8 @@ enum NewContent<'a> {
     New(Cow<'a, [u8]>),
     /// These do, unless another program has changed it since they were worked out from it.
     Derived(Vec<u8>),
-    /// These do, as if they had been written at this time.
-    Dated(&'a [u8], SystemTime),
+    /// This file does.
+    Uploaded(&'a Upload),
     /// It has already been changed where it lies.
     Written(Written),
 }
@@ -58,15 +58,19 @@ struct NewFile<'a> {
     time: Option<SystemTime>,
     /// Only the file as it was seen may be replaced.
     is_conditional: bool,
+    is_private: bool,
+}
+
+impl<'a> NewFile<'a> {
+    fn plain(bytes: impl Into<Cow<'a, [u8]>>, is_conditional: bool) -> Self {
+        Self { bytes: bytes.into(), time: None, is_conditional, is_private: false }
+    }
 }
 
 impl Disk {
     pub(crate) fn upload_file(&self, file: &Upload, filter: &Filter) -> Result<Written> {
         self.settings.check_size(&file.path, file.bytes.len() as u64)?;
-        let content = |_: &OwnedFd, _: &Place| match file.modified {
-            Some(time) => Ok(NewContent::Dated(&file.bytes, time)),
-            None => Ok(NewContent::New(file.bytes[..].into())),
-        };
+        let content = |_: &OwnedFd, _: &Place| Ok(NewContent::Uploaded(file));
         self.replace(&file.path, filter, &file.precondition, IfMissing::Create, content)
     }
 
@@ -166,13 +170,13 @@ impl Disk {
             }
             let is_conditional = *precondition != Precondition::Any;
             let new = match content(&locked, &place)? {
-                NewContent::New(bytes) => NewFile { bytes, time: None, is_conditional },
-                NewContent::Derived(bytes) => {
-                    NewFile { bytes: bytes.into(), time: None, is_conditional: true }
-                }
-                NewContent::Dated(bytes, time) => {
-                    NewFile { bytes: bytes.into(), time: Some(time), is_conditional }
-                }
+                NewContent::New(bytes) => NewFile::plain(bytes, is_conditional),
+                NewContent::Derived(bytes) => NewFile::plain(bytes, true),
+                NewContent::Uploaded(file) => NewFile {
+                    time: file.modified,
+                    is_private: file.is_private,
+                    ..NewFile::plain(&file.bytes[..], is_conditional)
+                },
                 NewContent::Written(written) => return Ok(written),
             };
             match self.install(&locked, &place.name, place.stat.as_ref(), &new) {
@@ -217,7 +221,7 @@ impl Disk {
         old: Option<&Stat>,
         new: &NewFile<'_>,
     ) -> io::Result<Stat> {
-        let NewFile { bytes, time, is_conditional } = new;
+        let NewFile { bytes, time, is_conditional, is_private } = new;
         let clear = || fs::unlinkat(dir, TEMP_NAME, AtFlags::empty());
         // The lock is ours, so a file of this name is what a killed process left.
         let _ = clear();
@@ -226,7 +230,7 @@ impl Disk {
                 keep_owner_and_mode(&file, old)?;
                 #[cfg(target_os = "linux")]
                 keep_attributes(&file, &dir::open_file(dir, name)?)?;
-            } else if self.is_private {
+            } else if self.is_private || *is_private {
                 fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
             }
             file.write_all(bytes)?;

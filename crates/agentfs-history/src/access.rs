@@ -1,20 +1,49 @@
-use agentfs_core::{Capabilities, Filter, Mount, VirtualPath};
+use std::sync::Arc;
+
+use agentfs_changes::Plan;
+use agentfs_core::{Backend, Capabilities, Filter, Mount, Result, VirtualPath};
+
+use crate::{sources::Sources, tree::Tree};
+
+type Wrap = dyn Fn(Arc<dyn Backend>) -> Arc<dyn Backend> + Send + Sync;
 
 /// The rules that bind whoever reads a history or a draft, undoes or applies (rule H7).
 ///
 /// The default allows everything. `agentfs_policy::readable` and `writable` give the two filters for
 /// a list of rules.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Access {
     readable: Filter,
     writable: Filter,
+    policies: Option<Arc<Wrap>>,
 }
+
+agentfs_kit::debug_only!(Access { readable, writable });
 
 impl Access {
     /// A path that is not `readable` shows in no log, diff or report. One that is not `writable` is
     /// left alone.
     pub fn new(readable: Filter, writable: Filter) -> Self {
-        Self { readable, writable }
+        Self { readable, writable, policies: None }
+    }
+
+    /// Has each undo and apply make its changes through the wrappers that `wrap` puts around the
+    /// files, such as a quota, a hook and an audit.
+    #[must_use]
+    pub fn through(
+        self,
+        wrap: impl Fn(Arc<dyn Backend>) -> Arc<dyn Backend> + Send + Sync + 'static,
+    ) -> Self {
+        Self { policies: Some(Arc::new(wrap)), ..self }
+    }
+
+    /// Finds what would be refused of `plan`, and has it change its tree through the wrappers.
+    ///
+    /// The plan was made beneath them, so that an audit is not filled with what was only compared.
+    pub(crate) async fn admit(&self, plan: &mut Plan<'static>, sources: &Sources) -> Result<()> {
+        let Some(wrap) = &self.policies else { return plan.check_the_way().await };
+        plan.tree = Tree::unfiltered(&wrap(plan.tree.backend.clone()), &plan.tree.context);
+        plan.check(sources).await
     }
 
     pub(crate) fn shows(&self, path: &VirtualPath) -> bool {

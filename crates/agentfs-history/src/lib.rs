@@ -31,7 +31,7 @@
 //! diff, and `agentfs-changes` applies both.
 //!
 //! Put them beneath permissions, so that a refused call never reaches them, and give them the same
-//! rules as an [`Access`].
+//! rules, quotas, hooks and audit as an [`Access`].
 
 mod access;
 mod batches;

@@ -11,7 +11,7 @@ use crate::{
     binary::{User, eventually},
     one_tree::{NO_ENV, both_ways},
     processes::backend_of,
-    support::{Login, Need, unique},
+    support::{Login, Need, fresh_dir, unique},
 };
 
 /// Every name, kind, mode, target and byte.
@@ -37,6 +37,8 @@ pub(crate) fn register(tests: &mut Tests) {
     );
     add!(tests, Need::Nothing =>
         h5_undo_names_what_it_leaves_and_exits_1,
+        v11_an_undo_and_an_apply_keep_within_a_quota,
+        v11_an_undo_and_an_apply_are_in_the_audit,
         h6_a_move_of_what_cannot_be_named_is_noted,
         h5_a_chain_of_moves_is_held_up_whole,
         h5_two_empty_files_are_no_move,
@@ -307,6 +309,51 @@ async fn h5_undo_names_what_it_leaves_and_exits_1(_: String) -> Result<()> {
     assert!(user.clone().env("CLICOLOR_FORCE", "1").ok(&["log"]).contains("\x1b[31mD\x1b[m /b\n"));
     assert!(user.run(&["diff", "--since", "typo"]).stderr.contains("there is no mark \"typo\""));
     assert_eq!(User::new().run(&["--backend", "disk:.", "log"]).status, 2);
+    Ok(())
+}
+
+async fn v11_an_undo_and_an_apply_keep_within_a_quota(_: String) -> Result<()> {
+    let user =
+        on_disk("[[quotas]]\npath = '/'\nmax_total_bytes = 10").made_by("printf 123456 > old");
+    let refused = |arguments: &[&str]| {
+        let run = user.run(arguments);
+        assert!(run.status == 1 && run.stderr.contains("quota of 10 bytes"), "{}", run.stderr);
+    };
+    user.ok(&["--draft", "d", "write", "drafted", "1234"]);
+    user.ok(&["mark", "start"]);
+    user.ok(&["delete", "old"]);
+    user.ok(&["write", "new", "12345"]);
+    user.on_host("printf 12345 > mine");
+    refused(&["undo", "--since", "start"]);
+    refused(&["--draft", "d", "apply"]);
+    assert_eq!(user.on_host("ls"), "mine\nnew\n");
+
+    // There is room for `old` only once `new` has gone.
+    user.on_host("rm mine");
+    user.ok(&["undo", "--since", "start"]);
+    user.ok(&["--draft", "d", "apply"]);
+    assert_eq!(user.on_host("cat *"), "1234123456");
+    Ok(())
+}
+
+async fn v11_an_undo_and_an_apply_are_in_the_audit(_: String) -> Result<()> {
+    let log = fresh_dir().join("audit.log");
+    let user = on_disk(&format!("[audit]\nfile = {log:?}")).made_by("echo 1 > old");
+    user.ok(&["--draft", "d", "write", "new", "2"]);
+    user.ok(&["--draft", "d", "delete", "old"]);
+    for (command, added, deleted) in
+        [(&["--draft", "d", "apply"][..], "/new", "/old"), (&["undo"], "/old", "/new")]
+    {
+        std::fs::write(&log, "")?;
+        user.ok(command);
+        let mut changes = Vec::new();
+        for line in std::fs::read_to_string(&log)?.lines() {
+            let record: Value = serde_json::from_str(line)?;
+            changes.push(json!([record["operation"], record["path"], record["outcome"]]));
+        }
+        assert!(changes.contains(&json!(["upload", added, "ok"])), "{changes:?}");
+        assert!(changes.contains(&json!(["delete", deleted, "ok"])), "{changes:?}");
+    }
     Ok(())
 }
 

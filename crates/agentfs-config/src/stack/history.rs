@@ -8,7 +8,10 @@ use agentfs_history::{Access, Draft, History};
 use agentfs_kit::{Namespace, namespace_key};
 use agentfs_policy::{Mode, Operation, Rule, readable, writable};
 
-use crate::{apply::Apply, error::invalid, key::key, resolved::Resolved, side_stores::SideStores};
+use crate::{
+    apply::Apply, error::invalid, key::key, plugins::Layer, resolved::Resolved,
+    side_stores::SideStores,
+};
 
 /// A layout under its history and its draft, where it has them.
 pub(super) struct Recorded {
@@ -17,14 +20,18 @@ pub(super) struct Recorded {
     pub(super) draft: Option<Draft>,
 }
 
-pub(super) async fn record(stores: SideStores<'_>, backend: Arc<dyn Backend>) -> Result<Recorded> {
+pub(super) async fn record(
+    stores: SideStores<'_>,
+    backend: Arc<dyn Backend>,
+    access: Access,
+) -> Result<Recorded> {
     let SideStores { context, config, .. } = stores;
     let mut recorded = Recorded { backend, history: None, draft: None };
     let mut journals = None;
     if config.keeps_history() {
         let of_real_files = stores.of_real_files();
         let store = journals.insert(of_real_files.history().await?);
-        recorded.add_history(stores, of_real_files.part(store, "history")?)?;
+        recorded.add_history(stores, of_real_files.part(store, "history")?, access.clone())?;
     }
 
     // The history beneath a draft records only its apply. The one above it has its steps.
@@ -41,22 +48,27 @@ pub(super) async fn record(stores: SideStores<'_>, backend: Arc<dyn Backend>) ->
         journals.map(|it| stores.part(&it, &format!("draft-history/{name}"))).transpose()?;
     let draft = Draft::builder(recorded.backend, stores.part(&store, &format!("drafts/{name}"))?)
         .apply(journal.clone(), |it, journal| it.journal(journal))
-        .access(access(config)?)
+        .access(access.clone())
         .open()
         .await?;
     recorded.backend = Arc::new(draft.clone());
     recorded.draft = Some(draft);
     if let Some(journal) = journal {
-        recorded.add_history(stores, journal)?;
+        recorded.add_history(stores, journal, access)?;
     }
     Ok(recorded)
 }
 
 impl Recorded {
-    fn add_history(&mut self, stores: SideStores<'_>, journal: Subtree) -> Result<()> {
+    fn add_history(
+        &mut self,
+        stores: SideStores<'_>,
+        journal: Subtree,
+        access: Access,
+    ) -> Result<()> {
         let table = stores.config.history.clone().unwrap_or_default();
         let mut builder = History::builder(self.backend.clone(), journal)
-            .access(access(stores.config)?)
+            .access(access)
             .apply(table.max_bytes, |it, bytes| it.max_bytes(bytes.0))
             .apply(&table.build_output, |it, names| it.build_output(names));
         // `--project` has the same history, and memories of its own at the same path.
@@ -76,7 +88,8 @@ fn borrows_history(config: &Resolved) -> bool {
     config.history_home.is_some() && config.project.is_none()
 }
 
-fn access(config: &Resolved) -> Result<Access> {
+/// What binds an undo and an apply. The first of `policies` is the innermost.
+pub(super) fn access(config: &Resolved, policies: [Layer; 2]) -> Result<Access> {
     // A project's own rules keep an agent from its git's settings. They do not bind its owner.
     let mut owners = config.rules.clone();
     if config.read_only {
@@ -84,5 +97,6 @@ fn access(config: &Resolved) -> Result<Access> {
     }
     let all = config.all_rules();
     let readable = if all.is_empty() { Filter::default() } else { readable(&all) };
-    Ok(Access::new(readable, writable(&owners)))
+    let access = Access::new(readable, writable(&owners));
+    Ok(access.through(move |files| policies.iter().fold(files, |inner, wrap| wrap(inner))))
 }

@@ -36,7 +36,11 @@ pub(crate) async fn assemble(context: &Context, config: &Resolved) -> Result<Ope
     let parking = machine
         .is_some()
         .then(|| std::sync::Arc::new(parking::InDrafts::new(stores, backend.clone())) as _);
-    let Recorded { backend, history, draft } = Box::pin(history::record(stores, backend)).await?;
+    let gates = policies::quotas_and_hooks(context, config);
+    let audit = policies::auditor(context, config).await?;
+    let access = history::access(config, [gates.clone(), audit.clone()])?;
+    let Recorded { backend, history, draft } =
+        Box::pin(history::record(stores, backend, access)).await?;
 
     let log = config.audit.as_ref().and_then(|audit| audit.file.clone());
     let mut own_files = Vec::from_iter(sources.iter().flat_map(|source| source.own_files.clone()));
@@ -47,11 +51,9 @@ pub(crate) async fn assemble(context: &Context, config: &Resolved) -> Result<Ope
     own_files.dedup();
     let backend = shield::put_under(backend, own_files.clone(), log).await?;
 
-    let backend = policies::put_under_quotas_and_hooks(context, config, backend);
-    let backend = Box::pin(documents::put_under(stores, backend)).await?;
+    let backend = Box::pin(documents::put_under(stores, gates(backend))).await?;
     let backend = policies::put_under_safeguards(config, backend);
     let backend = policies::put_under_layers_and_rules(context, config, backend);
-    let audit = policies::auditor(context, config).await?;
     let tree = Guarded {
         audited: audit(backend.clone()),
         backend,

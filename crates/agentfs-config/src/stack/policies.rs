@@ -12,34 +12,34 @@ use crate::{
     context::{Context, Purpose},
     error::within,
     host::data_dir,
+    plugins::Layer,
     resolved::Resolved,
     template::Vars,
 };
 
-/// The policies that see a file's bytes: quotas, and above them hooks.
-pub(super) fn put_under_quotas_and_hooks(
-    context: &Context,
-    config: &Resolved,
-    mut backend: Arc<dyn Backend>,
-) -> Arc<dyn Backend> {
+/// Gives what puts a backend under the policies that see a file's bytes: quotas, and above them hooks.
+pub(super) fn quotas_and_hooks(context: &Context, config: &Resolved) -> Layer {
     // Each works edits out itself, and must allow as large a file as any mount does.
     let settings = Settings::new().max_file_bytes(config.max_file_bytes());
     // A tenant's other threads, and the other replicas, each have a count of their own.
     let has_other_writers = context.purpose != Purpose::Alone;
     let rules = config.all_rules();
-    for (limits, is_exact) in &config.quotas {
-        let mut limits = limits.clone().exact(is_exact.unwrap_or(has_other_writers));
-        if !rules.is_empty() {
-            limits = limits.counting(writable(&rules));
+    let quotas = Vec::from_iter(config.quotas.iter().map(|(limits, is_exact)| {
+        let limits = limits.clone().exact(is_exact.unwrap_or(has_other_writers));
+        if rules.is_empty() { limits } else { limits.counting(writable(&rules)) }
+    }));
+    let (hooks, keep_execute) = (config.hooks.clone(), config.keep_execute);
+    Arc::new(move |mut backend| {
+        for limits in &quotas {
+            let quota = Quota::new(backend, limits.clone()).with_settings(settings);
+            backend = Arc::new(quota.keep_execute(keep_execute));
         }
-        let quota = Quota::new(backend, limits).with_settings(settings);
-        backend = Arc::new(quota.keep_execute(config.keep_execute));
-    }
-    for hook in config.hooks.iter().rev() {
-        let hooked = Hooked::new(backend, hook.clone()).with_settings(settings);
-        backend = Arc::new(hooked.keep_execute(config.keep_execute));
-    }
-    backend
+        for hook in hooks.iter().rev() {
+            let hooked = Hooked::new(backend, hook.clone()).with_settings(settings);
+            backend = Arc::new(hooked.keep_execute(keep_execute));
+        }
+        backend
+    })
 }
 
 /// Rules A8 and A9, for each host directory.
@@ -75,22 +75,18 @@ pub(super) fn put_under_layers_and_rules(
 }
 
 /// Gives what puts a backend under the configuration's audit, if it has one.
-pub(super) async fn auditor(
-    context: &Context,
-    config: &Resolved,
-) -> Result<impl Fn(Arc<dyn Backend>) -> Arc<dyn Backend>> {
-    let audit = config.audit.as_ref();
-    let who = match audit.and_then(|audit| audit.who.as_ref()) {
+pub(super) async fn auditor(context: &Context, config: &Resolved) -> Result<Layer> {
+    let Some(audit) = &config.audit else { return Ok(Arc::new(|backend| backend)) };
+    let who = match &audit.who {
         Some(template) => Some(template.fill(&context.vars).map_err(within("audit"))?),
         None if context.purpose == Purpose::Alone || context.vars.is_empty() => None,
         None => Some(describe(&context.vars)),
     };
-    let sink = context.audit_sink(audit.and_then(|audit| audit.file.clone())).await?;
-    Ok(move |backend: Arc<dyn Backend>| -> Arc<dyn Backend> {
-        let Some(audit) = audit else { return backend };
-        let audited = Audit::new(backend, sink.clone()).command_text(audit.command_text);
+    let (sink, command_text) = (context.audit_sink(audit.file.clone()).await?, audit.command_text);
+    Ok(Arc::new(move |backend| {
+        let audited = Audit::new(backend, sink.clone()).command_text(command_text);
         Arc::new(audited.apply(who.as_deref(), |it, who| it.who(who)))
-    })
+    }))
 }
 
 /// Such as `tenant=acme&user=ann`. No value can make it look like another identity's.

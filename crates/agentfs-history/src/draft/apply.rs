@@ -252,8 +252,9 @@ impl View {
         let mut plan = Plan::new(self.base.clone());
         plan.progress = progress.clone();
         plan.add_changes(changes, is_ours).await?;
-        leave_unwritable(&mut plan, changes, &self.draft.0.options.access);
-        plan.check_the_way().await?;
+        let access = &self.draft.0.options.access;
+        leave_unwritable(&mut plan, changes, access);
+        access.admit(&mut plan, &self.sources()).await?;
         Ok(plan)
     }
 }

@@ -178,7 +178,9 @@ impl View {
                 let precondition =
                     self.prepare(&target.real, found, file.precondition, &mut fresh).await;
                 let precondition = precondition.map_err(|error| target.error(error))?;
-                ready.push(Upload::new(target.real.clone(), file.bytes).precondition(precondition));
+                let upload =
+                    Upload::new(target.real.clone(), file.bytes).is_private(file.is_private);
+                ready.push(upload.precondition(precondition));
                 Ok(target)
             };
             targets.push(prepare.await);

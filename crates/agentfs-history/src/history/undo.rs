@@ -6,7 +6,7 @@ use std::{
 };
 
 use agentfs_changes::{Change, OnFailure, Origin, Plan, State};
-use agentfs_core::{Backend, CallContext, Result, ToolCall, VirtualPath};
+use agentfs_core::{Backend, CallContext, ErrorKind, Result, ToolCall, VirtualPath};
 
 use super::{
     History,
@@ -88,7 +88,12 @@ impl History {
             let has_lost_source = selection.unkept().any(|path| self.is_source(path));
             self.spare_what_cannot_be_kept(&mut plan, &moved, has_lost_source);
         }
-        plan.check_the_way().await?;
+        let sources = Sources { journal: Some(journal), trees: Vec::new() };
+        self.access.admit(&mut plan, &sources).await?;
+        // A quota is no one file's fault, so nothing is done.
+        if let Some(full) = plan.failures.values().find(|it| it.kind() == ErrorKind::NoSpace) {
+            return Err(full.clone());
+        }
         spare_what_cannot_move_back(&mut plan, &changes);
         let mut notes = selection.notes(&self.access, &options.paths);
         repositories::spare_unless_whole(&mut plan, selection, &options.paths, &mut notes).await?;
@@ -97,7 +102,7 @@ impl History {
         heading.detail = Some(selection.describe());
         let step = OpenStep::new(heading);
         self.recorder.expect(&call, step.clone());
-        plan.apply(&Sources { journal: Some(journal), trees: Vec::new() }, OnFailure::GoOn).await?;
+        plan.apply(&sources, OnFailure::GoOn).await?;
         for path in step.unkept_source().await.iter().filter(|path| self.access.shows(path)) {
             notes.add(Some(path), "what this undo has replaced could not be kept");
         }

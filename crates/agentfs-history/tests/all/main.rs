@@ -4,6 +4,7 @@
 
 mod drafts;
 mod kills;
+mod policies;
 mod random;
 mod steps;
 
