@@ -14,6 +14,15 @@ const HELD_BYTES: u64 = 64 << 20;
 #[derive(Debug, PartialEq)]
 pub struct Provisional;
 
+/// Tells a quota or a hook that a change has been settled already. It is one of a call's extensions.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Settled {
+    /// A check has counted the net result of its set, with every file's size.
+    Room,
+    /// It puts back what a plan that has failed found there.
+    TakenBack,
+}
+
 impl Plan<'_> {
     /// Strikes out each task that the tree would refuse: by its rules, its hooks or its quotas,
     /// which count the net result, or because something is in the way.
@@ -49,18 +58,20 @@ impl Plan<'_> {
     async fn hold_content(&mut self, source: &dyn Source) -> Result<()> {
         let mut room = HELD_BYTES;
         let mut requests = Vec::from_iter(self.tasks.iter().filter_map(|(at, it)| it.request(at)));
+        // A file whose size is not known is fetched in any case, since a quota must count it.
         requests.retain(|file| room.checked_sub(file.size).map(|left| room = left).is_some());
         let mut fetcher = Fetcher::new(source, &requests);
-        // Some sources do not know their sizes beforehand.
         let mut held = 0;
-        while held <= HELD_BYTES
-            && let Some(batch) = fetcher.next().await
-        {
+        while let Some(batch) = fetcher.next().await {
             for (file, content) in batch {
                 match (content, self.tasks.get_mut(&file.to)) {
-                    (Ok(Content::Bytes(bytes)), Some(task)) => {
+                    (Ok(Content::Bytes(bytes)), Some(task)) if held < HELD_BYTES => {
                         held += bytes.len() as u64;
                         task.origin = Origin::Held(bytes);
+                    }
+                    (Ok(content), Some(task)) => {
+                        let size = self.tree.blocking(&file.to, move || content.size()).await?;
+                        task.origin = Origin::Source(file.from.clone(), size);
                     }
                     (Err(error), _) if error.is_retryable() => return Err(error),
                     (Err(error), _) => self.leave(&file.to, error),

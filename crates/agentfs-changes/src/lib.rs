@@ -45,7 +45,7 @@ mod write;
 use agentfs_core::Result;
 
 pub use apply::OnFailure;
-pub use check::Provisional;
+pub use check::{Provisional, Settled};
 pub use plan::{Made, Origin, Plan, Task};
 pub use progress::Progress;
 pub use source::{Fetcher, Request, Source, batches};

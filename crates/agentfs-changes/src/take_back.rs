@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use agentfs_core::{CallContext, Result, VirtualPath};
 
 use crate::{
-    ContentId, Fetcher, OnFailure, Origin, Plan, State, Task, Tree, apply::Run, saved::Restorer,
+    ContentId, Fetcher, OnFailure, Origin, Plan, Settled, State, Task, Tree, apply::Run,
+    saved::Restorer,
 };
 
 impl<'a> Run<'_, 'a> {
@@ -46,7 +47,8 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// Applies the reverse of what has been made. Whatever another writer has changed since stays.
-    pub(crate) async fn take_back(&mut self, context: CallContext) {
+    pub(crate) async fn take_back(&mut self, mut context: CallContext) {
+        context.extensions.set(Some(Settled::TakenBack));
         let tree = self.tree_with(&context);
         let mut reverse = Plan::new(tree.clone());
         let arrivals: HashMap<_, _> = self.renames.iter().map(|(to, from)| (from, to)).collect();

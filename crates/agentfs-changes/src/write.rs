@@ -207,7 +207,9 @@ impl Run<'_, '_> {
             if let (Content::Large(large), None) = (&new.content, new.modified) {
                 new.modified = large.metadata().and_then(|it| it.modified()).ok();
             }
-            let Some(unsent) = tree.stream(file.path, new, &old).await? else { return Ok(None) };
+            let Some(unsent) = tree.stream("new", file.path, new, &old).await? else {
+                return Ok(None);
+            };
             new = unsent;
         }
         let bytes = tree.bytes_for(file.path, new.content).await?;

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use agentfs_changes::Plan;
+use agentfs_changes::{Plan, Settled};
 use agentfs_core::{Backend, Capabilities, Filter, Mount, Result, VirtualPath};
 
 use crate::{sources::Sources, tree::Tree};
@@ -41,9 +41,12 @@ impl Access {
     ///
     /// The plan was made beneath them, so that an audit is not filled with what was only compared.
     pub(crate) async fn admit(&self, plan: &mut Plan<'static>, sources: &Sources) -> Result<()> {
-        let Some(wrap) = &self.policies else { return plan.check_the_way().await };
+        let Some(wrap) = &self.policies else { return Ok(()) };
         plan.tree = Tree::unfiltered(&wrap(plan.tree.backend.clone()), &plan.tree.context);
-        plan.check(sources).await
+        plan.check(sources).await?;
+        // File by file, a tree that is over its quota could not even be rearranged.
+        plan.tree.context.extensions.set(Some(Settled::Room));
+        Ok(())
     }
 
     pub(crate) fn shows(&self, path: &VirtualPath) -> bool {

@@ -78,7 +78,7 @@ mod trigrams;
 mod waiting;
 
 pub use adapter::StorageBackend;
-pub use agentfs_changes::{Provisional, batches, without_links};
+pub use agentfs_changes::{Provisional, Settled, batches, without_links};
 pub use append::appends_as_utf8;
 pub use backoff::retrying;
 pub use batch::merge_refusals;

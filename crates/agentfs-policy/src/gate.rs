@@ -11,8 +11,8 @@ use agentfs_core::{
     Transferred, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::{
-    CallContextExt, Change, Layer, Layered, Outside, Settings, Traffic, check_rest, rewrite,
-    send_allowed, transfer_by_copying,
+    CallContextExt, Change, Layer, Layered, Outside, Settings, Settled, Traffic, check_rest,
+    rewrite, send_allowed, transfer_by_copying,
 };
 use futures::future::BoxFuture;
 use tokio::sync::RwLock;
@@ -41,6 +41,14 @@ pub(crate) trait Gate: Debug + Send + Sync {
     fn must_store_each(&self) -> bool {
         false
     }
+
+    /// Whether it lets files that are `settled` be stored without a look.
+    fn accepts(&self, settled: Settled) -> bool {
+        settled == Settled::TakenBack
+    }
+
+    /// Tells it that files have been stored without a look.
+    async fn note_unjudged(&self) {}
 
     /// The directory that it guards, unless it guards all. A move within it is not looked at.
     fn dir(&self) -> Option<&VirtualPath> {
@@ -87,12 +95,19 @@ impl Gated {
     /// Whether a write to `path` needs no judging. If so, `context` is narrowed, so that no link
     /// can take the write to where it would have been judged.
     fn passes_ungated(&self, path: &VirtualPath, context: &mut CallContext) -> bool {
+        if self.is_settled(context) {
+            return true;
+        }
         if self.is_gated(path) {
             return false;
         }
         let Some(dir) = self.gate.dir() else { return false };
         context.narrow(Outside::of([dir.clone()]));
         true
+    }
+
+    fn is_settled(&self, context: &CallContext) -> bool {
+        context.extensions.get().is_some_and(|settled| self.gate.accepts(*settled))
     }
 
     /// Runs `rewrite` in its turn among the file's writers. It must store the new file through our
@@ -156,6 +171,11 @@ impl Gated {
         mut options: UploadOptions,
     ) -> Vec<Result<Written>> {
         let _writing = self.writes.read().await;
+        if self.is_settled(&options.context) {
+            let answers = self.backend.upload(files, options).await;
+            self.gate.note_unjudged().await;
+            return answers;
+        }
         let is_ungated = match files.first() {
             Some(file) => self.passes_ungated(&file.path, &mut options.context),
             None => true,
@@ -246,6 +266,12 @@ impl Layer for Gated {
         mut options: TransferOptions,
     ) -> Result<Transferred> {
         let run = |options| agentfs_kit::transfer(&*self.backend, source, destination, options);
+        // A check does not count renames, so only one that is taken back is settled.
+        if options.context.extensions.get() == Some(&Settled::TakenBack) {
+            let moved = run(options).await;
+            self.gate.note_unjudged().await;
+            return moved;
+        }
         if let Some(dir) = self.gate.dir() {
             if !destination.starts_with(dir) && !dir.starts_with(destination) {
                 options.destination_filter =

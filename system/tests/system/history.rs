@@ -38,6 +38,7 @@ pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Nothing =>
         h5_undo_names_what_it_leaves_and_exits_1,
         v11_an_undo_and_an_apply_keep_within_a_quota,
+        v11_a_tree_that_is_over_its_quota_can_be_rearranged,
         v11_an_undo_and_an_apply_are_in_the_audit,
         h6_a_move_of_what_cannot_be_named_is_noted,
         h5_a_chain_of_moves_is_held_up_whole,
@@ -333,6 +334,23 @@ async fn v11_an_undo_and_an_apply_keep_within_a_quota(_: String) -> Result<()> {
     user.ok(&["undo", "--since", "start"]);
     user.ok(&["--draft", "d", "apply"]);
     assert_eq!(user.on_host("cat *"), "1234123456");
+    Ok(())
+}
+
+async fn v11_a_tree_that_is_over_its_quota_can_be_rearranged(_: String) -> Result<()> {
+    let limits = "max_total_bytes = 10\nmax_file_bytes = 10\nmax_files = 1";
+    // The second is larger than any upload may be.
+    for size in ["20", "65M"] {
+        let user = on_disk(&format!("[[quotas]]\npath = '/'\n{limits}"))
+            .made_by(&format!("truncate -s {size} a; : > b"));
+        let before = user.on_host(PICTURE);
+        user.ok(&["move", "a", "moved"]);
+        user.ok(&["undo"]);
+        assert_eq!(user.on_host(PICTURE), before);
+        user.ok(&["--draft", "d", "move", "a", "moved"]);
+        user.ok(&["--draft", "d", "apply"]);
+        assert_eq!(user.on_host("ls"), "b\nmoved\n");
+    }
     Ok(())
 }
 

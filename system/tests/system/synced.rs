@@ -28,6 +28,8 @@ pub(crate) fn register(tests: &mut Tests) {
         f6_a_file_that_is_moved_to_too_long_a_path_is_not_overwritten,
         f6_a_switch_of_branch_conflicts_with_a_commit_meanwhile,
         f6_a_quota_counts_the_net_result,
+        f6_a_quota_never_refuses_to_take_a_file_back,
+        f6_a_read_only_file_is_replaced_in_a_draft,
         f6_a_file_that_only_looks_moved_is_stored_as_it_is,
         f6_each_writer_keeps_the_mode_and_the_lines_that_it_gave,
         f6_a_draft_deletes_nothing_whose_new_place_it_lacks,
@@ -307,6 +309,22 @@ async fn f6_a_quota_counts_the_net_result(_: String) -> Result<()> {
     mcp.script("seq 11 > a; rm z");
     parked(&mcp.execute("rm a; seq 10 > b; seq 10 > c"));
     assert_eq!(user.on_host("ls"), "a\n");
+    Ok(())
+}
+
+async fn f6_a_quota_never_refuses_to_take_a_file_back(_: String) -> Result<()> {
+    let user = confined("sync", "quotas = [{path = '/workspace', max_total_bytes = 30}]")
+        .made_by("seq 10 > a; seq 100 > over");
+    parked(&user.mcp().execute("rm a; seq 9 > b"));
+    assert_eq!(user.on_host("ls; wc -l < a"), "a\nover\n10\n");
+    Ok(())
+}
+
+async fn f6_a_read_only_file_is_replaced_in_a_draft(_: String) -> Result<()> {
+    let user = confined("sync", "").made_by("echo 1 > f; chmod 400 f").with(&["--draft", "d"]);
+    user.ok(&["exec", "chmod u+w f; echo 2 >> f; chmod 400 f"]);
+    user.ok(&["apply"]);
+    assert_eq!(user.on_host("stat -c %a *; cat f"), "400\n1\n2\n");
     Ok(())
 }
 

@@ -32,6 +32,14 @@ pub enum Content {
 }
 
 impl Content {
+    /// How many bytes it has. It blocks.
+    pub(crate) fn size(&self) -> io::Result<u64> {
+        match self {
+            Self::Bytes(bytes) => Ok(bytes.len() as u64),
+            Self::Large(file) => Ok(file.metadata()?.len()),
+        }
+    }
+
     /// Its hash, unless it is too large to have one. It blocks.
     pub fn hash(&mut self) -> Option<ContentId> {
         match self {

@@ -28,9 +28,11 @@ pub struct NewFile {
 
 /// Where a file is written before it is renamed to `path`. The name is the same each time, so a
 /// second try clears away what a kill has left.
-fn unfinished_name(path: &VirtualPath) -> Result<VirtualPath> {
+fn unfinished_name(path: &VirtualPath, writer: &str) -> Result<VirtualPath> {
     let hash = blake3::hash(path.name().as_bytes()).to_hex();
-    path.parent().unwrap_or_else(VirtualPath::root).join(&format!(".agentfs-new-{}", &hash[..8]))
+    path.parent()
+        .unwrap_or_else(VirtualPath::root)
+        .join(&format!(".agentfs-{writer}-{}", &hash[..8]))
 }
 
 /// Waits for whoever else holds an unfinished file, and gives it back if it still has a name.
@@ -57,7 +59,8 @@ fn fill(mut file: &File, new: NewFile) -> io::Result<()> {
 impl Tree<'_> {
     /// Puts a file where `old`, a file or nothing, is. Missing parents are made.
     pub async fn put_file(&self, path: &VirtualPath, new: NewFile, old: &Seen) -> Result<()> {
-        let Some(new) = self.stream(path, new, old).await? else { return Ok(()) };
+        // A draft does this in the middle of a plan's write to the same path, which holds its name.
+        let Some(new) = self.stream("put", path, new, old).await? else { return Ok(()) };
         let bytes = self.bytes_for(path, new.content).await?;
         let old = if old.is_dir() { &Seen::NOTHING } else { old };
         self.upload(path, bytes, self.precondition(path, old).await?).await
@@ -66,11 +69,12 @@ impl Tree<'_> {
     /// Gives the file back where there are no real files, or none may be opened.
     pub(crate) async fn stream(
         &self,
+        writer: &str,
         path: &VirtualPath,
         new: NewFile,
         old: &Seen,
     ) -> Result<Option<NewFile>> {
-        let unfinished = unfinished_name(path)?;
+        let unfinished = unfinished_name(path, writer)?;
         let file = match self.create(&unfinished, new.mode.unwrap_or(0o666)).await {
             Ok(Some(file)) => file,
             // The rules may allow only some names.

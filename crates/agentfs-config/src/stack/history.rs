@@ -98,5 +98,8 @@ pub(super) fn access(config: &Resolved, policies: [Layer; 2]) -> Result<Access> 
     let all = config.all_rules();
     let readable = if all.is_empty() { Filter::default() } else { readable(&all) };
     let access = Access::new(readable, writable(&owners));
+    if config.quotas.is_empty() && config.hooks.is_empty() && config.audit.is_none() {
+        return Ok(access);
+    }
     Ok(access.through(move |files| policies.iter().fold(files, |inner, wrap| wrap(inner))))
 }

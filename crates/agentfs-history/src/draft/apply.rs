@@ -254,6 +254,7 @@ impl View {
         plan.add_changes(changes, is_ours).await?;
         let access = &self.draft.0.options.access;
         leave_unwritable(&mut plan, changes, access);
+        plan.check_the_way().await?;
         access.admit(&mut plan, &self.sources()).await?;
         Ok(plan)
     }

@@ -6,7 +6,8 @@ use std::{
 };
 
 use agentfs_changes::{Change, OnFailure, Origin, Plan, State};
-use agentfs_core::{Backend, CallContext, ErrorKind, Result, ToolCall, VirtualPath};
+use agentfs_core::{Backend, CallContext, Error, ErrorKind, Result, ToolCall, VirtualPath};
+use agentfs_kit::with_note;
 
 use super::{
     History,
@@ -88,15 +89,25 @@ impl History {
             let has_lost_source = selection.unkept().any(|path| self.is_source(path));
             self.spare_what_cannot_be_kept(&mut plan, &moved, has_lost_source);
         }
-        let sources = Sources { journal: Some(journal), trees: Vec::new() };
-        self.access.admit(&mut plan, &sources).await?;
-        // A quota is no one file's fault, so nothing is done.
-        if let Some(full) = plan.failures.values().find(|it| it.kind() == ErrorKind::NoSpace) {
-            return Err(full.clone());
-        }
-        spare_what_cannot_move_back(&mut plan, &changes);
+        plan.check_the_way().await?;
         let mut notes = selection.notes(&self.access, &options.paths);
-        repositories::spare_unless_whole(&mut plan, selection, &options.paths, &mut notes).await?;
+        let mut spare_what_depends = async |plan: &mut Plan<'static>| {
+            spare_what_cannot_move_back(plan, &changes);
+            repositories::spare_unless_whole(plan, selection, &options.paths, &mut notes).await
+        };
+        spare_what_depends(&mut plan).await?;
+
+        let sources = Sources { journal: Some(journal), trees: Vec::new() };
+        let failures = plan.failures.len();
+        self.access.admit(&mut plan, &sources).await?;
+        // A quota counts the whole, so no part of it is made alone.
+        let is_quota = |it: &&Error| matches!(it.kind(), ErrorKind::NoSpace | ErrorKind::TooLarge);
+        if let Some(refusal) = plan.failures.values().find(is_quota) {
+            return Err(with_note(refusal.clone(), "Nothing was taken back"));
+        }
+        if plan.failures.len() > failures {
+            spare_what_depends(&mut plan).await?;
+        }
 
         let mut heading = heading("undo", &context);
         heading.detail = Some(selection.describe());

@@ -16,7 +16,7 @@ use agentfs_core::{
     Proposed, Result, StatOptions, Tally, TransferOptions, Upload, VirtualPath, Written,
     async_trait,
 };
-use agentfs_kit::{log_failure, send_allowed, without_links};
+use agentfs_kit::{Settled, log_failure, send_allowed, without_links};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
 
@@ -140,8 +140,10 @@ impl Meter {
                 && growth > 0
                 && after > limit
             {
-                let message =
-                    format!("would pass the quota of {limit} {unit}. Delete something first");
+                let over = after - limit;
+                let message = format!(
+                    "would pass the quota of {limit} {unit} by {over}. Delete something first"
+                );
                 return Err(Error::new(ErrorKind::NoSpace, message));
             }
         }
@@ -272,6 +274,26 @@ impl Meter {
         }
     }
 
+    /// A file that is over the limit already may move, which shows as the removal of one of its size.
+    async fn check_sizes(
+        &self,
+        files: &[(&VirtualPath, u64)],
+        changes: &[&Proposal],
+    ) -> Vec<Error> {
+        let refuse = |&(path, size)| Some((size, self.check_size(path, size).err()?));
+        let mut too_large = Vec::from_iter(files.iter().filter_map(refuse));
+        for removal in changes.iter().filter(|it| it.change == Proposed::Remove) {
+            if too_large.is_empty() {
+                break;
+            }
+            let gone = self.counted_at(&removal.path).await.unwrap_or_default().bytes;
+            if let Some(moved) = too_large.iter().position(|(size, _)| *size == gone) {
+                too_large.remove(moved);
+            }
+        }
+        too_large.into_iter().map(|(_, refusal)| refusal).collect()
+    }
+
     fn has_totals(&self) -> bool {
         self.limits.max_total_bytes.is_some() || self.limits.max_files.is_some()
     }
@@ -329,8 +351,7 @@ impl Gate for Meter {
         let files = Vec::from_iter(
             changes.iter().filter_map(|it| Some((&it.path, proposed_size(&it.change)?))),
         );
-        let too_large = files.iter().filter_map(|(path, size)| self.check_size(path, *size).err());
-        let mut refusals = Vec::from_iter(too_large);
+        let mut refusals = self.check_sizes(&files, changes).await;
         // A total is no one file's fault, so the largest stands for all.
         let largest = files.iter().max_by_key(|(_, size)| size);
         if let Some((path, _)) = largest.filter(|_| self.has_totals()) {
@@ -373,6 +394,14 @@ impl Gate for Meter {
     /// Other processes may have found the same room, and only a write can be taken back.
     fn must_store_each(&self) -> bool {
         self.limits.is_exact && self.has_totals()
+    }
+
+    fn accepts(&self, _: Settled) -> bool {
+        true
+    }
+
+    async fn note_unjudged(&self) {
+        *self.usage.lock().await = None;
     }
 
     fn dir(&self) -> Option<&VirtualPath> {
