@@ -46,7 +46,8 @@ impl Disk {
             return Ok(());
         }
         unlinkat(&locked, &place.name, AtFlags::empty()).at(path)?;
-        self.sync_dir(&locked, path)
+        // A program's own `unlink` would not be synced, and a crash can only bring the file back.
+        if options.context.from_program { Ok(()) } else { self.sync_dir(&locked, path) }
     }
 
     fn delete_tree(

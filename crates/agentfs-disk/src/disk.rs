@@ -288,7 +288,10 @@ impl Backend for Disk {
     }
 
     async fn delete(&self, path: &VirtualPath, options: DeleteOptions) -> Result<Deleted> {
-        self.run(path, move |disk, path| disk.delete_path(path, &options).map(Deleted::new)).await
+        self.run_for(path, options.context.may_block, move |disk, path| {
+            disk.delete_path(path, &options).map(Deleted::new)
+        })
+        .await
     }
 
     async fn glob(&self, path: &VirtualPath, options: GlobOptions) -> Result<GlobResult> {
