@@ -30,6 +30,7 @@ pub(crate) fn register(tests: &mut Tests) {
         f6_a_quota_counts_the_net_result,
         f6_a_quota_never_refuses_to_take_a_file_back,
         f6_a_read_only_file_is_replaced_in_a_draft,
+        f6_a_file_keeps_its_time_in_a_draft,
         f6_a_file_that_only_looks_moved_is_stored_as_it_is,
         f6_each_writer_keeps_the_mode_and_the_lines_that_it_gave,
         f6_a_draft_deletes_nothing_whose_new_place_it_lacks,
@@ -325,6 +326,13 @@ async fn f6_a_read_only_file_is_replaced_in_a_draft(_: String) -> Result<()> {
     user.ok(&["exec", "chmod u+w f; echo 2 >> f; chmod 400 f"]);
     user.ok(&["apply"]);
     assert_eq!(user.on_host("stat -c %a *; cat f"), "400\n1\n2\n");
+    Ok(())
+}
+
+async fn f6_a_file_keeps_its_time_in_a_draft(_: String) -> Result<()> {
+    let user = confined("sync", "").made_by("echo 1 > old").with(&["--draft", "d"]);
+    user.ok(&["exec", "echo 2 | tee old > new; touch -d @1000000000 old new"]);
+    assert_eq!(user.ok(&["exec", "stat -c %Y old new"]), "1000000000\n1000000000\n");
     Ok(())
 }
 

@@ -169,18 +169,22 @@ impl View {
         let mut fresh = Fresh::default();
         let mut ready = Vec::new();
         let mut targets = Vec::<Result<Resolved>>::new();
-        for (file, found) in files.into_iter().zip(found) {
+        for (mut file, found) in files.into_iter().zip(found) {
             let prepare = async {
                 let (target, found) = found?;
                 self.draft
                     .settings_at(&file.path)
                     .check_size(&file.path, file.bytes.len() as u64)?;
-                let precondition =
-                    self.prepare(&target.real, found, file.precondition, &mut fresh).await;
+                let precondition = self
+                    .prepare(
+                        &target.real,
+                        found,
+                        std::mem::take(&mut file.precondition),
+                        &mut fresh,
+                    )
+                    .await;
                 let precondition = precondition.map_err(|error| target.error(error))?;
-                let upload =
-                    Upload::new(target.real.clone(), file.bytes).is_private(file.is_private);
-                ready.push(upload.precondition(precondition));
+                ready.push(file.path(target.real.clone()).precondition(precondition));
                 Ok(target)
             };
             targets.push(prepare.await);
