@@ -87,6 +87,9 @@ impl Run<'_, '_> {
             .partition(|path| plan.is_blocked(path, &plan.tasks[path]));
         let (new, replacing): (Vec<_>, Vec<_>) =
             free.into_iter().partition(|path| plan.tasks[path].now.node.is_none());
+        // A file's new mode is that of its other hard links too, so those that are to go must go first.
+        let (in_place, replacing): (Vec<_>, Vec<_>) =
+            replacing.into_iter().partition(|path| plan.tasks[path].reaches_other_names());
         let moved: HashSet<_> = plan.moves().map(|(from, _)| from).collect();
         let ways: HashSet<_> = blocked.iter().flat_map(VirtualPath::ancestors).collect();
         let is_replaced = |path: &VirtualPath| blocked.binary_search(path).is_ok();
@@ -106,6 +109,7 @@ impl Run<'_, '_> {
         self.fill(&blocked).await?;
         self.retry().await?;
         self.clear(&going).await?;
+        self.fill(&in_place).await?;
         self.retry().await?;
         let failed = self.deferred.take().into_iter().flatten();
         self.conclude(failed.map(|(path, error)| (path, Err(error))).collect())?;

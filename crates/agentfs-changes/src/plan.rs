@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Bound, time::SystemTime};
 
-use agentfs_core::{Bytes, Error, ErrorKind, NodeKind, Result, VirtualPath};
+use agentfs_core::{Bytes, Error, ErrorKind, Node, NodeKind, Result, VirtualPath};
 
 use crate::{Change, ContentId, Progress, Request, Seen, State, Tree, concurrently};
 
@@ -98,6 +98,12 @@ impl Task {
     pub fn destroys(&self) -> bool {
         let is_overwritten = self.now.node.is_some() && !matches!(self.origin, Origin::Here);
         is_overwritten || !self.keeps_kind()
+    }
+
+    /// Whether it changes a file where it lies, and that file has other hard links.
+    pub(crate) fn reaches_other_names(&self) -> bool {
+        let is_shared = |node: &Node| node.kind == NodeKind::File && node.links > 1;
+        matches!(self.origin, Origin::Here) && self.now.node.as_ref().is_some_and(is_shared)
     }
 
     /// The request for its content, if that is in the plan's source.

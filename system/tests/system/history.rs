@@ -32,6 +32,7 @@ pub(crate) fn register(tests: &mut Tests) {
         h8_a_kill_during_a_command_leaves_a_step_that_undoes,
         h5_a_save_and_a_mark_during_a_command_are_told,
         h5_a_command_that_is_undone_while_it_runs_stays_undone,
+        h5_a_hard_link_comes_back_with_the_mode_that_it_had,
         y3_a_file_that_was_open_during_an_apply_takes_no_more_writes,
         y2_a_draft_in_a_store_leaves_what_a_link_leads_to,
     );
@@ -160,6 +161,16 @@ async fn h5_a_command_that_is_undone_while_it_runs_stays_undone(_: String) -> Re
     });
     user.ok(&["undo", "--since", "0"]);
     assert_eq!((user.on_host("cat a"), log(&user).len()), ("old\n".into(), 2));
+    Ok(())
+}
+
+async fn h5_a_hard_link_comes_back_with_the_mode_that_it_had(_: String) -> Result<()> {
+    let user = project("fuse", "").made_by("echo 1 > a; chmod 644 a");
+    user.ok(&["exec", "ln a b; chmod 600 a"]);
+    user.ok(&["undo"]);
+    assert_eq!(user.on_host("stat -c %a *"), "644\n");
+    user.ok(&["undo"]);
+    assert_eq!(user.on_host("stat -c %a *"), "600\n600\n");
     Ok(())
 }
 
