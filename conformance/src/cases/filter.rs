@@ -1,9 +1,9 @@
 //! The filter in a call's context, on which permissions rest.
 
 use agentfs_core::{
-    BackendExt, DeleteOptions, DownloadOptions, EditOptions, ErrorKind::*, GlobOptions,
-    GrepOptions, LsOptions, ReadOptions, Replacement, StatOptions, Tally, Upload, UploadOptions,
-    WriteOptions,
+    Action, BackendExt, CallContext, DeleteOptions, DownloadOptions, EditOptions, ErrorKind::*,
+    GlobOptions, GrepOptions, LsOptions, NodeChange, ReadOptions, Replacement, StatOptions, Tally,
+    Upload, UploadOptions, WriteOptions,
 };
 
 use crate::{
@@ -78,6 +78,16 @@ cases!(
             Tally::new(3, 6)
         );
         fails(NotFound, fs.glob(&p("/missing"), totals).await);
+    }
+
+    #[rules(P7)]
+    async fn totals_leave_out_what_keeps_a_mode(fs: Fixture) {
+        fs.touch(&["/d/a", "/d/b"]).await?;
+        let mut change = NodeChange::default();
+        change.mode = Some(0o600);
+        fs.perform_on_nodes(&p("/d/a"), Action::Change(change), CallContext::new()).await?;
+        let totals = GlobOptions::all().only_totals(true);
+        assert_eq!(fs.glob(&p("/"), totals).await?.totals(), Tally::new(2, 4));
     }
 
     #[rules(A2, D1)]

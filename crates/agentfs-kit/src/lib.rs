@@ -77,7 +77,7 @@ mod transfer;
 mod trigrams;
 mod waiting;
 
-pub use adapter::StorageBackend;
+pub use adapter::{RECORDS, StorageBackend};
 pub use agentfs_changes::{Provisional, Settled, batches, without_links};
 pub use append::appends_as_utf8;
 pub use backoff::retrying;

@@ -6,7 +6,7 @@ use agentfs_core::{
     Capabilities, Capability, Download, Entry, Error, ErrorKind, Result, Tally, Version,
     VirtualPath,
 };
-use agentfs_kit::{Ends, Features, Get, Page, Scan, Traffic, micros};
+use agentfs_kit::{Ends, Features, Get, Page, RECORDS, Scan, Traffic, micros};
 
 /// Path, size, version, created and modified.
 pub(crate) type EntryRow = (String, i64, String, i64, i64);
@@ -22,7 +22,11 @@ pub(crate) const APPEND_BLOCK: i64 = 4096;
 pub(crate) fn features(traffic: Traffic) -> Features {
     let capabilities =
         Capabilities::standard().with(Capability::CreatedTime).with(Capability::AtomicTree);
-    let features = Features::new().capabilities(capabilities).sorted(true).signatures(true);
+    let features = Features::new()
+        .capabilities(capabilities)
+        .sorted(true)
+        .signatures(true)
+        .tally_skips_records(true);
     features.batch_deletes(usize::MAX).traffic(traffic)
 }
 
@@ -54,6 +58,11 @@ pub(crate) fn ends(row: EndsRow) -> Result<Ends> {
     let (path, size, version, created, modified, first, last, signature) = row;
     let entry = entry((path, size, version, created, modified))?;
     Ok(Ends::new(entry, first.unwrap_or_default(), last, signature))
+}
+
+/// What the path of every record has in it.
+pub(crate) fn in_records() -> String {
+    format!("/{RECORDS}/")
 }
 
 pub(crate) fn tally((files, bytes): (i64, i64)) -> Tally {

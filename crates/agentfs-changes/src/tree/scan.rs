@@ -105,8 +105,21 @@ impl Tree<'_> {
         enters: impl Fn(&VirtualPath) -> bool,
         limit: usize,
     ) -> Result<Scan> {
+        match self.describe(top).await? {
+            Some(node) => self.scan_from(top, node, enters, limit).await,
+            None => Ok(Scan::empty(top)),
+        }
+    }
+
+    /// As [`scan_mount`](Self::scan_mount), for a `top` that is known to be `node`.
+    pub async fn scan_from(
+        &self,
+        top: &VirtualPath,
+        node: Node,
+        enters: impl Fn(&VirtualPath) -> bool,
+        limit: usize,
+    ) -> Result<Scan> {
         let mut scan = Scan::empty(top);
-        let Some(node) = self.describe(top).await? else { return Ok(scan) };
         if node.kind != NodeKind::Dir {
             scan.nodes.insert(top.clone(), node);
             return Ok(scan);

@@ -3,7 +3,9 @@
 use std::{collections::HashSet, sync::Arc, time::SystemTime};
 
 use agentfs_changes::{Seen, State, Tree};
-use agentfs_core::{Bytes, CallContext, DownloadOptions, Entry, ErrorKind, NodeKind, VirtualPath};
+use agentfs_core::{
+    Bytes, CallContext, DownloadOptions, Entry, ErrorKind, Node, NodeKind, VirtualPath,
+};
 use anyhow::{Result, anyhow};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -56,7 +58,10 @@ impl Room {
 /// All that a copy of a namespace must have. What cannot be listed counts as a failure.
 pub(super) async fn list(space: &Space, progress: &Progress) -> Result<Vec<Listed>> {
     let tree = Tree::new(space.files.clone(), CallContext::new().filter(space.own_paths.clone()));
-    let scan = tree.scan(&VirtualPath::root()).await.map_err(|error| space.name.blame(error))?;
+    // The root's own mode is not copied, and asking for it would cost each namespace a request.
+    let root = Entry::dir(VirtualPath::root());
+    let scan = tree.scan_from(&root.path, Node::from(&root), |_| true, usize::MAX).await;
+    let scan = scan.map_err(|error| space.name.blame(error))?;
     for gap in &scan.gaps {
         progress.failed(anyhow!("{}: {gap}", space.name));
     }

@@ -27,6 +27,7 @@ use crate::{
     blocking::compute,
     rewrite::{editing, retry_lost_races},
 };
+pub use records::RECORDS;
 
 use fetch::ReservedFile;
 use name::LongName;

@@ -16,8 +16,9 @@ use agentfs_core::{
 use super::StorageBackend;
 use crate::Get;
 
-/// The hidden directory's name, and in it, that of the record of the directory itself.
-pub(super) const RECORDS: &str = ".agentfs-entry";
+/// The name of the hidden directories in which a store keeps modes, links and empty directories.
+/// In each, it is also the name of the record of the directory above.
+pub const RECORDS: &str = ".agentfs-entry";
 /// A link is a file with this before its target, so it holds its name as any file does.
 const LINK_START: &str = "!<agentfs link>";
 const MAX_BYTES: u64 = 32 << 10;

@@ -77,7 +77,9 @@ impl StorageBackend {
         if options.only_totals && options.limit.is_none() && scope.covers_all() {
             let root = scope.start();
             let tally = self.ask(&root, || self.storage.tally(&root));
-            if let (Some(tally), false) = futures::try_join!(tally, self.may_have_records())? {
+            let is_too_high =
+                async { Ok(!self.features.tally_skips_records && self.may_have_records().await?) };
+            if let (Some(tally), false) = futures::try_join!(tally, is_too_high)? {
                 found.count(tally);
                 return Ok(tally.files > 0);
             }

@@ -22,6 +22,9 @@ pub struct Features {
     pub sorted: bool,
     /// The store keeps [`Put::signature`].
     pub signatures: bool,
+    /// [`tally`](crate::Storage::tally) leaves out what is in a directory named
+    /// [`RECORDS`](crate::RECORDS). Otherwise it is used only where a namespace has no such files.
+    pub tally_skips_records: bool,
     /// The most files in one `get_many` or `put_many`, which must fit in one timeout. The default
     /// is 512.
     pub batch_files: usize,
@@ -39,6 +42,7 @@ impl Default for Features {
             capabilities: Capabilities::standard(),
             sorted: false,
             signatures: false,
+            tally_skips_records: false,
             batch_files: 512,
             batch_deletes: 64,
             traffic: Traffic::new(),
@@ -68,6 +72,12 @@ impl Features {
     #[must_use]
     pub fn signatures(self, signatures: bool) -> Self {
         Self { signatures, ..self }
+    }
+
+    /// Sets [`tally_skips_records`](field@Self::tally_skips_records).
+    #[must_use]
+    pub fn tally_skips_records(self, tally_skips_records: bool) -> Self {
+        Self { tally_skips_records, ..self }
     }
 
     /// Sets [`batch_files`](field@Self::batch_files).

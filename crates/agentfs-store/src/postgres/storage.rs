@@ -143,9 +143,10 @@ impl Storage for PostgresStorage {
     async fn tally(&self, dir: &VirtualPath) -> Result<Option<Tally>> {
         let range = Scan::new(dir.clone(), 0).range();
         let count = "SELECT count(*), coalesce(sum(size), 0)::bigint FROM agentfs_files \
-                     WHERE namespace = $1 AND path >= $2 AND path < $3";
+                     WHERE namespace = $1 AND path >= $2 AND path < $3 AND strpos(path, $4) = 0";
         let query = sqlx::query_as(count).bind(&self.namespace).bind(range.start).bind(range.end);
-        Ok(self.database.fetch(query.persistent(false), self.timeout).await?.pop().map(rows::tally))
+        let query = query.bind(rows::in_records()).persistent(false);
+        Ok(self.database.fetch(query, self.timeout).await?.pop().map(rows::tally))
     }
 
     async fn ends(&self, path: &VirtualPath) -> Result<Option<Ends>> {

@@ -212,8 +212,9 @@ impl Storage for SqliteStorage {
     async fn tally(&self, dir: &VirtualPath) -> Result<Option<Tally>> {
         let range = Scan::new(dir.clone(), 0).range();
         let count = "SELECT count(*), coalesce(sum(size), 0) FROM files \
-                     WHERE namespace = ?1 AND path >= ?2 AND path < ?3";
+                     WHERE namespace = ?1 AND path >= ?2 AND path < ?3 AND instr(path, ?4) = 0";
         let query = sqlx::query_as(count).bind(&self.namespace).bind(range.start).bind(range.end);
+        let query = query.bind(rows::in_records());
         Ok(Some(rows::tally(query.fetch_one(self.readers().await?).await.map_err(convert)?)))
     }
 
