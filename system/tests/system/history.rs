@@ -1,4 +1,4 @@
-//! History and drafts through the binary, with commands, rules, tenants and kills.
+//! The history through the binary, with commands, rules, tenants and kills.
 
 use std::{thread, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::{
 /// Every name, kind, mode, target and byte.
 pub(crate) const PICTURE: &str =
     "find . -mindepth 1 -printf '%p %y %m %l\\n' | sort; find . -type f -exec cksum {} + | sort";
-const COMMIT: &str = "git -c user.name=A -c user.email=a@b commit -qm";
+pub(crate) const COMMIT: &str = "git -c user.name=A -c user.email=a@b commit -qm";
 
 pub(crate) fn register(tests: &mut Tests) {
     both_ways!(tests, Need::Nothing =>
@@ -25,7 +25,6 @@ pub(crate) fn register(tests: &mut Tests) {
         h5_a_directory_that_is_moved_back_leaves_nothing_at_its_new_path,
         h5_a_commit_is_undone_unless_the_repository_has_been_used_since,
         h5_a_worktrees_commit_stays_once_another_rests_on_it,
-        y2_commands_build_and_commit_in_a_draft_and_its_apply_can_be_undone,
     );
     add!(tests, Need::Fuse =>
         h2_a_background_job_is_recorded_as_it_writes_to_an_open_file,
@@ -33,8 +32,6 @@ pub(crate) fn register(tests: &mut Tests) {
         h5_a_save_and_a_mark_during_a_command_are_told,
         h5_a_command_that_is_undone_while_it_runs_stays_undone,
         h5_a_hard_link_comes_back_with_the_mode_that_it_had,
-        y3_a_file_that_was_open_during_an_apply_takes_no_more_writes,
-        y2_a_draft_in_a_store_leaves_what_a_link_leads_to,
     );
     add!(tests, Need::Nothing =>
         h5_undo_names_what_it_leaves_and_exits_1,
@@ -51,9 +48,7 @@ pub(crate) fn register(tests: &mut Tests) {
         h7_a_history_ends_with_the_files_that_it_is_about,
         h7_a_later_rule_hides_a_file_and_the_stores_are_out_of_reach,
         h8_y4_an_undo_and_an_apply_that_are_killed_are_finished_by_the_next,
-        y3_drafts_are_apart_and_need_no_configuration,
         h5_links_and_modes_in_a_namespace_are_undone,
-        y2_a_draft_of_a_namespace_takes_links_for_links,
         h5_the_first_step_in_a_namespace_is_undone,
         n2_a_link_tells_nothing_of_other_namespaces,
     );
@@ -69,7 +64,7 @@ fn on_disk(more: &str) -> User {
     User::new().configured(&format!("backend = 'disk:.?sync=false'\n[history]\n{more}"))
 }
 
-fn log(user: &User) -> Vec<Value> {
+pub(crate) fn log(user: &User) -> Vec<Value> {
     let log: Value = serde_json::from_str(&user.ok(&["log", "--json"])).unwrap();
     log["steps"].as_array().unwrap().clone()
 }
@@ -174,21 +169,6 @@ async fn h5_a_hard_link_comes_back_with_the_mode_that_it_had(_: String) -> Resul
     Ok(())
 }
 
-async fn y3_a_file_that_was_open_during_an_apply_takes_no_more_writes(_: String) -> Result<()> {
-    let user = project("fuse", "").with(&["--draft", "d"]);
-    let command = "exec 3> out; echo 1 >&3; until test -e go; do sleep .05; done; echo 2 >&3";
-    let ran = thread::scope(|scope| {
-        let running = scope.spawn(|| user.run(&["exec", command]));
-        eventually("the command has written", || user.run(&["read", "out"]).stdout == "1\n");
-        user.run(&["apply"]);
-        user.on_host("touch go");
-        running.join().unwrap()
-    });
-    assert!(ran.status != 0 && format!("{ran:?}").contains("Open it again"), "{ran:?}");
-    assert_eq!(user.on_host("cat out"), "1\n");
-    Ok(())
-}
-
 async fn h5_a_step_in_a_mount_that_is_missing_is_not_passed_over(_: String) -> Result<()> {
     let owner = User::new().with(&["--project", "."]);
     let agent = owner.clone().with(&["--mount", "/workspace/db/=sqlite:~/files.db"]);
@@ -231,40 +211,6 @@ async fn h7_prefixes_that_end_alike_share_no_history(url: String) -> Result<()> 
     });
     ann.ok(&["write", "/a", "ann's"]);
     assert_eq!((log(&ann).len(), log(&dan).len()), (1, 0));
-    Ok(())
-}
-
-fn y2_commands_build_and_commit_in_a_draft_and_its_apply_can_be_undone(
-    way: &str,
-    _: String,
-) -> Result<()> {
-    let owner = project(way, "").made_by(&format!(
-        "git init -q; mkdir pkg; echo 'N = 1' > pkg/m.py; echo __pycache__ > .gitignore
-        printf '#!/bin/sh\\npython3 -c \"import pkg.m; print(pkg.m.N)\"' > run; chmod +x run; git add .; {COMMIT} one"
-    ));
-    let (start, agent) = (owner.on_host(PICTURE), owner.clone().with(&["--draft", "fix"]));
-    assert_eq!(agent.ok(&["exec", "cd pkg; sed -i s/1/22/ m.py; ls; cd ..; ./run"]), "m.py\n22\n");
-    agent.ok(&["write", "/memories/note", "kept in the draft"]);
-    agent.ok(&["write", "junk", "x"]);
-    agent.ok(&["undo"]);
-    let commit = format!("git status -s; git add .; {COMMIT} two; git gc -q; ./run");
-    assert_eq!(agent.ok(&["exec", &commit]), " M pkg/m.py\n22\n");
-    assert_eq!(
-        agent.ok(&["glob", "*"]),
-        "/workspace/.gitignore\n/workspace/pkg/m.py\n/workspace/run\n"
-    );
-    assert!(agent.ok(&["diff"]).contains("-N = 1\n+N = 22\n"));
-    assert_eq!((owner.on_host(PICTURE), log(&owner).len()), (start.clone(), 0));
-
-    agent.ok(&["apply"]);
-    assert_eq!(owner.ok(&["read", "/memories/note"]), "kept in the draft");
-    assert_eq!(
-        owner.on_host("git fsck --no-progress; git log --format=%s; cat pkg/m.py"),
-        "two\none\nN = 22\n"
-    );
-    assert_eq!((log(&agent).len(), &log(&owner)[0]["name"]), (0, &json!("apply")));
-    owner.ok(&["undo"]);
-    assert_eq!(owner.on_host(PICTURE), start);
     Ok(())
 }
 
@@ -446,22 +392,6 @@ async fn h8_y4_an_undo_and_an_apply_that_are_killed_are_finished_by_the_next(
     Ok(())
 }
 
-async fn y3_drafts_are_apart_and_need_no_configuration(_: String) -> Result<()> {
-    let owner = User::new().with(&["--backend", "disk:."]).made_by("echo 0 > a");
-    let [ann, dan] = ["ann", "dan/2"].map(|name| owner.clone().with(&["--draft", name]));
-    ann.ok(&["edit", "a", "0", "ann"]);
-    dan.ok(&["edit", "a", "0", "dan"]);
-    dan.ok(&["write", "b", "dan"]);
-    ann.ok(&["apply"]);
-    let apply = dan.run(&["apply"]);
-    assert!(apply.status == 1 && apply.stderr.contains("/a has been changed"), "{apply:?}");
-    assert_eq!(owner.on_host("cat *"), "ann\n");
-    dan.ok(&["discard"]);
-    assert_eq!((dan.ok(&["read", "a"]), dan.run(&["discard"]).status), ("ann\n".into(), 1));
-    assert_eq!(owner.run(&["apply"]).status, 2);
-    Ok(())
-}
-
 async fn h7_tenants_share_a_store_and_no_history(url: String) -> Result<()> {
     let [files, journal] = [(); 2].map(|()| backend_of(Service::Postgres, &url, &unique()));
     let user = User::new().configured(&format!(
@@ -484,7 +414,7 @@ async fn h7_tenants_share_a_store_and_no_history(url: String) -> Result<()> {
 }
 
 /// A namespace on a disk, with a link of each kind. The rules deny `/secret`.
-fn namespace_with_links() -> User {
+pub(crate) fn namespace_with_links() -> User {
     let config = "backend = 'disk:.?sync=false&namespace=n'\n\
                   permissions = [{operations = ['read', 'write'], paths = ['/secret/**'], mode = 'deny'}]\n\
                   [history]";
@@ -494,7 +424,7 @@ fn namespace_with_links() -> User {
     )
 }
 
-const CHANGES_TO_LINKS: [&[&str]; 9] = [
+pub(crate) const CHANGES_TO_LINKS: [&[&str]; 9] = [
     &["move", "/folder", "/moved"],
     &["delete", "/folder"],
     &["delete", "/hidden"],
@@ -515,19 +445,6 @@ async fn h5_links_and_modes_in_a_namespace_are_undone(_: String) -> Result<()> {
         assert!(!user.ok(&["diff"]).contains("hush"), "{change:?}");
         user.ok(&["undo"]);
         assert_eq!(user.on_host(PICTURE), start, "{change:?}");
-    }
-    Ok(())
-}
-
-async fn y2_a_draft_of_a_namespace_takes_links_for_links(_: String) -> Result<()> {
-    for change in CHANGES_TO_LINKS {
-        let direct = namespace_with_links();
-        direct.ok(change);
-        let drafted = namespace_with_links().with(&["--draft", "idea"]);
-        drafted.ok(change);
-        assert!(!drafted.ok(&["diff"]).contains("hush"), "{change:?}");
-        drafted.ok(&["apply"]);
-        assert_eq!(drafted.on_host(PICTURE), direct.on_host(PICTURE), "{change:?}");
     }
     Ok(())
 }
@@ -559,22 +476,6 @@ async fn n2_a_link_tells_nothing_of_other_namespaces(_: String) -> Result<()> {
         user.on_host(&format!("ln -sfn {target} n,/in"));
         assert!(user.ok(&["read", "/in"]).contains('1'), "{target}");
     }
-    Ok(())
-}
-
-async fn y2_a_draft_in_a_store_leaves_what_a_link_leads_to(_: String) -> Result<()> {
-    let user = project("fuse", "drafts.store = 'sqlite:~/drafts.db'\ntools.add = ['apply_patch']")
-        .made_by("mkdir dir; echo 1 | tee run dir/g; ln -s run file; ln -s dir folder")
-        .with(&["--draft", "idea"]);
-    let moved = user.run(&["move", "/workspace/folder", "/workspace/moved"]);
-    assert!(moved.status == 1 && moved.stderr.contains("link"), "{moved:?}");
-    assert_eq!(user.ok(&["exec", "find . -type l | sort; rm -r folder"]), "./file\n./folder\n");
-    let patch = "*** Begin Patch\n*** Delete File: file\n*** Add File: file\n+2\n*** End Patch";
-    user.ok(&["call", "apply_patch", &json!({"patch": patch}).to_string()]);
-    let undo = user.run(&["undo"]);
-    assert!(undo.status == 1 && undo.stderr.contains("cannot be kept there"), "{undo:?}");
-    user.ok(&["apply"]);
-    assert_eq!(user.on_host("ls -F; cat run dir/g file"), "dir/\nfile\nrun\n1\n1\n2\n");
     Ok(())
 }
 

@@ -18,6 +18,7 @@ mod containers;
 mod defaults;
 mod doctor;
 mod documents;
+mod drafts;
 mod entries;
 mod erasures;
 mod fleet;
@@ -159,6 +160,7 @@ fn main() -> std::process::ExitCode {
         entries::register,
         erasures::register,
         history::register,
+        drafts::register,
         identities::register,
         doctor::register,
         tokens::register,
