@@ -58,7 +58,7 @@ impl Nodes for Composite {
         {
             return Ok(None);
         }
-        if !self.is_junction(path) {
+        if !self.is_junction(path) || matches!(action, Action::Expose) {
             if creates(&action) && path.parent().is_some_and(|dir| self.is_junction(&dir)) {
                 return self.create_in_junction(path, action, context).await;
             }

@@ -314,6 +314,10 @@ impl Nodes for Shifted {
         mut action: Action,
         mut context: CallContext,
     ) -> Result<Option<Outcome>> {
+        // The filter that it gives would be about paths from another root.
+        if matches!(action, Action::Expose) && !self.inner.is_root() {
+            return Ok(None);
+        }
         let inner = self.inward(path, &mut context)?;
         if let Action::HardLink(original) = &mut action {
             *original = self.shift_path(original)?;

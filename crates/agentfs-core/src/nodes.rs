@@ -6,7 +6,7 @@ use std::{fmt, fs::File, path::PathBuf, time::SystemTime};
 use async_trait::async_trait;
 use derive_setters::Setters;
 
-use crate::{CallContext, Entry, Result, Version, VirtualPath};
+use crate::{CallContext, Entry, Filter, Result, Version, VirtualPath};
 
 /// Acts on the real files of a backend, as system calls do (rules F1 to F3).
 ///
@@ -42,6 +42,9 @@ pub enum Action {
         /// Whether a link at the path itself is followed too.
         follow_last: bool,
     },
+    /// Asks whether programs may read the real file or directory by themselves, with no call for
+    /// each file. Gives [`Outcome::Exposed`]. A wrapper that must see or change content gives `None`.
+    Expose,
     /// Comes before each write to a file that is open, which no wrapper would otherwise see.
     WillWrite,
     /// Gives [`Outcome::Opened`].
@@ -65,14 +68,14 @@ pub enum Action {
 impl Action {
     /// Whether it gives a file's content. Names are not content.
     pub fn reads(&self) -> bool {
-        matches!(self, Self::Open(Opening { read: true, .. }))
+        matches!(self, Self::Expose | Self::Open(Opening { read: true, .. }))
     }
 
     /// Whether it changes anything, or opens the way to.
     pub fn writes(&self) -> bool {
         match self {
             Self::Describe | Self::List | Self::ListAll(_) => false,
-            Self::ReadLink | Self::Resolve { .. } => false,
+            Self::ReadLink | Self::Resolve { .. } | Self::Expose => false,
             Self::Open(opening) => opening.write || opening.create.is_some(),
             _ => true,
         }
@@ -85,7 +88,7 @@ impl Action {
             Self::WillWrite => "write",
             Self::List | Self::ListAll(_) => "ls",
             Self::Open(_) if self.writes() => "write",
-            Self::Open(_) => "read",
+            Self::Open(_) | Self::Expose => "read",
             Self::MakeDir(_) => "make_dir",
             Self::MakeLink(_) | Self::HardLink(_) => "link",
             Self::MakeSpecial(..) => "make_special",
@@ -142,6 +145,14 @@ pub enum Outcome {
     Path(VirtualPath),
     /// An open file.
     Opened(File, Node),
+    /// Programs may be given the real thing.
+    Exposed {
+        /// What is readable whatever its content, by its path from the disk's own root. Anything
+        /// else must be asked about by itself.
+        plain: Filter,
+        /// A wrapper wants a call for each file that is read, though it refuses none.
+        hears_reads: bool,
+    },
 }
 
 impl Outcome {

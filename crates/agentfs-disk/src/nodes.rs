@@ -60,6 +60,10 @@ impl Disk {
                 let stat = place.stat.ok_or_else(|| Error::not_found(path))?;
                 return Ok(Some(Outcome::Node(node(&stat))));
             }
+            Action::Expose if self.holds_namespaces => return Ok(None),
+            Action::Expose => {
+                return Ok(Some(Outcome::Exposed { plain: filter.clone(), hears_reads: false }));
+            }
             Action::List => return children(path, &place, context).map(Some),
             Action::ReadLink => {
                 let target = fs::readlinkat(dir, name, Vec::new()).at(path)?;

@@ -1,6 +1,6 @@
 //! What callers and layers tell each other through [`Extensions`](agentfs_core::Extensions).
 
-use agentfs_core::{CallContext, Error, Mount, VirtualPath};
+use agentfs_core::{Bytes, CallContext, Error, Mount, VirtualPath};
 
 use crate::waiting::Waiting;
 
@@ -102,6 +102,20 @@ pub struct Recorded;
 /// temporary file. A program may have moved something there.
 #[derive(Debug, PartialEq)]
 pub struct WithReservedName;
+
+/// Marks the calls for a program that is given real open files, so that no
+/// [`WillWrite`](agentfs_core::Action::WillWrite) comes before each of its writes.
+#[derive(Debug, PartialEq)]
+pub struct WritesUnheard;
+
+/// Marks a [`WillWrite`](agentfs_core::Action::WillWrite) that holds past the end of its command,
+/// since a background job has the file open.
+#[derive(Debug, PartialEq)]
+pub struct StaysOpen;
+
+/// Marks the refusal of a hidden file with what a program may be given in its place.
+#[derive(Debug, PartialEq)]
+pub struct StandIn(pub Bytes);
 
 /// Marks the error of a read that starts past the end of its file.
 #[derive(Debug, PartialEq)]

@@ -51,6 +51,7 @@ mod line_matcher;
 mod line_search;
 mod line_window;
 mod listing;
+mod local_disk;
 mod look_alikes;
 pub mod micros;
 mod mime;
@@ -89,7 +90,7 @@ pub use charset::is_maybe_text;
 pub use collector::{GlobCollector, GrepCollector};
 pub use edit::{Splice, edit, splice};
 pub use extensions::{
-    CallContextExt, ErrorExt, PastTheEnd, Recorded, WithReservedName, legacy_encoding,
+    CallContextExt, ErrorExt, PastTheEnd, Recorded, StandIn, StaysOpen, WithReservedName, WritesUnheard, legacy_encoding,
 };
 pub use failures::{log_failure, skip, with_note};
 pub use form::{TextForm, append_by_ends, is_text, with_old_form, write};
@@ -97,6 +98,7 @@ pub use glob::Glob;
 pub use layer::{Change, Layer, Layered, check_rest, send_allowed};
 pub use line_search::LineSearch;
 pub use listing::{paginate, visible};
+pub use local_disk::is_local_disk;
 pub use look_alikes::{glob_with_look_alikes, grep_as_seen};
 pub use namespace::{IntoNamespace, Namespace};
 pub use namespace_key::namespace_key;

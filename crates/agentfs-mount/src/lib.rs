@@ -16,9 +16,13 @@
 
 mod git;
 #[cfg(target_os = "linux")]
+mod guard;
+#[cfg(target_os = "linux")]
 mod live;
 mod sync;
 
+#[cfg(target_os = "linux")]
+pub use guard::{Area, Guard, SandboxMount};
 #[cfg(target_os = "linux")]
 pub use live::{MountBuilder, Mounted};
 pub use sync::{Parking, SyncBuilder, SyncReport, Synced};

@@ -127,6 +127,11 @@ impl Gated {
         self.traffic.in_turn(path, self.settings.timeout, &context.waiting(), update).await
     }
 
+    fn is_apart_from(&self, dir: &VirtualPath) -> bool {
+        let is_apart = |gated| !overlap_in_mount(&self.backend.capabilities(), dir, gated);
+        self.gate.dir().is_some_and(is_apart)
+    }
+
     fn is_gated(&self, path: &VirtualPath) -> bool {
         self.gate.dir().is_none_or(|dir| path.starts_with(dir))
     }
@@ -313,6 +318,7 @@ impl Layer for Gated {
     ) -> Result<Option<Outcome>> {
         let is_gated = match &action {
             Action::Open(_) if action.writes() => !self.passes_ungated(path, &mut context),
+            Action::Expose => !self.is_apart_from(path),
             Action::HardLink(original) => {
                 self.is_gated(original) || !self.passes_ungated(path, &mut context)
             }
@@ -329,8 +335,7 @@ impl Layer for Gated {
     }
 
     fn may_bypass(&self, dir: &VirtualPath) -> bool {
-        let is_apart = |gated| !overlap_in_mount(&self.backend.capabilities(), dir, gated);
-        self.gate.dir().is_some_and(is_apart) && self.backend.may_bypass(dir)
+        self.is_apart_from(dir) && self.backend.may_bypass(dir)
     }
 }
 

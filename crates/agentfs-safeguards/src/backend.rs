@@ -1,13 +1,13 @@
-use std::sync::Arc;
+use std::{io::Write, sync::Arc};
 
 use agentfs_core::{
-    Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
+    Action, ErrorKind, Opening, Outcome, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
     DownloadOptions, EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult,
     GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, Proposal, ReadOptions, ReadResult,
     Result, Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
     async_trait,
 };
-use agentfs_kit::{Settings, check_rest, rewrite, send_allowed};
+use agentfs_kit::{Settings, WritesUnheard, check_rest, rewrite, send_allowed};
 
 use crate::{
     Secrets, check,
@@ -83,7 +83,34 @@ impl Safeguards {
             Inspector::new(&self.0, &options.context).file(&real, &role, file.bytes).await?;
         let screen =
             self.screen(&mut options.context, Use::Change([file.path.clone(), real].into()));
-        screen.explain(self.0.backend.upload_one(file, options).await)
+        screen.explain(self.store(file, options).await)
+    }
+
+    /// Stores bytes that have been judged. A file with logins is written where it lies: programs
+    /// that read the real directory have it covered by a mount, which a new file would not have.
+    pub(crate) async fn store(&self, file: Upload, options: UploadOptions) -> Result<Written> {
+        let (path, context) = (&file.path, &options.context);
+        if context.extensions.get::<WritesUnheard>().is_some()
+            && self.has_logins(path, context).await?
+        {
+            let version = async || {
+                let stat = StatOptions::new().context(context.clone());
+                self.0.backend.stat(path, stat).await.map(|found| found.version)
+            };
+            file.precondition.check(path, version().await?.as_ref())?;
+            let open = Action::Open(Opening::default().write(true));
+            if let Some(Outcome::Opened(mut real, _)) =
+                self.0.backend.perform_on_nodes(path, open, context.clone()).await?
+            {
+                let (bytes, size) = (file.bytes.clone(), file.bytes.len() as u64);
+                let write = move |_: &Guard| real.write_all(&bytes).and_then(|()| real.set_len(size));
+                self.0.on_host(context, write).await?.map_err(|cause| {
+                    Error::new(ErrorKind::Other, "cannot be written").at(path).with_source(cause)
+                })?;
+                return Ok(Written::new(version().await?.ok_or_else(|| Error::not_found(path))?, size));
+            }
+        }
+        self.0.backend.upload_one(file, options).await
     }
 
     /// Stores files that need no judging as one batch.

@@ -6,7 +6,7 @@ use agentfs_core::{
     Action, Backend, BackendExt, Bytes, CallContext, DownloadOptions, Error, ErrorKind, LsOptions,
     NodeKind, Opening, Outcome, Result, StatOptions, VirtualPath,
 };
-use agentfs_kit::{CallContextExt, ignores::MAX_INDEX_BYTES, unblock};
+use agentfs_kit::{CallContextExt, WritesUnheard, has_writers, ignores::MAX_INDEX_BYTES, unblock};
 use parking_lot::Mutex;
 
 use crate::{
@@ -106,6 +106,24 @@ impl Guard {
             guard.spot(&path).map(|spot| work(guard, spot)).unwrap_or_default()
         })
         .await
+    }
+
+    /// Whether a program could write to the file at `path` after it has been judged, with no call to
+    /// tell of it.
+    pub(crate) async fn may_change_unheard(
+        self: &Arc<Self>,
+        path: &VirtualPath,
+        context: &CallContext,
+    ) -> Result<bool> {
+        if context.extensions.get::<WritesUnheard>().is_none() {
+            return Ok(false);
+        }
+        let open = Action::Open(Opening::default().read(true));
+        match self.backend.perform_on_nodes(path, open, unfiltered(context)).await? {
+            // Where the system does not say, refusing would stop every `git init`.
+            Some(Outcome::Opened(file, _)) => Ok(has_writers(&file) == Some(true)),
+            _ => Ok(false),
+        }
     }
 
     /// `path` with no link on the way. The kernel has seen to that for a program's directories.

@@ -31,6 +31,7 @@ mod autorun;
 mod backend;
 mod builder;
 mod check;
+mod exposure;
 mod filters;
 mod git;
 mod guard;

@@ -28,6 +28,7 @@ impl Nodes for Safeguards {
             return self.0.backend.perform_on_nodes(path, action, context).await;
         }
         let purpose = match &action {
+            Action::Expose => return self.expose(path, context).await,
             Action::Open(_) if !action.writes() && self.has_logins(path, &context).await? => {
                 return context.filter.check(path).map(|()| None);
             }
@@ -45,6 +46,7 @@ impl Nodes for Safeguards {
             _ => None,
         };
         let is_look = matches!(action, Action::Describe);
+        let is_read = matches!(purpose, Use::Read);
         let unscreened = context.clone();
         let screen = self.screen(&mut context, purpose);
         let outcome = screen.explain(self.0.backend.perform_on_nodes(path, action, context).await);
@@ -54,7 +56,10 @@ impl Nodes for Safeguards {
             && unscreened.filter.admits(path)
             && !screen.take_refusals().is_empty()
         {
-            return Err(Error::not_found(path));
+            return Err(self.with_names(Error::not_found(path), path, &unscreened).await?);
+        }
+        if is_read && unscreened.filter.admits(path) && !screen.take_refusals().is_empty() {
+            return Err(self.with_stand_in(path, &unscreened).await?);
         }
         match (is_dir_now, &outcome) {
             (Some(is_dir), Ok(_)) => self.0.set_fresh(path, is_dir),

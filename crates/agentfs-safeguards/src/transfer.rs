@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use agentfs_core::{
-    BackendExt, Bytes, DeleteOptions, Error, Mover, NodeKind, Result, TransferOptions, Transferred,
+    Bytes, DeleteOptions, Error, Mover, NodeKind, Result, TransferOptions, Transferred,
     Upload, UploadOptions, VirtualPath, async_trait,
 };
 use agentfs_kit::transfer;
@@ -148,9 +148,12 @@ impl Safeguards {
                 Err(refusals::hook(to))
             }
             Some((NodeKind::File, _)) => {
+                // Only the bytes that are judged may arrive, so a file that is open stays behind.
+                let is_open = *role != Role::Suspect
+                    && self.0.may_change_unheard(from, &options.context).await?;
                 let bytes = self.0.content(from, &options.context).await?.unwrap_or_default();
                 let allowed = inspector.file(to, role, bytes.clone()).await?;
-                Ok((allowed != bytes).then_some(allowed))
+                Ok((is_open || allowed != bytes).then_some(allowed))
             }
             Some(_) => inspector.link(to, role).await.map(|()| None),
         }
@@ -163,7 +166,7 @@ impl Safeguards {
         options: &TransferOptions,
     ) -> Result<Transferred> {
         let upload = UploadOptions::new().context(options.destination_context());
-        self.0.backend.upload_one(Upload::new(way.to.clone(), bytes), upload).await?;
+        self.store(Upload::new(way.to.clone(), bytes), upload).await?;
         if options.is_move {
             self.0
                 .backend

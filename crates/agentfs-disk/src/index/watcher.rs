@@ -20,18 +20,6 @@ use rustix::{
 use super::event::{Event, WatchId};
 use crate::dir;
 
-/// The file systems that change only through this kernel: ext4, XFS, Btrfs, tmpfs, overlayfs, ZFS,
-/// F2FS and bcachefs. On any other, another machine or a FUSE server may write unheard.
-const LOCAL: [u32; 8] = [
-    0xef53,
-    0x5846_5342,
-    0x9123_683e,
-    0x0102_1994,
-    0x794c_7630,
-    0x2fc1_2fc1,
-    0xf2f5_2010,
-    0xca45_1a4e,
-];
 const SMALLEST_EVENT_BYTES: u64 = 16;
 
 pub(super) struct Watcher {
@@ -126,7 +114,7 @@ pub(super) fn open_local(root: &OwnedFd, path: &VirtualPath) -> Option<OwnedFd> 
     // Going by way of `.` shows that the directory may be passed through as well as read.
     let entered = dir::enter_beneath(root, &VirtualPath::unescape_os(&format!(".{path}"))).ok()?;
     let handle = dir::open_dir(entered, ".").ok()?;
-    LOCAL.contains(&(fs::fstatfs(&handle).ok()?.f_type as u32)).then_some(handle)
+    agentfs_kit::is_local_disk(fs::fstatfs(&handle).ok()?.f_type as u32).then_some(handle)
 }
 
 /// Whether a file is mounted over its name, as containers do. Its directory hears nothing of it.

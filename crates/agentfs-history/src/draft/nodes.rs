@@ -29,6 +29,9 @@ impl Nodes for Draft {
         if !self.is_drafted(path) {
             return self.base().perform_on_nodes(path, action, context).await;
         }
+        if matches!(action, Action::Expose) {
+            return Ok(None);
+        }
         if let Action::Resolve { follow_last } = action {
             let target =
                 self.view(&context).await?.resolve(path, follow_last, &context.filter).await?;

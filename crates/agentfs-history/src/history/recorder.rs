@@ -6,12 +6,13 @@
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
+    slice,
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use agentfs_core::{Backend, CallContext, Capabilities, Result, ToolCall, VirtualPath};
-use agentfs_kit::{CallContextExt, background, log_failure};
+use agentfs_kit::{CallContextExt, StaysOpen, background, log_failure};
 
 use super::{
     build_output::BuildOutput,
@@ -60,17 +61,24 @@ struct Open {
 }
 
 /// A path whose old state has been recorded, and whose outcome has not.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Pending {
     step: Arc<OpenStep>,
     /// When it was last about to change.
     touched: Instant,
+    /// A background job has it open, and may write at any moment with no call.
+    stays_open: bool,
 }
 
 impl Open {
     /// A mount cannot tell which command a change is from, so it goes to the one that began last.
     fn program_step(&self) -> Option<&Arc<OpenStep>> {
         self.commands.last().or(self.background.as_ref())
+    }
+
+    fn begin_program_step(&mut self) -> Arc<OpenStep> {
+        let step = self.commands.last();
+        step.unwrap_or_else(|| self.background.get_or_insert_with(OpenStep::background)).clone()
     }
 
     fn is_running(&self, step: &Arc<OpenStep>) -> bool {
@@ -169,7 +177,11 @@ impl Recorder {
             Err(error) => Err(error),
         };
         self.touch(&reached.paths);
+        if context.extensions.get::<StaysOpen>().is_some() {
+            self.keep_pending(&first, &context);
+        }
         if !context.from_program && !reach.goes_on() {
+            self.hand_on_open(&recording, &step, &reached.paths).await;
             self.close_paths(&recording, &step, &reached.paths).await;
         } else if !lock(&self.open).is_running(&step) {
             self.await_quiet();
@@ -180,12 +192,7 @@ impl Recorder {
     fn step_for(&self, operation: &str, context: &CallContext) -> Arc<OpenStep> {
         let mut open = lock(&self.open);
         if context.from_program {
-            if let Some(step) = open.program_step() {
-                return step.clone();
-            }
-            let step = OpenStep::background();
-            open.background = Some(step.clone());
-            return step;
+            return open.begin_program_step();
         }
         let Some(call) = &context.tool_call else {
             return OpenStep::new(heading(operation, context));
@@ -243,17 +250,44 @@ impl Recorder {
             return false;
         }
         pending.touched = Instant::now();
+        pending.stays_open = context.extensions.get::<StaysOpen>().is_some();
         true
     }
 
-    /// The step in which `path` is pending. If that is `own`, the path is touched too.
-    fn pending_step(&self, path: &VirtualPath, own: &Arc<OpenStep>) -> Option<Arc<OpenStep>> {
+    /// How `path` is pending. If that is in `own`, the path is touched too.
+    fn pending(&self, path: &VirtualPath, own: &Arc<OpenStep>) -> Option<Pending> {
         let mut open = lock(&self.open);
         let pending = open.pending.get_mut(path)?;
         if Arc::ptr_eq(&pending.step, own) {
             pending.touched = Instant::now();
         }
-        Some(pending.step.clone())
+        Some(pending.clone())
+    }
+
+    /// Moves those of `paths` that stay open from the step that has `ended` to the one that a
+    /// program's next write belongs in. A failure is only logged, as in `close_paths`.
+    async fn hand_on_open(
+        self: &Arc<Self>,
+        recording: &Recording<'_>,
+        ended: &Arc<OpenStep>,
+        paths: &[VirtualPath],
+    ) {
+        let (staying, next) = {
+            let mut open = lock(&self.open);
+            let stays = |it: &Pending| it.stays_open && Arc::ptr_eq(&it.step, ended);
+            let staying = paths.iter().filter(|path| open.pending.get(*path).is_some_and(stays));
+            let staying = Vec::from_iter(staying.cloned());
+            if staying.is_empty() {
+                return;
+            }
+            (staying, open.begin_program_step())
+        };
+        let handed = async {
+            let next = self.unless_overtaken(next, recording).await?;
+            self.open_each(recording, &next, &staying).await
+        };
+        let _ = handed.await.inspect_err(log_failure);
+        self.await_quiet();
     }
 
     /// Makes the paths pending in `step`, and adds to them the other names of the same files.
@@ -290,20 +324,26 @@ impl Recorder {
         paths: &[VirtualPath],
     ) -> Result<Vec<Linked>> {
         let mut fresh = Vec::new();
+        let mut staying = HashMap::new();
         for path in paths {
-            match self.pending_step(path, step) {
-                Some(known) if Arc::ptr_eq(&known, step) => continue,
-                Some(other) => {
-                    self.close_paths(recording, &other, std::slice::from_ref(path)).await
-                }
+            match self.pending(path, step) {
+                Some(known) if Arc::ptr_eq(&known.step, step) => continue,
+                Some(other) if other.stays_open => drop(staying.insert(path, other.step)),
+                Some(other) => self.close_paths(recording, &other.step, slice::from_ref(path)).await,
                 None => {}
             }
             fresh.push(path.clone());
         }
         let linked = step.write_before(recording, &fresh).await?;
-        let pending = fresh
-            .into_iter()
-            .map(|path| (path, Pending { step: step.clone(), touched: Instant::now() }));
+        // These are closed last. A reader then takes the new step's look for the old one's outcome,
+        // so a write between the two looks is not taken for someone else's.
+        for (path, other) in &staying {
+            self.close_paths(recording, other, slice::from_ref(path)).await;
+        }
+        let pending = fresh.into_iter().map(|path| {
+            let stays_open = staying.contains_key(&path);
+            (path, Pending { step: step.clone(), touched: Instant::now(), stays_open })
+        });
         lock(&self.open).pending.extend(pending);
         Ok(linked)
     }
@@ -355,12 +395,13 @@ impl Recorder {
     /// Closes the pending paths that `is_over` picks, once no change to them is on its way.
     async fn close_where(
         self: &Arc<Self>,
+        is_end_of_step: bool,
         is_over: impl Fn(&Open, &Arc<OpenStep>, Instant) -> bool,
     ) {
         let mut steps = Vec::<(Arc<OpenStep>, Vec<VirtualPath>)>::new();
         {
             let open = lock(&self.open);
-            for (path, Pending { step, touched }) in &open.pending {
+            for (path, Pending { step, touched, .. }) in &open.pending {
                 if !is_over(&open, step, *touched) {
                     continue;
                 }
@@ -374,7 +415,11 @@ impl Recorder {
             let recorder = self.clone();
             let top = common_top(&paths);
             let close = move |context| async move {
-                recorder.close_paths(&recorder.recording(&context), &step, &paths).await;
+                let recording = recorder.recording(&context);
+                if is_end_of_step {
+                    recorder.hand_on_open(&recording, &step, &paths).await;
+                }
+                recorder.close_paths(&recording, &step, &paths).await;
                 Ok(())
             };
             if let Err(error) = self.turns.run(vec![top], &CallContext::new(), close).await {
@@ -397,7 +442,7 @@ impl Recorder {
                 let is_quiet = |open: &Open, step: &_, touched: Instant| {
                     !open.is_running(step) && touched.elapsed() >= QUIET_TIME
                 };
-                recorder.close_where(is_quiet).await;
+                recorder.close_where(false, is_quiet).await;
                 let mut open = lock(&recorder.open);
                 if open.pending.values().all(|pending| open.is_running(&pending.step)) {
                     open.is_awaiting_quiet = false;
@@ -413,6 +458,6 @@ impl Recorder {
 
     pub(super) async fn end_command(self: Arc<Self>, ended: Arc<OpenStep>) {
         lock(&self.open).commands.retain(|step| !Arc::ptr_eq(step, &ended));
-        self.close_where(|_, step, _| Arc::ptr_eq(step, &ended)).await;
+        self.close_where(true, |_, step, _| Arc::ptr_eq(step, &ended)).await;
     }
 }

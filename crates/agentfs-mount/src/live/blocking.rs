@@ -7,7 +7,7 @@ use agentfs_core::{
     Entry, Error, ErrorKind, Outcome, Precondition, Result, StatOptions, TransferOptions, Upload,
     UploadOptions, Version, VirtualPath,
 };
-use agentfs_kit::CallContextExt;
+use agentfs_kit::{CallContextExt, WritesUnheard};
 use tokio::runtime::Handle;
 
 use crate::lock;
@@ -24,6 +24,8 @@ pub(crate) struct BlockingBackend {
     refusals: Mutex<Vec<Error>>,
     /// The trace id of the command that began last.
     trace_id: Mutex<Option<Arc<str>>>,
+    /// That of every call, but for its trace id.
+    context: CallContext,
 }
 
 impl BlockingBackend {
@@ -34,16 +36,23 @@ impl BlockingBackend {
             runtime,
             refusals: Mutex::default(),
             trace_id: Mutex::default(),
+            // Nobody can be asked for approval in the middle of a system call.
+            context: CallContext::new().never_ask(true).may_block(true).from_program(true),
         }
+    }
+
+    /// For programs that are given real open files.
+    pub(crate) fn with_writes_unheard(mut self) -> Self {
+        self.context.extensions.set(Some(WritesUnheard));
+        self
     }
 
     pub(crate) fn trace(&self, trace_id: Option<Arc<str>>) {
         *lock(&self.trace_id) = trace_id;
     }
 
-    /// Nobody can be asked for approval in the middle of a system call.
     pub(crate) fn context(&self) -> CallContext {
-        let mut context = CallContext::new().never_ask(true).may_block(true).from_program(true);
+        let mut context = self.context.clone();
         context.trace_id.clone_from(&lock(&self.trace_id));
         context
     }

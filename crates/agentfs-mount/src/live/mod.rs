@@ -6,8 +6,8 @@
 //! | `files`, with `inodes` and `buffer` | inodes and open files |
 //! | `tree`, with `stored` | paths: real files where the backend has them, and else its whole files |
 
-mod blocking;
-mod buffer;
+pub(crate) mod blocking;
+pub(crate) mod buffer;
 mod conflict;
 mod failure;
 mod files;
@@ -15,7 +15,7 @@ mod freshness;
 mod fuse;
 mod inodes;
 mod stored;
-mod tree;
+pub(crate) mod tree;
 mod watchdog;
 
 use std::{

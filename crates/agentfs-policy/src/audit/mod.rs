@@ -223,6 +223,13 @@ impl Nodes for Audit {
         if matches!(action, Action::WillWrite) {
             return self.backend.perform_on_nodes(path, action, context).await;
         }
+        if matches!(action, Action::Expose) {
+            let mut outcome = self.backend.perform_on_nodes(path, action, context).await?;
+            if let Some(Outcome::Exposed { hears_reads, .. }) = &mut outcome {
+                *hears_reads = true;
+            }
+            return Ok(outcome);
+        }
         let mut entries = self.begin(action.name(), [Some(path)], &context);
         let is_look = !action.reads() && !action.writes();
         let answer = self.backend.perform_on_nodes(path, action, context).await;

@@ -21,6 +21,7 @@ impl Nodes for Permissions {
             _ if !action.reads() && !action.writes() => {
                 return self.names(&context).look(path, action).await;
             }
+            Action::Expose => context.narrow(self.access(&[Read], &context)),
             // These may be about a directory, which only the backend can tell from a file.
             Action::MakeDir(_) | Action::RemoveDir | Action::Change(_) => {
                 let access = self.access(&[Write], &context);

@@ -91,6 +91,9 @@ impl Inspector<'_> {
                 }
                 (_, None | Some((NodeKind::Dir, _))) => {}
                 ("config" | "config.worktree", Some((NodeKind::File, 1))) => {
+                    if self.guard.may_change_unheard(&path, self.context).await? {
+                        return Err(refusals::still_open(&path));
+                    }
                     let bytes = self.guard.content(&path, self.context).await?.unwrap_or_default();
                     self.check_settings(&path, Bytes::new(), bytes).await?;
                 }

@@ -2,6 +2,7 @@
 
 mod logins;
 mod names;
+mod placeholders;
 
 use std::{
     collections::HashMap,
@@ -19,6 +20,7 @@ use crate::{
 };
 pub(crate) use logins::{mask_logins, restore_logins};
 pub(crate) use names::Suspect;
+pub(crate) use placeholders::placeholders;
 
 /// A larger suspect is hidden without a look at it.
 const MAX_BYTES: u64 = 64 << 20;
