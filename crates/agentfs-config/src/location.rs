@@ -65,6 +65,8 @@ pub(crate) struct HostView {
     pub(crate) hidden: Vec<PathBuf>,
     /// Each path, and its target.
     pub(crate) links: Vec<(PathBuf, String)>,
+    /// Each mount that commands find at another path, and that path.
+    pub(crate) moved: Vec<(&'static str, PathBuf)>,
     /// The variables that agentfs sets. The URL's own come after them, and so override them.
     pub(crate) env: Vec<(String, String)>,
 }

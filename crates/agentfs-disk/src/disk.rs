@@ -29,8 +29,8 @@ pub(crate) const WHOLE_FILE_BYTES: usize = 8 << 20;
 pub struct Disk {
     pub(crate) root: Arc<OwnedFd>,
     host_dir: Arc<Path>,
-    /// What an absolute link must start with to be inside the root.
-    pub(crate) link_prefix: Arc<Path>,
+    /// What an absolute link may start with to be inside the root.
+    link_prefixes: Arc<[PathBuf]>,
     pub(crate) gitignore: bool,
     pub(crate) sync: bool,
     /// It is set for the length of one upload of several files.
@@ -56,7 +56,7 @@ impl Disk {
         let host_dir: Arc<Path> = host_dir.into();
         Ok(Self {
             root: Arc::new(root),
-            link_prefix: host_dir.clone(),
+            link_prefixes: [host_dir.to_path_buf()].into(),
             git_dir: GitDir::around(&host_dir),
             holds_namespaces: false,
             index: None,
@@ -117,7 +117,19 @@ impl Disk {
     /// Reads absolute links as a process would that sees the root at `path`, as in a container.
     #[must_use]
     pub fn mounted_at(self, path: impl Into<PathBuf>) -> Self {
-        Self { link_prefix: path.into().into(), ..self }
+        Self { link_prefixes: [path.into()].into(), ..self }
+    }
+
+    /// Adds another path by which absolute links may lead to the root.
+    #[must_use]
+    pub fn also_mounted_at(self, path: impl Into<PathBuf>) -> Self {
+        let link_prefixes = self.link_prefixes.iter().cloned().chain([path.into()]).collect();
+        Self { link_prefixes, ..self }
+    }
+
+    /// The way from the root to an absolute link's target, if that is inside.
+    pub(crate) fn inside<'a>(&self, target: &'a Path) -> Option<&'a Path> {
+        self.link_prefixes.iter().find_map(|prefix| target.strip_prefix(prefix).ok())
     }
 
     /// Replaces the settings.

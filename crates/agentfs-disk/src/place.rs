@@ -190,7 +190,7 @@ impl Disk {
                     };
                     let mut target = Path::new(OsStr::from_bytes(target.as_bytes()));
                     if target.is_absolute() {
-                        target = target.strip_prefix(&self.link_prefix).map_err(|_| outside())?;
+                        target = self.inside(target).ok_or_else(outside)?;
                         let own = place.dirs.first().map(|(name, _)| name);
                         if self.holds_namespaces && !own.is_some_and(|it| target.starts_with(it)) {
                             return Err(outside());

@@ -46,9 +46,9 @@ impl GitDir {
 
 /// The path in the root that `target` names from `dir`, unless it is outside.
 fn resolve(disk: &Disk, dir: &VirtualPath, target: &Path) -> Option<VirtualPath> {
-    let (mut path, rest) = match target.strip_prefix(&disk.link_prefix) {
-        Ok(rest) => (VirtualPath::root(), rest),
-        Err(_) => (dir.clone(), target),
+    let (mut path, rest) = match disk.inside(target) {
+        Some(rest) => (VirtualPath::root(), rest),
+        None => (dir.clone(), target),
     };
     for part in rest.components() {
         path = match part {

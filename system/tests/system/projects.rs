@@ -15,6 +15,8 @@ use crate::{
 pub(crate) fn register(tests: &mut Tests) {
     both_ways!(tests, Need::Nothing =>
         j2_a_virtualenv_from_the_host_runs_and_git_commits,
+        j1_commands_work_at_the_real_path_and_links_hold_by_either_name,
+        j2_a_worktree_that_a_command_adds_works_for_the_user,
         j2_a_worktree_commits_and_spares_the_others,
         j3_nothing_is_left_for_the_hosts_git_to_run,
         j3_everyday_git_works_though_its_settings_are_closed,
@@ -57,6 +59,43 @@ fn j2_a_virtualenv_from_the_host_runs_and_git_commits(way: &str, _: String) -> R
     Ok(())
 }
 
+fn j1_commands_work_at_the_real_path_and_links_hold_by_either_name(
+    way: &str,
+    _: String,
+) -> Result<()> {
+    let mut in_home = project(way, "");
+    in_home.project = in_home.home.join("work/shop");
+    fs::create_dir_all(&in_home.project)?;
+    for user in [project(way, ""), in_home] {
+        let (dir, mut mcp) = (user.project.display(), user.mcp());
+        assert_eq!(mcp.script("pwd; cd /workspace; pwd -P"), format!("{dir}\n{dir}\n"));
+        mcp.script("echo 1 > f; ln -s $PWD/f real; ln -s /workspace/f short; echo 2 > /scratch");
+        for path in ["real", "short", &format!("{dir}/f")] {
+            assert_eq!(mcp.read(path).unwrap(), "1  1", "{path}");
+        }
+        assert_eq!(mcp.read("/scratch").unwrap(), "1  2");
+        assert_eq!(user.on_host("cat real"), "1\n");
+        let in_draft = user.ok(&["--draft", "d", "exec", "echo 3 > f; cat real; pwd"]);
+        assert_eq!(in_draft + &user.on_host("cat f"), format!("3\n{dir}\n1\n"));
+    }
+    Ok(())
+}
+
+fn j2_a_worktree_that_a_command_adds_works_for_the_user(way: &str, _: String) -> Result<()> {
+    let mut user = project(way, "");
+    user.on_host(
+        "git init -q main; cd main; git commit -qm one --allow-empty; git worktree add -q ../own",
+    );
+    let top = user.project.clone();
+    for checkout in ["main", "own"] {
+        user.project = top.join(checkout);
+        user.ok(&["exec", &format!("git worktree add -q in-{checkout}")]);
+        user.ok(&["exec", &format!("git -C in-{checkout} commit -qm two --allow-empty")]);
+        assert_eq!(user.on_host(&format!("git -C in-{checkout} log --format=%s")), "two\none\n");
+    }
+    Ok(())
+}
+
 fn j2_a_worktree_commits_and_spares_the_others(way: &str, _: String) -> Result<()> {
     let main = "git init -q main; git -C main commit -qm one --allow-empty";
     for (make, repository, own) in [
@@ -72,8 +111,10 @@ fn j2_a_worktree_commits_and_spares_the_others(way: &str, _: String) -> Result<(
         let repository = user.project.join(repository);
         user.project.push(own);
         let mut mcp = user.mcp();
-        mcp.script("echo 1 > f; git add f; git commit -qm two; test \"$(git rev-parse --show-toplevel)\" = /workspace");
-        let reply = mcp.execute("git worktree prune --expire now; git config core.pager x; echo 'gitdir: /x' > .git; grep -r SECRET /git");
+        let top =
+            mcp.script("echo 1 > f; git add f; git commit -qm two; git rev-parse --show-toplevel");
+        assert_eq!(Path::new(top.trim()), user.project);
+        let reply = mcp.execute("git worktree prune --expire now; git config core.pager x; echo 'gitdir: /x' > .git; grep -r SECRET /git/");
         assert!(reply.contains("Refused: /git/config") && !reply.contains("SECRET"), "{reply}");
         let shown = user
             .on_host(&format!("git log --format=%s; git -C {repository:?} worktree list | wc -l"));

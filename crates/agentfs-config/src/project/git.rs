@@ -27,9 +27,10 @@ const KEPT_SETTINGS: [&str; 6] =
 pub(super) fn protect(project: &Path, parts: &mut Parts) -> Result<Option<VirtualPath>> {
     let worktree = Worktree::of(project);
     // The globs of what an agent may not write.
-    let mut closed = of_worktrees(&format!("{WORKSPACE}/.git"), &project.join(".git"), None);
+    let mut closed =
+        of_worktrees(&format!("{WORKSPACE}/.git"), &project.join(".git"), project, None);
     if let Some(worktree) = &worktree {
-        worktree.mount(parts, &mut closed)?;
+        worktree.mount(project, parts, &mut closed)?;
     }
     if !closed.is_empty() {
         parts.rules.push(Rule::new([Operation::Write], closed, Mode::Deny)?);
@@ -51,13 +52,17 @@ fn without_dots(path: &Path) -> PathBuf {
 /// The globs to close to writing in the repository `dir`, which the tools see at `glob`. Git would
 /// prune the other worktrees, since commands cannot see them. So what those have is closed,
 /// except for the logs, which `git gc` must be able to shorten.
-fn of_worktrees(glob: &str, dir: &Path, own_worktree: Option<&Path>) -> Vec<String> {
+fn of_worktrees(
+    glob: &str,
+    dir: &Path,
+    project: &Path,
+    own_worktree: Option<&Path>,
+) -> Vec<String> {
     let mut closed = Vec::new();
-    // One that a command has added is at a path that only commands see.
+    // Commands do see one that is inside the project, and may well have added it.
     let is_users = |worktree: &PathBuf| {
-        !read_small(&worktree.join("gitdir")).is_some_and(|it| {
-            Path::new(it.trim()).starts_with(WORKSPACE) && dot_git_of(worktree).is_none()
-        })
+        own_worktree == Some(worktree)
+            || !dot_git_of(worktree).is_some_and(|dot_git| dot_git.starts_with(project))
     };
     for worktree in children(&dir.join("worktrees")).filter(is_users) {
         let name = |path: &Path| escape(&path.file_name().unwrap_or_default().to_string_lossy());
@@ -95,7 +100,7 @@ struct Worktree {
     common: PathBuf,
     /// This one's directory in `common/worktrees`.
     own: PathBuf,
-    /// Where git will look for that, from `/workspace`.
+    /// Where git will look for that, which may be by way of a link.
     expected_at: PathBuf,
 }
 
@@ -111,18 +116,22 @@ impl Worktree {
         if named != dot_git || common.starts_with(project) {
             return None;
         }
-        let expected_at = without_dots(&Path::new(WORKSPACE).join(pointer));
+        let expected_at = without_dots(&project.join(pointer));
         Some(Self { common, own, expected_at })
     }
 
-    fn mount(&self, parts: &mut Parts, closed: &mut Vec<String>) -> Result<()> {
+    fn mount(&self, project: &Path, parts: &mut Parts, closed: &mut Vec<String>) -> Result<()> {
         let mut repository = Location::disk(&self.common);
         repository.url.default_to("gitignore", false);
         parts.mounts.push((REPOSITORY, repository));
+        // A bare repository may hold the project, in a directory that is closed further down.
+        if !project.starts_with(&self.common) {
+            parts.view.moved.push((REPOSITORY, self.common.clone()));
+        }
         if let Some(worktrees) = self.expected_at.parent() {
             parts.link(worktrees, &format!("{REPOSITORY}/worktrees"));
         }
-        closed.extend(of_worktrees(REPOSITORY, &self.common, Some(&self.own)));
+        closed.extend(of_worktrees(REPOSITORY, &self.common, project, Some(&self.own)));
         // These are the main checkout's.
         closed.push(format!("{REPOSITORY}/{{HEAD,index}}"));
 

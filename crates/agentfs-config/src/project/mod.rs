@@ -84,13 +84,14 @@ impl Project {
         parts.mounts.push(("/memories", Location::sqlite(data.join("memories.db"))));
         match backend.kind {
             Kind::Sandbox(_) => {
+                parts.view.moved.push((WORKSPACE, dir.to_owned()));
                 for alias in &aliases {
-                    parts.link(alias.as_str(), WORKSPACE);
+                    parts.link(alias.as_str(), &dir.to_string_lossy());
                 }
                 backend.url.default_to("lasting", true);
                 toolchains::show(dir, backend.url.clone().flag("network", false)?, &mut parts);
                 git::introduce_user(dir, &mut parts);
-                add_users_view(dir, backend.view, &mut parts);
+                add_users_view(backend.view, &mut parts);
             }
             // The image has its own programs, and nothing else of the host is shown.
             Kind::Container(_) => git::introduce_user(dir, &mut parts),
@@ -154,18 +155,10 @@ fn aliases(named: &Path, dir: &Path) -> Vec<VirtualPath> {
     aliases
 }
 
-/// Adds what `[project]` asks to have shown. The project's `..` is `/` inside, so whatever is shown
-/// from beside it is put there too.
-fn add_users_view(dir: &Path, asked: HostView, parts: &mut Parts) {
+/// Adds what `[project]` asks to have shown.
+fn add_users_view(asked: HostView, parts: &mut Parts) {
     parts.view.programs.extend(asked.programs);
     parts.view.hidden.extend(asked.hidden);
-    let in_place = asked.read_only.iter().filter(|(host_dir, at)| host_dir == at.as_str());
-    for path in parts.view.programs.clone().iter().chain(in_place.map(|(host_dir, _)| host_dir)) {
-        let beside = dir.parent().and_then(|parent| path.strip_prefix(parent).ok()?.to_str());
-        if let Some(beside) = beside.filter(|name| !name.starts_with('.') && path.is_dir()) {
-            parts.link(Path::new("/").join(beside), &path.to_string_lossy());
-        }
-    }
     parts.view.read_only = asked.read_only;
     parts.view.links.extend(asked.links);
 }

@@ -87,6 +87,7 @@ pub(super) async fn sandbox(at: &mut Location, dir: PathBuf, site: &Site) -> Res
         .apply(scratch, SandboxBuilder::max_scratch_bytes)
         .apply(&at.view.programs, SandboxBuilder::programs)
         .apply(&at.view.hidden, SandboxBuilder::hide)
+        .apply(&at.view.moved, |it, (mount, path)| it.move_mount(*mount, path))
         .apply(&at.view.links, |it, (path, target)| it.link(path, target))
         .apply(&at.view.read_only, |it, (dir, path)| it.read_only(dir, path.as_str()));
     let sandbox = builder.start().await?;

@@ -200,7 +200,7 @@ impl Executor for OneTree {
     fn locate(&self, mount: &Mount) -> Option<String> {
         let path = self.commands.shown.iter().find(|path| **path == mount.path)?;
         Some(match &self.commands.machine {
-            Machine::Sandbox(..) => path.to_string(),
+            Machine::Sandbox(_, sandbox) => sandbox.setup().layout.for_commands(path).to_string(),
             Machine::Remote(remote) => {
                 let root = remote.locate(&Mount::new(VirtualPath::root()))?;
                 if path.is_root() { root } else { format!("{}{path}", root.trim_end_matches('/')) }

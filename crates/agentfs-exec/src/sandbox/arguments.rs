@@ -10,7 +10,7 @@ use agentfs_core::VirtualPath;
 
 use super::{
     bubblewrap::ISOLATION,
-    layout::{Layout, WORKSPACE},
+    layout::{Layout, SHARED_MEMORY},
     mount_table::{MountTable, Step},
 };
 
@@ -56,6 +56,9 @@ pub(super) fn command(
             Step::Bind(bind) if bind.is_read_only => add(&[&"--ro-bind", &bind.source, at]),
             Step::Bind(bind) => add(&[&"--bind", &bind.source, at]),
             Step::Kernel(_) if *step.at() == "/proc" => add(&[&"--proc", at]),
+            Step::Kernel(_) if *step.at() == SHARED_MEMORY => {
+                add(&[&"--size", &SHARED_MEMORY_BYTES, &"--tmpfs", at])
+            }
             Step::Kernel(_) => add(&[&"--dev", at]),
             Step::Frame(_) => add(&[&"--tmpfs", at]),
             Step::Blank(_) => add(&[&"--ro-bind", &layout.scratch.blank(), at]),
@@ -69,11 +72,6 @@ pub(super) fn command(
             }
         }
     }
-    if layout.bubblewrap.can_size_tmpfs {
-        add(&[&"--size", &SHARED_MEMORY_BYTES, &"--tmpfs", &"/dev/shm"]);
-    } else {
-        add(&[&"--bind", &layout.scratch.shared_memory(), &"/dev/shm"]);
-    }
     if let Some(jobs) = jobs {
         add(&[&"--ro-bind", &jobs, &JOBS]);
     }
@@ -82,7 +80,7 @@ pub(super) fn command(
     for frame in table.steps.iter().filter(|step| matches!(step, Step::Frame(_))) {
         add(&[&"--remount-ro", &VirtualPath::unescape_os(frame.at().as_str())]);
     }
-    add(&[&"--chdir", &WORKSPACE]);
+    add(&[&"--chdir", &VirtualPath::unescape_os(layout.working_dir())]);
 
     let program = &layout.bubblewrap.program;
     let Some(jobs) = jobs else {

@@ -50,10 +50,15 @@ impl Files {
         for host_path in &layout.hidden {
             hidden.extend(Layout::where_shown(layout.read_only(), host_path));
         }
+        let mut workspace =
+            workspace.mounted_at(VirtualPath::unescape_os(layout.working_dir()).into_owned());
+        if layout.linked_mounts().any(|(mount, _)| *mount == WORKSPACE) {
+            workspace = workspace.also_mounted_at(WORKSPACE);
+        }
         Ok(Self {
             own: Composite::builder(scratch)
                 .mount("/tmp", tmp)
-                .mount(WORKSPACE, workspace.mounted_at(WORKSPACE))
+                .mount(WORKSPACE, workspace)
                 .build()?,
             system: ReadOnly::new(system.build()?),
             unreserved: Outside::of(layout.reserved()),

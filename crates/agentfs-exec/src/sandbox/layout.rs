@@ -19,6 +19,7 @@ pub(crate) const WORKSPACE: &str = "/workspace";
 const TMP: &str = "/tmp";
 const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 pub(super) const KERNEL: [&str; 2] = ["/dev", "/proc"];
+pub(super) const SHARED_MEMORY: &str = "/dev/shm";
 
 /// What a builder has been asked to show.
 #[derive(Debug, Clone, Default)]
@@ -27,6 +28,7 @@ pub(super) struct Wanted {
     pub(super) programs: Vec<PathBuf>,
     pub(super) hidden: Vec<PathBuf>,
     pub(super) links: Vec<(PathBuf, String)>,
+    pub(super) moved: Vec<(String, PathBuf)>,
     pub(super) network: bool,
 }
 
@@ -46,6 +48,8 @@ pub(crate) struct Layout {
     pub(super) hidden: Vec<PathBuf>,
     /// Each path that is not in the scratch, and where it leads.
     pub(super) links: Vec<(VirtualPath, VirtualPath)>,
+    /// Each mount that commands find at another path than the tools do, and that path.
+    pub(super) moved: Vec<(VirtualPath, VirtualPath)>,
 }
 
 /// Whether `path` is at or beneath one of `tops`, each of which is directly in `/`.
@@ -53,9 +57,19 @@ fn is_in(path: &VirtualPath, tops: &[&str]) -> bool {
     tops.iter().any(|top| top.strip_prefix('/') == path.segments().next())
 }
 
-/// The directory that holds `path`, or is it, and that is directly in `/` or in `/tmp`.
+/// Whether a directory of the host can be shown at `path`, and cover nothing that commands need.
+fn can_show_at(path: &VirtualPath) -> bool {
+    let is_in_shared_memory = path.as_str().starts_with(&format!("{SHARED_MEMORY}/"));
+    !path.is_root() && *path != TMP && (is_in_shared_memory || !is_in(path, &KERNEL))
+}
+
+/// The directory that holds `path`, or is it, and that is directly in `/`, `/tmp` or `/dev/shm`.
 fn frame_of(path: &VirtualPath) -> Result<VirtualPath> {
-    let depth = if is_in(path, &[TMP]) { 2 } else { 1 };
+    let depth = match path.segments().next() {
+        Some("dev") => 3,
+        Some("tmp") => 2,
+        _ => 1,
+    };
     VirtualPath::parse(&Vec::from_iter(path.segments().take(depth)).join("/"))
 }
 
@@ -76,11 +90,15 @@ impl Layout {
             frames: BTreeSet::from(["/etc".parse()?]),
             hidden: wanted.hidden.iter().filter_map(|path| path.canonicalize().ok()).collect(),
             links: Vec::new(),
+            moved: Vec::new(),
         };
         for dir in SYSTEM {
             if let Ok(source) = Path::new(dir).canonicalize() {
                 layout.programs.push(Bind::read_only(source, dir.parse()?));
             }
+        }
+        for (mount, path) in &wanted.moved {
+            layout.add_move(mount.parse()?, path)?;
         }
         for (host_dir, path) in &wanted.read_only {
             layout.add_data(host_dir, path.parse()?)?;
@@ -96,16 +114,38 @@ impl Layout {
         Ok(layout)
     }
 
+    /// A mount stays where it is if it would be in the way at `path`.
+    fn add_move(&mut self, mount: VirtualPath, path: &Path) -> Result<()> {
+        if mount.segments().count() != 1 {
+            return Err(invalid(format!("{mount} cannot be moved, since it is not directly in /")));
+        }
+        let is_free = |path: &VirtualPath| {
+            can_show_at(path) && *path != mount && !self.programs.iter().any(|it| it.at == *path)
+        };
+        if let Some(path) = spelled(path).filter(is_free) {
+            self.frame(&path)?;
+            self.moved.push((mount, path));
+        }
+        Ok(())
+    }
+
+    /// Makes room for a mount point at `path`. The system's folders have theirs already.
+    fn frame(&mut self, path: &VirtualPath) -> Result<()> {
+        if !is_in(path, &SYSTEM) {
+            self.frames.insert(frame_of(path)?);
+        }
+        Ok(())
+    }
+
     fn add_data(&mut self, host_dir: &Path, path: VirtualPath) -> Result<()> {
-        let is_taken = [&SYSTEM[..], &KERNEL, &[TMP, WORKSPACE]].iter().any(|it| is_in(&path, it));
-        if path.is_root() || is_taken {
+        if !can_show_at(&path) || is_in(&path, &SYSTEM) || is_in(&path, &[WORKSPACE]) {
             let message = format!("a read-only mount cannot be at {path}. Try a path under /opt");
             return Err(invalid(message));
         }
         let source = host_dir.canonicalize().ok().filter(|dir| dir.is_dir());
         let source =
             source.ok_or_else(|| invalid(format!("the directory for {path} does not exist")))?;
-        self.frames.insert(frame_of(&path)?);
+        self.frame(&path)?;
         self.data.push(Bind::read_only(source, path));
         Ok(())
     }
@@ -113,16 +153,15 @@ impl Layout {
     /// One that is missing, is shown already or would be in the way is passed over.
     fn add_programs(&mut self, dir: &Path) -> Result<()> {
         let (Some(path), Ok(source)) = (spelled(dir), dir.canonicalize()) else { return Ok(()) };
-        let is_taken = path.is_root() || path == TMP || is_in(&path, &[WORKSPACE]);
-        if source.is_dir() && !is_taken && !self.is_system(&path) {
-            self.frames.insert(frame_of(&path)?);
+        if source.is_dir() && self.is_free(&path) && !self.is_read_only(&path) {
+            self.frame(&path)?;
             self.programs.push(Bind::read_only(source, path));
         }
         Ok(())
     }
 
     fn add_link(&mut self, path: VirtualPath, target: VirtualPath) -> Result<()> {
-        if path.is_root() || path == TMP || is_in(&path, &[WORKSPACE]) || is_in(&path, &KERNEL) {
+        if !self.is_free(&path) || self.moved.iter().any(|(_, at)| at.starts_with(&path)) {
             return Ok(());
         }
         if self.reserved().any(|top| path.starts_with(&top)) {
@@ -148,14 +187,47 @@ impl Layout {
         self.programs.iter().chain(&self.data)
     }
 
+    fn is_read_only(&self, path: &VirtualPath) -> bool {
+        self.read_only().any(|bind| path.starts_with(&bind.at))
+    }
+
     fn is_system(&self, path: &VirtualPath) -> bool {
-        is_in(path, &KERNEL) || self.read_only().any(|bind| path.starts_with(&bind.at))
+        is_in(path, &KERNEL) || self.is_read_only(path)
+    }
+
+    /// Whether something can be shown at `path` without covering the workspace's files.
+    fn is_free(&self, path: &VirtualPath) -> bool {
+        can_show_at(path) && !is_in(path, &[WORKSPACE]) && !self.is_in_moved(path)
+    }
+
+    /// Whether commands find a moved mount at `path`, or above it.
+    pub(super) fn is_in_moved(&self, path: &VirtualPath) -> bool {
+        self.moved.iter().any(|(_, at)| path.starts_with(at))
+    }
+
+    /// Where commands find a path of the tree.
+    pub(crate) fn for_commands(&self, path: &VirtualPath) -> VirtualPath {
+        let moved = self.moved.iter().find(|(mount, _)| path.starts_with(mount));
+        moved.and_then(|(mount, at)| path.rebase(mount, at).ok()).unwrap_or_else(|| path.clone())
+    }
+
+    /// Where commands find the workspace, and start.
+    pub(super) fn working_dir(&self) -> &str {
+        let moved = self.moved.iter().find(|(mount, _)| *mount == WORKSPACE);
+        moved.map_or(WORKSPACE, |(_, at)| at.as_str())
+    }
+
+    /// The moved mounts whose own paths are links for commands. One cannot be if it is on the way
+    /// to a mount point, as `/workspace` is for a project in the host's `/workspace/shop`.
+    pub(super) fn linked_mounts(&self) -> impl Iterator<Item = &(VirtualPath, VirtualPath)> {
+        self.moved.iter().filter(|(mount, _)| !self.frames.contains(mount))
     }
 
     /// The directories that are neither scratch nor the workspace.
     pub(crate) fn reserved(&self) -> impl Iterator<Item = VirtualPath> {
         let fixed = SYSTEM.into_iter().chain(KERNEL).filter_map(|dir| dir.parse().ok());
-        fixed.chain(self.frames.iter().cloned())
+        let is_mount = |frame: &VirtualPath| self.moved.iter().any(|(mount, _)| mount == frame);
+        fixed.chain(self.frames.iter().filter(move |frame| !is_mount(frame)).cloned())
     }
 
     /// The paths at which a read-only directory shows a host path.
@@ -186,8 +258,11 @@ impl Layout {
 
     /// Whether a mount at `path` would be clear of the system's folders and the programs.
     pub(crate) fn has_room_at(&self, path: &VirtualPath) -> bool {
-        let covers_some =
-            || self.frames.contains(path) || self.read_only().any(|it| it.at.starts_with(path));
+        if self.moved.iter().any(|(mount, _)| path.starts_with(mount)) {
+            return true;
+        }
+        let mut shown = self.read_only().map(|it| &it.at).chain(self.moved.iter().map(|it| &it.1));
+        let mut covers_some = || self.frames.contains(path) || shown.any(|at| at.starts_with(path));
         path.is_root() || *path == TMP || (!self.is_system(path) && !covers_some())
     }
 

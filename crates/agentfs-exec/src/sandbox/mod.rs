@@ -123,7 +123,7 @@ impl SandboxBuilder {
     }
 
     /// Shows a host directory, read-only, at `path`. The top directory of `path` becomes read-only
-    /// with it, so it cannot be `/workspace`, `/tmp` or a system folder.
+    /// with it, so it cannot be `/workspace` or a system folder.
     pub fn read_only(mut self, host_dir: impl Into<PathBuf>, path: impl Into<String>) -> Self {
         self.wanted.read_only.push((host_dir.into(), path.into()));
         self
@@ -146,6 +146,16 @@ impl SandboxBuilder {
     /// what was installed there on the host still runs. A path in `/workspace` is passed over.
     pub fn link(mut self, path: impl Into<PathBuf>, target: impl Into<String>) -> Self {
         self.wanted.links.push((path.into(), target.into()));
+        self
+    }
+
+    /// Has commands find `mount`, which is directly in `/`, at `path`, and gives them a link in its
+    /// place. The tools' paths do not change.
+    ///
+    /// With `/workspace` and its host path, commands start there, and the paths that they write into
+    /// files hold on the host too. No rule then binds commands in the scratch outside `/tmp`.
+    pub fn move_mount(mut self, mount: impl Into<String>, path: impl Into<PathBuf>) -> Self {
+        self.wanted.moved.push((mount.into(), path.into()));
         self
     }
 
@@ -190,7 +200,7 @@ impl Executor for Sandbox {
     }
 
     fn working_dir(&self) -> String {
-        WORKSPACE.to_owned()
+        self.setup().layout.working_dir().to_owned()
     }
 
     fn has_network(&self) -> bool {
@@ -205,7 +215,8 @@ impl Executor for Sandbox {
         let dir = mount.host_dir.as_deref()?;
         let layout = &self.setup().layout;
         layout.own_binds().ok()?.iter().chain(layout.read_only()).find_map(|bind| {
-            let inside = Path::new(bind.at.as_str()).join(dir.strip_prefix(&bind.source).ok()?);
+            let at = layout.for_commands(&bind.at);
+            let inside = Path::new(at.as_str()).join(dir.strip_prefix(&bind.source).ok()?);
             Some(inside.components().collect::<PathBuf>().display().to_string())
         })
     }

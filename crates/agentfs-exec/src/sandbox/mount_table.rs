@@ -15,13 +15,14 @@ use agentfs_core::{Result, VirtualPath};
 use super::{
     bind::{Bind, MountPoints},
     errors::invalid,
-    layout::{KERNEL, Layout},
+    layout::{KERNEL, Layout, SHARED_MEMORY},
+    scratch,
 };
 
 #[derive(Debug, Clone)]
 pub(super) enum Step {
     Bind(Bind),
-    /// `/dev` or `/proc`.
+    /// `/dev`, `/dev/shm` or `/proc`.
     Kernel(VirtualPath),
     /// A directory in memory, which is read-only once the steps in it have been taken.
     Frame(VirtualPath),
@@ -39,6 +40,8 @@ pub(crate) struct MountTable {
     pub(super) steps: Vec<Step>,
     /// The host directories that must be there first, each with how, and its path inside.
     mount_points: Vec<(PathBuf, MountPoints, VirtualPath)>,
+    /// The links to the moved mounts, each as a host path directly in the scratch's root.
+    links: Vec<(PathBuf, VirtualPath)>,
 }
 
 /// A program on the host, such as `git clean`, can remove an empty directory that is a mount point
@@ -71,21 +74,36 @@ impl MountTable {
         mounts: Vec<Bind>,
         guarded: &[(PathBuf, Option<VirtualPath>)],
     ) -> Result<Self> {
-        let mut steps: Vec<_> = layout.frames.iter().cloned().map(Step::Frame).collect();
+        let mut steps = covers(layout, &mounts, guarded);
+        steps.retain(|cover| !layout.is_in_moved(cover.at()));
+        let mounts = mounts.into_iter().map(|bind| place(layout, bind));
+        let binds = Vec::from_iter(layout.programs.iter().cloned().chain(mounts));
+        // A frame is made read-only at the end, and with it would be whatever is at its very path.
+        let frames = layout.frames.iter().filter(|frame| binds.iter().all(|it| it.at != **frame));
+        steps.extend(frames.cloned().map(Step::Frame));
         for dir in KERNEL {
             steps.push(Step::Kernel(dir.parse()?));
         }
-        steps.extend(layout.programs.iter().chain(&mounts).cloned().map(Step::Bind));
+        steps.push(match SHARED_MEMORY.parse()? {
+            at if layout.bubblewrap.can_size_tmpfs => Step::Kernel(at),
+            at => Step::Bind(Bind::scratch(layout.scratch.shared_memory(), at)),
+        });
+        // The sort keeps this order, so a cover comes after a bind at the same path.
+        steps.splice(..0, binds.into_iter().map(Step::Bind));
 
         for (at, target) in &layout.links {
             if !layout.read_only().any(|bind| at.starts_with(&bind.at)) {
                 steps.push(Step::Link { at: at.clone(), target: target.clone() });
             }
         }
-        steps.extend(covers(layout, &mounts, guarded));
         steps.sort_by(|a, b| a.at().cmp(b.at()));
 
-        let mut table = Self { steps: Vec::new(), mount_points: Vec::new() };
+        let in_root = |mount: &VirtualPath| {
+            layout.scratch.root().join(VirtualPath::unescape_os(mount.name()))
+        };
+        let links = layout.linked_mounts().map(|(mount, at)| (in_root(mount), at.clone()));
+        let mut table =
+            Self { steps: Vec::new(), mount_points: Vec::new(), links: links.collect() };
         for step in steps {
             table.add(step);
         }
@@ -130,8 +148,26 @@ impl MountTable {
                 invalid(message).with_source(error)
             })?;
         }
+        for (link, target) in &self.links {
+            match std::os::unix::fs::symlink(VirtualPath::unescape_os(target.as_str()), link) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                made => made.map_err(scratch::failed)?,
+            }
+        }
         Ok(())
     }
+}
+
+/// A mount of the tree, where commands are to find it.
+///
+/// A view of the tree has a directory where a moved mount needs a link. So with one, `/` is always
+/// the scratch itself.
+fn place(layout: &Layout, bind: Bind) -> Bind {
+    if bind.at.is_root() && !layout.moved.is_empty() {
+        let scratch = Bind::scratch(layout.scratch.root(), bind.at);
+        return Bind { is_read_only: bind.is_read_only, ..scratch };
+    }
+    Bind { at: layout.for_commands(&bind.at), ..bind }
 }
 
 /// The steps that mount something over parts of the read-only directories. A project in

@@ -62,7 +62,7 @@ impl Inspector<'_> {
     async fn checks_out(&self, top: &VirtualPath, file: &VirtualPath) -> Result<bool> {
         let read = async |path: Result<VirtualPath>| self.coming_content(&path.ok()?).await.ok()?;
         let git_dir = match read(top.join(".git")).await {
-            Some(pointer) => target_of(top, &pointer),
+            Some(pointer) => target_of(self.guard, top, &pointer),
             None => top.join(".git").ok(),
         };
         let Some(git_dir) = git_dir else { return Ok(false) };
@@ -130,7 +130,7 @@ impl Inspector<'_> {
         if let Some(tree) = new.iter().rfind(|it| it.key == "core.worktree").map(|it| &it.value)
             && let Some(dir) = resolve(&git_dir, tree)
             && let Ok(Some(pointer)) = self.coming_content(&dir.join(".git")?).await
-            && target_of(&dir, &pointer).as_ref() == Some(&git_dir)
+            && target_of(self.guard, &dir, &pointer).as_ref() == Some(&git_dir)
         {
             own_tree = Some(tree);
         }
@@ -163,7 +163,8 @@ impl Inspector<'_> {
                 && !target.as_str().contains("/refs/")
         };
         // Git makes the file before it fills it.
-        let leads_well = bytes.is_empty() || target_of(&dir, bytes).is_some_and(is_kept_by_git);
+        let leads_well =
+            bytes.is_empty() || target_of(self.guard, &dir, bytes).is_some_and(is_kept_by_git);
         let is_top = self.guard.spot(&dir).is_none_or(|spot| spot.relative.is_empty());
         if leads_well && !is_top && self.is_new_or_empty(&dir).await? {
             if !self.is_only_checking() {
@@ -253,12 +254,15 @@ fn work_tree(guard: &Guard, git_dir: &Path) -> Option<PathBuf> {
     Some(guard.spot(&in_tree).map_or_else(|| top.clone(), |spot| spot.on_host()))
 }
 
-/// Where the `.git` file in `dir` leads.
-fn target_of(dir: &VirtualPath, pointer: &[u8]) -> Option<VirtualPath> {
-    resolve(
-        dir,
-        std::str::from_utf8(pointer).ok()?.strip_prefix("gitdir: ")?.trim_end_matches('\n'),
-    )
+/// Where the `.git` file in `dir` leads. It may have a mount's path on the host, as commands do.
+fn target_of(guard: &Guard, dir: &VirtualPath, pointer: &[u8]) -> Option<VirtualPath> {
+    let text = std::str::from_utf8(pointer).ok()?.strip_prefix("gitdir: ")?.trim_end_matches('\n');
+    let target = resolve(dir, text)?;
+    let in_area = guard.areas().filter_map(|area| {
+        let inside = Path::new(text).strip_prefix(&area.dir).ok()?;
+        Some((&area.dir, area.top.join(&VirtualPath::escape_os(inside)).ok()?))
+    });
+    Some(in_area.max().map_or(target, |(_, path)| path))
 }
 
 /// A `..` may come only first, where no link can change what it means.
