@@ -58,6 +58,7 @@ pub(crate) struct Guarded {
     pub(crate) max_file_bytes: u64,
     pub(crate) history: Option<agentfs_history::History>,
     pub(crate) is_draft: bool,
+    pub(crate) prefers_guard: bool,
     /// The user has not said that commands may go round the safeguards and our own files.
     pub(crate) guards_commands: bool,
     #[cfg(feature = "exec")]
@@ -117,6 +118,7 @@ impl Machine {
         }
         let mut builder = OneTree::builder(tree.audited)
             .confine(confine)
+            .prefers_guard(tree.prefers_guard)
             .shows_mounts(mounts != MountsOption::Off)
             .max_file_bytes(tree.max_file_bytes)
             .apply(self.max_sync_bytes, |it, bytes| it.max_sync_bytes(bytes))

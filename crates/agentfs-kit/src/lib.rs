@@ -90,7 +90,8 @@ pub use charset::is_maybe_text;
 pub use collector::{GlobCollector, GrepCollector};
 pub use edit::{Splice, edit, splice};
 pub use extensions::{
-    CallContextExt, ErrorExt, PastTheEnd, Recorded, StandIn, StaysOpen, WithReservedName, WritesUnheard, legacy_encoding,
+    CallContextExt, ErrorExt, PastTheEnd, Recorded, StandIn, StaysOpen, WithReservedName,
+    WritesUnheard, legacy_encoding,
 };
 pub use failures::{log_failure, skip, with_note};
 pub use form::{TextForm, append_by_ends, is_text, with_old_form, write};

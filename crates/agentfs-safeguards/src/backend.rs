@@ -1,11 +1,11 @@
 use std::{io::Write, sync::Arc};
 
 use agentfs_core::{
-    Action, ErrorKind, Opening, Outcome, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
-    DownloadOptions, EditOptions, Edited, Entry, Error, Executor, GlobOptions, GlobResult,
-    GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, Proposal, ReadOptions, ReadResult,
-    Result, Skipped, StatOptions, Upload, UploadOptions, VirtualPath, WriteOptions, Written,
-    async_trait,
+    Action, Backend, BackendExt, CallContext, Capabilities, DeleteOptions, Deleted, Download,
+    DownloadOptions, EditOptions, Edited, Entry, Error, ErrorKind, Executor, GlobOptions,
+    GlobResult, GrepOptions, GrepResult, Listing, LsOptions, Mover, Nodes, Opening, Outcome,
+    Proposal, ReadOptions, ReadResult, Result, Skipped, StatOptions, Upload, UploadOptions,
+    VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_kit::{Settings, WritesUnheard, check_rest, rewrite, send_allowed};
 
@@ -103,11 +103,15 @@ impl Safeguards {
                 self.0.backend.perform_on_nodes(path, open, context.clone()).await?
             {
                 let (bytes, size) = (file.bytes.clone(), file.bytes.len() as u64);
-                let write = move |_: &Guard| real.write_all(&bytes).and_then(|()| real.set_len(size));
+                let write =
+                    move |_: &Guard| real.write_all(&bytes).and_then(|()| real.set_len(size));
                 self.0.on_host(context, write).await?.map_err(|cause| {
                     Error::new(ErrorKind::Other, "cannot be written").at(path).with_source(cause)
                 })?;
-                return Ok(Written::new(version().await?.ok_or_else(|| Error::not_found(path))?, size));
+                return Ok(Written::new(
+                    version().await?.ok_or_else(|| Error::not_found(path))?,
+                    size,
+                ));
             }
         }
         self.0.backend.upload_one(file, options).await

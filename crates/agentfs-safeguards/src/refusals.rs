@@ -2,7 +2,8 @@
 
 use agentfs_core::{Error, VirtualPath};
 
-pub(crate) const PLACEHOLDERS: &str = "The program was given its names, with placeholders for values";
+pub(crate) const PLACEHOLDERS: &str =
+    "The program was given its names, with placeholders for values";
 
 pub(crate) fn still_open(path: &VirtualPath) -> Error {
     autorun(path, "the user's git would obey it, and a program still has it open for writing")

@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use agentfs_core::{
-    Bytes, DeleteOptions, Error, Mover, NodeKind, Result, TransferOptions, Transferred,
-    Upload, UploadOptions, VirtualPath, async_trait,
+    Bytes, DeleteOptions, Error, Mover, NodeKind, Result, TransferOptions, Transferred, Upload,
+    UploadOptions, VirtualPath, async_trait,
 };
 use agentfs_kit::transfer;
 

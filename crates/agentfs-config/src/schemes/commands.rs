@@ -49,10 +49,11 @@ pub(super) fn machine(url: &mut Url) -> Result<impl FnOnce(Place) -> Option<Box<
     let mounts = match url.text("mounts")?.map(|word| word.to_ascii_lowercase()).as_deref() {
         None => None,
         Some("auto") => Some(MountsOption::Auto),
+        Some("guard") => Some(MountsOption::By(Way::Guard)),
         Some("fuse") => Some(MountsOption::By(Way::Fuse)),
         Some("sync") => Some(MountsOption::By(Way::Sync)),
         Some("off") => Some(MountsOption::Off),
-        Some(_) => return Err(invalid("the option mounts must be auto, fuse, sync or off")),
+        Some(_) => return Err(invalid("the option mounts must be auto, guard, fuse, sync or off")),
     };
     let max_sync_bytes = url.number("max_sync_bytes")?;
     Ok(move |place| Some(Box::new(Machine { place, mounts, max_sync_bytes })))

@@ -62,6 +62,8 @@ pub(crate) async fn assemble(context: &Context, config: &Resolved) -> Result<Ope
         max_file_bytes: config.max_file_bytes(),
         history: history.clone(),
         is_draft: draft.is_some(),
+        // A program's own layer may change what is read, and know nothing of the guard.
+        prefers_guard: config.project.is_some() && config.layers.is_empty(),
         guards_commands: !config.keep_execute,
         #[cfg(feature = "exec")]
         parking,
@@ -98,6 +100,7 @@ pub(crate) async fn guard_alone(context: &Context, config: &Resolved) -> Result<
         max_file_bytes: config.max_file_bytes(),
         history: None,
         is_draft: false,
+        prefers_guard: false,
         guards_commands: !source.read_only,
         #[cfg(feature = "exec")]
         parking: None,

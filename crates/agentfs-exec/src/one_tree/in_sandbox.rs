@@ -1,9 +1,9 @@
-//! Showing a tree to a sandbox. A disk under no policy is bound as it is, and the rest is
-//! *served*: commands reach it by FUSE or through a synced copy, and so under the policies.
+//! Showing a tree to a sandbox. A disk under no policy is bound as it is, and one under the
+//! guard is bound read-only. The rest is *served*: commands reach it by FUSE or through a synced copy.
 
 use std::{path::PathBuf, sync::Arc};
 
-use agentfs_core::{Result, VirtualPath};
+use agentfs_core::{Capabilities, Error, ErrorKind, Mount, Result, VirtualPath};
 use agentfs_kit::unblock;
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Sandbox,
-    sandbox::{Bind, MountPoints, MountTable, Runner, Setup},
+    sandbox::{Area, Bind, Guarding, MountPoints, MountTable, Runner, Setup, WORKSPACE},
 };
 
 /// A tree's directories, sorted by how commands get them.
@@ -23,8 +23,10 @@ struct Shown {
     direct: Vec<Bind>,
     /// Each with whether it is read-only.
     served: Vec<(VirtualPath, bool)>,
+    /// Those of `direct` that are under the guard.
+    areas: Vec<Area>,
     /// The host paths that are not to be reached directly, each with the mount that serves it.
-    guarded: Vec<(PathBuf, Option<VirtualPath>)>,
+    closed: Vec<(PathBuf, Option<VirtualPath>)>,
 }
 
 impl OneTreeBuilder {
@@ -34,44 +36,87 @@ impl OneTreeBuilder {
         let setup = sandbox.setup();
         let shown = self.sort_mounts(setup);
         let (runner, view) = match self.way {
-            _ if shown.served.is_empty() => {
-                (shown.start(setup, PathBuf::new(), MountPoints::Given).await?, View::Direct)
-            }
-            Some(Way::Fuse) => self.by_fuse(setup, &shown).await?,
-            Some(Way::Sync) => self.by_sync(setup, &shown).await?,
-            None => match self.by_fuse(setup, &shown).await {
+            Some(Way::Guard) if !shown.served.is_empty() => self.by_guard(setup, &shown).await?,
+            None if self.prefers_guard => match self.by_guard(setup, &shown).await {
                 Ok(started) => started,
                 Err(error) => {
-                    let started = self.by_sync(setup, &shown).await?;
-                    tracing::warn!(
-                        "{error}. So commands work on a copy, and their changes are sent back when \
-                         each ends"
-                    );
-                    started
+                    tracing::debug!("{error}");
+                    self.serve(setup, &shown).await?
                 }
             },
+            _ => self.serve(setup, &shown).await?,
         };
         let machine = Machine::Sandbox(runner, sandbox.clone());
         Ok(self.finish(Commands { machine, view, shown: shown.paths().collect() }))
+    }
+
+    /// Takes the directories that can be guarded out of those that are served. It fails unless the
+    /// workspace is among them, or needs neither.
+    async fn by_guard(&self, setup: &Arc<Setup>, shown: &Shown) -> Result<(Runner, View)> {
+        let capabilities = self.tree.capabilities();
+        let mut shown = shown.clone();
+        for mount in capabilities.mounts() {
+            let served = (mount.path.clone(), false);
+            if shown.served.contains(&served)
+                && (mount.is_scratch || !holds_mount(mount, &capabilities))
+                && let Some(dir) = mount.host_dir.clone()
+                && let Some(area) = Area::of(&self.tree, mount).await
+            {
+                shown.served.retain(|it| *it != served);
+                shown.direct.push(Bind { is_read_only: true, ..bind(mount, dir) });
+                shown.areas.push(area);
+            }
+        }
+        if shown.served.iter().any(|(at, _)| *at == WORKSPACE) {
+            let message = "the guard needs a writable workspace on a disk of this machine, with no \
+                           draft, quota or hook, and no mount inside it";
+            return Err(Error::new(ErrorKind::InvalidConfig, message));
+        }
+        self.serve(setup, &shown).await
+    }
+
+    async fn serve(&self, setup: &Arc<Setup>, shown: &Shown) -> Result<(Runner, View)> {
+        match self.way {
+            _ if shown.served.is_empty() => Ok((
+                self.start(setup, shown, PathBuf::new(), MountPoints::Given).await?,
+                View::Direct,
+            )),
+            Some(Way::Fuse) => self.by_fuse(setup, shown).await,
+            Some(Way::Sync) => self.by_sync(setup, shown).await,
+            Some(Way::Guard) | None => match self.by_fuse(setup, shown).await {
+                Ok(started) => Ok(started),
+                Err(error) => {
+                    let started = self.by_sync(setup, shown).await?;
+                    // Under the guard that is only the stores, which are small.
+                    if shown.areas.is_empty() {
+                        tracing::warn!(
+                            "{error}. So commands work on a copy, and their changes are sent back \
+                             when each ends"
+                        );
+                    }
+                    Ok(started)
+                }
+            },
+        }
     }
 
     fn sort_mounts(&self, setup: &Setup) -> Shown {
         let layout = &setup.layout;
         let capabilities = self.tree.capabilities();
         let mut shown = Shown::default();
-        shown.guarded.extend(self.hidden.iter().map(|path| (path.clone(), None)));
+        shown.closed.extend(self.hidden.iter().map(|path| (path.clone(), None)));
         for mount in capabilities.mounts() {
             let at = mount.path.clone();
             let is_read_only = is_read_only(mount, &capabilities);
             let may_bypass = self.tree.may_bypass(&at) || (!self.confine && layout.owns(mount));
             let has_room = layout.has_room_at(&at);
             if !self.shows_mounts && !layout.owns(mount) {
-                shown.guarded.extend(mount.host_dir.clone().map(|dir| (dir, None)));
+                shown.closed.extend(mount.host_dir.clone().map(|dir| (dir, None)));
                 continue;
             }
             if !may_bypass && let Some(dir) = &mount.host_dir {
                 let served_at = has_room.then(|| at.clone());
-                shown.guarded.push((dir.clone(), served_at));
+                shown.closed.push((dir.clone(), served_at));
             }
             if !has_room {
                 tracing::warn!(
@@ -80,18 +125,15 @@ impl OneTreeBuilder {
                 continue;
             }
 
-            let holds_mount =
-                capabilities.mounts().iter().any(|it| it.path != at && it.path.starts_with(&at));
             // Bound directly, it would list the mounts in it to whatever clears it. And it may be
             // read-only, so that no mount point can be made.
-            let is_in_the_way = holds_mount && self.shows_mounts && !mount.is_scratch;
+            let is_in_the_way =
+                holds_mount(mount, &capabilities) && self.shows_mounts && !mount.is_scratch;
             if may_bypass
                 && !is_in_the_way
                 && let Some(dir) = mount.host_dir.clone()
             {
-                let bind =
-                    if mount.is_scratch { Bind::scratch(dir, at) } else { Bind::writable(dir, at) };
-                shown.direct.push(Bind { is_read_only, ..bind });
+                shown.direct.push(Bind { is_read_only, ..bind(mount, dir) });
             } else {
                 shown.served.push((at, is_read_only));
             }
@@ -118,16 +160,13 @@ impl OneTreeBuilder {
             .max_file_bytes(self.max_file_bytes)
             .anchors(shown.paths().chain(setup.layout.reserved()));
         let mounted = mount.at_temporary_dir().await?;
-        let runner = shown.start(setup, mounted.dir().to_owned(), MountPoints::Given).await?;
+        let runner = self.start(setup, shown, mounted.dir().to_owned(), MountPoints::Given).await?;
         Ok((runner, View::Mounted(mounted)))
     }
 
     #[cfg(not(target_os = "linux"))]
     async fn by_fuse(&self, _: &Arc<Setup>, _: &Shown) -> Result<(Runner, View)> {
-        Err(agentfs_core::Error::new(
-            agentfs_core::ErrorKind::Unsupported,
-            "FUSE is used only on Linux",
-        ))
+        Err(Error::new(ErrorKind::Unsupported, "FUSE is used only on Linux"))
     }
 
     async fn by_sync(&self, setup: &Arc<Setup>, shown: &Shown) -> Result<(Runner, View)> {
@@ -153,33 +192,48 @@ impl OneTreeBuilder {
             not_scratch.push(inside(&top, &mount.path));
         }
         setup.monitor.count_too(top, not_scratch);
-        let runner = shown.start(setup, copy.host_dir().to_owned(), MountPoints::Forced).await?;
+        let runner =
+            self.start(setup, shown, copy.host_dir().to_owned(), MountPoints::Forced).await?;
 
         let direct = shown.direct.iter().map(|bind| bind.at.clone());
         let sync = self.sync(served).leave_out(direct.chain(setup.layout.reserved()));
         Ok((runner, View::copied(sync.in_backend(copy), Place::Scratch(setup.clone()))))
-    }
-}
-
-impl Shown {
-    fn paths(&self) -> impl Iterator<Item = VirtualPath> {
-        let direct = self.direct.iter().map(|bind| bind.at.clone());
-        direct.chain(self.served.iter().map(|(path, _)| path.clone()))
     }
 
     /// `top` is the host directory that has the served ones, at their own paths.
     async fn start(
         &self,
         setup: &Arc<Setup>,
+        shown: &Shown,
         top: PathBuf,
         mount_points: MountPoints,
     ) -> Result<Runner> {
-        let Self { mut direct, served, guarded } = self.clone();
+        let Shown { mut direct, served, areas, closed } = shown.clone();
         for (at, is_read_only) in served {
             direct.push(Bind { source: inside(&top, &at), at, is_read_only, mount_points });
         }
         let owner = setup.clone();
-        let plan = unblock(move || MountTable::new(&owner.layout, direct, &guarded)).await?;
-        Runner::start(setup.clone(), plan).await
+        let mut table = unblock(move || MountTable::new(&owner.layout, direct, &closed)).await?;
+        let mut guard = None;
+        if !areas.is_empty() {
+            guard = Some(Guarding::new(self.tree.clone(), areas, setup, &mut table).await?);
+        }
+        Runner::start(setup.clone(), table, guard).await
+    }
+}
+
+fn holds_mount(mount: &Mount, capabilities: &Capabilities) -> bool {
+    capabilities.mounts().iter().any(|it| it.path != mount.path && it.path.starts_with(&mount.path))
+}
+
+fn bind(mount: &Mount, dir: PathBuf) -> Bind {
+    let at = mount.path.clone();
+    if mount.is_scratch { Bind::scratch(dir, at) } else { Bind::writable(dir, at) }
+}
+
+impl Shown {
+    fn paths(&self) -> impl Iterator<Item = VirtualPath> {
+        let direct = self.direct.iter().map(|bind| bind.at.clone());
+        direct.chain(self.served.iter().map(|(path, _)| path.clone()))
     }
 }

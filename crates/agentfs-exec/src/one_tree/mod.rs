@@ -59,6 +59,7 @@ pub struct OneTreeBuilder {
     confine: bool,
     shows_mounts: bool,
     way: Option<Way>,
+    prefers_guard: bool,
     max_file_bytes: u64,
     max_sync_bytes: Option<u64>,
     parking: Arc<dyn Parking>,
@@ -90,6 +91,7 @@ impl OneTree {
             shows_mounts: true,
             confine: true,
             way: None,
+            prefers_guard: false,
             max_file_bytes: Settings::new().max_file_bytes,
             max_sync_bytes: None,
             parking: Arc::new(parking::InTemporaryDir),
@@ -109,7 +111,10 @@ impl OneTree {
 
     /// The way that was taken, or `None` if every mount is a plain directory under no policy.
     pub fn way(&self) -> Option<Way> {
-        self.commands.view.way()
+        match &self.commands.machine {
+            Machine::Sandbox(Runner { guard: Some(_), .. }, _) => Some(Way::Guard),
+            _ => self.commands.view.way(),
+        }
     }
 
     fn machine(&self) -> &dyn Executor {
@@ -135,6 +140,12 @@ impl OneTreeBuilder {
     /// Insists on one way. The default is FUSE where it can be had, and else sync, with a warning.
     pub fn way(self, way: Way) -> Self {
         Self { way: Some(way), ..self }
+    }
+
+    /// With `true`, the default way is [`Way::Guard`] where that can be had. Every wrapper in the tree
+    /// must then answer [`Action::Expose`](agentfs_core::Action::Expose) truly. The default is `false`.
+    pub fn prefers_guard(self, prefers_guard: bool) -> Self {
+        Self { prefers_guard, ..self }
     }
 
     /// The largest file that the tree's stores take. The default is 64 MiB.
@@ -185,7 +196,16 @@ impl Executor for OneTree {
         match machine {
             Machine::Sandbox(runner, _) => {
                 let limits = runner.check(command, &options)?;
-                view.around(&context, runner.run(command, limits)).await
+                let run = async {
+                    let Some(guard) = &runner.guard else {
+                        return runner.run(command, limits).await;
+                    };
+                    guard.refresh(&context).await?;
+                    let mut ran = runner.run(command, limits).await?;
+                    ran.notes.extend(guard.settle().await?.iter().map(view::note));
+                    Ok(ran)
+                };
+                view.around(&context, run).await
             }
             Machine::Remote(remote) => {
                 view.around(&context, remote.execute(command, options)).await

@@ -81,7 +81,7 @@ impl OneTreeBuilder {
                  each rule and quota name a mount, and keep no audit, since that covers every file",
             );
         }
-        if self.way == Some(Way::Fuse) {
+        if self.way.is_some_and(|way| way != Way::Sync) {
             return invalid("another machine can be shown the mounts only by sync");
         }
         Ok(copied.into_iter().map(|mount| mount.path.clone()).collect())

@@ -21,6 +21,9 @@ const NOT_STORED: i32 = 125;
 /// How commands reach the files that they cannot be given as they are.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Way {
+    /// Commands read a directory by themselves, and each change goes through the tree as it is made.
+    /// The other mounts are shown by FUSE, or else by sync.
+    Guard,
     /// Each system call goes through the tree as it is made.
     Fuse,
     /// Commands work on a copy, and their changes go through the tree when they end.
@@ -66,7 +69,7 @@ impl Place {
     }
 }
 
-fn note(refusal: &Error) -> String {
+pub(super) fn note(refusal: &Error) -> String {
     format!("Refused: {refusal}")
 }
 

@@ -3,6 +3,8 @@ mod bind;
 mod bubblewrap;
 mod errors;
 mod files;
+#[cfg_attr(not(target_os = "linux"), path = "no_guarding.rs")]
+mod guarding;
 mod lasting;
 mod layout;
 mod monitor;
@@ -24,6 +26,7 @@ use derive_setters::Setters;
 
 pub(crate) use bind::{Bind, MountPoints};
 use files::Files;
+pub(crate) use guarding::{Area, Guarding};
 pub(crate) use layout::WORKSPACE;
 use layout::{Layout, Wanted};
 use monitor::LimitMonitor;
@@ -164,7 +167,7 @@ impl SandboxBuilder {
     /// It fails if that cannot be had. It never falls back to the host.
     pub async fn start(self) -> Result<Sandbox> {
         let (files, setup, table) = unblock(move || self.set_up()).await?;
-        Ok(Sandbox { files, runner: Arc::new(Runner::start(Arc::new(setup), table).await?) })
+        Ok(Sandbox { files, runner: Arc::new(Runner::start(Arc::new(setup), table, None).await?) })
     }
 
     fn set_up(self) -> Result<(Files, Setup, MountTable)> {

@@ -11,6 +11,7 @@ use tokio::sync::Mutex;
 use super::{
     arguments,
     errors::no_sandbox,
+    guarding::Guarding,
     lasting::LastingSandbox,
     layout::Layout,
     monitor::{LOOK_EVERY, LimitMonitor},
@@ -35,26 +36,37 @@ pub(crate) struct Runner {
     lasting: Mutex<Option<Arc<LastingSandbox>>>,
     pub(super) setup: Arc<Setup>,
     table: Arc<MountTable>,
+    pub(crate) guard: Option<Guarding>,
 }
 
 impl Setup {
     /// Bubblewrap, with all but what it is to run. It blocks.
-    fn bwrap(&self, table: &MountTable, jobs: Option<&Path>) -> Result<Command> {
+    fn bwrap(
+        &self,
+        table: &MountTable,
+        guard: Option<&Guarding>,
+        jobs: Option<&Path>,
+    ) -> Result<Command> {
         table.make_mount_points()?;
         let mut bwrap = arguments::command(&self.layout, table, jobs).map_err(could_not_run)?;
         // Its own environment can be read from inside, in /proc, so it gets the command's.
         bwrap.env_clear().envs(self.commands.local_env());
         // Programs keep their settings there, and the host's own is out of reach.
         bwrap.env("HOME", self.commands.variable("HOME").unwrap_or("/tmp"));
-        bwrap.args(["/bin/sh", "-c", &self.prelude, "sh"]);
+        let begin = guard.map_or(Ok(""), |guard| guard.serve(&mut bwrap))?;
+        bwrap.args(["/bin/sh", "-c", &format!("{begin}{}", self.prelude), "sh"]);
         Ok(bwrap)
     }
 }
 
 impl Runner {
     /// Runs one command, to prove that the table works.
-    pub(crate) async fn start(setup: Arc<Setup>, table: MountTable) -> Result<Self> {
-        let runner = Self { lasting: Mutex::default(), setup, table: Arc::new(table) };
+    pub(crate) async fn start(
+        setup: Arc<Setup>,
+        table: MountTable,
+        guard: Option<Guarding>,
+    ) -> Result<Self> {
+        let runner = Self { lasting: Mutex::default(), setup, table: Arc::new(table), guard };
         let limits = Limits { timeout: Duration::from_secs(30), max_output_bytes: 4096 };
         let proof = if runner.setup.is_lasting {
             "command -p setsid -f true || { echo 'a lasting sandbox needs setsid, from util-linux'; false; }"
@@ -82,9 +94,10 @@ impl Runner {
     async fn run_alone(&self, command: &str, limits: Limits) -> Result<Execution> {
         let setup = self.setup.clone();
         let table = self.table.clone();
+        let guard = self.guard.clone();
         let mut bwrap = unblock(move || {
             setup.monitor.recount();
-            setup.bwrap(&table, None)
+            setup.bwrap(&table, guard.as_ref(), None)
         })
         .await?;
         bwrap.args([*SHELL, "-c", "--", command]);
@@ -123,9 +136,10 @@ impl Runner {
         }
         let setup = self.setup.clone();
         let table = self.table.clone();
+        let guard = self.guard.clone();
         let started = unblock(move || {
             let jobs = setup.layout.private_dir()?;
-            let bwrap = setup.bwrap(&table, Some(&jobs))?;
+            let bwrap = setup.bwrap(&table, guard.as_ref(), Some(&jobs))?;
             LastingSandbox::start(bwrap, jobs, table.hold_mount_points(), setup.monitor.clone())
                 .map_err(could_not_run)
         });

@@ -329,7 +329,9 @@ impl Recorder {
             match self.pending(path, step) {
                 Some(known) if Arc::ptr_eq(&known.step, step) => continue,
                 Some(other) if other.stays_open => drop(staying.insert(path, other.step)),
-                Some(other) => self.close_paths(recording, &other.step, slice::from_ref(path)).await,
+                Some(other) => {
+                    self.close_paths(recording, &other.step, slice::from_ref(path)).await
+                }
                 None => {}
             }
             fresh.push(path.clone());

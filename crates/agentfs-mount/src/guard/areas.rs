@@ -39,7 +39,8 @@ impl Area {
         let Ok(Some(Outcome::Exposed { plain, hears_reads })) = exposed else { return None };
         let area = Self { top: mount.path.clone(), dir, plain, hears_reads };
         // Elsewhere, another machine could save a hidden file anew, unheard.
-        let is_local = |dir: &Path| rustix::fs::statfs(dir).is_ok_and(|it| is_local_disk(it.f_type as u32));
+        let is_local =
+            |dir: &Path| rustix::fs::statfs(dir).is_ok_and(|it| is_local_disk(it.f_type as u32));
         unblock(move || Ok(is_local(&area.dir).then_some(area))).await.ok()?
     }
 

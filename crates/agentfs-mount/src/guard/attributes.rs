@@ -28,24 +28,38 @@ impl State {
         match place.path.clone().or_else(|| self.held.path_of(place.found.as_ref()?)) {
             Some(path) => self.held.change(&self.tree, &path, change)?,
             // A file must not come to run as whoever runs agentfs.
-            None => fs::chmod(by_handle(place.open_handle()?), Mode::from_raw_mode(mode & 0o1777))?,
+            None => fs::chmod(by_handle(&place.open_handle()?), Mode::from_raw_mode(mode & 0o1777))?,
         }
         Ok(Reply::DONE)
     }
 
     /// A sandbox has only one user and one group, so there is nothing to change.
-    pub(super) fn set_owner(&mut self, caller: &Caller<'_>, path: Path, user: u32, group: u32) -> Answer<Reply> {
+    pub(super) fn set_owner(
+        &mut self,
+        caller: &Caller<'_>,
+        path: Path,
+        user: u32,
+        group: u32,
+    ) -> Answer<Reply> {
         let place = self.walker(caller).locate(path)?.existing()?;
         let is_own = |id, own| id == own || id == u32::MAX;
         match place.found {
             _ if place.path.is_none() => Ok(Reply::Continue),
             None => Err(Errno(libc::ENOENT)),
-            _ if is_own(user, geteuid().as_raw()) && is_own(group, getegid().as_raw()) => Ok(Reply::DONE),
+            _ if is_own(user, geteuid().as_raw()) && is_own(group, getegid().as_raw()) => {
+                Ok(Reply::DONE)
+            }
             _ => Err(Errno(libc::EINVAL)),
         }
     }
 
-    pub(super) fn set_times(&mut self, caller: &Caller<'_>, path: Path, times: u64, precision: Precision) -> Answer<Reply> {
+    pub(super) fn set_times(
+        &mut self,
+        caller: &Caller<'_>,
+        path: Path,
+        times: u64,
+        precision: Precision,
+    ) -> Answer<Reply> {
         let place = self.walker(caller).locate(path)?.existing()?;
         let Some(path) = place.path.or_else(|| self.held.path_of(place.found.as_ref()?)) else {
             return Ok(Reply::Continue);
@@ -73,7 +87,11 @@ impl State {
 }
 
 /// When a file was last read and last changed, where each is to be set.
-fn read_times(caller: &Caller<'_>, address: u64, precision: Precision) -> Answer<[Option<SystemTime>; 2]> {
+fn read_times(
+    caller: &Caller<'_>,
+    address: u64,
+    precision: Precision,
+) -> Answer<[Option<SystemTime>; 2]> {
     let now = Some(SystemTime::now());
     if address == 0 {
         return Ok([now, now]);
@@ -98,6 +116,7 @@ fn read_times(caller: &Caller<'_>, address: u64, precision: Precision) -> Answer
 fn time(seconds: i64, nanos: i64) -> Option<SystemTime> {
     let nanos = Duration::from_nanos(nanos.try_into().ok().filter(|it| *it < 1_000_000_000)?);
     let whole = Duration::from_secs(seconds.unsigned_abs());
-    let time = if seconds < 0 { UNIX_EPOCH.checked_sub(whole) } else { UNIX_EPOCH.checked_add(whole) };
+    let time =
+        if seconds < 0 { UNIX_EPOCH.checked_sub(whole) } else { UNIX_EPOCH.checked_add(whole) };
     time?.checked_add(nanos)
 }

@@ -32,20 +32,68 @@ pub(super) enum Precision {
 }
 
 pub(super) enum Call {
-    Open { path: Path, flags: i32, mode: u32 },
-    Truncate { path: Path, size: i64 },
-    MakeDir { path: Path, mode: u32 },
-    MakeNode { path: Path, mode: u32 },
-    MakeLink { path: Path, target: u64 },
-    HardLink { path: Path, original: Path },
-    Bind { socket: i32, address: u64, length: u32 },
-    Remove { path: Path, is_dir: bool },
-    Rename { from: Path, to: Path, flags: u32 },
-    SetMode { path: Path, mode: u32 },
-    SetOwner { path: Path, user: u32, group: u32 },
-    SetTimes { path: Path, times: u64, precision: Precision },
-    Access { path: Path, wanted: u32 },
-    List { dir: i32, buffer: u64, size: u32 },
+    Open {
+        path: Path,
+        flags: i32,
+        mode: u32,
+    },
+    Truncate {
+        path: Path,
+        size: i64,
+    },
+    MakeDir {
+        path: Path,
+        mode: u32,
+    },
+    MakeNode {
+        path: Path,
+        mode: u32,
+    },
+    MakeLink {
+        path: Path,
+        target: u64,
+    },
+    HardLink {
+        path: Path,
+        original: Path,
+    },
+    Bind {
+        socket: i32,
+        address: u64,
+        length: u32,
+    },
+    Remove {
+        path: Path,
+        is_dir: bool,
+    },
+    Rename {
+        from: Path,
+        to: Path,
+        flags: u32,
+    },
+    SetMode {
+        path: Path,
+        mode: u32,
+    },
+    SetOwner {
+        path: Path,
+        user: u32,
+        group: u32,
+    },
+    SetTimes {
+        path: Path,
+        times: u64,
+        precision: Precision,
+    },
+    Access {
+        path: Path,
+        wanted: u32,
+    },
+    List {
+        dir: i32,
+        buffer: u64,
+        size: u32,
+    },
     /// It is heard only so that the guard has closed the file by then, which would be "busy".
     Execute,
     Refused(Errno),
@@ -97,7 +145,8 @@ pub(super) fn numbers() -> impl Iterator<Item = c_long> {
 impl Call {
     pub(super) fn decode(number: c_long, [a, b, c, d, e, _]: [u64; 6]) -> Option<Self> {
         let at = Path::at(a, b);
-        let owner = |path, user, group| Self::SetOwner { path, user: user as u32, group: group as u32 };
+        let owner =
+            |path, user, group| Self::SetOwner { path, user: user as u32, group: group as u32 };
         Some(match number {
             libc::SYS_openat => open(at, c, d),
             libc::SYS_truncate => Self::Truncate { path: Path::of(a).with(0), size: b as i64 },
@@ -147,7 +196,9 @@ impl Call {
             libc::SYS_rmdir => Self::Remove { path, is_dir: true },
             libc::SYS_rename => Self::Rename { from: path, to: Path::of(b), flags: 0 },
             libc::SYS_chmod => Self::SetMode { path: path.with(0), mode: b as u32 },
-            libc::SYS_chown => Self::SetOwner { path: path.with(0), user: b as u32, group: c as u32 },
+            libc::SYS_chown => {
+                Self::SetOwner { path: path.with(0), user: b as u32, group: c as u32 }
+            }
             libc::SYS_lchown => Self::SetOwner { path, user: b as u32, group: c as u32 },
             libc::SYS_utime => set_times([here, a, b, 0], Precision::Seconds),
             libc::SYS_utimes => set_times([here, a, b, 0], Precision::Micros),

@@ -136,7 +136,8 @@ fn status(file: &str, field: &str, radix: u32) -> Answer<u64> {
     let length = rustix::io::read(file, &mut text)?;
     let mut lines = text[..length].split(|byte| *byte == b'\n');
     let value = lines.find_map(|line| str::from_utf8(line.strip_prefix(field.as_bytes())?).ok());
-    let number = value.and_then(|it| u64::from_str_radix(it.split_whitespace().last()?, radix).ok());
+    let number =
+        value.and_then(|it| u64::from_str_radix(it.split_whitespace().last()?, radix).ok());
     number.ok_or(Errno(libc::ESRCH))
 }
 

@@ -25,11 +25,12 @@ pub(super) unsafe fn run(users: &OwnedFd, work: impl FnOnce() -> Answer<()>) -> 
     let child = unsafe {
         match libc::fork() {
             0 => {
-                let done = match move_into_link_name_space(users.as_fd(), Some(LinkNameSpaceType::User)) {
-                    // Root's sandbox may have no user namespace of its own.
-                    Ok(()) | Err(rustix::io::Errno::INVAL) => work(),
-                    Err(errno) => Err(errno.into()),
-                };
+                let done =
+                    match move_into_link_name_space(users.as_fd(), Some(LinkNameSpaceType::User)) {
+                        // Root's sandbox may have no user namespace of its own.
+                        Ok(()) | Err(rustix::io::Errno::INVAL) => work(),
+                        Err(errno) => Err(errno.into()),
+                    };
                 libc::_exit(done.err().map_or(0, |Errno(number)| number))
             }
             ..0 => return Err(io::Error::last_os_error().into()),

@@ -13,11 +13,7 @@ use agentfs_core::{Error, Mount, NodeChange, NodeKind, VirtualPath};
 use agentfs_kit::has_writers;
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, Stat};
 
-use super::{
-    Answer,
-    open::reopen,
-    place::identity,
-};
+use super::{Answer, open::reopen, place::identity};
 use crate::live::{buffer::Buffer, tree::Tree};
 
 const MAX_BYTES: u64 = Mount::DEFAULT_MAX_FILE_BYTES;
@@ -53,7 +49,13 @@ impl HeldFiles {
     }
 
     /// A file that is created is saved at once, empty, since no `stat` of it would be heard.
-    pub(super) fn open(&mut self, tree: &Tree, path: &VirtualPath, flags: OFlags, create: Option<u32>) -> Answer<OwnedFd> {
+    pub(super) fn open(
+        &mut self,
+        tree: &Tree,
+        path: &VirtualPath,
+        flags: OFlags,
+        create: Option<u32>,
+    ) -> Answer<OwnedFd> {
         let (mut saved, mode) = match create {
             Some(mode) => {
                 tree.stored.make(path, NodeKind::File, mode);
@@ -71,7 +73,8 @@ impl HeldFiles {
 
     /// The path of the held file that a program has open.
     pub(super) fn path_of(&self, open: &Stat) -> Option<VirtualPath> {
-        let is_it = |held: &Held| fs::fstat(&held.file).is_ok_and(|it| identity(&it) == identity(open));
+        let is_it =
+            |held: &Held| fs::fstat(&held.file).is_ok_and(|it| identity(&it) == identity(open));
         self.0.iter().find(|(_, held)| is_it(held)).map(|(path, _)| path.clone())
     }
 
@@ -99,7 +102,12 @@ impl HeldFiles {
     }
 
     /// Sets the attributes of any file. On a disk that makes a new version, which is no other writer's.
-    pub(super) fn change(&mut self, tree: &Tree, path: &VirtualPath, change: NodeChange) -> Answer<()> {
+    pub(super) fn change(
+        &mut self,
+        tree: &Tree,
+        path: &VirtualPath,
+        change: NodeChange,
+    ) -> Answer<()> {
         let mut held = self.0.get_mut(path);
         if let Some(held) = &mut held {
             held.save(tree, path);
@@ -131,7 +139,10 @@ impl Held {
     /// No program hears of a failure here, so it is only kept among the refusals.
     fn save(&mut self, tree: &Tree, path: &VirtualPath) {
         let mut bytes = Vec::new();
-        let read = self.file.rewind().and_then(|()| (&self.file).take(MAX_BYTES + 1).read_to_end(&mut bytes));
+        let read = self
+            .file
+            .rewind()
+            .and_then(|()| (&self.file).take(MAX_BYTES + 1).read_to_end(&mut bytes));
         let (Ok(size), Ok(old)) = (read, self.saved.read(0, MAX_BYTES)) else { return };
         if *self.refused.as_ref().unwrap_or(&old) == bytes {
             return;
@@ -148,7 +159,13 @@ impl Held {
     }
 
     /// With no offset it appends, and then goes after what another writer has added meanwhile.
-    fn put(&mut self, tree: &Tree, path: &VirtualPath, offset: Option<u64>, bytes: &[u8]) -> Answer<()> {
+    fn put(
+        &mut self,
+        tree: &Tree,
+        path: &VirtualPath,
+        offset: Option<u64>,
+        bytes: &[u8],
+    ) -> Answer<()> {
         if offset.is_some() {
             self.saved.resize(0)?;
         }

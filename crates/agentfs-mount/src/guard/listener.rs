@@ -45,7 +45,10 @@ pub(super) enum Reply {
     Continue,
     Value(i64),
     /// The call gives this open file, which closes at `exec` if so marked.
-    File { file: OwnedFd, closes_at_exec: bool },
+    File {
+        file: OwnedFd,
+        closes_at_exec: bool,
+    },
     /// Another thread will answer.
     Later,
 }
@@ -85,15 +88,18 @@ impl Listener {
     pub(super) fn receive(from: &UnixStream) -> Option<Self> {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut message = RecvAncillaryBuffer::new(&mut space);
-        let mut receive =
-            || recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut message, RecvFlags::CMSG_CLOEXEC);
+        let mut receive = || {
+            recvmsg(from, &mut [IoSliceMut::new(&mut [0])], &mut message, RecvFlags::CMSG_CLOEXEC)
+        };
         rustix::io::retry_on_intr(&mut receive).ok()?;
         let RecvAncillaryMessage::ScmRights(mut files) = message.drain().next()? else {
             return None;
         };
         let listener = Self(files.next()?);
         // SAFETY: this request takes a plain number. An older kernel refuses it, and is only slower.
-        unsafe { libc::ioctl(listener.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        unsafe {
+            libc::ioctl(listener.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP)
+        };
         Some(listener)
     }
 

@@ -42,14 +42,21 @@ impl State {
         self.widen(&path, mode)
     }
 
-    pub(super) fn make_node(&mut self, caller: &Caller<'_>, path: Path, mode: u32) -> Answer<Reply> {
+    pub(super) fn make_node(
+        &mut self,
+        caller: &Caller<'_>,
+        path: Path,
+        mode: u32,
+    ) -> Answer<Reply> {
         let Some(path) = vacant(self.walker(caller).locate(path)?, false)? else {
             return Ok(Reply::Continue);
         };
         let bits = mode & 0o1777 & !caller.umask()?;
         match mode & libc::S_IFMT {
             0 | libc::S_IFREG => drop(self.open_in_tree(&path, OFlags::WRONLY, Some(bits))?),
-            libc::S_IFIFO => drop(self.tree.make(&path, Action::MakeSpecial(NodeKind::Pipe, bits))?),
+            libc::S_IFIFO => {
+                drop(self.tree.make(&path, Action::MakeSpecial(NodeKind::Pipe, bits))?)
+            }
             libc::S_IFSOCK => {
                 self.tree.make(&path, Action::MakeSpecial(NodeKind::Socket, bits))?;
                 self.hidden.own_socket(&self.areas.on_host(&path)?);
@@ -60,7 +67,12 @@ impl State {
         self.widen(&path, bits)
     }
 
-    pub(super) fn make_link(&mut self, caller: &Caller<'_>, path: Path, target: u64) -> Answer<Reply> {
+    pub(super) fn make_link(
+        &mut self,
+        caller: &Caller<'_>,
+        path: Path,
+        target: u64,
+    ) -> Answer<Reply> {
         let target = OsString::from_vec(caller.read_path(target)?);
         let Some(path) = vacant(self.walker(caller).locate(path)?, false)? else {
             return Ok(Reply::Continue);
@@ -69,7 +81,12 @@ impl State {
         Ok(Reply::DONE)
     }
 
-    pub(super) fn hard_link(&mut self, caller: &Caller<'_>, path: Path, original: Path) -> Answer<Reply> {
+    pub(super) fn hard_link(
+        &mut self,
+        caller: &Caller<'_>,
+        path: Path,
+        original: Path,
+    ) -> Answer<Reply> {
         let original = self.walker(caller).locate(original)?.existing()?;
         original.found.ok_or(Errno(libc::ENOENT))?;
         let Some(path) = vacant(self.walker(caller).locate(path)?, false)? else {
@@ -89,7 +106,13 @@ impl State {
 
     /// Only `bind` can make a socket that listens. So the tree judges and records one that does not,
     /// and the program's own then takes its place.
-    pub(super) fn bind(&mut self, caller: &Caller<'_>, socket: i32, address: u64, length: u32) -> Answer<Reply> {
+    pub(super) fn bind(
+        &mut self,
+        caller: &Caller<'_>,
+        socket: i32,
+        address: u64,
+        length: u32,
+    ) -> Answer<Reply> {
         let mut bytes = [0; size_of::<libc::sockaddr_un>()];
         let Some(bytes) = bytes.get_mut(..length as usize) else { return Ok(Reply::Continue) };
         caller.read(address, bytes)?;
@@ -98,7 +121,8 @@ impl State {
         if name.is_empty() {
             return Ok(Reply::Continue);
         }
-        let here = Path { start: libc::AT_FDCWD, address: None, follows_last: false, may_be_empty: false };
+        let here =
+            Path { start: libc::AT_FDCWD, address: None, follows_last: false, may_be_empty: false };
         let place = self.walker(caller).follow(here, name)?;
         let Some(path) = vacant(place, false).map_err(|_| Errno(libc::EADDRINUSE))? else {
             return Ok(Reply::Continue);
@@ -109,13 +133,23 @@ impl State {
         fs::unlink(&on_host)?;
         // An address has room for only about a hundred bytes.
         let dir = std::fs::File::open(on_host.parent().unwrap_or(&on_host))?;
-        let short = [by_handle(&dir).as_bytes(), on_host.file_name().unwrap_or_default().as_bytes()].join(&b'/');
-        rustix::net::bind(socket, &SocketAddrUnix::new(&on_host).or_else(|_| SocketAddrUnix::new(short))?)?;
+        let short =
+            [by_handle(&dir).as_bytes(), on_host.file_name().unwrap_or_default().as_bytes()]
+                .join(&b'/');
+        rustix::net::bind(
+            socket,
+            &SocketAddrUnix::new(&on_host).or_else(|_| SocketAddrUnix::new(short))?,
+        )?;
         self.hidden.own_socket(&on_host);
         Ok(fs::chmod(&on_host, fs::Mode::from_raw_mode(mode)).map(|()| Reply::DONE)?)
     }
 
-    pub(super) fn remove(&mut self, caller: &Caller<'_>, path: Path, is_dir: bool) -> Answer<Reply> {
+    pub(super) fn remove(
+        &mut self,
+        caller: &Caller<'_>,
+        path: Path,
+        is_dir: bool,
+    ) -> Answer<Reply> {
         let place = self.walker(caller).locate(path)?.existing()?;
         let Some(path) = &place.path else { return Ok(Reply::Continue) };
         match (place.kind().ok_or(Errno(libc::ENOENT))? == FileType::Directory, is_dir) {
@@ -131,7 +165,13 @@ impl State {
         Ok(Reply::DONE)
     }
 
-    pub(super) fn rename(&mut self, caller: &Caller<'_>, from: Path, to: Path, flags: u32) -> Answer<Reply> {
+    pub(super) fn rename(
+        &mut self,
+        caller: &Caller<'_>,
+        from: Path,
+        to: Path,
+        flags: u32,
+    ) -> Answer<Reply> {
         let from = self.walker(caller).locate(from)?.existing()?;
         let to = self.walker(caller).locate(to)?;
         let (source, destination) = match (from.path.clone(), to.path.clone()) {

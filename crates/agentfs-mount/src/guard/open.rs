@@ -1,6 +1,6 @@
 //! Opening a file for a program.
 
-use std::{fs::File, os::fd::OwnedFd};
+use std::{fs::File, os::fd::{AsFd, OwnedFd}};
 
 use agentfs_core::{Action, NodeChange, Opening, Outcome, VirtualPath};
 use agentfs_kit::StandIn;
@@ -24,13 +24,19 @@ pub(super) fn opened(file: impl Into<OwnedFd>, flags: OFlags) -> Reply {
 }
 
 /// Opens what `handle` is on once more, with the program's `flags`.
-pub(super) fn reopen(handle: impl std::os::fd::AsFd, flags: OFlags) -> Answer<OwnedFd> {
+pub(super) fn reopen(handle: impl AsFd, flags: OFlags) -> Answer<OwnedFd> {
     let flags = flags - (OFlags::CREATE | OFlags::EXCL | OFlags::NOFOLLOW);
-    Ok(fs::open(by_handle(handle), flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty())?)
+    Ok(fs::open(by_handle(&handle), flags | OFlags::CLOEXEC | OFlags::NOCTTY, Mode::empty())?)
 }
 
 impl State {
-    pub(super) fn open(&mut self, caller: &Caller<'_>, path: Path, flags: i32, mode: u32) -> Answer<Reply> {
+    pub(super) fn open(
+        &mut self,
+        caller: &Caller<'_>,
+        path: Path,
+        flags: i32,
+        mode: u32,
+    ) -> Answer<Reply> {
         let writes = flags & WRITING != 0;
         let flags = OFlags::from_bits_retain(flags.cast_unsigned());
         if flags.contains(OFlags::PATH) {
@@ -50,7 +56,8 @@ impl State {
             attempts += 1;
             match self.open_to_write(caller, &place, flags, mode) {
                 Err(Errno(libc::EEXIST | libc::ENOENT | libc::ESTALE))
-                    if attempts < ATTEMPTS && flags.intersection(OFlags::CREATE | OFlags::EXCL) == OFlags::CREATE => {}
+                    if attempts < ATTEMPTS
+                        && flags.intersection(OFlags::CREATE | OFlags::EXCL) == OFlags::CREATE => {}
                 reply => return reply,
             }
         }
@@ -64,7 +71,9 @@ impl State {
             return Ok(Reply::Continue);
         }
         let place = match self.walker(caller).follow(path, &text) {
-            Err(Errno(libc::ENOENT)) if !text.starts_with(b"/proc/") => return Err(Errno(libc::ENOENT)),
+            Err(Errno(libc::ENOENT)) if !text.starts_with(b"/proc/") => {
+                return Err(Errno(libc::ENOENT));
+            }
             Err(_) => return Ok(Reply::Continue),
             Ok(place) => place.existing()?,
         };
@@ -82,7 +91,9 @@ impl State {
         }
         let blocking = &self.tree.blocking;
         let bytes = match blocking.perform(path, Action::Open(Opening::default().read(true))) {
-            Ok(Some(Outcome::Opened(file, _))) => return Ok(opened(with_flags(file, flags)?, flags)),
+            Ok(Some(Outcome::Opened(file, _))) => {
+                return Ok(opened(with_flags(file, flags)?, flags));
+            }
             Ok(_) => blocking.answer(blocking.download(path))?.bytes,
             Err(refusal) => {
                 let stand_in = refusal.extensions.get().map(|StandIn(bytes)| bytes.clone());
@@ -94,17 +105,31 @@ impl State {
         Ok(opened(reopen(in_memory(&bytes, mode | 0o400)?, flags)?, flags))
     }
 
-    fn open_to_write(&mut self, caller: &Caller<'_>, place: &Place, flags: OFlags, mode: u32) -> Answer<Reply> {
+    fn open_to_write(
+        &mut self,
+        caller: &Caller<'_>,
+        place: &Place,
+        flags: OFlags,
+        mode: u32,
+    ) -> Answer<Reply> {
         let is_unnamed = flags.contains(OFlags::TMPFILE);
         match place.kind() {
-            Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => return Err(Errno(libc::EEXIST)),
+            Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => {
+                return Err(Errno(libc::EEXIST));
+            }
             Some(FileType::Symlink) => return Err(Errno(libc::ELOOP)),
             // It could be given a name unheard. Programs then make a file that has one.
-            Some(FileType::Directory) if is_unnamed && place.path.is_some() => return Err(Errno(libc::EOPNOTSUPP)),
+            Some(FileType::Directory) if is_unnamed && place.path.is_some() => {
+                return Err(Errno(libc::EOPNOTSUPP));
+            }
             Some(FileType::Directory) if is_unnamed => {}
             Some(FileType::Directory) => return Err(Errno(libc::EISDIR)),
-            Some(_) if place.must_be_dir || flags.contains(OFlags::DIRECTORY) => return Err(Errno(libc::ENOTDIR)),
-            None if flags.contains(OFlags::CREATE) && place.must_be_dir => return Err(Errno(libc::EISDIR)),
+            Some(_) if place.must_be_dir || flags.contains(OFlags::DIRECTORY) => {
+                return Err(Errno(libc::ENOTDIR));
+            }
+            None if flags.contains(OFlags::CREATE) && place.must_be_dir => {
+                return Err(Errno(libc::EISDIR));
+            }
             None if !flags.contains(OFlags::CREATE) => return Err(Errno(libc::ENOENT)),
             _ => {}
         }
@@ -112,7 +137,9 @@ impl State {
         let create = if is_new { Some(mode & 0o1777 & !caller.umask()?) } else { None };
         match (&place.path, place.kind()) {
             // It only makes sure that the file is there, as `flock` does.
-            (Some(_), Some(_)) if !flags.intersects(OFlags::RWMODE | OFlags::TRUNC) => Ok(Reply::Continue),
+            (Some(_), Some(_)) if !flags.intersects(OFlags::RWMODE | OFlags::TRUNC) => {
+                Ok(Reply::Continue)
+            }
             (Some(path), None | Some(FileType::RegularFile)) => {
                 Ok(opened(self.open_in_tree(path, flags, create)?, flags))
             }
@@ -120,7 +147,12 @@ impl State {
         }
     }
 
-    pub(super) fn open_in_tree(&mut self, path: &VirtualPath, flags: OFlags, create: Option<u32>) -> Answer<OwnedFd> {
+    pub(super) fn open_in_tree(
+        &mut self,
+        path: &VirtualPath,
+        flags: OFlags,
+        create: Option<u32>,
+    ) -> Answer<OwnedFd> {
         let reads = !flags.contains(OFlags::WRONLY);
         // Through `/proc`, a file that is open for writing can be opened for reading.
         let must_read = create.is_none() && self.hidden.is_covered(path);
@@ -150,7 +182,9 @@ impl State {
         let place = self.walker(caller).locate(path)?.existing()?;
         let file = match (&place.path, place.kind().ok_or(Errno(libc::ENOENT))?) {
             (Some(path), FileType::RegularFile) => self.open_in_tree(path, OFlags::WRONLY, None)?,
-            (None, FileType::RegularFile) => reopen(place.open_handle()?, OFlags::WRONLY | OFlags::NONBLOCK)?,
+            (None, FileType::RegularFile) => {
+                reopen(place.open_handle()?, OFlags::WRONLY | OFlags::NONBLOCK)?
+            }
             (_, FileType::Directory) => return Err(Errno(libc::EISDIR)),
             _ => return Err(Errno(libc::EINVAL)),
         };

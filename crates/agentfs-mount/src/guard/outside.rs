@@ -35,7 +35,8 @@ pub(super) fn open(
         // Whatever has come there since the look must be looked at too.
         let only_new = if flags.contains(OFlags::TMPFILE) { flags } else { flags | OFlags::EXCL };
         let name = if place.name.is_empty() { ".".as_ref() } else { &*place.name };
-        let file = fs::openat(&place.handle, name, only_new | OFlags::CLOEXEC, Mode::from_raw_mode(mode))?;
+        let file =
+            fs::openat(&place.handle, name, only_new | OFlags::CLOEXEC, Mode::from_raw_mode(mode))?;
         if mode & umask != 0 {
             fs::fchmod(&file, Mode::from_raw_mode(mode))?;
         }
@@ -49,7 +50,13 @@ pub(super) fn open(
         FileType::CharacterDevice if found.st_rdev == fs::makedev(5, 0) => {
             let path = format!("/dev/pts/{}", caller.terminal().ok_or(Sys::NXIO)?);
             let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
-            let own = fs::openat2(caller.root()?, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), within);
+            let own = fs::openat2(
+                caller.root()?,
+                path,
+                OFlags::PATH | OFlags::CLOEXEC,
+                Mode::empty(),
+                within,
+            );
             Ok(opened(reopen(own?, flags)?, flags))
         }
         FileType::RegularFile if fs::fstatfs(&handle)?.f_type == fs::PROC_SUPER_MAGIC => {

@@ -18,7 +18,7 @@ use rustix::{
     io::Errno as Sys,
 };
 
-use super::{Answer, Errno, areas::Areas, call::Path, caller::Caller};
+use super::{Answer, Errno, areas::Areas, call::Path, caller::Caller, hidden::Hidden};
 use crate::live::tree::Tree;
 
 /// As many as Linux follows.
@@ -60,7 +60,9 @@ impl Place {
     /// Fails as the kernel would for a call that needs something to be there.
     pub(super) fn existing(self) -> Answer<Self> {
         match self.kind() {
-            Some(kind) if self.must_be_dir && kind != FileType::Directory => Err(Errno(libc::ENOTDIR)),
+            Some(kind) if self.must_be_dir && kind != FileType::Directory => {
+                Err(Errno(libc::ENOTDIR))
+            }
             _ => Ok(self),
         }
     }
@@ -75,12 +77,12 @@ pub(super) fn identity(stat: &Stat) -> (u64, u64) {
 }
 
 /// A path that leads to what `handle` is open on, whatever has become of its name.
-pub(super) fn by_handle(handle: impl AsFd) -> String {
+pub(super) fn by_handle(handle: &impl AsFd) -> String {
     format!("/proc/self/fd/{}", handle.as_fd().as_raw_fd())
 }
 
 /// The path that `handle` has among the mounts that it was opened in.
-fn path_of(handle: impl AsFd) -> Answer<PathBuf> {
+fn path_of(handle: &OwnedFd) -> Answer<PathBuf> {
     let path = fs::readlink(by_handle(handle), Vec::new())?;
     Ok(OsString::from_vec(path.into_bytes()).into())
 }
@@ -88,6 +90,7 @@ fn path_of(handle: impl AsFd) -> Answer<PathBuf> {
 pub(super) struct Walker<'a> {
     pub(super) caller: &'a Caller<'a>,
     pub(super) areas: &'a Areas,
+    pub(super) hidden: &'a Hidden,
     pub(super) tree: &'a Tree,
 }
 
@@ -114,26 +117,27 @@ impl Walker<'_> {
         let mut must_be_dir = text.ends_with(b"/");
         let mut rest = names(text);
         // Most paths have no link and no `..` on the way, and the kernel walks those in one call.
-        if rest.len() > 1 {
+        if rest.len() > 1 && !rest[1..].iter().any(|name| self.hidden.has_name(name.as_bytes())) {
             let way = Vec::from_iter(rest[1..].iter().rev().map(|it| it.as_bytes())).join(&b'/');
             let plainly = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
             match fs::openat2(&dir, way, DIRECTORY, Mode::empty(), plainly) {
                 Ok(parent) => {
- dir = parent;
- rest.truncate(1);
- }
+                    dir = parent;
+                    rest.truncate(1);
+                }
                 Err(Sys::NOENT) => return Err(Sys::NOENT.into()),
                 Err(_) => {}
             }
         }
         let mut links = 0;
         while let Some(mut name) = rest.pop() {
-            if name == ".." && identity(&fs::fstat(&dir)?) == identity(&fs::fstat(self.caller.root()?)?) {
+            if name == ".."
+                && identity(&fs::fstat(&dir)?) == identity(&fs::fstat(self.caller.root()?)?)
+            {
                 name = ".".into();
             }
             let found = match fs::statat(&dir, &name, AtFlags::SYMLINK_NOFOLLOW) {
                 Err(Sys::NOENT) if rest.is_empty() => None,
-                Err(Sys::ACCESS) => return Err(self.closed(dir)),
                 found => Some(found?),
             };
             let is_link = found.as_ref().map(kind) == Some(FileType::Symlink);
@@ -141,6 +145,7 @@ impl Walker<'_> {
                 return Ok(Place { must_be_dir, ..self.place(dir, name, found)? });
             }
             if !is_link {
+                self.check_not_hidden(&dir, &name)?;
                 dir = fs::openat(&dir, &name, DIRECTORY, Mode::empty())?;
                 continue;
             }
@@ -181,7 +186,9 @@ impl Walker<'_> {
     fn place(&self, handle: OwnedFd, name: OsString, found: Option<Stat>) -> Answer<Place> {
         let mut inside = path_of(&handle)?;
         // That is how a removed directory's path ends, and a link could be given that very name.
-        if inside.as_os_str().as_bytes().ends_with(b" (deleted)") && fs::fstat(&handle)?.st_nlink == 0 {
+        if inside.as_os_str().as_bytes().ends_with(b" (deleted)")
+            && fs::fstat(&handle)?.st_nlink == 0
+        {
             return Err(Sys::NOENT.into());
         }
         if name == ".." {
@@ -194,13 +201,15 @@ impl Walker<'_> {
         Ok(Place { handle, name, path, found, must_be_dir: false, is_mount_point })
     }
 
-    /// The error for a directory that cannot be entered. If that is since it is hidden, the tree is
-    /// asked, so that its reason is kept.
-    fn closed(&self, dir: OwnedFd) -> Errno {
-        if let Ok(Place { path: Some(path), .. }) = self.place(dir, ".".into(), None) {
-            let _ = self.tree.describe(&path);
+    /// The tree is asked about a hidden directory on the way, so that its reason is kept.
+    fn check_not_hidden(&self, dir: &OwnedFd, name: &OsStr) -> Answer<()> {
+        if self.hidden.has_name(name.as_bytes())
+            && let Some(path) = self.areas.of_sandbox_path(&path_of(dir)?.join(name))?
+            && self.hidden.is_covered(&path)
+        {
+            self.tree.describe(&path)?;
         }
-        Sys::ACCESS.into()
+        Ok(())
     }
 
     /// An open file may be the sandbox's, or one that the guard has opened on the host. Its path is

@@ -54,8 +54,10 @@ impl Supervisor {
     fn run(mut self) {
         let mut patience = None;
         loop {
-            let mut ready =
-                [PollFd::new(&*self.listener, PollFlags::IN), PollFd::new(&*self.events, PollFlags::IN)];
+            let mut ready = [
+                PollFd::new(&*self.listener, PollFlags::IN),
+                PollFd::new(&*self.events, PollFlags::IN),
+            ];
             let timeout = patience.and_then(|it: Duration| Timespec::try_from(it).ok());
             if rustix::io::retry_on_intr(|| poll(&mut ready, timeout.as_ref())).is_err() {
                 return;
@@ -91,7 +93,8 @@ impl Supervisor {
         match (&self.view, call) {
             (Some(view), call) => view.check().and_then(|()| state.serve(&caller, call)),
             (None, Call::Open { path, .. }) => {
-                let path = path.address.and_then(|it| caller.read_path(it).ok()).unwrap_or_default();
+                let path =
+                    path.address.and_then(|it| caller.read_path(it).ok()).unwrap_or_default();
                 if path.strip_prefix(Guard::MASKS_AT.as_bytes()) == Some(b"/begin") {
                     self.view = Some(state.hidden.add_view(&caller)?);
                 }
@@ -104,7 +107,7 @@ impl Supervisor {
 
 impl State {
     pub(super) fn walker<'a>(&'a self, caller: &'a Caller<'a>) -> Walker<'a> {
-        Walker { caller, areas: &self.areas, tree: &self.tree }
+        Walker { caller, areas: &self.areas, hidden: &self.hidden, tree: &self.tree }
     }
 
     fn serve(&mut self, caller: &Caller<'_>, call: Call) -> Answer<Reply> {
@@ -120,7 +123,9 @@ impl State {
             Call::Rename { from, to, flags } => self.rename(caller, from, to, flags),
             Call::SetMode { path, mode } => self.set_mode(caller, path, mode),
             Call::SetOwner { path, user, group } => self.set_owner(caller, path, user, group),
-            Call::SetTimes { path, times, precision } => self.set_times(caller, path, times, precision),
+            Call::SetTimes { path, times, precision } => {
+                self.set_times(caller, path, times, precision)
+            }
             Call::Access { path, wanted } => self.access(caller, path, wanted),
             Call::List { dir, buffer, size } => self.hidden.list(caller, dir, buffer, size),
             Call::Execute => Ok(Reply::Continue),

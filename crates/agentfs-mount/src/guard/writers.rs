@@ -52,7 +52,13 @@ impl Writers {
     }
 
     /// Forgets those that have been closed, and tells the tree of the rest.
-    pub(super) fn look(&mut self, tree: &Tree, areas: &Areas, views: Vec<Arc<View>>, has_command_ended: bool) {
+    pub(super) fn look(
+        &mut self,
+        tree: &Tree,
+        areas: &Areas,
+        views: Vec<Arc<View>>,
+        has_command_ended: bool,
+    ) {
         let mut known = std::mem::take(&mut self.0);
         let mut sought = Sought::new();
         for path in known.keys() {

@@ -38,10 +38,18 @@ impl Unlisted {
 }
 
 impl Hidden {
-    pub(in crate::guard) fn list(&self, caller: &Caller<'_>, dir: i32, buffer: u64, size: u32) -> Answer<Reply> {
+    pub(in crate::guard) fn list(
+        &self,
+        caller: &Caller<'_>,
+        dir: i32,
+        buffer: u64,
+        size: u32,
+    ) -> Answer<Reply> {
         let Unlisted(unlisted) = &self.unlisted;
         let path = || std::fs::read_link(caller.in_proc(format_args!("fd/{dir}"))).ok();
-        let Some(names) = (!unlisted.is_empty()).then(path).flatten().and_then(|it| unlisted.get(&it)) else {
+        let Some(names) =
+            (!unlisted.is_empty()).then(path).flatten().and_then(|it| unlisted.get(&it))
+        else {
             return Ok(Reply::Continue);
         };
         let dir = caller.open_file(dir)?;
@@ -76,6 +84,8 @@ fn first_entry(entries: &[u8]) -> Option<(&[u8], &[u8])> {
 #[expect(unsafe_code, reason = "the entries are passed on as the kernel has laid them out")]
 fn read_entries(dir: &OwnedFd, buffer: &mut [u8]) -> io::Result<usize> {
     // SAFETY: the kernel writes no more than the buffer's length.
-    let length = unsafe { libc::syscall(libc::SYS_getdents64, dir.as_raw_fd(), buffer.as_mut_ptr(), buffer.len()) };
+    let length = unsafe {
+        libc::syscall(libc::SYS_getdents64, dir.as_raw_fd(), buffer.as_mut_ptr(), buffer.len())
+    };
     length.try_into().map_err(|_| io::Error::last_os_error())
 }

@@ -43,7 +43,12 @@ impl MaskFiles {
         Ok(Self { dir, count: 0 })
     }
 
-    pub(super) fn make(&mut self, why: Why, real: &Metadata, targets: Vec<PathBuf>) -> io::Result<Mask> {
+    pub(super) fn make(
+        &mut self,
+        why: Why,
+        real: &Metadata,
+        targets: Vec<PathBuf>,
+    ) -> io::Result<Mask> {
         self.count += 1;
         let name = self.count.to_string();
         let on_host = self.dir.join(&name);
@@ -61,7 +66,14 @@ impl MaskFiles {
         fs::set_permissions(&on_host, Permissions::from_mode(mode))?;
         let made = fs::metadata(&on_host)?;
         let source = Path::new(Guard::MASKS_AT).join(name);
-        Ok(Mask { why, source, id: (made.dev(), made.ino()), targets, covers_dir: real.is_dir(), on_host })
+        Ok(Mask {
+            why,
+            source,
+            id: (made.dev(), made.ino()),
+            targets,
+            covers_dir: real.is_dir(),
+            on_host,
+        })
     }
 }
 
@@ -74,6 +86,10 @@ impl Mask {
 impl Drop for Mask {
     fn drop(&mut self) {
         // Whatever stays goes with the sandbox's scratch.
-        let _ = if self.covers_dir { fs::remove_dir(&self.on_host) } else { fs::remove_file(&self.on_host) };
+        let _ = if self.covers_dir {
+            fs::remove_dir(&self.on_host)
+        } else {
+            fs::remove_file(&self.on_host)
+        };
     }
 }

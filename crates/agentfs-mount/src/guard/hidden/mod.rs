@@ -88,6 +88,11 @@ impl Hidden {
         self.suspects.get(path).is_some_and(Option::is_some)
     }
 
+    /// Whether anything that is covered has this last name.
+    pub(super) fn has_name(&self, name: &[u8]) -> bool {
+        self.names.contains(name)
+    }
+
     /// Whether opening the path `text` may need more than the masks. It goes by names alone, since
     /// nearly every open is of something else.
     pub(super) fn may_name(&self, text: &[u8], areas: &Areas) -> bool {
@@ -96,7 +101,7 @@ impl Hidden {
         let is_suspect = |area: &super::Area| {
             area.hears_reads || join(&area.top, last).is_ok_and(|path| !area.is_plain(&path, false))
         };
-        names.any(|name| self.names.contains(name)) || areas.iter().any(is_suspect)
+        names.any(|name| self.has_name(name)) || areas.iter().any(is_suspect)
     }
 
     pub(super) fn own_socket(&mut self, on_host: &Path) {
@@ -147,7 +152,8 @@ impl Hidden {
         }
         if has_changed {
             let covered = self.suspects.iter().filter(|(_, mask)| mask.is_some());
-            self.names = covered.map(|(path, _)| VirtualPath::unescape(path.name()).into()).collect();
+            self.names =
+                covered.map(|(path, _)| VirtualPath::unescape(path.name()).into()).collect();
             self.unlisted = Unlisted::of(self.suspects.values().flatten());
         }
         let masks = || paths.iter().filter_map(|path| self.suspects.get(path)?.as_ref());
@@ -155,8 +161,8 @@ impl Hidden {
     }
 
     fn why_hidden(&self, path: &VirtualPath, found: &fs::Metadata, tree: &Tree) -> Option<Why> {
-        let is_users_socket =
-            found.file_type().is_socket() && !self.own_sockets.contains(&(found.dev(), found.ino()));
+        let is_users_socket = found.file_type().is_socket()
+            && !self.own_sockets.contains(&(found.dev(), found.ino()));
         match tree.blocking.perform(path, Action::Expose) {
             Ok(Some(_)) => is_users_socket.then_some(Why::Socket),
             Ok(None) => Some(Why::Altered),

@@ -45,7 +45,8 @@ impl View {
 
     /// The directory in `/proc` of each of its processes.
     pub(in crate::guard) fn processes(&self) -> impl Iterator<Item = PathBuf> + use<> {
-        let entries = std::fs::read_dir(by_handle(&self.root) + "/proc").into_iter().flatten().flatten();
+        let entries =
+            std::fs::read_dir(by_handle(&self.root) + "/proc").into_iter().flatten().flatten();
         let is_process = |name: &[u8]| name.iter().all(u8::is_ascii_digit);
         entries.filter(move |it| is_process(it.file_name().as_bytes())).map(|it| it.path())
     }
@@ -66,7 +67,11 @@ impl View {
     }
 
     /// Takes off the `dropped` masks, and puts on those of `masks` that are not in place.
-    pub(super) fn cover<'a>(&self, masks: impl Iterator<Item = &'a Mask>, dropped: &[Mask]) -> Answer<()> {
+    pub(super) fn cover<'a>(
+        &self,
+        masks: impl Iterator<Item = &'a Mask>,
+        dropped: &[Mask],
+    ) -> Answer<()> {
         let mut steps = Vec::new();
         for mask in dropped {
             for target in mask.targets.iter().filter(|it| self.has_at(it) == Some(mask.id)) {
@@ -115,7 +120,8 @@ fn take_step(source: Option<&CStr>, target: &CStr) -> rustix::io::Result<()> {
     };
     let target = fs::openat2(CWD, target, HANDLE, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
     let mask = open_tree(CWD, source, OpenTreeFlags::OPEN_TREE_CLONE)?;
-    let by_handles = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    let by_handles =
+        MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     move_mount(mask, c"", target, c"", by_handles)
 }
 

@@ -73,7 +73,8 @@ impl Watcher {
                 self.search_all(areas, &mut found);
             } else if event.events().contains(ReadFlags::IGNORED) {
                 self.dirs.remove(&event.wd());
-            } else if let Some(path) = self.dirs.get(&event.wd()).and_then(|dir| join(dir, name).ok())
+            } else if let Some(path) =
+                self.dirs.get(&event.wd()).and_then(|dir| join(dir, name).ok())
                 && let Some(area) = areas.holding(&path)
                 && let Ok(made) = fs::symlink_metadata(area.on_host(&path))
             {
@@ -92,7 +93,13 @@ impl Watcher {
         }
     }
 
-    fn search(&mut self, areas: &Areas, area: &Area, start: (VirtualPath, FileType), found: &mut Suspects) {
+    fn search(
+        &mut self,
+        areas: &Areas,
+        area: &Area,
+        start: (VirtualPath, FileType),
+        found: &mut Suspects,
+    ) {
         let mut pending = vec![start];
         while let Some((path, kind)) = pending.pop() {
             let is_suspect = kind.is_socket() || !area.is_plain(&path, kind.is_dir());
@@ -106,7 +113,10 @@ impl Watcher {
             }
             // The watch comes first, so that nothing is made between the two unheard.
             let dir = area.on_host(&path);
-            let flags = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR | WatchFlags::DONT_FOLLOW;
+            let flags = WatchFlags::CREATE
+                | WatchFlags::MOVED_TO
+                | WatchFlags::ONLYDIR
+                | WatchFlags::DONT_FOLLOW;
             match inotify::add_watch(&*self.inotify, &dir, flags) {
                 Ok(watch) => drop(self.dirs.insert(watch, path.clone())),
                 Err(errno) => self.is_deaf |= errno == rustix::io::Errno::NOSPC,
