@@ -9,7 +9,6 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,6 +20,7 @@ import fleet
 import history
 import linux
 import moves
+import shells
 import stress
 from agentfs_deepagents import open_backend
 from deepagents.backends import FilesystemBackend, StoreBackend
@@ -28,22 +28,12 @@ from deepagents.backends.protocol import BackendProtocol
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
 from operations import check_equal, either_and_rare, load, measure, median_ms
+from tables import number, table
 
 # Each of our backends, and the one of deepagents' that it is held against.
 RIVALS = {"state": "memory", "disk": "disk"} | dict.fromkeys(
     ["SQLite", "Postgres", "Redis", "S3"], "Postgres"
 )
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.1f}" if value >= 1 else f"{value:.2f}"
-
-
-def table(title: str, rows: Mapping[str, Mapping[str, float]]) -> None:
-    columns = list(next(iter(rows.values())))
-    print(f"\n{title}\n\n| | {' | '.join(columns)} |\n|---|{'--:|' * len(columns)}")
-    for name, row in rows.items():
-        print(f"| {name} | {' | '.join(number(row[it]) for it in columns)} |", flush=True)
 
 
 def urls(scratch: Path) -> dict[str, str]:
@@ -157,8 +147,7 @@ def main() -> None:
             rows = {it: contention.measure(where[it], Path(scratch)) for it in arguments.only}
             table("Milliseconds", rows)
         elif arguments.commands:
-            table("Milliseconds", commands.job(Path(scratch), list(commands.LAYOUTS)))
-            table("Milliseconds to run `true`", commands.start(Path(scratch)))
+            commands.report(Path(scratch), list(shells.SHELLS))
         elif arguments.history:
             table("Microseconds for an edit", history.edits(Path(scratch)))
             table("Milliseconds", history.steps(Path(scratch)))

@@ -2,6 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
+    os::unix::{fs::{MetadataExt, chown}, process::CommandExt},
     path::{Path, PathBuf},
     process::{Child, ChildStdout, Command, Stdio},
     sync::LazyLock,
@@ -18,6 +19,14 @@ pub(crate) static BINARY: LazyLock<String> = LazyLock::new(|| {
     binary.display().to_string()
 });
 
+/// The build may be where another account cannot reach it.
+static PUBLIC_BINARY: LazyLock<String> = LazyLock::new(|| {
+    let copy = fresh_dir().join("agentfs");
+    // In another process, since a child of ours that had it open would keep it from being run.
+    assert!(Command::new("cp").arg(&*BINARY).arg(&copy).status().unwrap().success());
+    copy.display().to_string()
+});
+
 /// A user of the binary, with a home, a project and an environment of their own.
 #[derive(Clone)]
 pub(crate) struct User {
@@ -27,6 +36,8 @@ pub(crate) struct User {
     env: Vec<(String, String)>,
     /// A command that runs the binary, such as one that sets limits first.
     wrapper: Vec<String>,
+    /// The account that its programs run as, if that is not the tests' own.
+    account: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -39,7 +50,20 @@ pub(crate) struct Ran {
 impl User {
     pub(crate) fn new() -> Self {
         let (home, project) = (fresh_dir(), fresh_dir());
-        Self { home, project, flags: Vec::new(), env: Vec::new(), wrapper: Vec::new() }
+        Self { home, project, flags: Vec::new(), env: Vec::new(), wrapper: Vec::new(), account: None }
+    }
+
+    /// One who is not root, even if the tests are.
+    pub(crate) fn ordinary() -> Self {
+        const NOBODY: u32 = 65534;
+        let user = Self::new();
+        if user.home.metadata().unwrap().uid() != 0 {
+            return user;
+        }
+        for dir in [&user.home, &user.project] {
+            chown(dir, Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        Self { account: Some(NOBODY), ..user.env("PATH", "/usr/local/bin:/usr/bin:/bin") }
     }
 
     pub(crate) fn through(self, wrapper: &[&str]) -> Self {
@@ -124,6 +148,9 @@ impl User {
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .envs(self.env.clone())
             .current_dir(&self.project);
+        if let Some(account) = self.account {
+            command.uid(account).gid(account);
+        }
         command
     }
 
@@ -147,7 +174,8 @@ impl User {
     }
 
     pub(crate) fn spawn(&self, arguments: &[&str]) -> Child {
-        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY.as_str()]);
+        let binary = if self.account.is_some() { &*PUBLIC_BINARY } else { &*BINARY };
+        let mut words = self.wrapper.iter().chain([binary]);
         let mut command = self.command(words.next().unwrap());
         command
             .args(words)

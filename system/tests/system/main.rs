@@ -23,6 +23,7 @@ mod entries;
 mod erasures;
 mod fleet;
 mod formats;
+mod guard;
 mod history;
 mod hosted_buckets;
 mod hosted_postgres;
@@ -155,6 +156,7 @@ fn main() -> std::process::ExitCode {
         synced::register,
         lasting::register,
         projects::register,
+        guard::register,
         safeguards::register,
         defaults::register,
         entries::register,

@@ -18,7 +18,7 @@ pub(crate) const NO_ENV: &str = "[[permissions]]\noperations = ['read', 'write']
 /// Adds each test for both ways. It is given the way, and the URL of the server that it needs.
 macro_rules! both_ways {
     ($tests:ident, $need:expr => $($test:ident),+ $(,)?) => {
-        for (way, fuse) in [("fuse", Need::Fuse), ("sync", Need::Nothing)] {
+        for (way, fuse) in [("guard", Need::Nothing), ("fuse", Need::Fuse), ("sync", Need::Nothing)] {
             $(let name = format!("{}::{way}::{}", &module_path!()["system::".len()..], stringify!($test));
             let needs = [$need, fuse, Need::Program("bwrap")];
             $tests.add_needing(name, needs, async move |url| $test(way, url));)+
