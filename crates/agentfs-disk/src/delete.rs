@@ -11,7 +11,7 @@ use rustix::{
 };
 
 use crate::{
-    Disk, dir,
+    Disk, databases, dir,
     errors::At,
     place::{LastLink, Names, Place},
 };
@@ -42,9 +42,13 @@ impl Disk {
             let version: Option<Version> = self.find(path, &Filter::default())?.1.version;
             options.precondition.check(path, version.as_ref())?;
         }
+        if !options.context.from_program {
+            databases::check_not_in_use(&locked, &place.name, path)?;
+        }
         if options.dry_run {
             return Ok(());
         }
+        self.own_links.forget_name(place);
         unlinkat(&locked, &place.name, AtFlags::empty()).at(path)?;
         // A program's own `unlink` would not be synced, and a crash can only bring the file back.
         if options.context.from_program { Ok(()) } else { self.sync_dir(&locked, path) }

@@ -69,7 +69,20 @@ pub(crate) fn open_dir(dir: impl AsFd, name: impl AsRef<OsStr>) -> Result<OwnedF
 /// Opens a file to read. It does not wait, should the name have become a FIFO.
 pub(crate) fn open_file(dir: impl AsFd, name: impl AsRef<OsStr>) -> Result<File> {
     let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    fs::openat(dir, name.as_ref(), flags, Mode::empty()).map(File::from)
+    past_leases(|| fs::openat(&dir, name.as_ref(), flags, Mode::empty())).map(File::from)
+}
+
+/// Repeats an open that does not wait, while a lease is in its way. Asking whether a file is open
+/// elsewhere takes one for an instant.
+pub(crate) fn past_leases(open: impl Fn() -> Result<OwnedFd>) -> Result<OwnedFd> {
+    const ATTEMPTS: usize = 200;
+    for _ in 1..ATTEMPTS {
+        match open() {
+            Err(Errno::WOULDBLOCK) => std::thread::sleep(Duration::from_millis(1)),
+            opened => return opened,
+        }
+    }
+    open()
 }
 
 pub(crate) fn stat(dir: impl AsFd, name: impl AsRef<OsStr>) -> Result<Option<Stat>> {

@@ -17,6 +17,7 @@ use crate::{
     dir,
     errors::At,
     git_dir::GitDir,
+    hard_links::OwnLinks,
     index::{IndexLimits, LiveIndex},
     unsynced::UnsyncedDirs,
 };
@@ -41,6 +42,7 @@ pub struct Disk {
     /// The repository that the root is in, as it was when the disk was opened.
     pub(crate) git_dir: Option<GitDir>,
     pub(crate) index: Option<Arc<LiveIndex>>,
+    pub(crate) own_links: Arc<OwnLinks>,
     traffic: Traffic,
 }
 
@@ -60,6 +62,7 @@ impl Disk {
             git_dir: GitDir::around(&host_dir),
             holds_namespaces: false,
             index: None,
+            own_links: Arc::default(),
             traffic: Traffic::new(),
             host_dir,
             gitignore: true,

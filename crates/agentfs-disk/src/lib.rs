@@ -23,11 +23,13 @@
 #![cfg(unix)]
 
 mod append;
+mod databases;
 mod delete;
 mod dir;
 mod disk;
 mod errors;
 mod git_dir;
+mod hard_links;
 mod ignores;
 mod index;
 mod list;

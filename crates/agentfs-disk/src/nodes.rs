@@ -18,7 +18,7 @@ use rustix::{
 };
 
 use crate::{
-    Disk, dir,
+    Disk, databases, dir,
     errors::At,
     place::{LastLink, Names, Place},
 };
@@ -67,11 +67,18 @@ impl Disk {
             }
             Action::Open(mut opening) => {
                 opening.create = opening.create.map(|bits| self.new_mode(bits));
+                if context.from_program && opening.write && opening.create.is_none() {
+                    self.make_own_to_write(&place).at(path)?;
+                }
                 return open(&place, opening).at(path).map(Some);
             }
             Action::Remove | Action::RemoveDir => {
                 let is_dir = matches!(action, Action::RemoveDir);
                 let flags = if is_dir { AtFlags::REMOVEDIR } else { AtFlags::empty() };
+                if !context.from_program {
+                    databases::check_not_in_use(dir, name, path)?;
+                }
+                self.own_links.forget_name(&place);
                 return fs::unlinkat(dir, name, flags).at(path).map(|()| Some(Outcome::Done));
             }
             Action::MakeDir(bits) => fs::mkdirat(dir, name, mode(self.new_mode(bits))),
@@ -79,9 +86,21 @@ impl Disk {
             Action::MakeSpecial(kind, bits) => make_special(&place, kind, bits),
             Action::HardLink(original) => {
                 let original = self.locate_allowed(&original, false, filter)?;
-                fs::linkat(original.dir(), &original.name, dir, name, AtFlags::empty())
+                if context.from_program {
+                    self.link_as_own(&original, &place).at(path)?;
+                    Ok(())
+                } else {
+                    fs::linkat(original.dir(), &original.name, dir, name, AtFlags::empty())
+                }
             }
-            Action::Change(change) => change_attributes(&place, change),
+            Action::Change(change) => {
+                let old_mode = place.stat.as_ref().map(|stat| mode(node(stat).mode));
+                if context.from_program && change.mode.is_some_and(|it| Some(mode(it)) != old_mode)
+                {
+                    self.make_own(&place).at(path)?;
+                }
+                change_attributes(&place, change)
+            }
             _ => return Ok(None),
         };
         let stat = done.and_then(|()| dir::stat(dir, name)).at(path)?;
@@ -170,8 +189,8 @@ fn open(place: &Place, opening: Opening) -> Result<Outcome, Errno> {
         // It has been replaced since the kernel looked. Opening a device may itself do something.
         return Err(Errno::STALE);
     }
-    let file =
-        fs::openat(place.dir(), &place.name, flags, mode(opening.create.unwrap_or_default()))?;
+    let bits = mode(opening.create.unwrap_or_default());
+    let file = dir::past_leases(|| fs::openat(place.dir(), &place.name, flags, bits))?;
     let node = node(&fs::fstat(&file)?);
     Ok(Outcome::Opened(File::from(file), node))
 }

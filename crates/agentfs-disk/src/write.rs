@@ -14,14 +14,14 @@ use agentfs_core::{
     EditOptions, Edited, Error, ErrorKind, Filter, Precondition, Result, Upload, VirtualPath,
     WriteOptions, Written,
 };
-use agentfs_kit::CallContextExt;
+use agentfs_kit::{CallContextExt, has_other_openers};
 use rustix::{
     fs::{self, Access, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid},
     io::Errno,
 };
 
 use crate::{
-    Disk,
+    Disk, databases,
     dir::{self, TEMP_NAME},
     errors::At,
     nodes,
@@ -46,6 +46,8 @@ enum NewContent<'a> {
     New(Cow<'a, [u8]>),
     /// These do, unless another program has changed it since they were worked out from it.
     Derived(Vec<u8>),
+    /// As `Derived`, and it starts again too if another program has opened it.
+    Appended(Vec<u8>),
     /// This file does.
     Uploaded(&'a Upload),
     /// It has already been changed where it lies.
@@ -58,19 +60,31 @@ struct NewFile<'a> {
     time: Option<SystemTime>,
     /// Only the file as it was seen may be replaced.
     is_conditional: bool,
+    /// Only a file that no other program has open may be replaced.
+    spares_open_file: bool,
     is_private: bool,
 }
 
 impl<'a> NewFile<'a> {
     fn plain(bytes: impl Into<Cow<'a, [u8]>>, is_conditional: bool) -> Self {
-        Self { bytes: bytes.into(), time: None, is_conditional, is_private: false }
+        Self {
+            bytes: bytes.into(),
+            time: None,
+            is_conditional,
+            spares_open_file: false,
+            is_private: false,
+        }
     }
 }
 
 impl Disk {
     pub(crate) fn upload_file(&self, file: &Upload, filter: &Filter) -> Result<Written> {
         self.settings.check_size(&file.path, file.bytes.len() as u64)?;
-        let content = |_: &OwnedFd, _: &Place| Ok(NewContent::Uploaded(file));
+        let content = |locked: &OwnedFd, place: &Place| {
+            let old = self.in_place(locked, place, &file.path);
+            let grown = old.map(|old| old.grow_to(&file.bytes)).transpose()?.flatten();
+            Ok(grown.map_or(NewContent::Uploaded(file), NewContent::Written))
+        };
         self.replace(&file.path, filter, &file.precondition, IfMissing::Create, content)
     }
 
@@ -84,8 +98,9 @@ impl Disk {
         let settings = &self.settings.reading(context.encoding());
         let mut old_form = None;
         let content = |locked: &OwnedFd, place: &Place| {
-            if *append
-                && let Some(written) = self.append_in_place(locked, place, path, text, settings)?
+            let in_place = append.then(|| self.in_place(locked, place, path)).flatten();
+            if let Some(file) = &in_place
+                && let Some(written) = file.append_text(text, settings)?
             {
                 old_form = written.extensions.get().copied();
                 return Ok(NewContent::Written(written));
@@ -94,6 +109,12 @@ impl Disk {
                 Some(Ok(old)) => {
                     let (bytes, form) = agentfs_kit::write(path, &old, text, options, settings)?;
                     old_form = form;
+                    if let Some((file, added)) = in_place.zip(bytes.strip_prefix(&old[..])) {
+                        return Ok(match file.append(added)? {
+                            Some(written) => NewContent::Written(written),
+                            None => NewContent::Appended(bytes),
+                        });
+                    }
                     bytes
                 }
                 Some(Err(error)) if *append => return Err(error),
@@ -167,11 +188,15 @@ impl Disk {
             check(&place)?;
             if let Some(stat) = &place.stat {
                 check_writable(&locked, &place.name, stat, path)?;
+                databases::check_not_in_use(&locked, &place.name, path)?;
             }
             let is_conditional = *precondition != Precondition::Any;
             let new = match content(&locked, &place)? {
                 NewContent::New(bytes) => NewFile::plain(bytes, is_conditional),
                 NewContent::Derived(bytes) => NewFile::plain(bytes, true),
+                NewContent::Appended(bytes) => {
+                    NewFile { spares_open_file: true, ..NewFile::plain(bytes, true) }
+                }
                 NewContent::Uploaded(file) => NewFile {
                     time: file.modified,
                     is_private: file.is_private,
@@ -221,15 +246,13 @@ impl Disk {
         old: Option<&Stat>,
         new: &NewFile<'_>,
     ) -> io::Result<Stat> {
-        let NewFile { bytes, time, is_conditional, is_private } = new;
+        let NewFile { bytes, time, is_conditional, spares_open_file, is_private } = new;
         let clear = || fs::unlinkat(dir, TEMP_NAME, AtFlags::empty());
         // The lock is ours, so a file of this name is what a killed process left.
         let _ = clear();
         let fill = |mut file: File| {
             if let Some(old) = old {
-                keep_owner_and_mode(&file, old)?;
-                #[cfg(target_os = "linux")]
-                keep_attributes(&file, &dir::open_file(dir, name)?)?;
+                inherit(&file, dir, name, old)?;
             } else if self.is_private || *is_private {
                 fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
             }
@@ -243,13 +266,16 @@ impl Disk {
         };
         let renamed = create_temp(dir, fill).and_then(|file| {
             // Writing and syncing take long enough for a person to save, so look again.
-            if *is_conditional
-                && dir::stat(dir, name)?.as_ref().map(dir::version) != old.map(dir::version)
+            let is_open = |old| has_other_openers(&old) == Some(true);
+            if *spares_open_file && dir::open_file(dir, name).is_ok_and(is_open)
+                || *is_conditional
+                    && dir::stat(dir, name)?.as_ref().map(dir::version) != old.map(dir::version)
             {
                 return Err(Errno::STALE.into());
             }
-            match fs::renameat(dir, TEMP_NAME, dir, name) {
+            match rename_temp(dir, name, old.is_some() || !is_conditional) {
                 Ok(()) => Ok(file),
+                Err(Errno::EXIST) => Err(Errno::STALE.into()),
                 Err(Errno::BUSY) => overwrite(dir, name, bytes).inspect(|_| _ = clear()),
                 Err(error) => Err(error.into()),
             }
@@ -262,6 +288,19 @@ impl Disk {
         }
         Ok(fs::fstat(file)?)
     }
+}
+
+/// Gives [`TEMP_NAME`] the name `name`.
+fn rename_temp(dir: &OwnedFd, name: &OsStr, may_replace: bool) -> Result<(), Errno> {
+    if !may_replace {
+        #[cfg(any(target_os = "linux", target_vendor = "apple"))]
+        match fs::renameat_with(dir, TEMP_NAME, dir, name, fs::RenameFlags::NOREPLACE) {
+            // Not every file system has it.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => {}
+            renamed => return renamed,
+        }
+    }
+    fs::renameat(dir, TEMP_NAME, dir, name)
 }
 
 /// Changes a file that is itself a mount point, as one that Docker binds in is. Nothing can be
@@ -296,6 +335,16 @@ pub(crate) fn create_temp(
         }
     }
     fill(fs::openat(dir, TEMP_NAME, flags | OFlags::CREATE | OFlags::EXCL, NEW_FILE)?.into())
+}
+
+/// Gives `file` the owner, the mode and the extended attributes of `name`, which is `old`.
+pub(crate) fn inherit(file: &File, dir: &OwnedFd, name: &OsStr, old: &Stat) -> io::Result<()> {
+    keep_owner_and_mode(file, old)?;
+    #[cfg(target_os = "linux")]
+    keep_attributes(file, &dir::open_file(dir, name)?)?;
+    #[cfg(not(target_os = "linux"))]
+    let _ = (dir, name);
+    Ok(())
 }
 
 fn keep_owner_and_mode(file: &File, old: &Stat) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! What callers and layers tell each other through [`Extensions`](agentfs_core::Extensions).
 
-use agentfs_core::{CallContext, Error, Mount, VirtualPath};
+use agentfs_core::{Bytes, CallContext, Error, Mount, VirtualPath};
 
 use crate::waiting::Waiting;
 
@@ -102,6 +102,11 @@ pub struct Recorded;
 /// temporary file. A program may have moved something there.
 #[derive(Debug, PartialEq)]
 pub struct WithReservedName;
+
+/// Marks the refusal to describe or read a hidden file, where a program may be shown these bytes in
+/// its place.
+#[derive(Debug, PartialEq)]
+pub struct StandIn(pub Bytes);
 
 /// Marks the error of a read that starts past the end of its file.
 #[derive(Debug, PartialEq)]

@@ -37,6 +37,7 @@ mod cancel;
 pub mod catalog;
 mod charset;
 mod collector;
+pub mod database;
 mod debug;
 pub mod documents;
 mod edit;
@@ -89,7 +90,7 @@ pub use charset::is_maybe_text;
 pub use collector::{GlobCollector, GrepCollector};
 pub use edit::{Splice, edit, splice};
 pub use extensions::{
-    CallContextExt, ErrorExt, PastTheEnd, Recorded, WithReservedName, legacy_encoding,
+    CallContextExt, ErrorExt, PastTheEnd, Recorded, StandIn, WithReservedName, legacy_encoding,
 };
 pub use failures::{log_failure, skip, with_note};
 pub use form::{TextForm, append_by_ends, is_text, with_old_form, write};

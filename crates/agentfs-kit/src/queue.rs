@@ -8,8 +8,8 @@ use tokio::sync::watch;
 
 /// What a piece of work may touch.
 pub trait Overlap {
-    /// Whether the two must not run at once.
-    fn overlaps(&self, other: &Self) -> bool;
+    /// Whether work that came `later` must wait for this.
+    fn overlaps(&self, later: &Self) -> bool;
 }
 
 /// Each path stands for all that is beneath it too.

@@ -1,18 +1,30 @@
 //! Making one client's calls take effect in the order that it sent them (rule M7).
 
-use std::pin::pin;
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 
 use agentfs_core::{Backend, Mount, VirtualPath};
 use agentfs_kit::{Overlap, PathQueue, Ticket, Waiting};
 use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 
 use crate::{Tools, tool_name::Tool};
+
+/// For how long after it was sent a command holds up the file tools. A model that sends `mkdir` or
+/// `git checkout` and then a read means them in that order, but a build must not keep it waiting.
+const HEAD_START: Duration = Duration::from_millis(500);
 
 /// The unfinished calls of one client. It is cheap to clone.
 ///
 /// A model may send a write and then an edit of the same file without waiting in between. Let each
 /// call [`enter`](Self::enter) as it arrives, and then run it in a task of its own. It waits only
 /// for earlier calls whose paths overlap its own, and not for those if both only read.
+///
+/// A command waits for every earlier call that it could see, commands included. A file tool waits
+/// for an earlier command only until half a second after that was sent.
 ///
 /// ```
 /// # use agentfs_tools::{CallOrder, Tools};
@@ -31,7 +43,12 @@ use crate::{Tools, tool_name::Tool};
 /// # }
 /// ```
 #[derive(Debug, Clone, Default)]
-pub struct CallOrder(PathQueue<Reach>);
+pub struct CallOrder {
+    calls: PathQueue<Reach>,
+    head_starts: PathQueue<HeadStart>,
+    /// That of the latest command.
+    head_start_ends: Arc<Mutex<Option<Instant>>>,
+}
 
 /// What a call may touch.
 #[derive(Debug, Clone)]
@@ -42,11 +59,20 @@ enum Reach {
     Command,
 }
 
+/// A call's part in the head start that commands have over the file tools.
+#[derive(Debug)]
+enum HeadStart {
+    Has,
+    Gives,
+}
+
 /// One call's place in a [`CallOrder`]. Dropping it lets later calls go ahead.
 #[derive(Debug)]
 #[must_use]
 pub struct Turn {
     ticket: Ticket<Reach>,
+    /// With the time at which the head start of every earlier command is over.
+    head_start: Option<(Ticket<HeadStart>, Instant)>,
     changes_files: bool,
 }
 
@@ -60,15 +86,32 @@ impl CallOrder {
     pub fn enter(&self, tools: &Tools, name: &str, arguments: &Value) -> Turn {
         let reach = Reach::of(tools, name, arguments);
         let changes_files = matches!(reach, Reach::Paths { changes: true, .. });
-        Turn { ticket: self.0.enter(reach), changes_files }
+        let mut latest = self.head_start_ends.lock().unwrap_or_else(PoisonError::into_inner);
+        let head_start = match reach {
+            Reach::Command => {
+                *latest = Some(Instant::now() + HEAD_START);
+                Some(HeadStart::Has)
+            }
+            Reach::Paths { commands_see_them, .. } => commands_see_them.then_some(HeadStart::Gives),
+        };
+        let head_start = head_start.map(|part| self.head_starts.enter(part)).zip(*latest);
+        Turn { ticket: self.calls.enter(reach), head_start, changes_files }
     }
 }
 
 impl Turn {
     /// Waits for the earlier calls that overlap this one, and then runs `call`.
     pub async fn run<T>(self, call: impl Future<Output = T>) -> T {
-        self.ticket.wait().await;
+        self.wait().await;
         call.await
+    }
+
+    async fn wait(&self) {
+        if let Some((ticket, ends)) = &self.head_start {
+            // A command that is still running by then is left to run.
+            let _ = timeout_at(*ends, ticket.wait()).await;
+        }
+        self.ticket.wait().await;
     }
 
     /// As [`run`](Self::run), but gives `None` if the call was stopped because `cancelled` ended.
@@ -85,7 +128,7 @@ impl Turn {
         tokio::select! {
             biased;
             () = &mut cancelled => return None,
-            () = self.ticket.wait() => {}
+            () = self.wait() => {}
         }
         let mut call = Box::pin(call(waiting.clone()));
         tokio::select! {
@@ -113,16 +156,22 @@ impl Reach {
 }
 
 impl Overlap for Reach {
-    fn overlaps(&self, other: &Self) -> bool {
-        match (self, other) {
+    fn overlaps(&self, later: &Self) -> bool {
+        match (self, later) {
             (Self::Command, Self::Command) => true,
-            (Self::Command, Self::Paths { commands_see_them, .. })
-            | (Self::Paths { commands_see_them, .. }, Self::Command) => *commands_see_them,
+            (Self::Command, Self::Paths { .. }) => false,
+            (Self::Paths { commands_see_them, .. }, Self::Command) => *commands_see_them,
             (
                 Self::Paths { paths: ours, changes: we_change, .. },
                 Self::Paths { paths: theirs, changes: they_change, .. },
             ) => (*we_change || *they_change) && ours.overlaps(theirs),
         }
+    }
+}
+
+impl Overlap for HeadStart {
+    fn overlaps(&self, later: &Self) -> bool {
+        matches!((self, later), (Self::Has, Self::Gives))
     }
 }
 

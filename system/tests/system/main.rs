@@ -56,6 +56,7 @@ mod replies;
 mod safeguards;
 mod sandbox_lives;
 mod scenarios;
+mod second_writer;
 mod stores;
 #[path = "../support/mod.rs"]
 mod support;
@@ -153,6 +154,7 @@ fn main() -> std::process::ExitCode {
         random_commands::register,
         indexes::register,
         synced::register,
+        second_writer::register,
         lasting::register,
         projects::register,
         safeguards::register,

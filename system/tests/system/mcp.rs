@@ -14,7 +14,7 @@ use crate::{
 pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Nothing =>
         m7_calls_on_overlapping_paths_take_effect_in_the_order_sent,
-        m7_a_command_holds_up_only_what_it_can_see,
+        m7_a_command_sees_earlier_changes_and_holds_up_only_other_commands,
         m7_a_cancelled_change_does_not_land_on_a_later_one,
         m8_a_broken_request_gets_an_error_that_names_the_cause,
         m8_a_file_of_the_largest_size_can_be_written,
@@ -54,18 +54,18 @@ async fn m7_calls_on_overlapping_paths_take_effect_in_the_order_sent(_: String) 
     Ok(())
 }
 
-async fn m7_a_command_holds_up_only_what_it_can_see(_: String) -> Result<()> {
-    let user = User::new().with(&["--backend", "shell:.", "--mount", "/notes/=state:"]);
-    let mut mcp = user.mcp();
-    let command = "until [ -e go ]; do sleep 0.05; done; echo made > out";
-    let run = mcp.start("execute", json!({"command": command}));
-    let read = mcp.start("read_file", json!({"file_path": "/out"}));
-    mcp.call("write_file", json!({"file_path": "/notes/a", "content": ""})).unwrap();
-    fs::write(user.project.join("go"), "")?;
-    assert_eq!(
-        (mcp.reply(run), mcp.reply(read)),
-        (Ok("[exit code 0]".into()), Ok("1  made".into()))
-    );
+async fn m7_a_command_sees_earlier_changes_and_holds_up_only_other_commands(
+    _: String,
+) -> Result<()> {
+    let mut mcp = User::new().with(&["--backend", "shell:."]).mcp();
+    let write = mcp.start("write_file", json!({"file_path": "/in", "content": "sent first\n"}));
+    let command = "cp in out; until [ -e go ]; do sleep 0.05; done; echo ended >> out";
+    let first = mcp.start("execute", json!({"command": command}));
+    let second = mcp.start("execute", json!({"command": "cat out"}));
+    assert_eq!(mcp.read("/in"), Ok("1  sent first".into()));
+    mcp.write("/go", "");
+    assert!(mcp.reply(write).is_ok() && mcp.reply(first).is_ok());
+    assert_eq!(mcp.reply(second), Ok("sent first\nended\n[exit code 0]".into()));
     Ok(())
 }
 

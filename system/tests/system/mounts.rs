@@ -53,15 +53,15 @@ pub(crate) fn register(tests: &mut Tests) {
 }
 
 /// `agentfs mount`, while it runs.
-struct Mount {
+pub(crate) struct Mount {
     server: Child,
     stderr: BufReader<ChildStderr>,
-    dir: PathBuf,
+    pub(crate) dir: PathBuf,
     user: User,
 }
 
 impl Mount {
-    fn start(user: &User) -> Self {
+    pub(crate) fn start(user: &User) -> Self {
         let dir = fresh_dir().canonicalize().unwrap();
         let mut server = user.spawn(&["mount", dir.to_str().unwrap()]);
         let (mut stderr, mut first) =
@@ -79,14 +79,14 @@ impl Mount {
     }
 
     #[track_caller]
-    fn run(&self, script: &str) -> String {
+    pub(crate) fn run(&self, script: &str) -> String {
         let (is_ok, output) = self.try_run(script);
         assert!(is_ok, "{script}\n{output}");
         output
     }
 
     /// Gives what it has said since it started.
-    fn stop(mut self) -> String {
+    pub(crate) fn stop(mut self) -> String {
         Command::new("kill").arg(self.server.id().to_string()).status().unwrap();
         let mut said = String::new();
         self.stderr.read_to_string(&mut said).unwrap();

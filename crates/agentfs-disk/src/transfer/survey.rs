@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 
 use super::spot::Spot;
 use crate::{
-    dir,
+    databases, dir,
     errors::At,
     place::{Names, Place},
     write::check_writable,
@@ -168,6 +168,9 @@ impl<'a> Survey<'a> {
                 return Err(unsupported("is a file, and is never replaced by a link", path));
             }
             check_writable(to.dir, to.name, &found, path)?;
+        }
+        if !self.options.context.from_program {
+            databases::check_not_in_use(to.dir, to.name, path)?;
         }
         Ok(true)
     }

@@ -104,7 +104,7 @@ impl OneTree {
     /// here, and audit the result. Each call is then recorded once.
     #[must_use]
     pub fn with_files(self, files: impl Backend + 'static) -> Self {
-        Self { files: Arc::new(files), ..self }
+        Self { files: self.commands.view.for_tools(Arc::new(files)), ..self }
     }
 
     /// The way that was taken, or `None` if every mount is a plain directory under no policy.
@@ -168,7 +168,7 @@ impl OneTreeBuilder {
     }
 
     fn finish(self, commands: Commands) -> OneTree {
-        OneTree { files: self.tree, commands: Arc::new(commands) }
+        OneTree { files: commands.view.for_tools(self.tree), commands: Arc::new(commands) }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use agentfs_core::{CallContext, Error, ErrorKind, Execution, Result};
+use agentfs_core::{Backend, CallContext, Error, ErrorKind, Execution, Result};
 use agentfs_kit::{background, log_failure, with_note};
 use agentfs_mount::{SyncReport, Synced};
 
@@ -93,6 +93,11 @@ impl View {
             Self::Mounted(_) => Some(Way::Fuse),
             Self::Copied(_) => Some(Way::Sync),
         }
+    }
+
+    /// The tree as everyone but commands must use it.
+    pub(super) fn for_tools(&self, tree: Arc<dyn Backend>) -> Arc<dyn Backend> {
+        if let Self::Copied(copied) = self { copied.synced.noting_appends(tree) } else { tree }
     }
 
     /// Runs a command so that it sees every change before it, and its own are in the tree after it.

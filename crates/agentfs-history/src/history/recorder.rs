@@ -157,7 +157,9 @@ impl Recorder {
         let step =
             self.unless_overtaken(step, &recording).await.map_err(|e| unrecorded(e, &first))?;
         let opened = async {
-            self.open_paths(&recording, &step, &mut reached.paths, reach.is_in_place()).await?;
+            // A disk parts a file from the names that we have not seen, before a program changes it.
+            let reaches_all_names = reach.is_in_place() && !context.from_program;
+            self.open_paths(&recording, &step, &mut reached.paths, reaches_all_names).await?;
             for dir in &reached.gaps {
                 let text = "held something that could not be listed, which was not kept";
                 step.note(&recording, Some(dir), text).await.map_err(|e| unrecorded(e, dir))?;
@@ -262,7 +264,7 @@ impl Recorder {
         recording: &Recording<'_>,
         step: &Arc<OpenStep>,
         paths: &mut Vec<VirtualPath>,
-        is_in_place: bool,
+        reaches_all_names: bool,
     ) -> Result<()> {
         let mut twins = Vec::new();
         for Linked { path, host_id, links } in self.open_each(recording, step, paths).await? {
@@ -270,7 +272,7 @@ impl Recorder {
             let earlier = twins.len();
             twins.extend(names.into_iter().filter(|name| *name != path));
             let other_names = (twins.len() - earlier) as u64;
-            if is_in_place && other_names < links - 1 {
+            if reaches_all_names && other_names < links - 1 {
                 let text = "has other hard links, whose changes were not recorded";
                 step.note(recording, Some(&path), text).await.map_err(|e| unrecorded(e, &path))?;
             }

@@ -1,7 +1,6 @@
 //! The kernel's requests, each handed to [`Files`] and answered.
 //!
-//! Locks and extended attributes are left to the defaults. The kernel then keeps locks by itself, for
-//! the programs in this mount, and stops asking for attributes.
+//! Extended attributes are left to the defaults, so the kernel stops asking for them.
 
 use std::{
     ffi::OsStr,
@@ -17,15 +16,17 @@ use fuser::{
     AccessFlags, BsdFileFlags, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
     Generation, INodeNo, InitFlags, KernelConfig, LockOwner, OpenAccMode, OpenFlags, Owner,
     RenameFlags, ReplyAttr, ReplyCreate, ReplyData, ReplyDirectoryPlus, ReplyEmpty, ReplyEntry,
-    ReplyOpen, ReplyStatfs, ReplyWrite, Request, TimeOrNow, WriteFlags,
+    ReplyLock, ReplyOpen, ReplyStatfs, ReplyWrite, Request, RequestId, TimeOrNow, WriteFlags,
 };
+use nix::libc::{F_UNLCK, F_WRLCK};
 use rustix::fs::OFlags;
 
 use super::{
     failure::Answer,
     files::{Files, Handle, Opened},
-    freshness::{FRESH_FOR, Freshness},
+    freshness::{FRESH_FOR, fresh_for},
     inodes::Ino,
+    locks::{self, END, Lock, Style},
 };
 
 const MAX_WRITE_BYTES: u32 = 1 << 20;
@@ -36,7 +37,6 @@ pub(crate) struct Fuse {
     pub(crate) files: Arc<Files>,
     /// The user and the group that everything shows as having.
     pub(crate) owner: (u32, u32),
-    pub(crate) freshness: Arc<Freshness>,
 }
 
 impl Fuse {
@@ -76,9 +76,11 @@ impl Fuse {
     }
 
     fn entry(&self, reply: ReplyEntry, parent: INodeNo, name: &str, found: Answer<(Ino, Node)>) {
-        self.freshness.tell(parent.0, name);
+        self.files.freshness.tell(parent.0, name);
         match found {
-            Ok((ino, node)) => reply.entry(&FRESH_FOR, &self.attributes(ino, &node), GENERATION),
+            Ok((ino, node)) => {
+                reply.entry(&fresh_for(name), &self.attributes(ino, &node), GENERATION)
+            }
             Err(errno) => reply.error(errno),
         }
     }
@@ -89,6 +91,33 @@ impl Fuse {
             Err(errno) => reply.error(errno),
         }
     }
+
+    /// With no `waits`, it unlocks.
+    fn set_lock(
+        &self,
+        id: RequestId,
+        ino: Ino,
+        style: Style,
+        lock: Lock,
+        waits: Option<bool>,
+        reply: ReplyEmpty,
+    ) {
+        let Some(waits) = waits else {
+            self.files.locks.unlock(ino, style, lock);
+            return reply.ok();
+        };
+        match self.files.subject_of_lock(ino, lock.handle, style) {
+            Ok(subject) => {
+                self.files.locks.ask(locks::Request { id, style, subject, lock, waits, reply });
+            }
+            Err(errno) => reply.error(errno),
+        }
+    }
+}
+
+fn whole_file(handle: FileHandle, owner: LockOwner, kind: i32, pid: u32) -> Lock {
+    let is_exclusive = kind == F_WRLCK;
+    Lock { owner: owner.0, handle: handle.0, pid, first: 0, last: END, is_exclusive }
 }
 
 fn done(reply: ReplyEmpty, answer: Answer<()>) {
@@ -119,13 +148,21 @@ impl Filesystem for Fuse {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> io::Result<()> {
         let needed = InitFlags::FUSE_DO_READDIRPLUS
             | InitFlags::FUSE_ATOMIC_O_TRUNC
-            | InitFlags::FUSE_AUTO_INVAL_DATA;
+            | InitFlags::FUSE_AUTO_INVAL_DATA
+            | InitFlags::FUSE_POSIX_LOCKS
+            | InitFlags::FUSE_FLOCK_LOCKS;
         config
             .add_capabilities(needed)
             .map_err(|lacking| io::Error::other(format!("the kernel lacks {lacking:?}")))?;
         // Each of these only makes it quicker.
         let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
         let _ = config.set_max_write(MAX_WRITE_BYTES);
+        Ok(())
+    }
+
+    /// Only a wait for a lock can last. If its request is still on its way there, this is called again.
+    fn interrupt(&self, _: &Request, id: RequestId) -> Result<(), Errno> {
+        self.files.locks.interrupt(id);
         Ok(())
     }
 
@@ -301,7 +338,7 @@ impl Filesystem for Fuse {
             return reply.error(Errno::EINVAL);
         }
         // The new name takes over the time that the old one had left.
-        self.freshness.tell(new_parent.0, new_name);
+        self.files.freshness.tell(new_parent.0, new_name);
         done(
             reply,
             self.changed(self.files.rename(
@@ -326,12 +363,18 @@ impl Filesystem for Fuse {
     ) {
         let name = &*VirtualPath::escape_os(name);
         let flags = OpenFlags(flags);
-        self.freshness.tell(parent.0, name);
+        self.files.freshness.tell(parent.0, name);
         match self.files.create(parent.0, name, opening(flags).create(mode)) {
             Ok((ino, node, opened)) => {
                 let attributes = self.attributes(ino, &node);
                 let handle = FileHandle(opened.handle);
-                reply.created(&FRESH_FOR, &attributes, GENERATION, handle, open_flags(&opened));
+                reply.created(
+                    &fresh_for(name),
+                    &attributes,
+                    GENERATION,
+                    handle,
+                    open_flags(&opened),
+                );
             }
             // Another writer has made it since the kernel looked. With this, it looks again.
             Err(Errno::EEXIST) if !has(flags, OFlags::EXCL) => reply.error(Errno::ESTALE),
@@ -386,8 +429,18 @@ impl Filesystem for Fuse {
         }
     }
 
-    fn flush(&self, _: &Request, _: INodeNo, handle: FileHandle, _: LockOwner, reply: ReplyEmpty) {
-        done(reply, self.changed(self.files.flush(handle.0)));
+    fn flush(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        reply: ReplyEmpty,
+    ) {
+        let flushed = self.files.flush(handle.0);
+        // Closing any handle ends all of a process's record locks on the file.
+        self.files.locks.unlock(ino.0, Style::Record, whole_file(handle, owner, F_UNLCK, 0));
+        done(reply, self.changed(flushed));
     }
 
     fn fsync(&self, _: &Request, _: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
@@ -397,7 +450,7 @@ impl Filesystem for Fuse {
     fn release(
         &self,
         _: &Request,
-        _: INodeNo,
+        ino: INodeNo,
         handle: FileHandle,
         _: OpenFlags,
         _: Option<LockOwner>,
@@ -405,7 +458,63 @@ impl Filesystem for Fuse {
         reply: ReplyEmpty,
     ) {
         self.files.release(handle.0);
+        self.files.locks.release(ino.0, handle.0);
         reply.ok();
+    }
+
+    fn getlk(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        kind: i32,
+        pid: u32,
+        reply: ReplyLock,
+    ) {
+        let wanted = Lock { first, last, ..whole_file(handle, owner, kind, pid) };
+        let subject = self.files.subject_of_lock(ino.0, handle.0, Style::Record);
+        match subject.and_then(|it| Ok(self.files.locks.in_the_way_of(&it, &wanted)?)) {
+            Ok(Some(held)) => reply.locked(held.first, held.last, held.kind(), held.pid),
+            Ok(None) => reply.locked(first, last, F_UNLCK, 0),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn setlk(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        first: u64,
+        last: u64,
+        kind: i32,
+        pid: u32,
+        waits: bool,
+        reply: ReplyEmpty,
+    ) {
+        let lock = Lock { first, last, ..whole_file(handle, owner, kind, pid) };
+        let waits = (kind != F_UNLCK).then_some(waits);
+        self.set_lock(request.request_id(), ino.0, Style::Record, lock, waits, reply);
+    }
+
+    fn flock(
+        &self,
+        request: &Request,
+        ino: INodeNo,
+        handle: FileHandle,
+        owner: LockOwner,
+        kind: i32,
+        pid: u32,
+        waits: bool,
+        reply: ReplyEmpty,
+    ) {
+        let lock = whole_file(handle, owner, kind, pid);
+        let waits = (kind != F_UNLCK).then_some(waits);
+        self.set_lock(request.request_id(), ino.0, Style::Flock, lock, waits, reply);
     }
 
     fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
@@ -424,10 +533,10 @@ impl Filesystem for Fuse {
         mut reply: ReplyDirectoryPlus,
     ) {
         let is_full = |next, name: &str, ino, node: &Node| {
-            self.freshness.tell(dir.0, name);
+            self.files.freshness.tell(dir.0, name);
             let attributes = self.attributes(ino, node);
-            let name = VirtualPath::unescape_os(name);
-            reply.add(INodeNo(ino), next, name, &FRESH_FOR, &attributes, GENERATION)
+            let (time, name) = (fresh_for(name), VirtualPath::unescape_os(name));
+            reply.add(INodeNo(ino), next, name, &time, &attributes, GENERATION)
         };
         match self.files.list(dir.0, handle.0, offset, is_full) {
             Ok(()) => reply.ok(),

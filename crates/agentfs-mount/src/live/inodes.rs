@@ -26,6 +26,9 @@ pub(crate) struct Inode {
     children: HashMap<String, Ino>,
     /// How often the kernel has been told of it, and has not yet forgotten.
     lookups: u64,
+    /// Whether a program has linked it through the mount. Otherwise each name has an inode to itself:
+    /// a write parts the name from the file, and the kernel does not say which name it is for.
+    is_linked: bool,
     /// What its open handles share, if it is held whole.
     pub(crate) buffer: Weak<Mutex<Buffer>>,
     /// Its open handles, if it is real.
@@ -47,6 +50,7 @@ impl Inode {
             names: Vec::new(),
             children: HashMap::new(),
             lookups: 0,
+            is_linked: false,
             buffer: Weak::new(),
             files: Vec::new(),
             cached: None,
@@ -104,6 +108,12 @@ impl Inodes {
         VirtualPath::root().join(&names.join("/")).ok()
     }
 
+    /// One for each of its names.
+    pub(crate) fn paths(&self, ino: Ino) -> Vec<VirtualPath> {
+        let names = self.all.get(&ino).into_iter().flat_map(|inode| &inode.names);
+        names.filter_map(|(parent, name)| self.path(*parent)?.join(name).ok()).collect()
+    }
+
     /// Counts one more lookup of `node` under this name, and gives its number.
     pub(crate) fn enter(&mut self, parent: Ino, name: &str, node: Node) -> Ino {
         let is_it = |ino: &Ino| self.all.get(ino).is_some_and(|inode| inode.is(&node));
@@ -115,7 +125,8 @@ impl Inodes {
             Some(id) if is_hard_linked => self.by_host_id.get(&id).copied(),
             _ => None,
         };
-        let twin = twin.filter(is_it).filter(|ino| self.parent(*ino).is_some());
+        let is_linked = |ino: &Ino| self.all.get(ino).is_some_and(|inode| inode.is_linked);
+        let twin = twin.filter(is_it).filter(is_linked).filter(|ino| self.parent(*ino).is_some());
         let ino = by_name.or(twin).unwrap_or_else(|| self.free_number(&node));
 
         self.update(ino, node);
@@ -124,6 +135,14 @@ impl Inodes {
         }
         self.name(ino, parent, name);
         ino
+    }
+
+    /// Lets further names of `node` share `ino`, if that is the same file.
+    pub(crate) fn note_linked(&mut self, ino: Ino, node: &Node) {
+        if let Some(inode) = self.all.get_mut(&ino).filter(|inode| inode.is(node)) {
+            inode.is_linked = true;
+            self.by_host_id.extend(node.host_id.map(|id| (id, ino)));
+        }
     }
 
     pub(crate) fn update(&mut self, ino: Ino, node: Node) {

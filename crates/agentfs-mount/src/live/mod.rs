@@ -3,7 +3,7 @@
 //! | Module | Speaks of |
 //! |---|---|
 //! | `fuse` | the kernel's requests and replies |
-//! | `files`, with `inodes` and `buffer` | inodes and open files |
+//! | `files`, with `inodes`, `buffer` and `locks` | inodes and open files |
 //! | `tree`, with `stored` | paths: real files where the backend has them, and else its whole files |
 
 mod blocking;
@@ -14,6 +14,7 @@ mod files;
 mod freshness;
 mod fuse;
 mod inodes;
+mod locks;
 mod stored;
 mod tree;
 mod watchdog;
@@ -33,7 +34,6 @@ use tokio::runtime::Handle;
 
 use crate::live::blocking::BlockingBackend;
 use files::Files;
-use freshness::Freshness;
 use fuse::Fuse;
 use tree::Tree;
 use watchdog::Watchdog;
@@ -56,7 +56,6 @@ pub struct Mounted {
     dir: PathBuf,
     is_temporary: bool,
     files: Arc<Files>,
-    freshness: Arc<Freshness>,
     // The session goes first, so that the watchdog is let go only once the mount has gone.
     session: Option<BackgroundSession>,
     _watchdog: Watchdog,
@@ -131,14 +130,14 @@ impl MountBuilder {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 
         let tree = Tree::new(blocking, &self.anchors, self.unlisted);
-        let files = Arc::new(Files::new(tree, self.max_file_bytes));
-        let freshness = Arc::default();
+        let files = Arc::new(Files::new(tree, self.max_file_bytes).map_err(no_fuse)?);
         let owner = (geteuid().as_raw(), getegid().as_raw());
-        let fuse = Fuse { files: files.clone(), owner, freshness: Arc::clone(&freshness) };
+        let fuse = Fuse { files: files.clone(), owner };
         let watchdog = Watchdog::start(&dir, is_temporary).map_err(no_fuse)?;
         let session = fuser::spawn_mount(fuse, &dir, &config).map_err(no_fuse)?;
+        files.freshness.kernel.get_or_init(|| session.notifier());
         let session = Some(session);
-        Ok(Mounted { dir, is_temporary, files, freshness, session, _watchdog: watchdog })
+        Ok(Mounted { dir, is_temporary, files, session, _watchdog: watchdog })
     }
 }
 
@@ -184,12 +183,9 @@ impl Mounted {
     pub async fn refresh(&self, context: &CallContext) -> Result<()> {
         self.files.tree.blocking.trace(context.trace_id.clone());
         self.files.changes.fetch_add(1, std::sync::atomic::Ordering::SeqCst);
-        let Some(kernel) = self.session.as_ref().map(BackgroundSession::notifier) else {
-            return Ok(());
-        };
-        let freshness = self.freshness.clone();
+        let freshness = self.files.freshness.clone();
         unblock(move || {
-            freshness.expire(&kernel);
+            freshness.expire();
             Ok(())
         })
         .await

@@ -1,11 +1,12 @@
 //! The backend by path, with calls that block. [`Stored`] adds what a store does not keep.
 
-use std::{collections::BTreeSet, fs::File, path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, fs::File, path::PathBuf, sync::Arc, time::SystemTime};
 
 use agentfs_core::{
-    Action, Error, ErrorKind, Node, NodeChange, NodeKind, Opening, Outcome, Proposal, Proposed,
-    VirtualPath,
+    Action, Bytes, Error, ErrorKind, Node, NodeChange, NodeKind, Opening, Outcome, Proposal,
+    Proposed, VirtualPath,
 };
+use agentfs_kit::StandIn;
 use fuser::Errno;
 
 use super::{
@@ -20,6 +21,17 @@ pub(crate) struct Tree {
     /// Directories that are always there. The kernel would detach what is mounted on one that went.
     anchors: BTreeSet<VirtualPath>,
     unlisted: Vec<VirtualPath>,
+}
+
+/// What opening a file gives, if it need not be held whole.
+pub(crate) enum Source {
+    Real(File, Node),
+    /// The file is hidden, and these bytes are shown in its place.
+    StandIn(Bytes),
+}
+
+fn stand_in(error: &Error) -> Option<Bytes> {
+    error.extensions.get().map(|StandIn(bytes)| bytes.clone())
 }
 
 impl Tree {
@@ -69,6 +81,23 @@ impl Tree {
     }
 
     pub(crate) fn describe(&self, path: &VirtualPath) -> Answer<Node> {
+        self.describe_with(path, |_| None)
+    }
+
+    /// As [`describe`](Self::describe), but a hidden file shows as its stand-in, if it has one.
+    pub(crate) fn describe_or_stand_in(&self, path: &VirtualPath) -> Answer<Node> {
+        self.describe_with(path, |error| {
+            let mut node = Node::new(NodeKind::File, 0o444, SystemTime::UNIX_EPOCH);
+            node.size = stand_in(error)?.len() as u64;
+            Some(node)
+        })
+    }
+
+    fn describe_with(
+        &self,
+        path: &VirtualPath,
+        instead: impl FnOnce(&Error) -> Option<Node>,
+    ) -> Answer<Node> {
         if self.anchors.contains(path) {
             return Ok(self.describe_anchor(path));
         }
@@ -80,12 +109,12 @@ impl Tree {
             Ok(Some(outcome)) => outcome.into_node(),
             Ok(None) => self.stored.stat(path)?.as_ref().map(Node::from),
             Err(error) if error.kind() == ErrorKind::NotFound && self.is_stored(path) => None,
-            Err(error) => return Err(self.blocking.refuse(error)),
+            Err(error) => return instead(&error).ok_or_else(|| self.blocking.refuse(error)),
         };
         self.stored.describe(path, found)
     }
 
-    fn is_stored(&self, path: &VirtualPath) -> bool {
+    pub(crate) fn is_stored(&self, path: &VirtualPath) -> bool {
         !self.blocking.capabilities.has_real_files_at(path)
     }
 
@@ -137,14 +166,17 @@ impl Tree {
     }
 
     /// Gives `None` for a file that may be opened so, and must be held whole.
-    pub(crate) fn open(
-        &self,
-        path: &VirtualPath,
-        opening: Opening,
-    ) -> Answer<Option<(File, Node)>> {
-        match self.perform(path, Action::Open(opening))? {
-            Some(Outcome::Opened(file, node)) => Ok(Some((file, node))),
-            _ => Ok(None),
+    pub(crate) fn open(&self, path: &VirtualPath, opening: Opening) -> Answer<Option<Source>> {
+        match self.blocking.perform(path, Action::Open(opening)) {
+            Ok(Some(Outcome::Opened(file, node))) => Ok(Some(Source::Real(file, node))),
+            Ok(_) => Ok(None),
+            Err(error) => match stand_in(&error).filter(|_| !opening.write) {
+                Some(bytes) => {
+                    self.blocking.keep_refusal(error);
+                    Ok(Some(Source::StandIn(bytes)))
+                }
+                None => Err(self.blocking.refuse(error)),
+            },
         }
     }
 

@@ -73,8 +73,9 @@ impl Sides {
 
         let mut plan = Plan::new(self.copy.clone());
         let mut in_tree = BTreeMap::new();
-        for (path, node) in self.changes_in(&area, &scan, |it| (!it.is_behind).then_some(&it.tree))
-        {
+        let mut changes = self.changes_in(&area, &scan, |it| (!it.is_behind).then_some(&it.tree));
+        self.spare_open_databases(&mut changes).await;
+        for (path, node) in changes {
             let seen = self.tree.glance(&path, node).await?;
             plan.tasks.extend(
                 task_for(&path, &seen, &self.agreed_at(&path).copy).map(|it| (path.clone(), it)),
@@ -85,6 +86,7 @@ impl Sides {
         let source = Hashing::new(&self.tree);
         overwrite_in_place(&mut plan, &source).await;
         let outcome = plan.apply(&source, OnFailure::GoOn).await;
+        self.note_databases(&source);
 
         for (path, seen) in in_tree {
             let in_copy = match (plan.failures.remove(&path), plan.made.remove(&path)) {

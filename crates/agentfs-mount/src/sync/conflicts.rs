@@ -133,6 +133,9 @@ impl Diff {
         if has_all_of_theirs || sides.indexes.is_only_refreshed(path, &theirs) {
             return Ok(Verdict::Fits);
         }
+        if then.size() == 0 && sides.first_appends.began(path, &theirs) {
+            return Ok(Verdict::Merged([ours, theirs].concat().into()));
+        }
         // A file that was empty may as well have been written anew as appended to.
         let old = &sides.agreed_at(path).copy;
         Ok(match ours.split_at_checked(old.size() as usize) {

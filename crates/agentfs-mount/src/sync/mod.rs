@@ -4,11 +4,13 @@
 //! scanned, and compared with how it looked when the two last agreed. The tree's changes are brought
 //! in as far as they can be. The copy's are sent back as one change set: all of it, or none.
 
+mod appends;
 mod area;
 mod branches;
 mod bring_in;
 mod canary;
 mod conflicts;
+mod databases;
 mod diff;
 mod git_index;
 mod hidden;
@@ -22,9 +24,10 @@ use std::{fmt, sync::Arc};
 
 use agentfs_changes::Tree;
 use agentfs_core::{Backend, CallContext, Nodes, Result, VirtualPath};
-use agentfs_kit::{CallContextExt, WithReservedName, unblock};
+use agentfs_kit::{CallContextExt, Layered, WithReservedName, unblock};
 use tokio::{runtime::Handle, sync::Mutex};
 
+use appends::{FirstAppends, NotingAppends};
 use area::Area;
 use owner::Token;
 pub use parking::Parking;
@@ -47,7 +50,10 @@ pub struct SyncBuilder {
 /// A copy of some directories, which is brought up to date before a program runs, and whose changes
 /// are sent back afterwards. Clones share it.
 #[derive(Clone)]
-pub struct Synced(Arc<Mutex<Sides>>);
+pub struct Synced {
+    sides: Arc<Mutex<Sides>>,
+    first_appends: FirstAppends,
+}
 
 impl SyncBuilder {
     /// Starts with the backend, under whatever policies it has, the directories to copy, and the place
@@ -102,22 +108,32 @@ impl SyncBuilder {
         }
         self.dirs.sort();
         let area = |top| Area::new(top, self.dirs.iter().chain(&self.left_out));
-        Synced(Arc::new(Mutex::new(Sides {
+        let first_appends = FirstAppends::default();
+        let sides = Sides {
             tree: Tree::new(self.tree, context),
             copy,
             areas: self.dirs.iter().map(area).collect(),
             agreed: Default::default(),
             indexes: Default::default(),
+            databases: Default::default(),
+            first_appends: first_appends.clone(),
             token: self.is_shared.then(Token::new),
             max_bytes: self.max_bytes,
             parking: self.parking,
             parked_bytes: 0,
             report: SyncReport::default(),
-        })))
+        };
+        Synced { sides: Arc::new(Mutex::new(sides)), first_appends }
     }
 }
 
 impl Synced {
+    /// The same `tree`, for other writers to use. If one of them begins a file with an append while a
+    /// program makes it in the copy, both texts are then kept.
+    pub fn noting_appends(&self, tree: Arc<dyn Backend>) -> Arc<dyn Backend> {
+        Arc::new(Layered::new(NotingAppends { tree, first_appends: self.first_appends.clone() }))
+    }
+
     /// Brings the copy up to date, after sending back whatever has changed in it. The calls on the
     /// backend carry the context's trace id.
     pub async fn bring_in(&self, context: &CallContext) -> Result<SyncReport> {
@@ -163,7 +179,7 @@ impl Synced {
         context: &CallContext,
         work: impl AsyncFnOnce(&mut Sides) -> Result<()> + Send + 'static,
     ) -> Result<SyncReport> {
-        let (sides, runtime) = (self.0.clone(), Handle::current());
+        let (sides, runtime) = (self.sides.clone(), Handle::current());
         let trace_id = context.trace_id.clone();
         unblock(move || {
             let mut sides = sides.blocking_lock();

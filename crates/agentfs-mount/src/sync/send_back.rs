@@ -70,7 +70,9 @@ impl Sides {
         }
         diff.find_moves(self).await?;
         diff.compare_content(self).await?;
+        self.note_databases(&diff.source);
         diff.find_branch_conflicts(self).await?;
+        diff.find_database_conflicts(self).await?;
         let ahead = diff.find_conflicts(self).await?;
 
         // Anything that is overwritten or deleted may have been moved to where the scan cannot look.
@@ -91,7 +93,9 @@ impl Sides {
             diff.plan.check(&diff.source).await?;
         }
         let take_back = OnFailure::TakeBack(self.tree.context.clone().exempt(VirtualPath::root()));
-        let Err(error) = diff.plan.apply(&diff.source, take_back).await else {
+        let applied = diff.plan.apply(&diff.source, take_back).await;
+        self.note_databases(&diff.source);
+        let Err(error) = applied else {
             for (path, now) in std::mem::take(&mut diff.touched) {
                 self.note_stored(&diff, path, now, &ahead);
             }

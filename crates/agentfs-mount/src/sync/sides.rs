@@ -10,8 +10,11 @@ use agentfs_changes::{
     Content, ContentId, Plan, Request, Scan, Seen, Source, State, Task, Tree, implied_mode,
 };
 use agentfs_core::{Error, Node, NodeKind, Result, VirtualPath, async_trait};
+use agentfs_kit::database;
 
-use super::{area::Area, git_index::Indexes, owner::Token, parking::Parking};
+use super::{
+    appends::FirstAppends, area::Area, git_index::Indexes, owner::Token, parking::Parking,
+};
 use crate::lock;
 
 /// What a directory must allow its owner, for it to be listed, filled or emptied.
@@ -35,6 +38,9 @@ pub(super) struct Sides {
     pub(super) areas: Vec<Area>,
     pub(super) agreed: BTreeMap<VirtualPath, Agreed>,
     pub(super) indexes: Indexes,
+    /// The paths at which either side has had a SQLite database.
+    pub(super) databases: HashSet<VirtualPath>,
+    pub(super) first_appends: FirstAppends,
     /// It marks each directory of a copy that others can reach.
     pub(super) token: Option<Token>,
     pub(super) max_bytes: u64,
@@ -146,6 +152,7 @@ impl Sides {
 pub(super) struct Hashing {
     side: Tree<'static>,
     given: Mutex<HashMap<VirtualPath, Given>>,
+    databases: Mutex<Vec<VirtualPath>>,
 }
 
 #[derive(Clone)]
@@ -156,7 +163,11 @@ pub(super) struct Given {
 
 impl Hashing {
     pub(super) fn new(side: &Tree<'static>) -> Self {
-        Self { side: side.clone(), given: Mutex::default() }
+        Self { side: side.clone(), given: Mutex::default(), databases: Mutex::default() }
+    }
+
+    pub(super) fn take_databases(&self) -> Vec<VirtualPath> {
+        std::mem::take(&mut lock(&self.databases))
     }
 
     pub(super) fn given(&self, path: &VirtualPath) -> Option<Given> {
@@ -172,11 +183,21 @@ impl Hashing {
     }
 }
 
+fn is_database(content: &Content) -> bool {
+    match content {
+        Content::Bytes(bytes) => bytes.starts_with(database::HEADER),
+        Content::Large(file) => database::is_database(file),
+    }
+}
+
 #[async_trait]
 impl Source for Hashing {
     async fn fetch(&self, files: &[Request]) -> Vec<Result<Content>> {
         let mut contents = self.side.fetch(files).await;
         for (file, content) in files.iter().zip(&mut contents) {
+            if content.as_ref().is_ok_and(is_database) {
+                lock(&self.databases).push(file.from.clone());
+            }
             let is_script =
                 matches!(content, Ok(Content::Bytes(bytes)) if implied_mode(bytes) & 0o100 != 0);
             if let Some(id) = content.as_mut().ok().and_then(Content::hash) {

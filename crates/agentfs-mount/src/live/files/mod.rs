@@ -1,10 +1,12 @@
 //! What the kernel asks of names and attributes, by inode.
 
+mod databases;
 mod list;
 mod open;
 
 use std::{
     collections::HashMap,
+    io,
     os::unix::fs::MetadataExt,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, Weak, atomic::AtomicU64},
@@ -16,7 +18,9 @@ use fuser::Errno;
 use super::{
     buffer::SaveState,
     failure::Answer,
+    freshness::Freshness,
     inodes::{Ino, Inodes, ROOT, SharedBuffer},
+    locks::Locks,
     tree::Tree,
 };
 use crate::lock;
@@ -24,6 +28,8 @@ pub(crate) use open::{Handle, Opened};
 
 pub(crate) struct Files {
     pub(crate) tree: Tree,
+    pub(crate) freshness: Arc<Freshness>,
+    pub(crate) locks: Locks,
     inodes: Mutex<Inodes>,
     handles: Mutex<HashMap<u64, Arc<Handle>>>,
     next_handle: AtomicU64,
@@ -35,16 +41,19 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub(crate) fn new(tree: Tree, max_file_bytes: u64) -> Self {
-        Self {
+    pub(crate) fn new(tree: Tree, max_file_bytes: u64) -> io::Result<Self> {
+        let freshness = Arc::<Freshness>::default();
+        Ok(Self {
             tree,
+            locks: Locks::start(freshness.clone())?,
+            freshness,
             inodes: Mutex::new(Inodes::new()),
             handles: Mutex::default(),
             next_handle: AtomicU64::new(0),
             changes: AtomicU64::new(0),
             paths: RwLock::default(),
             max_file_bytes,
-        }
+        })
     }
 
     pub(crate) fn inodes(&self) -> MutexGuard<'_, Inodes> {
@@ -106,14 +115,14 @@ impl Files {
         // A file is saved some time after its last close. Holding its buffer keeps an answer from
         // before the save from being the last word.
         let _held = self.buffer_in(parent, name);
-        let node = self.tree.describe(&self.path_in(parent, name)?)?;
+        let node = self.tree.describe_or_stand_in(&self.path_in(parent, name)?)?;
         Ok(self.enter(parent, name, node))
     }
 
     pub(crate) fn describe(&self, ino: Ino) -> Answer<Node> {
         let _paths = self.hold_paths();
         let _held = self.buffer(ino);
-        let node = match self.path(ino).and_then(|path| self.tree.describe(&path)) {
+        let node = match self.path(ino).and_then(|path| self.tree.describe_or_stand_in(&path)) {
             Ok(node) if ino == ROOT || self.inodes().get(ino).is_some_and(|it| it.is(&node)) => {
                 node
             }
@@ -179,12 +188,18 @@ impl Files {
         let _paths = self.hold_paths();
         let node =
             self.tree.make(&self.path_in(parent, name)?, Action::HardLink(self.path(ino)?))?;
-        Ok(self.enter(parent, name, node))
+        self.inodes().note_linked(ino, &node);
+        let (new, node) = self.enter(parent, name, node);
+        self.inodes().note_linked(new, &node);
+        Ok((new, node))
     }
 
     pub(crate) fn remove(&self, parent: Ino, name: &str, is_dir: bool) -> Answer<()> {
         let _paths = self.hold_paths();
         let path = self.path_in(parent, name)?;
+        if self.is_beside_held_database(parent, &path) {
+            self.check_not_in_use(&path)?;
+        }
         // A save that is under way must end first, and one that is waiting must find no name.
         let buffer = self.buffer_in(parent, name);
         let _no_saves = buffer.as_ref().map(|buffer| lock(buffer));

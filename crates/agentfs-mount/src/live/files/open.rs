@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex, Weak, atomic::Ordering},
 };
 
-use agentfs_core::{Error, Node, NodeKind, Opening, VirtualPath};
+use agentfs_core::{Action, Bytes, Error, Node, NodeKind, Opening, VirtualPath};
 use fuser::Errno;
 
 use super::{Files, list::Listed};
@@ -15,6 +15,7 @@ use crate::{
         buffer::{Buffer, SaveState},
         failure::Answer,
         inodes::{Ino, SharedBuffer},
+        tree::Source,
     },
     lock,
 };
@@ -22,6 +23,7 @@ use crate::{
 pub(crate) enum Handle {
     Real { ino: Ino, file: Arc<File> },
     Held { ino: Ino, buffer: SharedBuffer, writes: bool },
+    StandIn(Bytes),
     Dir(Mutex<Listed>),
 }
 
@@ -29,7 +31,7 @@ pub(crate) struct Opened {
     pub(crate) handle: u64,
     /// What the kernel has of the content is still good.
     pub(crate) keeps_cache: bool,
-    /// Closing it may have something to save.
+    /// Closing it may have something to save, or exclusive locks to end.
     pub(crate) needs_flush: bool,
 }
 
@@ -52,9 +54,9 @@ impl Files {
     ) -> Answer<(Ino, Node, Opened)> {
         let _paths = self.hold_paths();
         let path = self.path_in(parent, name)?;
-        if let Some((file, node)) = self.tree.open(&path, opening)? {
+        if let Some(Source::Real(file, node)) = self.tree.open(&path, opening)? {
             let (ino, node) = self.enter(parent, name, node);
-            return Ok((ino, node.clone(), self.opened_real(ino, file, &node)));
+            return Ok((ino, node.clone(), self.opened_real(ino, file, &node, opening.write)));
         }
         // The kernel may remember that there was no such name.
         if self.tree.stored.stat(&path)?.is_some() {
@@ -86,26 +88,46 @@ impl Files {
             Err(Errno::ENOENT) => return Err(Errno::ESTALE),
             real => real?,
         };
-        if let Some((file, node)) = real
+        if let Some(Source::StandIn(bytes)) = real {
+            return self.opened_stand_in(ino, bytes);
+        }
+        if let Some(Source::Real(file, node)) = real
             && held.is_none()
         {
             if !self.inodes().get(ino).is_some_and(|inode| inode.is(&node)) {
+                if opening.write {
+                    self.part_other_names(ino, &path, opening);
+                }
                 return Err(Errno::ESTALE);
             }
             if truncates {
                 file.set_len(0)?;
             }
-            return Ok(self.opened_real(ino, file, &node));
+            return Ok(self.opened_real(ino, file, &node, opening.write));
         }
         let buffer = match held {
             Some(buffer) => buffer,
             None if truncates => self.share(ino, Buffer::empty(self.tree.stored.version(&path)?)),
             None => self.share(ino, self.load(ino, &path)?),
         };
+        if opening.write {
+            self.check_may_hold(&path, &buffer)?;
+        }
         if truncates {
             lock(&buffer).resize(0)?;
         }
+        let size = lock(&buffer).size;
+        self.correct_attributes(ino, |told| told.size != size);
         Ok(self.opened_held(ino, buffer, opening.write))
+    }
+
+    /// Opening `parted` to write has made it a file of its own, but the program may have asked by
+    /// another name. The kernel asks only once more, so that open must find its file parted already.
+    fn part_other_names(&self, ino: Ino, parted: &VirtualPath, opening: Opening) {
+        let paths = self.inodes().paths(ino);
+        for path in paths.iter().filter(|path| *path != parted) {
+            let _ = self.tree.blocking.perform(path, Action::Open(opening));
+        }
     }
 
     /// Whether a buffer has changes of its own, or else is what the store has.
@@ -137,7 +159,29 @@ impl Files {
         fresh
     }
 
-    fn opened_real(&self, ino: Ino, file: File, node: &Node) -> Opened {
+    /// The kernel ends a read at the size that it was last told. If another writer has saved the file
+    /// since, a program would get the new content cut to the old length.
+    fn correct_attributes(&self, ino: Ino, are_wrong: impl FnOnce(&Node) -> bool) {
+        let are_wrong = self.inodes().get(ino).is_some_and(|inode| are_wrong(&inode.node));
+        if are_wrong {
+            self.freshness.forget_attributes(ino);
+        }
+    }
+
+    fn opened_stand_in(&self, ino: Ino, bytes: Bytes) -> Answer<Opened> {
+        // The file was not hidden when the kernel looked, and its pages may be cached.
+        if self.inodes().get(ino).is_none_or(|inode| inode.node.host_id.is_some()) {
+            return Err(Errno::ESTALE);
+        }
+        self.correct_attributes(ino, |told| told.size != bytes.len() as u64);
+        let handle = self.register(Handle::StandIn(bytes));
+        Ok(Opened { handle, keeps_cache: false, needs_flush: false })
+    }
+
+    fn opened_real(&self, ino: Ino, file: File, node: &Node, writes: bool) -> Opened {
+        self.correct_attributes(ino, |told| {
+            (told.size, told.modified) != (node.size, node.modified)
+        });
         let file = Arc::new(file);
         let now = (node.size, node.modified, node.changed);
         let mut keeps_cache = false;
@@ -149,7 +193,7 @@ impl Files {
         Opened {
             handle: self.register(Handle::Real { ino, file }),
             keeps_cache,
-            needs_flush: false,
+            needs_flush: writes,
         }
     }
 
@@ -160,7 +204,7 @@ impl Files {
 
     pub(crate) fn read(&self, handle: u64, offset: u64, size: u32) -> Answer<Vec<u8>> {
         match &*self.handle(handle)? {
-            Handle::Real { file, .. } => {
+            Handle::Real { ino, file } => {
                 let mut bytes = vec![0; size as usize];
                 let mut filled = 0;
                 // The kernel takes a short answer for the end of the file.
@@ -172,9 +216,17 @@ impl Files {
                     filled += count;
                 }
                 bytes.truncate(filled);
+                // The kernel sees for itself that a file has become shorter.
+                self.correct_attributes(*ino, |told| {
+                    filled > 0 && told.size < offset + filled as u64
+                });
                 Ok(bytes)
             }
             Handle::Held { buffer, .. } => Ok(lock(buffer).read(offset, size.into())?),
+            Handle::StandIn(bytes) => {
+                let rest = usize::try_from(offset).ok().and_then(|start| bytes.get(start..));
+                Ok(rest.unwrap_or_default().iter().take(size as usize).copied().collect())
+            }
             Handle::Dir(_) => Err(Errno::EISDIR),
         }
     }
@@ -209,6 +261,7 @@ impl Files {
                 self.check_size(*ino, start.saturating_add(bytes.len() as u64), &mut buffer)?;
                 Ok(buffer.write((!appends).then_some(offset), bytes)?)
             }
+            Handle::StandIn(_) => Err(Errno::EBADF),
             Handle::Dir(_) => Err(Errno::EISDIR),
         }
     }
@@ -253,6 +306,7 @@ impl Files {
                 self.check_size(ino, size, &mut buffer)?;
                 Ok(buffer.resize(size)?)
             }
+            Handle::StandIn(_) => Err(Errno::EBADF),
             Handle::Dir(_) => Err(Errno::EISDIR),
         }
     }
