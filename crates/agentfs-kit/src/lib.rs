@@ -37,6 +37,7 @@ mod cancel;
 pub mod catalog;
 mod charset;
 mod collector;
+pub mod database;
 mod debug;
 pub mod documents;
 mod edit;

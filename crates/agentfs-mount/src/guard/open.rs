@@ -2,8 +2,7 @@
 
 use std::{fs::File, os::fd::{AsFd, OwnedFd}};
 
-use agentfs_core::{Action, NodeChange, Opening, Outcome, VirtualPath};
-use agentfs_kit::StandIn;
+use agentfs_core::{NodeChange, Opening, VirtualPath};
 use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::{
@@ -15,6 +14,7 @@ use super::{
     outside,
     place::{Place, by_handle},
 };
+use crate::live::tree::Source;
 
 /// How often to look again when another program makes or removes the file meanwhile.
 const ATTEMPTS: usize = 4;
@@ -89,17 +89,10 @@ impl State {
         {
             return Ok(Reply::Continue);
         }
-        let blocking = &self.tree.blocking;
-        let bytes = match blocking.perform(path, Action::Open(Opening::default().read(true))) {
-            Ok(Some(Outcome::Opened(file, _))) => {
-                return Ok(opened(with_flags(file, flags)?, flags));
-            }
-            Ok(_) => blocking.answer(blocking.download(path))?.bytes,
-            Err(refusal) => {
-                let stand_in = refusal.extensions.get().map(|StandIn(bytes)| bytes.clone());
-                let errno = blocking.refuse(refusal);
-                stand_in.ok_or(errno)?
-            }
+        let bytes = match self.tree.open(path, Opening::default().read(true))? {
+            Some(Source::Real(file, _)) => return Ok(opened(with_flags(file, flags)?, flags)),
+            Some(Source::StandIn(bytes)) => bytes,
+            None => self.tree.blocking.answer(self.tree.blocking.download(path))?.bytes,
         };
         let mode = fs::lstat(self.areas.on_host(path)?)?.st_mode;
         Ok(opened(reopen(in_memory(&bytes, mode | 0o400)?, flags)?, flags))
@@ -161,7 +154,7 @@ impl State {
         if let Some(file) = self.held.open_again(path, flags) {
             return file;
         }
-        let Some((file, _)) = self.tree.open(path, opening)? else {
+        let Some(Source::Real(file, _)) = self.tree.open(path, opening)? else {
             return self.held.open(&self.tree, path, flags, create);
         };
         if let Some(mode) = create.filter(|mode| mode & self.umask != 0) {
