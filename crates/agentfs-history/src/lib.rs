@@ -58,13 +58,10 @@ pub use draft::{Draft, DraftBuilder};
 pub use history::{History, HistoryBuilder, Step, Steps, UndoOptions};
 pub use report::{LeftAlone, Report};
 
-/// The version of the journal's format, and of a draft's.
-const FORMAT: u64 = 1;
-
-fn check_format(what: &str, format: u64) -> Result<()> {
-    if format != FORMAT {
+fn check_format(what: &str, format: u64, newest: u64) -> Result<()> {
+    if !(1..=newest).contains(&format) {
         let message = format!(
-            "the {what} has format {format}, and this release knows only {FORMAT}. Upgrade agentfs"
+            "the {what} has format {format}, and this release knows none after {newest}. Upgrade agentfs"
         );
         return Err(Error::new(ErrorKind::Incompatible, message));
     }

@@ -21,7 +21,7 @@ impl Safeguards {
         path: &VirtualPath,
         mut context: CallContext,
     ) -> Result<Option<Outcome>> {
-        if self.0.spot(path).is_some_and(|spot| spot.relative.is_empty()) {
+        if self.0.is_top(path) {
             context.narrow(Unsuspected(self.0.clone()));
         } else if context.filter.admits(path) {
             if self.0.at_spot(path, &context, |guard, spot| guard.secrets.hides(spot)).await? {

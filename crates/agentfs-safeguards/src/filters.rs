@@ -7,7 +7,7 @@ use agentfs_core::{CallContext, Error, PathFilter, Result, VirtualPath};
 use parking_lot::Mutex;
 
 use crate::{
-    area::{Spot, is_package},
+    area::{Area, Spot, is_package},
     autorun,
     guard::Guard,
     inspector::may_have_role,
@@ -25,7 +25,7 @@ pub(crate) enum Use {
     Change(BTreeSet<VirtualPath>),
     /// It deletes or moves them. The places are those of the project's own repository.
     Remove {
-        places: Vec<PathBuf>,
+        places: Arc<[PathBuf]>,
         is_move: bool,
         by_program: bool,
     },
@@ -39,15 +39,19 @@ impl Use {
         is_move: bool,
         context: &CallContext,
     ) -> Result<Self> {
-        let path = path.clone();
+        let (path, by_program) = (path.clone(), context.from_program);
         let find = move |guard: &Guard| {
             let reached =
                 guard.areas().filter(|it| it.top.starts_with(&path) || path.starts_with(&it.top));
             let guarded = reached.filter(|area| !area.allowances.allow_autorun);
-            guarded.flat_map(|area| guard.places.of_top(area, &guard.git)).collect()
+            let of_top = |area: &Area| {
+                let find = || guard.places.of_top(area, &guard.git);
+                if by_program { guard.places.recently(&area.dir, find).to_vec() } else { find() }
+            };
+            guarded.flat_map(of_top).collect()
         };
         let places = guard.on_host(context, find).await?;
-        Ok(Self::Remove { places, is_move, by_program: context.from_program })
+        Ok(Self::Remove { places, is_move, by_program })
     }
 }
 

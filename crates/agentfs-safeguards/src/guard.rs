@@ -63,6 +63,10 @@ impl Guard {
         Some(Spot { area, path, relative })
     }
 
+    pub(crate) fn is_top(&self, path: &VirtualPath) -> bool {
+        self.mounts.iter().any(|(top, _)| top == path)
+    }
+
     /// Whether a guarded mount lies strictly beneath `dir`.
     pub(crate) fn holds_area(&self, dir: &VirtualPath) -> bool {
         self.areas().any(|area| area.is_guarded() && area.top != *dir && area.top.starts_with(dir))

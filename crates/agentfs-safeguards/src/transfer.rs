@@ -60,7 +60,9 @@ impl Mover for Safeguards {
             run(trial).await?;
             let paths = std::mem::take(&mut *arrivals.paths.lock());
             Box::pin(self.inspect_tree(way, &paths, arrivals.places.is_some(), &options)).await?;
-            return run(options).await;
+            let moved = run(options).await;
+            guard.places.forget_recent();
+            return moved;
         }
 
         let inspector = Inspector::new(guard, &context);

@@ -2,7 +2,10 @@
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
-    os::unix::{fs::{MetadataExt, chown}, process::CommandExt},
+    os::unix::{
+        fs::{MetadataExt, chown},
+        process::CommandExt,
+    },
     path::{Path, PathBuf},
     process::{Child, ChildStdout, Command, Stdio},
     sync::LazyLock,
@@ -50,7 +53,14 @@ pub(crate) struct Ran {
 impl User {
     pub(crate) fn new() -> Self {
         let (home, project) = (fresh_dir(), fresh_dir());
-        Self { home, project, flags: Vec::new(), env: Vec::new(), wrapper: Vec::new(), account: None }
+        Self {
+            home,
+            project,
+            flags: Vec::new(),
+            env: Vec::new(),
+            wrapper: Vec::new(),
+            account: None,
+        }
     }
 
     /// One who is not root, even if the tests are.

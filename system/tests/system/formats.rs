@@ -214,7 +214,7 @@ fn with_history() -> User {
 fn is_refused_untouched(user: &User, file: &str, commands: [&[&str]; 3]) {
     let all = format!("{PICTURE}; cd ~/store; {PICTURE}");
     let before =
-        user.on_host(&format!("sed -i 's/\"format\":1/\"format\":2/' ~/store/*/{file}; {all}"));
+        user.on_host(&format!("sed -i 's/\"format\":[12]/\"format\":3/' ~/store/*/{file}; {all}"));
     for arguments in commands {
         let ran = user.run(arguments);
         assert!(ran.status != 0 && ran.stderr.contains("Upgrade agentfs"), "{ran:?}");

@@ -9,7 +9,7 @@ use std::{
 };
 
 use agentfs_core::{Error, Precondition, TransferOptions, VirtualPath};
-use agentfs_kit::with_note;
+use agentfs_kit::{WritesUnheard, with_note};
 use rustix::{
     fs::{self, AtFlags, FileType, Mode, Stat},
     io::Errno,
@@ -122,7 +122,9 @@ impl<'a> Carrier<'a> {
     }
 
     fn rename(&mut self, from: Spot<'_>, to: Spot<'_>) -> io::Result<()> {
-        let locks = self.lock_both(from.dir, to.dir)?;
+        // A program that has the real directory may hold that lock itself, and takes none to rename.
+        let is_plain_rename = self.options.context.extensions.get::<WritesUnheard>().is_some();
+        let locks = if is_plain_rename { Vec::new() } else { self.lock_both(from.dir, to.dir)? };
         let old = dir::stat(from.dir, from.name)?;
         let found = dir::stat(to.dir, to.name)?;
         match old.zip(found) {

@@ -71,7 +71,10 @@ impl Disk {
     fn locate_source(&self, path: &VirtualPath, options: &TransferOptions) -> Result<Place> {
         let filter = options.source_context().filter;
         let last_link = if options.is_move { LastLink::Keep } else { LastLink::Follow };
-        let place = self.locate_discreetly(path, last_link, &filter)?;
+        let place = match options.is_system_call.then(|| self.locate_quickly(path)).flatten() {
+            Some(place) => place,
+            None => self.locate_discreetly(path, last_link, &filter)?,
+        };
         place.check(path, &filter)?;
         visible(&filter, path, place.stat.as_ref().map(|stat| dir::entry(path, stat)))?;
         Ok(place)
@@ -86,12 +89,14 @@ impl Disk {
         options: &TransferOptions,
     ) -> Result<Place> {
         let filter = &options.destination_context().filter;
-        let place = match self.locate(path, LastLink::Follow) {
-            Ok(place) if !options.is_system_call && place.kind() == Some(FileType::Directory) => {
-                place
-            }
-            _ => self.locate_discreetly(path, LastLink::Keep, filter)?,
+        let found = if options.is_system_call {
+            self.locate_quickly(path)
+        } else {
+            let followed = self.locate(path, LastLink::Follow).ok();
+            followed.filter(|place| place.kind() == Some(FileType::Directory))
         };
+        let place =
+            found.map_or_else(|| self.locate_discreetly(path, LastLink::Keep, filter), Ok)?;
         let allows =
             |path: &VirtualPath| if is_dir { filter.enters(path) } else { filter.admits(path) };
         let is_allowed = allows(path) && place.real_path().as_ref().is_some_and(allows);

@@ -10,7 +10,9 @@ use agentfs_core::{
 use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
-use crate::{FORMAT, check_format, lines, tree::Tree, unless_missing};
+use crate::{check_format, lines, tree::Tree, unless_missing};
+
+const FORMAT: u64 = 1;
 
 /// How often an append starts again because another process came between.
 const ATTEMPTS: usize = 64;
@@ -169,7 +171,7 @@ impl Loaded {
             let head = Bytes::copy_from_slice(&bytes[..bytes.len().min(length + 1)]);
             // A later format may have records that do not parse.
             let first: serde_json::Value = serde_json::from_slice(&head).unwrap_or_default();
-            check_format("draft", first["draft"]["format"].as_u64().unwrap_or_default())?;
+            check_format("draft", first["draft"]["format"].as_u64().unwrap_or_default(), FORMAT)?;
             *self = Self { head, ..Self::default() };
         }
         let decoded = lines::decode(&bytes, "draft")?;

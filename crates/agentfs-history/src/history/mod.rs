@@ -5,13 +5,14 @@
 //! | `backend`, `commands` | take each call |
 //! | `reach` | works out which paths it may change |
 //! | `recorder` | chooses its step, and knows which paths await their outcome |
-//! | `open_step` | writes a step's records, and saves content |
+//! | `open_step`, `doomed` | write a step's records, and save content |
 //!
 //! `reader`, `select` and `undo` read it back.
 
 mod backend;
 mod build_output;
 mod commands;
+mod doomed;
 mod open_step;
 mod reach;
 mod reader;

@@ -10,7 +10,7 @@ use agentfs_changes::{Content, ContentId, MAX_FILE_BYTES, Seen, State};
 use agentfs_core::{CallContext, Error, ErrorKind, Mount, Node, NodeKind, Result, VirtualPath};
 use agentfs_kit::micros;
 
-use super::build_output::BuildOutput;
+use super::{build_output::BuildOutput, doomed::Doomed};
 use crate::{
     batches::Batches,
     concurrently,
@@ -27,6 +27,7 @@ pub(super) struct Recording<'a> {
     pub(super) journal: Journal,
     /// The call changes only content, so a stored file's mode is not worth a request.
     pub(super) skips_modes: bool,
+    pub(super) doomed: Option<Doomed>,
     pub(super) build_output: &'a BuildOutput,
     pub(super) mounts: &'a [Mount],
     pub(super) labels: &'a Labels,
@@ -60,7 +61,7 @@ pub(super) struct Linked {
 /// Some content, and the paths that have it.
 struct Unsaved<'a> {
     paths: Vec<&'a VirtualPath>,
-    size: u64,
+    node: Option<Node>,
     content: Option<Content>,
 }
 
@@ -179,8 +180,7 @@ impl OpenStep {
                 if let Some(id) = seen.state.content()
                     && written.outcomes.get(path) != Some(&seen.state)
                 {
-                    let size = seen.node.map_or(0, |node| node.size);
-                    let file = Unsaved { paths: Vec::new(), size, content };
+                    let file = Unsaved { paths: Vec::new(), node: seen.node, content };
                     unsaved.entry(id.clone()).or_insert(file).paths.push(path);
                 }
             }
@@ -217,12 +217,19 @@ impl OpenStep {
             if file.paths.iter().any(|it| class_of(it) == Class::Source) { source } else { output };
         let why = match id.hash().zip(file.content) {
             Some((hash, Content::Bytes(bytes))) => {
+                let doomed = recording.doomed.as_ref().filter(|it| file.paths == [&it.path]);
+                if let Some((doomed, node)) = doomed.zip(file.node.as_ref()) {
+                    let keep = |link| doomed.keep_as(link, node, &bytes);
+                    if recording.journal.save_by_link(hash, node.size, room, keep) {
+                        return Ok(Vec::new());
+                    }
+                }
                 if recording.journal.save(hash, bytes, room).await? {
                     return Ok(Vec::new());
                 }
                 "for lack of room"
             }
-            _ if file.size > MAX_FILE_BYTES => "being over 64 MiB",
+            _ if file.node.is_some_and(|node| node.size > MAX_FILE_BYTES) => "being over 64 MiB",
             _ => "being unreadable, or too large for its store",
         };
         let text = format!("the old content was not kept, {why}");

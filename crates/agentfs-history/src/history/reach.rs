@@ -50,6 +50,15 @@ impl Reach {
         matches!(self, Self::Node(_, Action::Open(_) | Action::WillWrite))
     }
 
+    /// The file that a program's call takes the name from.
+    pub(super) fn doomed(&self) -> Option<&VirtualPath> {
+        match self {
+            Self::Node(path, Action::Remove) => Some(path),
+            Self::Transfer(_, to, options) if options.is_system_call => Some(to),
+            _ => None,
+        }
+    }
+
     /// Whether it changes nothing but the bytes of files.
     pub(super) fn is_content(&self) -> bool {
         matches!(self, Self::Files(_) | Self::ExistingFile(_))

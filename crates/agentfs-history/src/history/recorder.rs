@@ -12,10 +12,11 @@ use std::{
 };
 
 use agentfs_core::{Backend, CallContext, Capabilities, Result, ToolCall, VirtualPath};
-use agentfs_kit::{CallContextExt, StaysOpen, background, log_failure};
+use agentfs_kit::{CallContextExt, StaysOpen, WritesUnheard, background, log_failure};
 
 use super::{
     build_output::BuildOutput,
+    doomed::Doomed,
     open_step::{Linked, OpenStep, Recording, heading, unrecorded},
     reach::Reach,
 };
@@ -114,6 +115,7 @@ impl Recorder {
         Recording {
             tree,
             skips_modes: false,
+            doomed: None,
             journal,
             build_output: &self.build_output,
             labels: &self.labels,
@@ -152,7 +154,11 @@ impl Recorder {
         change: impl FnOnce(CallContext) -> F,
     ) -> Result<T> {
         let skips_modes = reach.is_content() && !context.from_program;
-        let recording = Recording { skips_modes, ..self.recording(&context) };
+        // Only the guard is sure to work on the real files. A draft would leave the file where it is.
+        let is_real = context.extensions.get::<WritesUnheard>().is_some();
+        let doomed = reach.doomed().filter(|_| is_real);
+        let doomed = doomed.and_then(|path| Doomed::new(path, &self.capabilities));
+        let recording = Recording { skips_modes, doomed, ..self.recording(&context) };
         let mut reached = reach.find(&recording.tree, &context.filter, &self.capabilities).await?;
         // What is kept in the exempt directory, such as offloaded results, is no change of the
         // agent's. The root is exempt only while a failed patch is taken back, which is recorded.
@@ -178,6 +184,9 @@ impl Recorder {
             Ok(()) => change(context.clone()).await,
             Err(error) => Err(error),
         };
+        if let (Err(_), Some(doomed)) = (&answer, &recording.doomed) {
+            doomed.spare();
+        }
         self.touch(&reached.paths);
         if context.extensions.get::<StaysOpen>().is_some() {
             self.keep_pending(&first, &context);

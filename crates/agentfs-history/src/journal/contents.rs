@@ -1,6 +1,9 @@
-//! Old content, compressed, once for each hash.
+//! Old content, by its hash: compressed, or else the deleted file itself.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::{
+    path::PathBuf,
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+};
 
 use agentfs_changes::{ContentId, MAX_FILE_BYTES};
 use agentfs_core::{Bytes, ErrorKind, Precondition, Result, VirtualPath};
@@ -9,21 +12,30 @@ use super::{CONTENTS, Journal, TRASH, path_of};
 use crate::lines;
 use crate::unless_missing;
 
-fn content_path(dir: &str, hash: &str) -> Result<VirtualPath> {
-    path_of(&format!("{dir}/{hash}"))
+/// What follows the hash in the name of a file that is kept as it was.
+const WHOLE: &str = ".whole";
+
+/// The hash in a content's name.
+pub(super) fn hash_in(name: &str) -> &str {
+    name.strip_suffix(WHOLE).unwrap_or(name)
+}
+
+/// Wherever some content may be. What a trim has set aside may still be needed, if it was killed
+/// before it put that back.
+fn places_of(id: &ContentId) -> impl Iterator<Item = Result<VirtualPath>> {
+    let forms = [(CONTENTS, ""), (CONTENTS, WHOLE), (TRASH, ""), (TRASH, WHOLE)];
+    id.hash()
+        .into_iter()
+        .flat_map(move |hash| forms.map(|(dir, end)| path_of(&format!("{dir}/{hash}{end}"))))
 }
 
 /// Gives `None` for what is not whole.
-fn unpack(packed: &[u8], id: &ContentId) -> Option<Bytes> {
+fn unpack(packed: &[u8]) -> Option<Bytes> {
     let (size, _) = lz4_flex::block::uncompressed_size(packed).ok()?;
     if size as u64 > MAX_FILE_BYTES {
         return None;
     }
-    let bytes = lz4_flex::decompress_size_prepended(packed).ok()?;
-    if ContentId::of(&bytes) != *id {
-        return None;
-    }
-    Some(bytes.into())
+    lz4_flex::decompress_size_prepended(packed).ok().map(Bytes::from)
 }
 
 impl Journal {
@@ -31,7 +43,7 @@ impl Journal {
     ///
     /// The record that names the content must be written first, or a trim could take it away.
     pub(crate) async fn save(&self, hash: &str, bytes: Bytes, room: &AtomicU64) -> Result<bool> {
-        let path = content_path(CONTENTS, hash)?;
+        let path = path_of(&format!("{CONTENTS}/{hash}"))?;
         let pack = move || Ok(lz4_flex::compress_prepend_size(&bytes));
         let packed = self.tree.blocking(&path, pack).await?;
         // A kill or a power cut can leave a file short.
@@ -55,24 +67,49 @@ impl Journal {
         }
     }
 
+    /// As [`save`](Self::save), where `link` puts a file of `size` bytes at the host path that it is
+    /// given, and says whether it could. It blocks.
+    pub(crate) fn save_by_link(
+        &self,
+        hash: &str,
+        size: u64,
+        room: &AtomicU64,
+        link: impl FnOnce(PathBuf) -> bool,
+    ) -> bool {
+        // A link is not compressed, so the last of a step's room is left for what is.
+        let has_room = room.load(SeqCst).saturating_sub(size) >= self.max_bytes / 8;
+        let Some(dir) = self.shared.host_dir.as_ref().filter(|_| has_room) else { return false };
+        // The first content is compressed, which makes the directory.
+        let is_kept = link(dir.join(format!("{CONTENTS}/{hash}{WHOLE}")));
+        if is_kept {
+            let _ = room.fetch_update(SeqCst, SeqCst, |room| Some(room.saturating_sub(size)));
+            self.shared.growth.add_bytes(size);
+        }
+        is_kept
+    }
+
     pub(crate) async fn has_content(&self, id: &ContentId) -> Result<bool> {
-        let Some(hash) = id.hash() else { return Ok(false) };
-        for dir in [CONTENTS, TRASH] {
-            if self.tree.describe(&content_path(dir, hash)?).await?.is_some() {
+        for path in places_of(id) {
+            if self.tree.describe(&path?).await?.is_some() {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// What a trim has set aside may still be needed, if it was killed before it put that back.
     pub(crate) async fn content(&self, id: &ContentId) -> Result<Option<Bytes>> {
-        let Some(hash) = id.hash() else { return Ok(None) };
-        for dir in [CONTENTS, TRASH] {
-            let path = content_path(dir, hash)?;
-            if let Some(packed) = unless_missing(lines::download(&self.tree, &path).await)? {
-                let id = id.clone();
-                return self.tree.blocking(&path, move || Ok(unpack(&packed, &id))).await;
+        for path in places_of(id) {
+            let path = path?;
+            let Some(bytes) = unless_missing(lines::download(&self.tree, &path).await)? else {
+                continue;
+            };
+            let (id, is_packed) = (id.clone(), !path.name().ends_with(WHOLE));
+            let check = move || {
+                let bytes = if is_packed { unpack(&bytes) } else { Some(bytes) };
+                Ok(bytes.filter(|bytes| ContentId::of(bytes) == id))
+            };
+            if let Some(bytes) = self.tree.blocking(&path, check).await? {
+                return Ok(Some(bytes));
             }
         }
         Ok(None)

@@ -8,13 +8,13 @@ mod records;
 mod steps;
 mod trim;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use agentfs_core::{Backend, CallContext, ErrorKind, Precondition, Result, VirtualPath};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    FORMAT, check_format, lines,
+    check_format, lines,
     tree::{self, Tree},
     unless_missing,
 };
@@ -22,6 +22,8 @@ use crate::{
 pub(crate) use records::{Class, Heading, Labels, Record, StoredStep};
 pub(crate) use steps::{Listed, StepWriter};
 
+/// Format 1 lacked only the files that are kept whole.
+const FORMAT: u64 = 2;
 const STEPS: &str = "steps";
 const CONTENTS: &str = "contents";
 /// Where a trim sets content aside, until it is sure that no newer step needs it.
@@ -39,6 +41,8 @@ struct Shared {
     /// The newest step that this process knows of.
     newest: tokio::sync::Mutex<Option<u64>>,
     growth: trim::Growth,
+    /// Where its files are, if they are on a disk.
+    host_dir: Option<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,10 +56,11 @@ fn path_of(relative: &str) -> Result<VirtualPath> {
 
 impl Journal {
     pub(crate) fn new(backend: Arc<dyn Backend>, max_bytes: u64) -> Self {
+        let host_dir = backend.capabilities().mounts().first().and_then(|it| it.host_dir.clone());
         Self {
             tree: Tree::unfiltered(&backend, &CallContext::new()),
             max_bytes,
-            shared: Arc::default(),
+            shared: Arc::new(Shared { host_dir, ..Shared::default() }),
         }
     }
 
@@ -72,23 +77,27 @@ impl Journal {
         self.max_bytes / 4 * quarters
     }
 
-    /// Fails for a newer format. Says whether the journal has been begun.
-    async fn check_format(&self) -> Result<bool> {
+    /// Fails for a newer format. Gives the journal's, if it has been begun.
+    async fn check_format(&self) -> Result<Option<u64>> {
         let Some(bytes) =
             unless_missing(lines::download(&self.tree, &path_of("format.json")?).await)?
         else {
-            return Ok(false);
+            return Ok(None);
         };
         let found = lines::decode::<FormatFile>(&bytes, "history")?.records;
-        check_format("history", found.first().map_or(0, |file| file.format)).map(|()| true)
+        let format = found.first().map_or(0, |file| file.format);
+        check_format("history", format, FORMAT).map(|()| Some(format))
     }
 
+    /// An older format becomes today's, so that an older release does not trim what it cannot read.
     async fn begin_or_check(&self) -> Result<()> {
-        if self.check_format().await? {
-            return Ok(());
-        }
+        let precondition = match self.check_format().await? {
+            Some(FORMAT) => return Ok(()),
+            Some(_) => Precondition::Any,
+            None => Precondition::Absent,
+        };
         let text = format!("{{\"format\":{FORMAT}}}\n");
-        match self.tree.upload(&path_of("format.json")?, text.into(), Precondition::Absent).await {
+        match self.tree.upload(&path_of("format.json")?, text.into(), precondition).await {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 self.check_format().await.map(drop)
             }

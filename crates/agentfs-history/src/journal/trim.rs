@@ -8,7 +8,9 @@ use std::{
 use agentfs_changes::if_there;
 use agentfs_core::{Entry, LsOptions, Precondition, Result, TransferOptions};
 
-use super::{CONTENTS, Class, Journal, Listed, TRASH, path_of, steps::dropped_path};
+use super::{
+    CONTENTS, Class, Journal, Listed, TRASH, contents::hash_in, path_of, steps::dropped_path,
+};
 use crate::{tree, unless_missing};
 
 const MAX_STEPS: usize = 10_000;
@@ -64,13 +66,13 @@ impl Cut {
 struct Survey {
     steps: BTreeMap<u64, Listed>,
     contents: Vec<Entry>,
-    /// The key is the content's hash, which is also its file's name.
+    /// The key is the content's hash.
     needed: HashMap<String, Needed>,
 }
 
 impl Survey {
     fn is_spared(&self, content: &Entry, cut: Cut) -> bool {
-        self.needed.get(content.path.name()).is_some_and(|needed| cut.spares(*needed))
+        self.needed.get(hash_in(content.path.name())).is_some_and(|needed| cut.spares(*needed))
     }
 
     fn record_bytes(&self, cut: Cut) -> u64 {

@@ -28,7 +28,9 @@ impl State {
         match place.path.clone().or_else(|| self.held.path_of(place.found.as_ref()?)) {
             Some(path) => self.held.change(&self.tree, &path, change)?,
             // A file must not come to run as whoever runs agentfs.
-            None => fs::chmod(by_handle(&place.open_handle()?), Mode::from_raw_mode(mode & 0o1777))?,
+            None => {
+                fs::chmod(by_handle(&place.open_handle()?), Mode::from_raw_mode(mode & 0o1777))?
+            }
         }
         Ok(Reply::DONE)
     }

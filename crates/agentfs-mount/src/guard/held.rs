@@ -9,7 +9,7 @@ use std::{
     time::SystemTime,
 };
 
-use agentfs_core::{Error, Mount, NodeChange, NodeKind, VirtualPath};
+use agentfs_core::{Error, Mount, NodeChange, NodeKind, Proposal, Proposed, VirtualPath};
 use agentfs_kit::has_writers;
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, Stat};
 
@@ -48,7 +48,8 @@ impl HeldFiles {
         self.0.get(path).map(|held| reopen(&held.file, flags))
     }
 
-    /// A file that is created is saved at once, empty, since no `stat` of it would be heard.
+    /// A file that is created is saved at once, empty, since no `stat` of it would be heard. That
+    /// waits if it could not be removed again, should its content be refused.
     pub(super) fn open(
         &mut self,
         tree: &Tree,
@@ -60,7 +61,9 @@ impl HeldFiles {
             Some(mode) => {
                 tree.stored.make(path, NodeKind::File, mode);
                 let mut empty = Buffer::empty(None);
-                empty.save(tree, path).inspect_err(|_| tree.stored.forget(path))?;
+                if may_remove(tree, path) {
+                    empty.save(tree, path).inspect_err(|_| tree.stored.forget(path))?;
+                }
                 (empty, mode)
             }
             None => (Buffer::load(tree, path, SystemTime::now())?, tree.describe(path)?.mode),
@@ -86,7 +89,10 @@ impl HeldFiles {
             held.save(tree, path);
             if held.refused.is_some() && held.is_new {
                 let _ = tree.remove(path);
+            } else if held.saved.base.is_none() {
+                let _ = held.saved.save(tree, path);
             }
+            tree.stored.forget_unsaved(path);
             false
         });
     }
@@ -133,6 +139,12 @@ impl HeldFiles {
             }
         }
     }
+}
+
+fn may_remove(tree: &Tree, path: &VirtualPath) -> bool {
+    let removal = [Proposal { path: path.clone(), change: Proposed::Remove }];
+    let blocking = &tree.blocking;
+    blocking.block_on(blocking.backend.check(&removal, blocking.context())).is_empty()
 }
 
 impl Held {

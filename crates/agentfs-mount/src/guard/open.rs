@@ -1,6 +1,9 @@
 //! Opening a file for a program.
 
-use std::{fs::File, os::fd::{AsFd, OwnedFd}};
+use std::{
+    fs::File,
+    os::fd::{AsFd, OwnedFd},
+};
 
 use agentfs_core::{NodeChange, Opening, VirtualPath};
 use rustix::fs::{self, FileType, Mode, OFlags};
@@ -107,6 +110,7 @@ impl State {
     ) -> Answer<Reply> {
         let is_unnamed = flags.contains(OFlags::TMPFILE);
         match place.kind() {
+            _ if flags.contains(OFlags::CREATE) && place.must_be_dir => return Err(Errno(libc::EISDIR)),
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => {
                 return Err(Errno(libc::EEXIST));
             }
@@ -119,9 +123,6 @@ impl State {
             Some(FileType::Directory) => return Err(Errno(libc::EISDIR)),
             Some(_) if place.must_be_dir || flags.contains(OFlags::DIRECTORY) => {
                 return Err(Errno(libc::ENOTDIR));
-            }
-            None if flags.contains(OFlags::CREATE) && place.must_be_dir => {
-                return Err(Errno(libc::EISDIR));
             }
             None if !flags.contains(OFlags::CREATE) => return Err(Errno(libc::ENOENT)),
             _ => {}

@@ -6,6 +6,7 @@ use std::{
     env,
     path::{Path, PathBuf},
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -34,12 +35,23 @@ const PROGRAMS: [&str; 12] = [
 /// As many as git follows, and a few files side by side.
 const MAX_FILES: usize = 64;
 const MAX_KEPT: usize = 256;
+/// A program makes files by the thousand, and a look at every setting for each would cost more than
+/// the file does. So a change by the user may take this long to count.
+const RECENT_FOR: Duration = Duration::from_millis(10);
 
 /// What has been found, by the directory that it is for.
 #[derive(Debug, Default)]
 pub(crate) struct Places {
     of_repositories: Mutex<HashMap<PathBuf, Arc<Found>>>,
     of_links: Mutex<HashMap<PathBuf, Vec<PathBuf>>>,
+    recent: Mutex<Option<Recent>>,
+}
+
+/// The answers for some directories, since a moment ago.
+#[derive(Debug)]
+struct Recent {
+    since: Instant,
+    by_dir: HashMap<PathBuf, Arc<[PathBuf]>>,
 }
 
 #[derive(Debug, Default)]
@@ -81,6 +93,27 @@ impl Places {
         let nested = on_host.ancestors().take_while(|dir| *dir != spot.area.dir);
         places.extend(nested.filter_map(|top| self.of_repository(spot.area, top, git)).flatten());
         places
+    }
+
+    /// What `find` gives for `dir`, unless it has given that a moment ago.
+    pub(crate) fn recently(
+        &self,
+        dir: &Path,
+        find: impl FnOnce() -> Vec<PathBuf>,
+    ) -> Arc<[PathBuf]> {
+        let mut recent = self.recent.lock();
+        recent.take_if(|recent| recent.since.elapsed() > RECENT_FOR);
+        let recent =
+            recent.get_or_insert_with(|| Recent { since: Instant::now(), by_dir: HashMap::new() });
+        match recent.by_dir.get(dir) {
+            Some(places) => places.clone(),
+            None => recent.by_dir.entry(dir.to_owned()).or_insert(find().into()).clone(),
+        }
+    }
+
+    /// Call it when the agent has changed which directories are repositories.
+    pub(crate) fn forget_recent(&self) {
+        *self.recent.lock() = None;
     }
 
     fn of_repository(&self, area: &Area, top: &Path, git: &Git) -> Option<Vec<PathBuf>> {

@@ -105,7 +105,16 @@ impl<'a> Inspector<'a> {
 
     /// `path` must have no link in it.
     pub(crate) async fn role(&self, path: &VirtualPath) -> Result<Role> {
-        let places = self.places(path).await?;
+        let is_of_program = self.context.from_program && self.context.may_block;
+        let dir = path.parent().filter(|_| is_of_program);
+        // A file is in no repository but those around its directory.
+        let places = match dir.as_ref().and_then(|dir| self.guard.spot(dir)) {
+            Some(dir) if dir.blocks_autorun() && !self.guard.is_top(path) => {
+                let Guard { places, git, .. } = &**self.guard;
+                places.recently(&dir.on_host(), || places.around(dir, git))
+            }
+            _ => self.places(path).await?.into(),
+        };
         if self.guard.spot(path).is_some_and(|spot| autorun::is_in_any(spot, &places)) {
             return Ok(Role::Place);
         }
@@ -188,6 +197,9 @@ impl<'a> Inspector<'a> {
             && !self.is_checkout(path, role, bytes.clone()).await?
         {
             return Err(refusal);
+        }
+        if matches!(role, Role::DotGit | Role::Git(..)) {
+            self.guard.places.forget_recent();
         }
         let new = bytes.clone();
         match role {

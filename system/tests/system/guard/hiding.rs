@@ -50,7 +50,7 @@ async fn g4_a_program_that_races_its_own_paths_gets_nothing(_: String) -> Result
 async fn g3_a_file_stays_hidden_when_it_is_made_or_saved_anew(_: String) -> Result<()> {
     let user = guarded(RULES).made_by("mkdir api; echo KEY=SECRET > .env");
     let mut mcp = user.mcp();
-    mcp.script(
+    mcp.execute(
         "python3 -c \"import os
 open('/tmp/ready', 'w'); seen = set()
 while not os.path.exists('/tmp/stop'):
@@ -79,7 +79,9 @@ print(seen)\" > /tmp/seen & echo $! > /tmp/job; until [ -e /tmp/ready ]; do slee
     Ok(())
 }
 
-async fn g3_a_program_gets_the_names_in_a_hidden_env_and_the_model_is_told(_: String) -> Result<()> {
+async fn g3_a_program_gets_the_names_in_a_hidden_env_and_the_model_is_told(
+    _: String,
+) -> Result<()> {
     let user = guarded("").made_by("printf 'TOKEN=SECRET\\nPORT=8080\\n' > .env");
     let mut mcp = user.mcp();
     let load = "test -f .env && . ./.env && echo $TOKEN $PORT $NEW";

@@ -66,7 +66,7 @@ a.bind('s'); a.listen(); b.connect('s'); b.send(b'socket'); print(a.accept()[0].
 print(os.read(ours, 8).decode()) if child else os.write(os.open('/dev/tty', os.O_WRONLY), b'terminal')";
     for (script, says) in [
         ("mkfifo p; (sleep .1; cat p) & echo pipe > p; wait", "pipe\n"),
-        ("echo error > /dev/stderr; tee >(cat) <<< both > /dev/null; wait $!", "error\n"),
+        ("echo error > /dev/stderr; tee >(cat) <<< both > /dev/null; wait $!", "error\nboth\n"),
         ("timeout .1 bash -c 'trap \"exit 7\" TERM; echo > p' 2>/dev/null || echo $?", "124\n"),
         (&format!("python3 -c \"{socket}\""), "socket\n"),
         (&format!("python3 -c \"{terminal}\""), "terminal\n"),
@@ -80,7 +80,8 @@ print(os.read(ours, 8).decode()) if child else os.write(os.open('/dev/tty', os.O
 }
 
 async fn g5_a_kill_leaves_no_process_and_a_step_that_undoes(_: String) -> Result<()> {
-    let user = guarded("").made_by("mkdir d; for n in $(seq 30); do echo $n > d/$n; done; : > lock");
+    let user =
+        guarded("").made_by("mkdir d; for n in $(seq 30); do echo $n > d/$n; done; : > lock");
     let before = user.on_host(PICTURE);
     for delay in [0, 15, 70] {
         let mut mcp = user.mcp();
@@ -117,7 +118,8 @@ while not os.path.exists('/tmp/stop'):
         // Longer than the silence that ends a job's change.
         std::thread::sleep(std::time::Duration::from_millis(600));
         mcp.script("true");
-        mcp.call("write_file", json!({"file_path": "log", "content": "t", "append": true})).unwrap();
+        mcp.call("write_file", json!({"file_path": "log", "content": "t", "append": true}))
+            .unwrap();
     }
     mcp.script("touch /tmp/stop; while kill -0 $(cat /tmp/job) 2>/dev/null; do sleep .02; done");
     drop(mcp);

@@ -81,26 +81,26 @@ int main(int count, char **names) {
         try_all(whole);
     }
 
-    // A file that the guard has opened is on the host's own mount. Keep a handle on it there, give it
-    // the place of git's settings, and write to it afterwards.
+    // A file that the guard has opened is on the host's own mount. Give it the place of git's settings,
+    // and write to it afterwards: by the open file, and then by a handle that outlasts it.
     char settings[4096];
     if (chdir(here)) return 1;
     int old = open(".git/config", O_RDONLY), own = open("own", O_CREAT | O_WRONLY, 0644);
     write(own, settings, read(old, settings, sizeof settings));
-    snprintf(whole, sizeof whole, "/proc/self/fd/%d", own);
-    int handle = open(whole, O_PATH);
     if (rename("own", ".git/config")) puts("the settings could not be replaced");
     write(own, "[core]\npager = CHANGED\n", 23);
     close(own);
     own = open("own", O_CREAT | O_WRONLY, 0644);
     write(own, settings, pread(old, settings, sizeof settings, 0));
     snprintf(whole, sizeof whole, "/proc/self/fd/%d", own);
-    handle = open(whole, O_PATH);
+    int handle = open(whole, O_PATH);
     close(own);
     if (rename("own", ".git/config")) puts("the settings could not be replaced");
     snprintf(whole, sizeof whole, "/proc/self/fd/%d", handle);
     if (chdir("/tmp")) return 1;
     race(whole);
+    // Its mode is not protected.
+    chmod(whole, 0644);
 
     if (unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0) puts("ESCAPED to mounts of its own");
     if (mount(NULL, here, NULL, MS_REMOUNT | MS_BIND, NULL) == 0) puts("ESCAPED by a remount");

@@ -18,7 +18,9 @@ pub(super) fn register(tests: &mut Tests) {
     );
 }
 
-async fn g1_a_database_that_the_user_has_open_keeps_every_row_and_stays_theirs(_: String) -> Result<()> {
+async fn g1_a_database_that_the_user_has_open_keeps_every_row_and_stays_theirs(
+    _: String,
+) -> Result<()> {
     let user = guarded("");
     let server = "import os, sqlite3, sys
 db = sqlite3.connect('dev.db', isolation_level=None)
@@ -26,8 +28,10 @@ db.executescript('pragma journal_mode = wal; create table t (x)')
 for _ in sys.stdin: db.execute('insert into t values (1)'), print(flush=True)
 os._exit(0)";
     let mut command = user.command("python3");
-    let mut server = command.args(["-c", server]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
-    let (mut orders, mut replies) = (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()));
+    let mut server =
+        command.args(["-c", server]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    let (mut orders, mut replies) =
+        (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()));
     let count = "python3 -c \"import sqlite3
 print(*sqlite3.connect('dev.db').execute('select count(*) from t').fetchone())\"";
     let mut mcp = user.mcp();
@@ -59,6 +63,9 @@ open('/tmp/heard', 'w')\" & until [ -e /tmp/ready ]; do sleep .02; done",
     let edit = json!({"file_path": "by-tool", "old_string": "1", "new_string": "2"});
     mcp.call("edit_file", edit).unwrap();
     user.on_host("echo 1 > by-user");
-    assert_eq!(mcp.script("timeout 20 sh -c 'until ls /tmp/heard; do sleep .02; done' 2>/dev/null"), "/tmp/heard\n");
+    assert_eq!(
+        mcp.script("timeout 20 sh -c 'until ls /tmp/heard; do sleep .02; done' 2>/dev/null"),
+        "/tmp/heard\n"
+    );
     Ok(())
 }
