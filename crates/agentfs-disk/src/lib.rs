@@ -18,7 +18,8 @@
 //! the first of these but not the second, since it does not say where a link led.
 //!
 //! A write replaces the file by renaming a new one over it. That makes it atomic, at a price: other
-//! hard links keep the old content, and no extended attribute but the ACL is carried over.
+//! hard links keep the old content, and so does a program that has the file open. An append spares
+//! such a program.
 
 #![cfg(unix)]
 

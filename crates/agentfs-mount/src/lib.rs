@@ -1,4 +1,4 @@
-//! Any backend as a real directory (rules F1 to F6). There are two ways.
+//! Any backend as a real directory (rules F1 to F7). There are two ways.
 //!
 //! | | What a program works on | Needs |
 //! |---|---|---|

@@ -84,7 +84,10 @@ impl CallOrder {
 
     /// Gives a call its place, after all that have entered before. It does not wait.
     pub fn enter(&self, tools: &Tools, name: &str, arguments: &Value) -> Turn {
-        let reach = Reach::of(tools, name, arguments);
+        self.enter_as(Reach::of(tools, name, arguments))
+    }
+
+    fn enter_as(&self, reach: Reach) -> Turn {
         let changes_files = matches!(reach, Reach::Paths { changes: true, .. });
         let mut latest = self.head_start_ends.lock().unwrap_or_else(PoisonError::into_inner);
         let head_start = match reach {
@@ -181,4 +184,24 @@ fn commands_see(backend: &dyn Backend, path: &VirtualPath) -> bool {
     let capabilities = backend.capabilities();
     let beneath = capabilities.mounts().iter().filter(|mount| mount.path.starts_with(path));
     beneath.chain(capabilities.mount_of(path)).any(|mount: &Mount| executor.locate(mount).is_some())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn m7_a_read_follows_a_quick_command_and_overtakes_a_long_one() {
+        let order = CallOrder::new();
+        let paths = vec![VirtualPath::root()];
+        let read = Reach::Paths { paths, changes: false, commands_see_them: true };
+        for (lasts, is_waited_for) in
+            [(HEAD_START / 2, HEAD_START / 2), (HEAD_START * 9, HEAD_START)]
+        {
+            let sent = Instant::now();
+            let command = order.enter_as(Reach::Command).run(tokio::time::sleep(lasts));
+            let read = order.enter_as(read.clone()).run(async { sent.elapsed() });
+            assert_eq!(tokio::join!(command, read).1, is_waited_for);
+        }
+    }
 }

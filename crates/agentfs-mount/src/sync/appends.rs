@@ -12,6 +12,7 @@ use std::{
 use agentfs_changes::ContentId;
 use agentfs_core::{Backend, Executor, Result, VirtualPath, WriteOptions, Written, async_trait};
 use agentfs_kit::{Change, Layer};
+use tokio::sync::RwLock;
 
 use crate::lock;
 
@@ -42,6 +43,7 @@ impl FirstAppends {
 pub(super) struct NotingAppends {
     pub(super) tree: Arc<dyn Backend>,
     pub(super) first_appends: FirstAppends,
+    pub(super) between_syncs: Arc<RwLock<()>>,
 }
 
 #[async_trait]
@@ -75,6 +77,8 @@ impl Layer for NotingAppends {
         options: WriteOptions,
     ) -> Result<Written> {
         let appends = options.append && !text.is_empty();
+        // In the middle of a sync it would come too late to be merged, and so be a conflict.
+        let _no_sync = if appends { Some(self.between_syncs.read().await) } else { None };
         let written = self.tree.write(path, text, options).await?;
         if appends && written.size == text.len() as u64 {
             self.first_appends.note(path, text.as_bytes());

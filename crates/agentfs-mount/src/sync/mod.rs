@@ -25,7 +25,10 @@ use std::{fmt, sync::Arc};
 use agentfs_changes::Tree;
 use agentfs_core::{Backend, CallContext, Nodes, Result, VirtualPath};
 use agentfs_kit::{CallContextExt, Layered, WithReservedName, unblock};
-use tokio::{runtime::Handle, sync::Mutex};
+use tokio::{
+    runtime::Handle,
+    sync::{Mutex, RwLock},
+};
 
 use appends::{FirstAppends, NotingAppends};
 use area::Area;
@@ -53,6 +56,8 @@ pub struct SyncBuilder {
 pub struct Synced {
     sides: Arc<Mutex<Sides>>,
     first_appends: FirstAppends,
+    /// A sync holds it alone.
+    between_syncs: Arc<RwLock<()>>,
 }
 
 impl SyncBuilder {
@@ -123,7 +128,7 @@ impl SyncBuilder {
             parked_bytes: 0,
             report: SyncReport::default(),
         };
-        Synced { sides: Arc::new(Mutex::new(sides)), first_appends }
+        Synced { sides: Arc::new(Mutex::new(sides)), first_appends, between_syncs: Arc::default() }
     }
 }
 
@@ -131,7 +136,8 @@ impl Synced {
     /// The same `tree`, for other writers to use. If one of them begins a file with an append while a
     /// program makes it in the copy, both texts are then kept.
     pub fn noting_appends(&self, tree: Arc<dyn Backend>) -> Arc<dyn Backend> {
-        Arc::new(Layered::new(NotingAppends { tree, first_appends: self.first_appends.clone() }))
+        let Self { first_appends, between_syncs, .. } = self.clone();
+        Arc::new(Layered::new(NotingAppends { tree, first_appends, between_syncs }))
     }
 
     /// Brings the copy up to date, after sending back whatever has changed in it. The calls on the
@@ -180,9 +186,11 @@ impl Synced {
         work: impl AsyncFnOnce(&mut Sides) -> Result<()> + Send + 'static,
     ) -> Result<SyncReport> {
         let (sides, runtime) = (self.sides.clone(), Handle::current());
+        let between_syncs = self.between_syncs.clone();
         let trace_id = context.trace_id.clone();
         unblock(move || {
             let mut sides = sides.blocking_lock();
+            let _no_appends = between_syncs.blocking_write();
             sides.tree.context.trace_id = trace_id;
             runtime.block_on(Box::pin(work(&mut sides)))?;
             Ok(std::mem::take(&mut sides.report))
