@@ -69,6 +69,7 @@ pub use layout::{Identity, Layout};
 pub use opened::Opened;
 pub use opener::Opener;
 pub use plugins::{Plugins, Scheme};
+pub use project::{Exposed, Exposure};
 pub use source::Source;
 pub use store::Store;
 pub use url::Url;

@@ -67,8 +67,29 @@ pub(crate) struct HostView {
     pub(crate) links: Vec<(PathBuf, String)>,
     /// Each mount that commands find at another path, and that path.
     pub(crate) moved: Vec<(&'static str, PathBuf)>,
+    pub(crate) home: Option<HomeView>,
     /// The variables that agentfs sets. The URL's own come after them, and so override them.
     pub(crate) env: Vec<(String, String)>,
+}
+
+/// A home that lasts. See `agentfs_exec::Home`.
+#[derive(Debug, Clone)]
+#[cfg_attr(not(feature = "exec"), expect(dead_code, reason = "no sandbox can be made"))]
+pub(crate) struct HomeView {
+    pub(crate) path: PathBuf,
+    pub(crate) store: PathBuf,
+    pub(crate) files: Vec<(String, String)>,
+    pub(crate) caches: Vec<CacheView>,
+    pub(crate) mounts: Vec<PathBuf>,
+}
+
+/// See `agentfs_exec::Cache`.
+#[derive(Debug, Clone)]
+#[cfg_attr(not(feature = "exec"), expect(dead_code, reason = "no sandbox can be made"))]
+pub(crate) struct CacheView {
+    pub(crate) host_dir: PathBuf,
+    pub(crate) path: PathBuf,
+    pub(crate) works_read_only: bool,
 }
 
 impl Kind {

@@ -7,6 +7,8 @@ use agentfs_history::{Draft, History};
 use agentfs_state::State;
 use agentfs_tools::{CallOrder, Tools};
 
+use crate::project::Exposed;
+
 /// A configuration, opened.
 #[derive(Debug, Clone)]
 pub struct Opened {
@@ -26,6 +28,8 @@ pub struct Opened {
     pub draft: Option<Draft>,
     /// The order of its unfinished tool calls, for a caller that makes several at once.
     pub order: CallOrder,
+    /// What a project's commands have of the host.
+    pub exposed: Vec<Exposed>,
     /// The mounts whose files are only in memory.
     pub(crate) scratch: Vec<State>,
     /// The sandboxes whose directory is a namespace's.

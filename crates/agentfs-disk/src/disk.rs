@@ -70,6 +70,13 @@ impl Disk {
         })
     }
 
+    /// Works in the open directory `root`, which may be one that no path leads to. The directory
+    /// that was opened then only gives it a name.
+    #[must_use]
+    pub fn with_root(self, root: OwnedFd) -> Self {
+        Self { root: Arc::new(root), git_dir: None, index: None, ..self }
+    }
+
     /// Whether searches skip `.git` and what `.gitignore` files name (rule K4). The default is yes.
     #[must_use]
     pub fn gitignore(self, gitignore: bool) -> Self {

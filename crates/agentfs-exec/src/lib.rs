@@ -32,5 +32,5 @@ mod sandbox;
 mod shell;
 
 pub use one_tree::{HostCopy, OneTree, OneTreeBuilder, Parking, Way};
-pub use sandbox::{Sandbox, SandboxBuilder};
+pub use sandbox::{Cache, Home, Sandbox, SandboxBuilder};
 pub use shell::Shell;

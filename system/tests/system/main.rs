@@ -61,6 +61,7 @@ mod stores;
 mod support;
 mod synced;
 mod tokens;
+mod toolchains;
 mod transfers;
 mod vendors;
 
@@ -155,6 +156,7 @@ fn main() -> std::process::ExitCode {
         synced::register,
         lasting::register,
         projects::register,
+        toolchains::register,
         safeguards::register,
         defaults::register,
         entries::register,

@@ -258,9 +258,9 @@ async fn j4_toolchains_come_without_credentials_and_the_project_cannot_ask_for_m
     _: String,
 ) -> Result<()> {
     let user = project("auto", "");
-    user.on_host(r#"cd ~; mkdir -p .nvm/v1/{bin,lib,etc} .cargo/{bin,registry} .local/{bin,lib,share/t/{bin,lib}} .ssh/{bin,lib}
-        echo from-lib | tee .nvm/v1/lib/text > .local/share/t/lib/text
-        printf '#!/bin/sh\ncat "$(dirname "$(realpath "$0")")/../lib/text"' | tee .nvm/v1/bin/one > .local/share/t/bin/two
+    user.on_host(r#"cd ~; mkdir -p .nvm/v1/{bin,lib/node_modules,etc} .cargo/{bin,registry} .local/{bin,lib,share/t/{bin,lib}} .ssh/{bin,lib}
+        echo from-lib | tee .nvm/v1/lib/node_modules/text > .local/share/t/lib/text; : > .local/share/t/pyvenv.cfg
+        printf '#!/bin/sh\nfind "$(dirname "$(realpath "$0")")/../lib" -name text | xargs cat' | tee .nvm/v1/bin/one > .local/share/t/bin/two
         chmod +x .nvm/v1/bin/one .local/share/t/bin/two; ln -s ~/.local/share/t/bin/two .local/bin
         echo SECRET | tee .nvm/v1/etc/npmrc .cargo/credentials.toml .local/share/keys .ssh/id > .ssh/bin/id
         printf '[registries.own]\nindex = "sparse+https://example.com/"\ntoken = "SECRET"' > .cargo/config.toml
@@ -278,10 +278,10 @@ async fn j4_toolchains_come_without_credentials_and_the_project_cannot_ask_for_m
         mcp.script("one; two; grep -c example.com ~/.cargo/config.toml"),
         "from-lib\nfrom-lib\n1\n"
     );
-    let reply =
-        mcp.execute(&format!("env; grep -r SECRET {home} /tmp /git; touch {home}/.nvm/v1/new"));
+    let reply = mcp
+        .execute(&format!("env; grep -r SECRET {home} /tmp /git/; touch {home}/.nvm/v1/bin/new"));
     assert!(!reply.contains("SECRET") && reply.contains("Read-only"), "{reply}");
-    assert_eq!(mcp.read(&format!("{home}/.nvm/v1/lib/text")).unwrap(), "1  from-lib");
+    assert_eq!(mcp.read(&format!("{home}/.nvm/v1/lib/node_modules/text")).unwrap(), "1  from-lib");
     assert!(mcp.read(&format!("{home}/.nvm/v1/etc/npmrc")).is_err());
     assert!(!Path::new(&home).join("ran").exists());
     Ok(())

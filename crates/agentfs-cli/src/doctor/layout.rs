@@ -7,7 +7,7 @@ use agentfs_core::{
     Backend, Capability, Error, ErrorKind, ExecuteOptions, GlobOptions, LsOptions, Mount,
 };
 
-use super::finding::Finding;
+use super::{exposed, finding::Finding};
 use crate::{features, terminal::with_last_cause};
 
 const MAX_WATCHES: &str = "/proc/sys/fs/inotify/max_user_watches";
@@ -25,6 +25,7 @@ pub(super) async fn examine(opener: &Opener, config: &Config, is_project: bool) 
         findings.push(try_mount(backend, mount).await);
     }
     findings.push(try_command(backend, is_project).await);
+    findings.extend(exposed::list(&opened.exposed));
     findings.extend(watches(backend).await);
     findings
 }

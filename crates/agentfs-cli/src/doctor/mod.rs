@@ -3,6 +3,7 @@
 //! It tries the real thing wherever it can, since a program that is installed may still be forbidden
 //! to run. It opens the layout as any command does, and changes none of the files in it.
 
+mod exposed;
 mod finding;
 mod layout;
 #[cfg(target_os = "linux")]

@@ -1,62 +1,52 @@
-//! Rust's toolchains and the crates that are already downloaded, without cargo's tokens.
+//! Rust's toolchains and cargo's mirrors, without its tokens.
 //!
-//! Cargo keeps those beside its cache, so its home is not shown. It gets a fresh one in the scratch.
+//! Cargo keeps those beside its caches, so its home is not shown as a whole.
 
 use std::path::{Path, PathBuf};
 
 use super::{
-    parts::{HOME, Parts},
-    untrusted::read_small,
+    parts::Parts,
+    registries::with_only,
+    user::{User, absolute, variable},
 };
 
-/// What cargo downloads into its home.
-const CACHES: [&str; 2] = ["registry", "git"];
+const CONFIG: &str = ".cargo/config.toml";
 
-fn home(variable: &str, name: &str) -> Option<PathBuf> {
-    let dir = std::env::var_os(variable)
-        .map(PathBuf::from)
-        .or_else(|| Some(dirs::home_dir()?.join(name)));
-    dir.filter(|dir| dir.is_absolute() && dir.is_dir())
+fn home(name: &str, usual: &str) -> Option<PathBuf> {
+    absolute(variable(name).as_deref().unwrap_or(usual)).filter(|dir| dir.is_dir())
 }
 
-/// Gives the directories to show.
-pub(super) fn show(has_network: bool, parts: &mut Parts) -> Vec<PathBuf> {
-    let mut dirs = Vec::new();
-    if let Some(rustup) = home("RUSTUP_HOME", ".rustup") {
+pub(super) fn show(user: User, parts: &mut Parts) {
+    if let Some(rustup) = home("RUSTUP_HOME", "~/.rustup") {
         parts.env("RUSTUP_HOME", &rustup.to_string_lossy());
-        dirs.push(rustup);
+        parts.programs(user, "rustup", &rustup);
     }
-    let Some(cargo) = home("CARGO_HOME", ".cargo") else { return dirs };
-    if let Some(sources) = sources(&cargo) {
-        parts.home_file(".cargo/config.toml", sources);
+    let cargo = home("CARGO_HOME", "~/.cargo");
+    parts
+        .registry_file(CONFIG, cargo.as_ref().and_then(|it| sources(user, it)).unwrap_or_default());
+    let Some(cargo) = cargo else { return };
+    // A system folder may hold it, as in Rust's own images.
+    parts.view.hidden.extend(["credentials", "credentials.toml"].map(|name| cargo.join(name)));
+    let config = parts.home.join(CONFIG);
+    if !config.starts_with(&cargo) {
+        parts.link(cargo.join("config.toml"), &config.to_string_lossy());
     }
-    // With a network it must be able to add to its caches, so it fills its own.
-    if !has_network {
-        parts.env("CARGO_NET_OFFLINE", "true");
-        for name in CACHES.into_iter().filter(|name| cargo.join(name).is_dir()) {
-            parts.link(format!("{HOME}/.cargo/{name}"), &cargo.join(name).to_string_lossy());
-            dirs.push(cargo.join(name));
-        }
-    }
-    dirs
 }
 
-/// The user's mirrors, by whose URLs cargo finds its caches. One with a login in it is left out.
-fn sources(cargo: &Path) -> Option<String> {
-    let config = ["config.toml", "config"].iter().find_map(|name| read_small(&cargo.join(name)))?;
-    let config: toml::Table = config.parse().ok()?;
-    let mut kept = String::new();
-    for (table, keys) in [("source", &["registry", "replace-with"][..]), ("registries", &["index"])]
+/// The user's mirrors, by whose URLs cargo finds its caches.
+fn sources(user: User, cargo: &Path) -> Option<String> {
+    let config = ["config.toml", "config"].iter().find_map(|name| user.read(&cargo.join(name)))?;
+    let mut config: toml::Table = config.parse().ok()?;
+    let mut kept = toml::Table::new();
+    for (section, keys) in
+        [("source", &["registry", "replace-with"][..]), ("registries", &["index"])]
     {
-        for (name, entry) in config.get(table).and_then(toml::Value::as_table).into_iter().flatten()
-        {
-            kept += &format!("[{table}.{name:?}]\n");
-            for key in keys {
-                if let Some(value) = entry.get(key).and_then(toml::Value::as_str) {
-                    kept += &format!("{key} = {value:?}\n");
-                }
-            }
-        }
+        let Some(toml::Value::Table(entries)) = config.remove(section) else { continue };
+        let entries = entries.into_iter().filter_map(|(name, entry)| {
+            let entry = with_only(entry.try_into().ok()?, keys);
+            (!entry.is_empty()).then(|| (name, entry.into()))
+        });
+        kept.insert(section.to_owned(), toml::Table::from_iter(entries).into());
     }
-    (!kept.is_empty() && !kept.contains('@')).then_some(kept)
+    Some(kept.to_string())
 }

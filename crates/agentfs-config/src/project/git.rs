@@ -1,18 +1,17 @@
 //! Making git work in the sandbox, in a worktree too, and as the user (rule J2).
 
-use std::{
-    path::{Component, Path, PathBuf},
-    process::{Command, Stdio},
-};
+use std::path::{Component, Path, PathBuf};
 
 use agentfs_core::{Result, VirtualPath};
 use agentfs_policy::{Mode, Operation, Rule};
 
 use super::{
+    certificates,
     parts::{Parts, WORKSPACE},
-    untrusted::{is_within, read_small, user_path},
+    untrusted::{is_within, read_small},
+    user::{User, absolute, locate, variable},
 };
-use crate::{glob::escape, host::expand_home, location::Location};
+use crate::{glob::escape, location::Location};
 
 /// Where a worktree's repository is mounted.
 const REPOSITORY: &str = "/git";
@@ -21,6 +20,14 @@ const TIES: &str = "{commondir,gitdir}";
 /// The user's own settings that commits depend on. None of them names a program or a secret.
 const KEPT_SETTINGS: [&str; 6] =
     ["user.name", "user.email", "init.defaultbranch", "core.autocrlf", "core.eol", "pull.rebase"];
+/// What makes a filter, such as Git LFS's. Without them a commit would hold other bytes than the
+/// user's does. Their programs run in the sandbox.
+const OF_FILTER: [&str; 4] = ["clean", "smudge", "process", "required"];
+/// The files that hold for every repository: each one's setting, and its usual place in the home.
+const KEPT_FILES: [(&str, &str); 2] = [
+    ("core.excludesfile", ".config/git/ignore"),
+    ("core.attributesfile", ".config/git/attributes"),
+];
 
 /// Adds the rules that spare the repository's other worktrees, and the mount that a worktree needs.
 /// Gives that mount, if there is one.
@@ -153,47 +160,55 @@ impl Worktree {
     }
 }
 
-/// Git is asked from within the project, since the user's settings may depend on the directory.
-fn user_settings(project: &Path) -> Option<String> {
-    let mut programs = user_path().into_iter().map(|dir| dir.join("git"));
-    let mut git = Command::new(programs.find(|it| it.is_file() && !is_within(it, project))?);
-    git.args(["config", "--list", "--null", "--show-scope"])
-        .current_dir(project)
-        .stdin(Stdio::null());
-    Some(String::from_utf8_lossy(&git.output().ok()?.stdout).into_owned())
+/// The user's settings. The repository's own are in the sandbox already, and an agent may have
+/// written them. Git is asked from within the project, since settings may depend on the directory.
+fn user_settings(user: User) -> Vec<(String, String)> {
+    let listed = user.git(user.project, &["config", "--list", "--null", "--show-scope"]);
+    let fields = Vec::from_iter(listed.iter().flat_map(|listed| listed.split('\0')));
+    let own = fields.chunks_exact(2).filter(|pair| matches!(pair[0], "system" | "global"));
+    let settings = own.filter_map(|pair| pair[1].split_once('\n'));
+    settings.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
-/// Gives the sandbox's `HOME` the user's name, and the files that they always ignore.
-pub(super) fn introduce_user(project: &Path, parts: &mut Parts) {
-    let listed = user_settings(project).unwrap_or_default();
+fn quoted(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
+/// A setting as lines of a file, if it is one that commands get.
+fn as_kept(key: &str, value: &str) -> Option<String> {
+    let (section, name) = key.rsplit_once('.')?;
+    let heading = match section.strip_prefix("filter.") {
+        Some(filter) if OF_FILTER.contains(&name) => format!("filter {}", quoted(filter)),
+        _ => KEPT_SETTINGS.contains(&key).then(|| section.to_owned())?,
+    };
+    Some(format!("[{heading}]\n\t{name} = {}\n", quoted(value)))
+}
+
+/// Gives the sandbox's `HOME` the user's name, their filters, and the files that they always ignore.
+pub(super) fn introduce_user(user: User, parts: &mut Parts) {
+    let settings = user_settings(user);
+    let last = |key: &str| settings.iter().rfind(|(it, _)| it == key).map(|(_, value)| value);
 
     // The files may have another owner than the one that git runs as, and nobody is at an editor.
     let mut config = "[safe]\n\tdirectory = *\n[core]\n\teditor = true\n".to_owned();
-    let config_dir = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from);
-    let config_dir = config_dir.or_else(|| Some(dirs::home_dir()?.join(".config")));
-    let mut ignored = config_dir.map(|dir| dir.join("git/ignore"));
-    let mut fields = listed.split('\0');
-    while let (Some(scope), Some(setting)) = (fields.next(), fields.next()) {
-        // The repository's own are in the sandbox already, and an agent may have written them.
-        if !matches!(scope, "system" | "global") {
-            continue;
-        }
-        let Some((key, value)) = setting.split_once('\n') else { continue };
-        if key == "core.excludesfile" {
-            ignored = expand_home(value.as_ref()).ok().filter(|it| it.is_absolute());
-        }
-        if KEPT_SETTINGS.contains(&key)
-            && let Some((section, name)) = key.split_once('.')
-        {
-            let value = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            config += &format!("[{section}]\n\t{name} = \"{value}\"\n");
-        }
-    }
+    config.extend(settings.iter().filter_map(|(key, value)| as_kept(key, value)));
     parts.home_file(".gitconfig", config);
     // `HUSKY=0` is there to stop its installation. The hooks that the user has installed should run.
     parts.home_file(".config/husky/init.sh", "unset HUSKY\n");
-    if let Some(patterns) = ignored.and_then(|file| read_small(&file)) {
-        parts.home_file(".config/git/ignore", patterns);
+    for (key, name) in KEPT_FILES {
+        let file = last(key).map_or_else(|| locate(&format!("~/{name}")), |path| absolute(path));
+        // A link of the agent's must not choose which of the host's files is copied.
+        let is_safe = |file: &PathBuf| {
+            !is_within(file, user.project)
+                || file.canonicalize().is_ok_and(|it| it.starts_with(user.project))
+        };
+        parts.home_file(
+            name,
+            file.filter(is_safe).and_then(|it| read_small(&it)).unwrap_or_default(),
+        );
+    }
+    if let Some(file) = last("http.sslcainfo").filter(|_| variable("GIT_SSL_CAINFO").is_none()) {
+        certificates::show(user, "GIT_SSL_CAINFO", file, parts);
     }
     parts.inherit(&[
         "GIT_AUTHOR_NAME",

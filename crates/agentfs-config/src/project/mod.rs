@@ -1,14 +1,24 @@
 //! The layout for a coding agent, worked out from a directory and its user's environment (rules J1
-//! to J5). It is made of the same backends, mounts and rules as any other.
+//! to J7). It is made of the same backends, mounts and rules as any other.
 //!
 //! The agent can write the project, so nothing that is read from it is trusted to name a host path
 //! without a check on that path.
 
+mod address;
+mod caches;
 mod cargo;
+mod certificates;
+mod exposed;
 mod git;
+mod layouts;
+mod maven;
+mod monorepo;
 mod parts;
+mod registries;
+mod settings;
 mod toolchains;
 mod untrusted;
+mod user;
 
 use std::path::{Path, PathBuf};
 
@@ -22,11 +32,18 @@ use crate::{
     config::Config,
     error::{invalid, within},
     host::{data_dir, expand_home, is_too_wide},
-    location::{HostView, Kind, Location},
+    location::{HomeView, HostView, Kind, Location},
     template::refuse_variable,
     url::Url,
 };
-use parts::{HOME, Parts, WORKSPACE};
+pub use exposed::{Exposed, Exposure};
+use parts::{Parts, WORKSPACE};
+use user::User;
+
+/// Where a container has `HOME`.
+const TMP: &str = "/tmp";
+/// Where a sandbox has `HOME`, if it needs the user's own path for something else.
+const SPARE_HOME: &str = "/home/sandbox";
 
 pub(crate) struct Project {
     pub(crate) backend: Location,
@@ -39,6 +56,7 @@ pub(crate) struct Project {
     pub(crate) git_mount: Option<VirtualPath>,
     /// Files to put in the backend as it opens: each a path, and its text.
     pub(crate) home_files: Vec<(String, String)>,
+    pub(crate) exposed: Vec<Exposed>,
     aliases: Vec<VirtualPath>,
 }
 
@@ -56,9 +74,10 @@ pub(crate) async fn lay_out(config: &Config) -> Result<Option<Project>> {
     }
     let to_check = named.clone();
     let dir = unblock(move || check_dir(&to_check)).await?;
-    let options = as_options(table)?;
+    let mut options = Url::new("project", as_options(table)?, None);
+    let shows_repository = options.flag("repository", true).map_err(within("project"))?;
     let with_options = |kind, scheme| {
-        let url = Url::new(scheme, options, config.base.as_deref());
+        let url = Url::new(scheme, options.options, config.base.as_deref());
         Location::plain(kind, url).take_shared_options().map_err(within("project"))
     };
     let backend = if table.contains_key("image") {
@@ -72,14 +91,23 @@ pub(crate) async fn lay_out(config: &Config) -> Result<Option<Project>> {
     } else {
         with_options(Kind::Sandbox(dir.clone()), "sandbox")?
     };
-    unblock(move || Project::around(backend, &named, &dir).map(Some)).await
+    let mounts = config.file.mounts.keys().chain(config.mounts.iter().map(|(prefix, _)| prefix));
+    let mounts = mounts.map(|prefix| PathBuf::from_iter(Path::new(prefix).components())).collect();
+    unblock(move || Project::around(backend, &named, &dir, shows_repository, mounts).map(Some))
+        .await
 }
 
 impl Project {
-    /// It blocks.
-    fn around(mut backend: Location, named: &Path, dir: &Path) -> Result<Self> {
-        let (data, aliases) = (data_of(dir)?, aliases(named, dir));
-        let mut parts = Parts::default();
+    /// `other_mounts` are the prefixes of the user's own. It blocks.
+    fn around(
+        mut backend: Location,
+        named: &Path,
+        dir: &Path,
+        shows_repository: bool,
+        other_mounts: Vec<PathBuf>,
+    ) -> Result<Self> {
+        let (data, aliases, user) = (data_of(dir)?, aliases(named, dir), User { project: dir });
+        let mut parts = Parts { home: TMP.into(), ..Parts::default() };
         let git_mount = git::protect(dir, &mut parts)?;
         parts.mounts.push(("/memories", Location::sqlite(data.join("memories.db"))));
         match backend.kind {
@@ -89,17 +117,30 @@ impl Project {
                     parts.link(alias.as_str(), &dir.to_string_lossy());
                 }
                 backend.url.default_to("lasting", true);
-                toolchains::show(dir, backend.url.clone().flag("network", false)?, &mut parts);
-                git::introduce_user(dir, &mut parts);
+                parts.home = home_path();
+                parts.expose(Exposure::Home, "", &data.join("home"));
                 add_users_view(backend.view, &mut parts);
+                if shows_repository {
+                    monorepo::show(user, &mut parts);
+                }
+                add_environment(user, backend.url.clone().flag("network", false)?, &mut parts);
+                parts.view.home = Some(HomeView {
+                    path: parts.home.clone(),
+                    store: data.clone(),
+                    files: std::mem::take(&mut parts.home_files),
+                    caches: std::mem::take(&mut parts.caches),
+                    mounts: other_mounts,
+                });
             }
             // The image has its own programs, and nothing else of the host is shown.
-            Kind::Container(_) => git::introduce_user(dir, &mut parts),
+            Kind::Container(_) => git::introduce_user(user, &mut parts),
             _ => parts.mounts.push((WORKSPACE, Location::disk(dir))),
         }
-        let Parts { view, mounts, rules, home_files } = parts;
+        let Parts { view, mounts, rules, home_files, exposed, .. } = parts;
+        let files = home_files.into_iter().filter(|(_, text)| !text.is_empty());
+        let home_files = files.map(|(name, text)| (format!("{TMP}/{name}"), text)).collect();
         let backend = Location { view, ..backend };
-        Ok(Self { backend, mounts, rules, data, git_mount, home_files, aliases })
+        Ok(Self { backend, mounts, rules, data, git_mount, home_files, exposed, aliases })
     }
 
     pub(crate) fn has_commands(&self) -> bool {
@@ -151,12 +192,41 @@ fn aliases(named: &Path, dir: &Path) -> Vec<VirtualPath> {
         [dir].into_iter().chain(named.as_deref()).filter_map(spelled).collect();
     aliases.dedup();
     // These paths have a meaning in the tree already.
-    aliases.retain(|alias| *alias != HOME && alias.segments().next() != Some("workspace"));
+    aliases.retain(|alias| *alias != TMP && alias.segments().next() != Some("workspace"));
     aliases
+}
+
+/// The user's own path, unless that is no home, as a service account's may not be.
+fn home_path() -> PathBuf {
+    let is_usable = |path: &VirtualPath| match Vec::from_iter(path.segments())[..] {
+        ["usr", _, _, ..] | ["dev", "shm", _, ..] => Path::new(path.as_str()).is_dir(),
+        [] | ["tmp"] => false,
+        [top, ..] => {
+            let taken =
+                ["bin", "dev", "etc", "git", "memories", "proc", "sbin", "usr", "workspace"];
+            !taken.contains(&top) && !top.starts_with("lib")
+        }
+    };
+    let home = user::absolute("~").and_then(|home| VirtualPath::parse_exact(home.to_str()?).ok());
+    home.filter(is_usable).as_ref().map_or(SPARE_HOME, VirtualPath::as_str).into()
+}
+
+/// Adds all that makes commands behave as the user's own do.
+fn add_environment(user: User, has_network: bool, parts: &mut Parts) {
+    toolchains::show(user, has_network, parts);
+    cargo::show(user, parts);
+    registries::pass_on(user, parts);
+    // After the registries, since it overrides some of them when there is no network.
+    caches::show(user, has_network, parts);
+    certificates::pass_on(user, parts);
+    git::introduce_user(user, parts);
 }
 
 /// Adds what `[project]` asks to have shown.
 fn add_users_view(asked: HostView, parts: &mut Parts) {
+    for dir in asked.programs.iter().chain(asked.read_only.iter().map(|(dir, _)| dir)) {
+        parts.expose(Exposure::ReadOnly, "[project]", dir);
+    }
     parts.view.programs.extend(asked.programs);
     parts.view.hidden.extend(asked.hidden);
     parts.view.read_only = asked.read_only;

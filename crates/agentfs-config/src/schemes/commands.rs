@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use agentfs_core::Result;
-use agentfs_exec::{Sandbox, SandboxBuilder, Shell, Way};
+use agentfs_exec::{Cache, Home, Sandbox, SandboxBuilder, Shell, Way};
 use agentfs_remote::{CommandPrefix, CommandSettings, Remote, RemoteBuilder};
 
 use super::{site::Site, stores::open_dir};
@@ -11,7 +11,7 @@ use crate::{
     apply::Apply,
     commands::{Machine, MountsOption, Place},
     error::invalid,
-    location::Location,
+    location::{CacheView, HomeView, Location},
     source::Source,
     url::Url,
 };
@@ -87,11 +87,22 @@ pub(super) async fn sandbox(at: &mut Location, dir: PathBuf, site: &Site) -> Res
         .apply(scratch, SandboxBuilder::max_scratch_bytes)
         .apply(&at.view.programs, SandboxBuilder::programs)
         .apply(&at.view.hidden, SandboxBuilder::hide)
+        .apply(at.view.home.as_ref().map(home), SandboxBuilder::home)
         .apply(&at.view.moved, |it, (mount, path)| it.move_mount(*mount, path))
         .apply(&at.view.links, |it, (path, target)| it.link(path, target))
         .apply(&at.view.read_only, |it, (dir, path)| it.read_only(dir, path.as_str()));
     let sandbox = builder.start().await?;
     Ok(Source { machine: machine(Place::Sandbox(sandbox.clone())), ..Source::whole(sandbox) })
+}
+
+fn home(view: &HomeView) -> Home {
+    let cache = |CacheView { host_dir, path, works_read_only }: &CacheView| {
+        Cache::new(host_dir, path).works_read_only(*works_read_only)
+    };
+    Home::new(&view.path, &view.store)
+        .apply(&view.files, |it, (name, text)| it.file(name, text))
+        .apply(view.caches.iter().map(cache), Home::cache)
+        .apply(&view.mounts, Home::room_for)
 }
 
 /// Takes the options of every backend on another machine.

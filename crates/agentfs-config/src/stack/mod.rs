@@ -80,6 +80,7 @@ pub(crate) async fn assemble(context: &Context, config: &Resolved) -> Result<Ope
         history,
         draft,
         order: CallOrder::new(),
+        exposed: config.project.iter().flat_map(|project| project.exposed.clone()).collect(),
         scratch: sources.iter().filter_map(|source| source.scratch.clone()).collect(),
         own_sandboxes: sandboxes.filter_map(|(_, source)| source.whole.clone()).collect(),
     })

@@ -9,7 +9,8 @@ use std::{
 use agentfs_core::VirtualPath;
 
 use super::{
-    bubblewrap::ISOLATION,
+    bubblewrap::{HOST_NAME, ISOLATION},
+    etc,
     layout::{Layout, SHARED_MEMORY},
     mount_table::{MountTable, Step},
 };
@@ -18,24 +19,6 @@ use super::{
 const SHARED_MEMORY_BYTES: &str = "268435456";
 /// Where a lasting sandbox finds its jobs.
 pub(super) const JOBS: &str = "/dev/agentfs";
-/// What programs need from `/etc`. The rest of it may hold secrets.
-const ETC: [&str; 15] = [
-    "alternatives",
-    "ca-certificates",
-    "fonts",
-    "group",
-    "hosts",
-    "ld.so.cache",
-    "localtime",
-    "nsswitch.conf",
-    "os-release",
-    "passwd",
-    "pki/ca-trust",
-    "pki/tls/certs",
-    "resolv.conf",
-    "ssl/certs",
-    "ssl/openssl.cnf",
-];
 
 /// Bubblewrap, with all but its environment and what it is to run. It blocks.
 pub(super) fn command(
@@ -47,6 +30,7 @@ pub(super) fn command(
     let mut add = |words: &[&dyn AsRef<OsStr>]| {
         arguments.extend(words.iter().map(|word| word.as_ref().to_owned()))
     };
+    add(&[&"--hostname", &HOST_NAME]);
     if layout.has_network {
         add(&[&"--share-net"]);
     }
@@ -67,7 +51,8 @@ pub(super) fn command(
             }
         }
         if matches!(step, Step::Frame(_)) && *step.at() == "/etc" {
-            for file in ETC.map(|name| format!("/etc/{name}")) {
+            add(&[&"--ro-bind", &layout.scratch.hosts(), &"/etc/hosts"]);
+            for file in etc::SHOWN.map(|name| format!("/etc/{name}")) {
                 add(&[&"--ro-bind-try", &file, &file]);
             }
         }
@@ -82,7 +67,18 @@ pub(super) fn command(
     }
     add(&[&"--chdir", &VirtualPath::unescape_os(layout.working_dir())]);
 
-    let program = &layout.bubblewrap.program;
+    let mut bwrap = with_arguments(&layout.bubblewrap.program, &arguments, jobs)?;
+    if let Some(kept) = &layout.kept {
+        kept.caches.show_to(&mut bwrap);
+    }
+    Ok(bwrap)
+}
+
+fn with_arguments(
+    program: &Path,
+    arguments: &[OsString],
+    jobs: Option<&Path>,
+) -> std::io::Result<Command> {
     let Some(jobs) = jobs else {
         let mut bwrap = Command::new(program);
         bwrap.args(arguments).arg("--");

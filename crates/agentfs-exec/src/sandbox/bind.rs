@@ -31,6 +31,11 @@ impl Bind {
         Self { source, at, is_read_only: false, mount_points: MountPoints::Forced }
     }
 
+    /// A writable directory of ours that is no mount of the tree.
+    pub(super) fn private(source: PathBuf, at: VirtualPath) -> Self {
+        Self { is_read_only: false, ..Self::read_only(source, at) }
+    }
+
     pub(crate) fn read_only(source: PathBuf, at: VirtualPath) -> Self {
         Self { source, at, is_read_only: true, mount_points: MountPoints::Given }
     }

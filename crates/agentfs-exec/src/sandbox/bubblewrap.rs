@@ -9,8 +9,8 @@ use agentfs_core::Result;
 
 use super::errors::{invalid, no_sandbox};
 
-pub(super) const ISOLATION: &str =
-    "--unshare-all --cap-drop ALL --die-with-parent --new-session --hostname sandbox";
+pub(super) const HOST_NAME: &str = "sandbox";
+pub(super) const ISOLATION: &str = "--unshare-all --cap-drop ALL --die-with-parent --new-session";
 
 #[derive(Debug)]
 pub(super) struct Bubblewrap {

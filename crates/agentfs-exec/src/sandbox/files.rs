@@ -19,7 +19,8 @@ use agentfs_policy::ReadOnly;
 
 use super::{
     bind::Bind,
-    layout::{Layout, WORKSPACE},
+    kept::Kept,
+    layout::{Layout, WORKSPACE, innermost},
 };
 
 #[derive(Debug, Clone)]
@@ -31,6 +32,45 @@ pub(super) struct Files {
     unreserved: Outside,
     /// Admits what is outside the paths that `system` must not show.
     unhidden: Outside,
+    home: Option<HomeFiles>,
+}
+
+/// The home and the caches.
+#[derive(Debug, Clone)]
+struct HomeFiles {
+    files: Composite,
+    tops: Vec<VirtualPath>,
+    /// What is mounted for commands, in the home or elsewhere, and is not its own.
+    others: Vec<VirtualPath>,
+    /// Admits what no pin holds. Nothing is mounted on one here, so the kernel would let it go.
+    unpinned: Outside,
+}
+
+impl HomeFiles {
+    fn new(layout: &Layout, kept: &Kept, base: Disk, settings: Settings) -> Result<Self> {
+        let (mut files, mut tops) = (Composite::builder(base), Vec::new());
+        let home = Disk::open(&kept.home.source).map(|disk| (&kept.home, disk));
+        for opened in [home].into_iter().chain(kept.caches.disks()) {
+            let (Bind { at, is_read_only, .. }, disk) = opened?;
+            let disk = disk.mounted_at(at.as_str()).with_settings(settings).sync(false);
+            files = match is_read_only {
+                true => files.mount(at.as_str(), ReadOnly::new(disk)),
+                false => files.mount(at.as_str(), disk),
+            };
+            tops.push(at.clone());
+        }
+        let others = layout.read_only().map(|bind| &bind.at);
+        Ok(Self {
+            files: files.build()?,
+            tops,
+            others: others.chain(layout.moved.iter().map(|(_, at)| at)).cloned().collect(),
+            unpinned: Outside::of(kept.pins.iter().map(|pin| pin.at.clone())),
+        })
+    }
+
+    fn has(&self, path: &VirtualPath) -> bool {
+        innermost(&self.tops, path) > innermost(&self.others, path)
+    }
 }
 
 impl Files {
@@ -42,11 +82,11 @@ impl Files {
         let scratch = open(layout.scratch.root(), "/")?.sync(false);
         let tmp = open(layout.scratch.tmp(), "/tmp")?.sync(false);
         let mut system = Composite::builder(scratch.clone());
-        for Bind { source, at, .. } in layout.read_only() {
+        for Bind { source, at, .. } in layout.read_only().filter(|bind| bind.source.is_dir()) {
             system = system.mount(at.as_str(), open(source.clone(), at.as_str())?);
         }
         // Under its host path, the workspace would be held to none of its rules.
-        let mut hidden = Layout::where_shown(layout.programs.iter(), &layout.workspace);
+        let mut hidden = Layout::where_shown(layout.read_only(), &layout.workspace);
         for host_path in &layout.hidden {
             hidden.extend(Layout::where_shown(layout.read_only(), host_path));
         }
@@ -55,7 +95,12 @@ impl Files {
         if layout.linked_mounts().any(|(mount, _)| *mount == WORKSPACE) {
             workspace = workspace.also_mounted_at(WORKSPACE);
         }
+        let home = layout
+            .kept
+            .as_ref()
+            .map(|kept| HomeFiles::new(layout, kept, scratch.clone(), settings));
         Ok(Self {
+            home: home.transpose()?,
             own: Composite::builder(scratch)
                 .mount("/tmp", tmp)
                 .mount(WORKSPACE, workspace)
@@ -68,6 +113,9 @@ impl Files {
 
     /// Chooses the backend that has `path`, and narrows the filter of `context` to suit it.
     fn pick(&self, path: &VirtualPath, context: &mut CallContext) -> Result<&dyn Backend> {
+        if let Some(home) = self.home.as_ref().filter(|home| home.has(path)) {
+            return Ok(&home.files);
+        }
         if self.unreserved.admits(path) {
             // A link leads only within its own mount, so elsewhere it could lead to a mount point.
             if path.segments().next() != Some("workspace") {
@@ -84,6 +132,18 @@ impl Files {
         }
         Err(Error::new(ErrorKind::PermissionDenied, "is a system path that only commands can see")
             .at(path))
+    }
+
+    /// As [`pick`](Self::pick), for a change that could take a directory away.
+    fn pick_to_remove(
+        &self,
+        path: &VirtualPath,
+        context: &mut CallContext,
+    ) -> Result<&dyn Backend> {
+        if let Some(home) = self.home.as_ref().filter(|home| home.has(path)) {
+            context.narrow(home.unpinned.clone());
+        }
+        self.pick(path, context)
     }
 }
 
@@ -127,7 +187,7 @@ impl Backend for Files {
         if path.is_root() {
             return self.own.delete(path, options).await;
         }
-        self.pick(path, &mut options.context)?.delete(path, options).await
+        self.pick_to_remove(path, &mut options.context)?.delete(path, options).await
     }
 
     async fn glob(&self, path: &VirtualPath, mut options: GlobOptions) -> Result<GlobResult> {
@@ -223,6 +283,10 @@ impl Nodes for Files {
         action: Action,
         mut context: CallContext,
     ) -> Result<Option<Outcome>> {
-        self.pick(path, &mut context)?.perform_on_nodes(path, action, context).await
+        let backend = match action {
+            Action::RemoveDir => self.pick_to_remove(path, &mut context)?,
+            _ => self.pick(path, &mut context)?,
+        };
+        backend.perform_on_nodes(path, action, context).await
     }
 }

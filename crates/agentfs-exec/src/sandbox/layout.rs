@@ -11,13 +11,17 @@ use agentfs_core::{Mount, Result, VirtualPath};
 use super::{
     bind::Bind,
     bubblewrap::Bubblewrap,
+    caches::Placed,
     errors::invalid,
+    home::Home,
+    kept::Kept,
     scratch::{self, Scratch},
 };
 
 pub(crate) const WORKSPACE: &str = "/workspace";
 const TMP: &str = "/tmp";
-const SYSTEM: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
+pub(super) const SYSTEM: [&str; 7] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"];
 pub(super) const KERNEL: [&str; 2] = ["/dev", "/proc"];
 pub(super) const SHARED_MEMORY: &str = "/dev/shm";
 
@@ -29,6 +33,7 @@ pub(super) struct Wanted {
     pub(super) hidden: Vec<PathBuf>,
     pub(super) links: Vec<(PathBuf, String)>,
     pub(super) moved: Vec<(String, PathBuf)>,
+    pub(super) home: Option<Home>,
     pub(super) network: bool,
 }
 
@@ -50,6 +55,9 @@ pub(crate) struct Layout {
     pub(super) links: Vec<(VirtualPath, VirtualPath)>,
     /// Each mount that commands find at another path than the tools do, and that path.
     pub(super) moved: Vec<(VirtualPath, VirtualPath)>,
+    pub(super) kept: Option<Kept>,
+    /// Where the home is, and then where each cache is.
+    kept_at: Vec<VirtualPath>,
 }
 
 /// Whether `path` is at or beneath one of `tops`, each of which is directly in `/`.
@@ -74,8 +82,16 @@ fn frame_of(path: &VirtualPath) -> Result<VirtualPath> {
 }
 
 /// A host path as a virtual one, if it is valid as it stands.
-fn spelled(path: &Path) -> Option<VirtualPath> {
+pub(super) fn spelled(path: &Path) -> Option<VirtualPath> {
     VirtualPath::parse_exact(&VirtualPath::escape_os(path)).ok()
+}
+
+/// The deepest of `dirs` that holds `path`, or is it.
+pub(super) fn innermost<'a>(
+    dirs: impl IntoIterator<Item = &'a VirtualPath>,
+    path: &VirtualPath,
+) -> Option<&'a VirtualPath> {
+    dirs.into_iter().filter(|dir| path.starts_with(dir)).max()
 }
 
 impl Layout {
@@ -91,6 +107,8 @@ impl Layout {
             hidden: wanted.hidden.iter().filter_map(|path| path.canonicalize().ok()).collect(),
             links: Vec::new(),
             moved: Vec::new(),
+            kept: None,
+            kept_at: Vec::new(),
         };
         for dir in SYSTEM {
             if let Ok(source) = Path::new(dir).canonicalize() {
@@ -103,15 +121,75 @@ impl Layout {
         for (host_dir, path) in &wanted.read_only {
             layout.add_data(host_dir, path.parse()?)?;
         }
+        let mut caches = match &wanted.home {
+            Some(home) => layout.add_home(home)?,
+            None => Vec::new(),
+        };
         for dir in BTreeSet::from_iter(&wanted.programs) {
             layout.add_programs(dir)?;
         }
+        // No mount point can be made for one that a read-only directory lacks.
+        caches.retain(|cache| {
+            let in_programs = cache.at.parent().is_some_and(|dir| layout.is_read_only(&dir));
+            !in_programs || Path::new(&VirtualPath::unescape_os(cache.at.as_str())).is_dir()
+        });
+        let mut links_in_home = Vec::new();
         for (path, target) in &wanted.links {
-            if let Some(path) = spelled(path) {
-                layout.add_link(path, target.parse()?)?;
+            match spelled(path).filter(|path| layout.is_free(path)) {
+                Some(path) if layout.is_kept(&path) => links_in_home.push((path, target.parse()?)),
+                Some(path) => layout.add_link(path, target.parse()?)?,
+                None => {}
             }
         }
+        if let (Some(home), Some(at)) = (&wanted.home, layout.kept_at.first()) {
+            layout.kept = Some(Kept::open(&layout, home, at, &caches, &links_in_home)?);
+        }
         Ok(layout)
+    }
+
+    /// Gives the caches that have a place. Commands can write those, so none may hold a mount point.
+    fn add_home(&mut self, home: &Home) -> Result<Vec<Placed>> {
+        let is_vacant =
+            |at: &VirtualPath| self.is_free(at) && self.read_only().all(|it| it.at != *at);
+        let at = spelled(&home.path).filter(is_vacant);
+        let at =
+            at.ok_or_else(|| invalid(format!("a home cannot be at {}", home.path.display())))?;
+        self.frame(&at)?;
+        self.kept_at.push(at.clone());
+
+        let mut taken = Vec::from_iter(home.mounts.iter().filter_map(|path| spelled(path)));
+        taken.extend(self.data.iter().map(|bind| bind.at.clone()));
+        taken.extend(self.moved.iter().map(|(_, at)| at.clone()));
+        let mut closed = self.hidden.clone();
+        closed.push(self.workspace.clone());
+        closed.extend(home.store.ancestors().find_map(|dir| dir.canonicalize().ok()));
+        let may_be_shown = |dir: &PathBuf| {
+            let is_hidden = self.hidden.iter().any(|path| dir.starts_with(path));
+            dir.is_dir() && !is_hidden && !closed.iter().any(|path| path.starts_with(dir))
+        };
+        let mut placed = Vec::new();
+        for cache in &home.caches {
+            let Some(path) = spelled(&cache.path).filter(|path| self.is_free(path)) else {
+                continue;
+            };
+            let overlaps =
+                |other: &VirtualPath| other.starts_with(&path) || path.starts_with(other);
+            let covers_some = self.read_only().any(|it| it.at.starts_with(&path));
+            if at.starts_with(&path) || covers_some || taken.iter().any(overlaps) {
+                continue;
+            }
+            let lower = cache.host_dir.canonicalize().ok().filter(may_be_shown);
+            // In the home, an empty one needs no mount.
+            if lower.is_some() || !path.starts_with(&at) {
+                taken.push(path.clone());
+                placed.push(Placed { at: path, lower, works_read_only: cache.works_read_only });
+            }
+        }
+        for cache in &placed {
+            self.frame(&cache.at)?;
+            self.kept_at.push(cache.at.clone());
+        }
+        Ok(placed)
     }
 
     /// A mount stays where it is if it would be in the way at `path`.
@@ -153,7 +231,10 @@ impl Layout {
     /// One that is missing, is shown already or would be in the way is passed over.
     fn add_programs(&mut self, dir: &Path) -> Result<()> {
         let (Some(path), Ok(source)) = (spelled(dir), dir.canonicalize()) else { return Ok(()) };
-        if source.is_dir() && self.is_free(&path) && !self.is_read_only(&path) {
+        let is_in_cache = self.kept_at.iter().skip(1).any(|cache| path.starts_with(cache));
+        let fits = source.is_dir() || (source.is_file() && !self.is_kept(&path));
+        let is_taken = is_in_cache || self.kept_at.contains(&path) || self.is_read_only(&path);
+        if fits && self.is_free(&path) && !is_taken {
             self.frame(&path)?;
             self.programs.push(Bind::read_only(source, path));
         }
@@ -161,7 +242,8 @@ impl Layout {
     }
 
     fn add_link(&mut self, path: VirtualPath, target: VirtualPath) -> Result<()> {
-        if !self.is_free(&path) || self.moved.iter().any(|(_, at)| at.starts_with(&path)) {
+        let mut shown = self.moved.iter().map(|(_, at)| at).chain(&self.kept_at);
+        if shown.any(|at| at.starts_with(&path)) {
             return Ok(());
         }
         if self.reserved().any(|top| path.starts_with(&top)) {
@@ -188,7 +270,19 @@ impl Layout {
     }
 
     fn is_read_only(&self, path: &VirtualPath) -> bool {
-        self.read_only().any(|bind| path.starts_with(&bind.at))
+        !self.is_kept(path) && self.read_only().any(|bind| path.starts_with(&bind.at))
+    }
+
+    /// Whether `path` is in the home or a cache, and not in something that is mounted inside those.
+    pub(super) fn is_kept(&self, path: &VirtualPath) -> bool {
+        let others = self.read_only().map(|bind| &bind.at).chain(self.moved.iter().map(|it| &it.1));
+        innermost(&self.kept_at, path) > innermost(others, path)
+    }
+
+    pub(super) async fn refresh_caches(&self) {
+        if let Some(kept) = &self.kept {
+            kept.caches.refresh().await;
+        }
     }
 
     fn is_system(&self, path: &VirtualPath) -> bool {
@@ -227,7 +321,10 @@ impl Layout {
     pub(crate) fn reserved(&self) -> impl Iterator<Item = VirtualPath> {
         let fixed = SYSTEM.into_iter().chain(KERNEL).filter_map(|dir| dir.parse().ok());
         let is_mount = |frame: &VirtualPath| self.moved.iter().any(|(mount, _)| mount == frame);
-        fixed.chain(self.frames.iter().filter(move |frame| !is_mount(frame)).cloned())
+        let frames = self.frames.iter().filter(move |frame| !is_mount(frame));
+        // A view of a directory that holds a moved mount needs a mount point there, and no more.
+        let is_in_data = |at: &&VirtualPath| self.data.iter().any(|data| at.starts_with(&data.at));
+        fixed.chain(frames.chain(self.moved.iter().map(|(_, at)| at).filter(is_in_data)).cloned())
     }
 
     /// The paths at which a read-only directory shows a host path.
@@ -261,7 +358,12 @@ impl Layout {
         if self.moved.iter().any(|(mount, _)| path.starts_with(mount)) {
             return true;
         }
-        let mut shown = self.read_only().map(|it| &it.at).chain(self.moved.iter().map(|it| &it.1));
+        let is_pinned = self.kept.iter().flat_map(|kept| &kept.pins).any(|pin| pin.at == *path);
+        if self.is_kept(path) && !is_pinned {
+            return false;
+        }
+        let moved = self.moved.iter().map(|(_, at)| at);
+        let mut shown = self.read_only().map(|it| &it.at).chain(moved).chain(&self.kept_at);
         let mut covers_some = || self.frames.contains(path) || shown.any(|at| at.starts_with(path));
         path.is_root() || *path == TMP || (!self.is_system(path) && !covers_some())
     }

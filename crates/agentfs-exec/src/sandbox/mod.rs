@@ -1,12 +1,19 @@
 mod arguments;
 mod bind;
 mod bubblewrap;
+mod caches;
 mod errors;
+mod etc;
 mod files;
+mod home;
+mod home_dir;
+mod kept;
 mod lasting;
 mod layout;
 mod monitor;
 mod mount_table;
+#[cfg_attr(not(target_os = "linux"), path = "no_overlays.rs")]
+mod overlays;
 mod runner;
 pub(crate) mod scratch;
 
@@ -24,6 +31,7 @@ use derive_setters::Setters;
 
 pub(crate) use bind::{Bind, MountPoints};
 use files::Files;
+pub use home::{Cache, Home};
 pub(crate) use layout::WORKSPACE;
 use layout::{Layout, Wanted};
 use monitor::LimitMonitor;
@@ -129,7 +137,7 @@ impl SandboxBuilder {
         self
     }
 
-    /// Shows a toolchain read-only at its own path, as the system's folders are. Like those, it is
+    /// Shows a toolchain, or a file outside the home, read-only at its own path, as the system's folders are. Like those, it is
     /// not held to rules under a [`OneTree`](crate::OneTree). One that is missing is passed over.
     pub fn programs(mut self, host_dir: impl Into<PathBuf>) -> Self {
         self.wanted.programs.push(host_dir.into());
@@ -156,6 +164,12 @@ impl SandboxBuilder {
     /// files hold on the host too. No rule then binds commands in the scratch outside `/tmp`.
     pub fn move_mount(mut self, mount: impl Into<String>, path: impl Into<PathBuf>) -> Self {
         self.wanted.moved.push((mount.into(), path.into()));
+        self
+    }
+
+    /// Gives commands a home that lasts. The default is none, and `HOME` is then `/tmp`.
+    pub fn home(mut self, home: Home) -> Self {
+        self.wanted.home = Some(home);
         self
     }
 
@@ -187,7 +201,12 @@ impl SandboxBuilder {
         let table =
             MountTable::new(&layout, [layout.own_binds()?, layout.data.clone()].concat(), &[])?;
         let monitor = Arc::new(LimitMonitor::new(&layout.scratch, processes, scratch));
-        let commands = self.commands;
+        let commands = match &layout.kept {
+            Some(kept) if self.commands.variable("HOME").is_none() => {
+                self.commands.env("HOME", kept.home.at.as_str())
+            }
+            _ => self.commands,
+        };
         let is_lasting = self.is_lasting;
         Ok((files, Setup { layout, commands, prelude, is_lasting, monitor }, table))
     }

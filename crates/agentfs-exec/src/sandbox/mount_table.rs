@@ -75,9 +75,12 @@ impl MountTable {
         guarded: &[(PathBuf, Option<VirtualPath>)],
     ) -> Result<Self> {
         let mut steps = covers(layout, &mounts, guarded);
-        steps.retain(|cover| !layout.is_in_moved(cover.at()));
+        steps.retain(|cover| !layout.is_in_moved(cover.at()) && !layout.is_kept(cover.at()));
         let mounts = mounts.into_iter().map(|bind| place(layout, bind));
-        let binds = Vec::from_iter(layout.programs.iter().cloned().chain(mounts));
+        let mut binds = Vec::from_iter(layout.programs.iter().cloned().chain(mounts));
+        if let Some(kept) = &layout.kept {
+            binds.extend(kept.binds(&binds));
+        }
         // A frame is made read-only at the end, and with it would be whatever is at its very path.
         let frames = layout.frames.iter().filter(|frame| binds.iter().all(|it| it.at != **frame));
         steps.extend(frames.cloned().map(Step::Frame));
@@ -204,7 +207,7 @@ fn covers(
     covers
 }
 
-fn make_dir(dir: &Path, how: MountPoints) -> io::Result<()> {
+pub(super) fn make_dir(dir: &Path, how: MountPoints) -> io::Result<()> {
     match fs::symlink_metadata(dir) {
         Ok(found) if found.is_dir() => return Ok(()),
         Ok(_) if how == MountPoints::Forced => fs::remove_file(dir)?,

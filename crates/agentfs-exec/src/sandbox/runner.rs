@@ -72,6 +72,7 @@ impl Runner {
     }
 
     pub(crate) async fn run(&self, command: &str, limits: Limits) -> Result<Execution> {
+        self.setup.layout.refresh_caches().await;
         if self.setup.is_lasting {
             self.run_as_job(command, limits).await
         } else {

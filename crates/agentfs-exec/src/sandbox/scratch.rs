@@ -38,12 +38,18 @@ impl Scratch {
             fs::create_dir(dir)?;
         }
         File::create(scratch.blank())?;
+        super::etc::write_hosts(&scratch.hosts())?;
         Ok(scratch)
     }
 
     /// An empty file, to cover others with.
     pub(super) fn blank(&self) -> PathBuf {
         self.dir.join("blank")
+    }
+
+    /// What is `/etc/hosts` inside.
+    pub(super) fn hosts(&self) -> PathBuf {
+        self.dir.join("hosts")
     }
 
     pub(super) fn private_dir(&self) -> io::Result<PathBuf> {
@@ -90,7 +96,7 @@ fn sweep(temp: &Path) {
 }
 
 /// A command may have left directories that even their owner cannot empty, as Go's cache is.
-fn remove(top: &Path) {
+pub(super) fn remove(top: &Path) {
     let mut pending = vec![top.to_owned()];
     while let Some(dir) = pending.pop() {
         let _ = fs::set_permissions(&dir, fs::Permissions::from_mode(0o700));
