@@ -57,9 +57,10 @@ impl Overlays {
         // This closes its input, which ends it.
         holder.wait()?;
         for (_, changes) in layers {
-            // The kernel leaves this with no permissions, which would stop the user's `rm -r`.
-            let _ =
-                fs::set_permissions(changes.join("work/work"), PermissionsExt::from_mode(0o700));
+            // The kernel leaves these with no permissions, which would stop the user's `rm -r`.
+            for dir in ["work/work", "work/work/incompat", "work/work/incompat/volatile"] {
+                let _ = fs::set_permissions(changes.join(dir), PermissionsExt::from_mode(0o700));
+            }
         }
         mounted
     }

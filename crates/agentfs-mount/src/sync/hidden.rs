@@ -35,7 +35,9 @@ impl Sides {
             let stat = || {
                 self.tree.backend.stat(&file, StatOptions::new().context(self.tree.context.clone()))
             };
+            // Commands find a file that is left out by some other way.
             if agreed.copy.node.is_none()
+                && self.areas.iter().any(|area| area.carries(&file))
                 && (agreed.tree.node.is_some() || stat().await.is_err_and(|it| it.is_filtered()))
             {
                 hidden.insert(name.to_owned());
