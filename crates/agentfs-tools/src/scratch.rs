@@ -9,7 +9,7 @@ impl Tools {
     /// since a model reads no further once it has been told of a success.
     pub(crate) fn unless_scratch(&self, path: &VirtualPath, done: String) -> String {
         let capabilities = self.backend.capabilities();
-        if !capabilities.mount_of(path).is_some_and(|mount| mount.is_scratch) {
+        if !agentfs_kit::is_scratch(&capabilities, path) {
             return done;
         }
         let lasting = capabilities.mounts().iter().filter(|it| !it.is_scratch && !it.is_read_only);

@@ -23,6 +23,7 @@ mod entries;
 mod erasures;
 mod fleet;
 mod formats;
+mod guard;
 mod history;
 mod hosted_buckets;
 mod hosted_postgres;
@@ -56,6 +57,7 @@ mod replies;
 mod safeguards;
 mod sandbox_lives;
 mod scenarios;
+mod second_writer;
 mod stores;
 #[path = "../support/mod.rs"]
 mod support;
@@ -154,9 +156,11 @@ fn main() -> std::process::ExitCode {
         random_commands::register,
         indexes::register,
         synced::register,
+        second_writer::register,
         lasting::register,
         projects::register,
         toolchains::register,
+        guard::register,
         safeguards::register,
         defaults::register,
         entries::register,

@@ -17,6 +17,7 @@ pub(crate) fn register(tests: &mut Tests) {
         j6_no_link_in_the_home_leads_agentfs_to_the_host,
         j6_caches_are_read_and_added_to_and_never_change,
         j6_a_download_of_the_users_reaches_a_running_sandbox,
+        j6_conda_has_its_indexes_unless_they_name_a_token,
         j6_two_processes_share_the_home_and_both_have_the_caches,
         j6_npm_installs_offline_from_the_users_cache,
         j6_registries_and_certificates_come_without_secrets,
@@ -39,7 +40,8 @@ fn j6_the_home_lasts_and_is_the_projects_own(way: &str, _: String) -> Result<()>
     assert_eq!(user.ok(&["exec", "echo 1 > ~/kept; echo $HOME"]), format!("{home}\n"));
     let mut mcp = user.mcp();
     assert_eq!(mcp.read(&format!("{home}/kept")).unwrap(), "1  1");
-    mcp.write(&format!("{home}/written"), "2\n");
+    let file = json!({"file_path": format!("{home}/written"), "content": "2\n"});
+    assert!(!mcp.call("write_file", file).unwrap().contains("scratch"));
     assert_eq!(
         mcp.script("cat ~/kept ~/written; ls ~ ~/work -1 | grep -c other || :"),
         "1\n2\n0\n"
@@ -112,6 +114,17 @@ async fn j6_a_download_of_the_users_reaches_a_running_sandbox(_: String) -> Resu
     // The caches are refreshed at most once a second.
     tokio::time::sleep(Duration::from_millis(1100)).await;
     assert_eq!(mcp.script("cat ~/.cargo/registry/crate"), "fetched\n");
+    Ok(())
+}
+
+async fn j6_conda_has_its_indexes_unless_they_name_a_token(_: String) -> Result<()> {
+    let user = at_home("auto", "").made_by(
+        r#"cd; mkdir -p .{conda,mamba}/pkgs/cache; echo SECRET > .conda/pkgs/urls.txt
+        echo '{"url": "https://own.invalid/open"}' > .conda/pkgs/cache/a.info.json
+        echo '{"url": "https://own.invalid/t/SECRET/c"}' > .mamba/pkgs/cache/a.state.json"#,
+    );
+    let all = user.ok(&["exec", "grep -rh '' $(cut -d, -f2- <<<$CONDA_PKGS_DIRS | tr , ' ')"]);
+    assert!(all.contains("own.invalid/open") && !all.contains("SECRET"), "{all}");
     Ok(())
 }
 

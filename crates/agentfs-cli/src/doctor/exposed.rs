@@ -19,7 +19,9 @@ fn describe(Exposed { exposure, name, path, .. }: &Exposed) -> Finding {
             format!("{path}, read-only and without its secrets, so the agent cannot commit"),
         )
         .remedy("To hide it, set repository = false in [project]."),
-        Exposure::Cache => Finding::ok("cache", format!("{path} ({name}), which never changes")),
+        Exposure::Cache => {
+            Finding::ok("cache", format!("{path} ({name}), which commands cannot change"))
+        }
         Exposure::Certificates => Finding::ok("certificates", format!("those in {path} ({name})")),
         Exposure::Registries => Finding::ok("registries", format!("{path}, without logins")),
         _ => Finding::ok("read-only", format!("{path} ({name})")),

@@ -11,7 +11,7 @@ use super::{
     exposed::Exposure,
     maven,
     parts::Parts,
-    registries::{CONDA, GO, NPM, PIP, UV, YARN},
+    registries::{GO, NPM, PIP, UV, YARN},
     settings::Settings,
     untrusted::is_within,
     user::{User, absolute, locate, variable},
@@ -136,7 +136,6 @@ pub(super) fn show(user: User, has_network: bool, parts: &mut Parts) {
         }
     }
     maven::pass_on(user, maven_repository.as_deref(), parts);
-    show_conda(user, parts);
     // It would otherwise warn at each install that it cannot make hard links.
     parts.env("UV_LINK_MODE", "copy");
     if !has_network {
@@ -211,31 +210,4 @@ fn pnpm_store(project: &Path) -> Option<PathBuf> {
     let on_its_disk = project.ancestors().take_while(|dir| device(dir) == device(project));
     let may_write = |dir: &&Path| tempfile::tempfile_in(dir).is_ok();
     Some(Vec::from_iter(on_its_disk).into_iter().rfind(may_write)?.join(".pnpm-store"))
-}
-
-/// Conda takes a list of caches, of which only one need be writable. The user's are not put under an
-/// overlay, since they have files with tokens, which can be hidden only in what is read-only.
-fn show_conda(user: User, parts: &mut Parts) {
-    let listed = variable("CONDA_PKGS_DIRS").unwrap_or_default();
-    let settings = Settings::parse(&user.read_each(CONDA));
-    let named = listed.split(',').chain(settings.words("pkgs_dirs").iter().map(String::as_str));
-    let usual =
-        ["~/.conda/pkgs", "~/.mamba/pkgs", "~/micromamba/pkgs", "~/.local/share/mamba/pkgs"];
-    let roots = variable("MAMBA_ROOT_PREFIX").and_then(|dir| absolute(&dir));
-    let roots = roots
-        .into_iter()
-        .chain(parts.view.programs.iter().filter(|it| it.join("conda-meta").is_dir()).cloned());
-    let all = named.chain(usual).filter_map(locate).chain(roots.map(|root| root.join("pkgs")));
-    let dirs = Vec::from_iter(all.filter(|dir| dir.is_dir()));
-    if dirs.is_empty() {
-        return;
-    }
-    let mut list = parts.home.join(".cache/conda/pkgs").to_string_lossy().into_owned();
-    for dir in dirs {
-        if parts.programs(user, "conda", &dir) {
-            parts.view.hidden.extend(["cache", "urls", "urls.txt"].map(|name| dir.join(name)));
-            list += &format!(",{}", dir.display());
-        }
-    }
-    parts.env("CONDA_PKGS_DIRS", &list);
 }

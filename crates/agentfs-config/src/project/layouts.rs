@@ -4,6 +4,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::conda;
+
 pub(super) struct Layout {
     pub(super) name: &'static str,
     /// A directory that has any of these is such a toolchain.
@@ -64,7 +66,7 @@ const LAYOUTS: &[Layout] = &[
 
 /// Where a toolchain keeps tokens, URLs that may have one in them, and the scripts that a user sets
 /// variables in.
-const CREDENTIALS: [&str; 24] = [
+const CREDENTIALS: [&str; 21] = [
     ".condarc",
     ".git/config",
     ".mambarc",
@@ -86,9 +88,6 @@ const CREDENTIALS: [&str; 24] = [
     "etc/npmrc",
     "lib/node_modules/npm/npmrc",
     "pip.conf",
-    "pkgs/cache",
-    "pkgs/urls",
-    "pkgs/urls.txt",
 ];
 /// Where a version manager, or conda, keeps further toolchains.
 const INNER: [&str; 4] = ["envs/*", "installs/*/*", "versions/*", "versions/*/envs/*"];
@@ -109,8 +108,9 @@ pub(super) fn secrets(top: &Path) -> Vec<PathBuf> {
     let mut secrets = Vec::new();
     for top in [top.to_owned()].into_iter().chain(INNER.iter().flat_map(|it| matches(top, it))) {
         secrets.extend(CREDENTIALS.iter().flat_map(|pattern| matches(&top, pattern)));
+        secrets.extend(conda::secrets(&top.join("pkgs")));
         if top.join("pyvenv.cfg").exists() {
-            // `activate_this.py` is a program, in which nobody sets a variable.
+            // Users set variables in these. `activate_this.py` is a program, and stays.
             secrets
                 .extend(["bin/activate", "bin/activate.*"].iter().flat_map(|it| matches(&top, it)));
             let is_foreign = |it: &PathBuf| !OF_VIRTUALENV.iter().any(|name| it.ends_with(name));

@@ -8,6 +8,7 @@ mod address;
 mod caches;
 mod cargo;
 mod certificates;
+mod conda;
 mod exposed;
 mod git;
 mod layouts;
@@ -218,6 +219,7 @@ fn add_environment(user: User, has_network: bool, parts: &mut Parts) {
     registries::pass_on(user, parts);
     // After the registries, since it overrides some of them when there is no network.
     caches::show(user, has_network, parts);
+    conda::show(user, parts);
     certificates::pass_on(user, parts);
     git::introduce_user(user, parts);
 }

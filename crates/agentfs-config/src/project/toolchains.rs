@@ -90,7 +90,7 @@ pub(super) fn show(user: User, has_network: bool, parts: &mut Parts) {
     for python in virtualenvs.iter().chain(&finder.tops.clone()).filter_map(|it| base_python(it)) {
         finder.add_toolchain(&python);
     }
-    show_system(user, parts);
+    show_system(parts);
     for prefix in variable("CMAKE_PREFIX_PATH").unwrap_or_default().split(':').filter_map(absolute)
     {
         for part in OF_CMAKE_PREFIX {
@@ -113,10 +113,10 @@ pub(super) fn show(user: User, has_network: bool, parts: &mut Parts) {
     }
 }
 
-fn show_system(user: User, parts: &mut Parts) {
+fn show_system(parts: &mut Parts) {
     let in_etc = |pattern| matches(Path::new("/etc"), pattern);
     for path in IN_ETC.into_iter().flat_map(in_etc) {
-        parts.programs(user, "system", &path);
+        parts.view.programs.push(path);
     }
     parts.view.hidden.extend(SECRETS_IN_ETC.into_iter().flat_map(in_etc));
     for prefix in ["/usr", "/usr/local"] {

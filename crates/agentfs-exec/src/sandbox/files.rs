@@ -14,7 +14,7 @@ use agentfs_core::{
     Transferred, Upload, UploadOptions, VirtualPath, WriteOptions, Written, async_trait,
 };
 use agentfs_disk::Disk;
-use agentfs_kit::{Outside, Settings, transfer_by_copying};
+use agentfs_kit::{Lasting, Outside, Settings, transfer_by_copying};
 use agentfs_policy::ReadOnly;
 
 use super::{
@@ -152,7 +152,12 @@ impl Files {
 impl Backend for Files {
     fn capabilities(&self) -> Capabilities {
         let capabilities = self.own.capabilities();
-        let mark = |mount: &Mount| mount.clone().is_scratch(mount.path != WORKSPACE);
+        let mark = |mount: &Mount| {
+            let mut mount = mount.clone().is_scratch(mount.path != WORKSPACE);
+            let home = self.home.as_ref().filter(|_| mount.is_scratch);
+            mount.extensions.set(home.map(|home| Lasting(home.tops.clone())));
+            mount
+        };
         let mounts: Vec<_> = capabilities.mounts().iter().map(mark).collect();
         capabilities.with_mounts(mounts)
     }

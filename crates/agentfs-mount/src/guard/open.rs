@@ -5,8 +5,7 @@ use std::{
     os::fd::{AsFd, OwnedFd},
 };
 
-use agentfs_core::{Action, NodeChange, Opening, Outcome, VirtualPath};
-use agentfs_kit::StandIn;
+use agentfs_core::{NodeChange, Opening, VirtualPath};
 use rustix::fs::{self, FileType, Mode, OFlags};
 
 use super::{
@@ -18,6 +17,7 @@ use super::{
     outside,
     place::{Place, by_handle},
 };
+use crate::live::tree::Source;
 
 /// How often to look again when another program makes or removes the file meanwhile.
 const ATTEMPTS: usize = 4;
@@ -92,17 +92,10 @@ impl State {
         {
             return Ok(Reply::Continue);
         }
-        let blocking = &self.tree.blocking;
-        let bytes = match blocking.perform(path, Action::Open(Opening::default().read(true))) {
-            Ok(Some(Outcome::Opened(file, _))) => {
-                return Ok(opened(with_flags(file, flags)?, flags));
-            }
-            Ok(_) => blocking.answer(blocking.download(path))?.bytes,
-            Err(refusal) => {
-                let stand_in = refusal.extensions.get().map(|StandIn(bytes)| bytes.clone());
-                let errno = blocking.refuse(refusal);
-                stand_in.ok_or(errno)?
-            }
+        let bytes = match self.tree.open(path, Opening::default().read(true))? {
+            Some(Source::Real(file, _)) => return Ok(opened(with_flags(file, flags)?, flags)),
+            Some(Source::StandIn(bytes)) => bytes,
+            None => self.tree.blocking.answer(self.tree.blocking.download(path))?.bytes,
         };
         let mode = fs::lstat(self.areas.on_host(path)?)?.st_mode;
         Ok(opened(reopen(in_memory(&bytes, mode | 0o400)?, flags)?, flags))
@@ -117,6 +110,9 @@ impl State {
     ) -> Answer<Reply> {
         let is_unnamed = flags.contains(OFlags::TMPFILE);
         match place.kind() {
+            _ if flags.contains(OFlags::CREATE) && place.must_be_dir => {
+                return Err(Errno(libc::EISDIR));
+            }
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => {
                 return Err(Errno(libc::EEXIST));
             }
@@ -129,9 +125,6 @@ impl State {
             Some(FileType::Directory) => return Err(Errno(libc::EISDIR)),
             Some(_) if place.must_be_dir || flags.contains(OFlags::DIRECTORY) => {
                 return Err(Errno(libc::ENOTDIR));
-            }
-            None if flags.contains(OFlags::CREATE) && place.must_be_dir => {
-                return Err(Errno(libc::EISDIR));
             }
             None if !flags.contains(OFlags::CREATE) => return Err(Errno(libc::ENOENT)),
             _ => {}
@@ -164,7 +157,7 @@ impl State {
         if let Some(file) = self.held.open_again(path, flags) {
             return file;
         }
-        let Some((file, _)) = self.tree.open(path, opening)? else {
+        let Some(Source::Real(file, _)) = self.tree.open(path, opening)? else {
             return self.held.open(&self.tree, path, flags, create);
         };
         if let Some(mode) = create.filter(|mode| mode & self.umask != 0) {
