@@ -93,7 +93,7 @@ impl Terminal {
 
     /// A file written to memory by one command is gone before the next.
     pub(crate) fn warn_if_ephemeral(self, opened: &Opened, path: &VirtualPath) {
-        if opened.backend.capabilities().mount_of(path).is_some_and(|mount| mount.is_scratch) {
+        if agentfs_kit::is_scratch(&opened.backend.capabilities(), path) {
             self.note(format_args!(
                 "{path} is scratch, and is gone when this command ends. \
                                     --thread ID keeps the files of state:"
@@ -131,7 +131,7 @@ pub(crate) fn stdin(max_bytes: u64) -> anyhow::Result<Vec<u8>> {
 
 /// Fails before a command stores what would be gone when it ends.
 pub(crate) fn check_lasts(opened: &Opened, path: &VirtualPath) -> agentfs_core::Result<()> {
-    if opened.backend.capabilities().mount_of(path).is_some_and(|mount| mount.is_scratch) {
+    if agentfs_kit::is_scratch(&opened.backend.capabilities(), path) {
         let message = "is scratch, so nothing was written: it would be gone when this command ends. Give a path \
                        in a mount that lasts, or --thread ID to keep the files of state:";
         return Err(

@@ -1,6 +1,6 @@
 //! What callers and layers tell each other through [`Extensions`](agentfs_core::Extensions).
 
-use agentfs_core::{Bytes, CallContext, Error, Mount, VirtualPath};
+use agentfs_core::{Bytes, CallContext, Capabilities, Error, Mount, VirtualPath};
 
 use crate::waiting::Waiting;
 
@@ -92,6 +92,17 @@ pub fn legacy_encoding(mount: &Mount) -> Option<&'static str> {
 
 pub(crate) fn set_legacy_encoding(mount: &mut Mount, encoding: Option<&'static str>) {
     mount.extensions.set(encoding.map(Encoding));
+}
+
+/// Marks a mount that is scratch with the directories in it that last all the same.
+#[derive(Debug, PartialEq)]
+pub struct Lasting(pub Vec<VirtualPath>);
+
+/// Whether a file at `path` is gone when this process ends.
+pub fn is_scratch(capabilities: &Capabilities, path: &VirtualPath) -> bool {
+    let holds_it = |Lasting(dirs): &Lasting| dirs.iter().any(|dir| path.starts_with(dir));
+    let mount = capabilities.mount_of(path);
+    mount.is_some_and(|mount| mount.is_scratch && !mount.extensions.get().is_some_and(holds_it))
 }
 
 /// Marks a mount whose changes a history records, so that they can be undone.

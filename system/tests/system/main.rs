@@ -63,6 +63,7 @@ mod stores;
 mod support;
 mod synced;
 mod tokens;
+mod toolchains;
 mod transfers;
 mod vendors;
 
@@ -158,6 +159,7 @@ fn main() -> std::process::ExitCode {
         second_writer::register,
         lasting::register,
         projects::register,
+        toolchains::register,
         guard::register,
         safeguards::register,
         defaults::register,

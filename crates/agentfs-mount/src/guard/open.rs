@@ -110,7 +110,9 @@ impl State {
     ) -> Answer<Reply> {
         let is_unnamed = flags.contains(OFlags::TMPFILE);
         match place.kind() {
-            _ if flags.contains(OFlags::CREATE) && place.must_be_dir => return Err(Errno(libc::EISDIR)),
+            _ if flags.contains(OFlags::CREATE) && place.must_be_dir => {
+                return Err(Errno(libc::EISDIR));
+            }
             Some(_) if flags.contains(OFlags::CREATE | OFlags::EXCL) => {
                 return Err(Errno(libc::EEXIST));
             }
