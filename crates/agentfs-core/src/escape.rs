@@ -24,7 +24,7 @@ impl VirtualPath {
 
     /// The disk's names for some segments of a path. It undoes [`escape`](Self::escape).
     pub fn unescape(text: &str) -> Cow<'_, [u8]> {
-        if !text.contains(is_stand_in) {
+        if text.is_ascii() || !text.contains(is_stand_in) {
             return text.as_bytes().into();
         }
         let name = |segment: &str| unescaped(segment).unwrap_or_else(|| segment.into());

@@ -26,6 +26,9 @@ impl VirtualPath {
     /// [`parse`](Self::parse) would turn the key `/a\b` into the name of a different file, and would take a
     /// directory named `~` for a mistake.
     pub fn parse_exact(text: &str) -> Result<Self> {
+        if is_plainly_exact(text.as_bytes()) {
+            return Ok(Self(text.into()));
+        }
         match Self::normalize(text).map_err(|why| invalid(text, why))? {
             path if path == text => Ok(path),
             _ => Err(invalid(text, "the name has a backslash, or an empty or '.' part")),
@@ -74,10 +77,24 @@ impl VirtualPath {
     pub fn rebase(&self, from: &Self, to: &Self) -> Result<Self> {
         match self.relative_to(from) {
             Some(_) if from == to => Ok(self.clone()),
+            Some("") => Ok(to.clone()),
+            // Its names are valid already, so only its length could fail.
+            Some(relative) if to.0.len() + relative.len() < Self::MAX_BYTES => {
+                let dir = if to.is_root() { "" } else { to.as_str() };
+                Ok(Self([dir, "/", relative].concat().into()))
+            }
             Some(relative) => to.join(relative),
             None => Err(Error::new(ErrorKind::InvalidPath, format!("not under {from}")).at(self)),
         }
     }
+}
+
+/// Nearly every path is short and in ASCII, and a program's every call makes several.
+fn is_plainly_exact(text: &[u8]) -> bool {
+    let [b'/', names @ ..] = text else { return false };
+    text.len() <= VirtualPath::MAX_SEGMENT_BYTES
+        && names.iter().all(|byte| matches!(byte, b' '..=b'~') && *byte != b'\\')
+        && names.split(|byte| *byte == b'/').all(|name| !matches!(name, b"" | b"." | b".."))
 }
 
 fn invalid(text: &str, why: &str) -> Error {

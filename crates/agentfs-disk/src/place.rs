@@ -35,6 +35,8 @@ pub(crate) struct Place {
     /// The last name. It is `.` for the root, and for a link that ends in `..`.
     pub(crate) name: OsString,
     pub(crate) stat: Option<Stat>,
+    /// The path that was asked for, if it is known to have no link in it.
+    plain_path: Option<VirtualPath>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,6 +57,9 @@ impl Place {
 
     /// The path with no links in it, unless it is too long.
     pub(crate) fn real_path(&self) -> Option<VirtualPath> {
+        if self.plain_path.is_some() {
+            return self.plain_path.clone();
+        }
         let names = self.dirs.iter().map(|(name, _)| name).chain(&self.missing).chain([&self.name]);
         let names = names.filter(|name| *name != ".").map(VirtualPath::escape_os);
         VirtualPath::root().join(&Vec::from_iter(names).join("/")).ok()
@@ -133,6 +138,7 @@ impl Disk {
             blocked: false,
             name: ".".into(),
             stat: None,
+            plain_path: None,
         };
         let mut names = VecDeque::from_iter(
             path.segments().map(|it| VirtualPath::unescape_os(it).into_owned()),
@@ -255,6 +261,7 @@ impl Disk {
             blocked: false,
             name: name.into_owned(),
             stat,
+            plain_path: Some(path.clone()),
         })
     }
 

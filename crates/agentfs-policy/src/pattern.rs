@@ -17,10 +17,13 @@ pub(crate) struct Pattern {
 }
 
 pub(crate) fn fold(text: &str) -> Cow<'_, str> {
-    if text.bytes().all(|byte| byte.is_ascii() && !byte.is_ascii_uppercase()) {
-        return Cow::Borrowed(text);
+    if !text.is_ascii() {
+        Cow::Owned(text.nfc().flat_map(char::to_lowercase).collect())
+    } else if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        Cow::Owned(text.to_ascii_lowercase())
+    } else {
+        Cow::Borrowed(text)
     }
-    Cow::Owned(text.nfc().flat_map(char::to_lowercase).collect())
 }
 
 impl Pattern {

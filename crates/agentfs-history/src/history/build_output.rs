@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use agentfs_core::VirtualPath;
 
 use crate::journal::Class;
@@ -9,7 +11,10 @@ const USUAL: &str = "target build _build dist out obj node_modules __pycache__ .
 
 /// The names of directories, and the endings of files, that a build can make again.
 #[derive(Debug)]
-pub(super) struct BuildOutput(Vec<String>);
+pub(super) struct BuildOutput {
+    dirs: BTreeSet<String>,
+    endings: Vec<String>,
+}
 
 impl Default for BuildOutput {
     fn default() -> Self {
@@ -19,16 +24,22 @@ impl Default for BuildOutput {
 
 impl BuildOutput {
     pub(super) fn new(names: impl Iterator<Item = String>) -> Self {
-        Self(names.map(|name| name.trim_matches('/').to_owned()).collect())
+        let mut output = Self { dirs: BTreeSet::new(), endings: Vec::new() };
+        for name in names {
+            let name = name.trim_matches('/');
+            match name.strip_prefix('*') {
+                Some(ending) => output.endings.push(ending.to_owned()),
+                None => _ = output.dirs.insert(name.to_owned()),
+            }
+        }
+        output
     }
 
     pub(super) fn class_of(&self, path: &VirtualPath) -> Class {
-        let matches = |name: &String| match name.strip_prefix('*') {
-            Some(ending) => path.as_str().ends_with(ending),
-            None => path.segments().any(|segment| segment == name),
-        };
+        let matches = self.endings.iter().any(|ending| path.as_str().ends_with(ending))
+            || path.segments().any(|name| self.dirs.contains(name));
         // A branch may have any name, and a repository is of use only when it is whole.
-        let is_output = self.0.iter().any(matches) && !path.as_str().contains("/.git/");
+        let is_output = matches && !path.as_str().contains("/.git/");
         if is_output { Class::Output } else { Class::Source }
     }
 }

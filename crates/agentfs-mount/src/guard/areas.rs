@@ -1,6 +1,8 @@
 //! The guarded directories, under their three names: the tree's, the host's and the sandbox's.
 
 use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -63,7 +65,16 @@ impl Area {
     }
 
     fn path_of(&self, on_host: &Path) -> Option<Answer<VirtualPath>> {
-        Some(join(&self.top, on_host.strip_prefix(&self.dir).ok()?))
+        Some(join(&self.top, within(on_host, &self.dir)?))
+    }
+}
+
+/// As [`Path::strip_prefix`], for paths with no `.` or spare slash. That one costs a call too much.
+fn within<'a>(path: &'a Path, dir: &Path) -> Option<&'a OsStr> {
+    let dir = dir.as_os_str().as_bytes();
+    match path.as_os_str().as_bytes().strip_prefix(dir)? {
+        [b'/', rest @ ..] => Some(OsStr::from_bytes(rest)),
+        rest => (rest.is_empty() || dir == b"/").then_some(OsStr::from_bytes(rest)),
     }
 }
 
@@ -114,7 +125,7 @@ impl Areas {
     /// The tree's path for one of the sandbox's, which has no links in it.
     pub(super) fn of_sandbox_path(&self, inside: &Path) -> Answer<Option<VirtualPath>> {
         let mut mounts = self.mounts.iter();
-        match mounts.find_map(|(at, shown)| Some((shown, inside.strip_prefix(at).ok()?))) {
+        match mounts.find_map(|(at, shown)| Some((shown, within(inside, at)?))) {
             Some((Some(dir), rest)) => join(dir, rest).map(Some),
             _ => Ok(None),
         }
@@ -134,6 +145,6 @@ impl Areas {
 
     /// Whether the sandbox has something mounted at this path.
     pub(super) fn is_mount_point(&self, inside: &Path) -> bool {
-        self.mounts.iter().any(|(at, _)| at == inside)
+        self.mounts.iter().any(|(at, _)| at.as_os_str() == inside.as_os_str())
     }
 }

@@ -96,6 +96,8 @@ pub(super) enum Call {
     },
     /// It is heard only so that the guard has closed the file by then, which would be "busy".
     Execute,
+    SetUmask,
+    SetRoot,
     Refused(Errno),
 }
 
@@ -170,6 +172,8 @@ impl Call {
             libc::SYS_faccessat => Self::Access { path: at.with(0), wanted: c as u32 },
             libc::SYS_faccessat2 => Self::Access { path: at.with(d), wanted: c as u32 },
             libc::SYS_getdents64 => Self::List { dir: a as i32, buffer: b, size: c as u32 },
+            libc::SYS_chroot => Self::SetRoot,
+            libc::SYS_umask => Self::SetUmask,
             libc::SYS_execve | libc::SYS_execveat => Self::Execute,
             // A mount namespace of a program's own would lack the masks that are added later.
             libc::SYS_clone | libc::SYS_unshare => Self::Refused(Errno(libc::EPERM)),

@@ -1,9 +1,11 @@
 //! The thread that has made a call: its memory, its open files and its status.
 
 use std::{
+    cell::Cell,
     io::{IoSlice, IoSliceMut},
     os::fd::OwnedFd,
     sync::Arc,
+    time::{Duration, Instant},
 };
 
 use nix::{
@@ -15,17 +17,30 @@ use rustix::{
     process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 
-use super::{Answer, Errno, listener::Listener};
+use super::{Answer, Errno, hidden::View, listener::Listener};
 
 /// No Linux has smaller pages.
 const PAGE_BYTES: usize = 4096;
 const MAX_PATH_BYTES: usize = libc::PATH_MAX as usize;
+/// Setting one is heard, but another thread may read the old one before that call is made.
+const UMASK_HOLDS_FOR: Duration = Duration::from_millis(20);
 
 pub(super) struct Caller<'a> {
     pub(super) listener: &'a Arc<Listener>,
     /// That of its notice.
     pub(super) id: u64,
     pub(super) thread: u32,
+    /// Its sandbox, once that has been made.
+    pub(super) view: Option<&'a View>,
+    pub(super) last_umask: &'a Cell<Option<KnownUmask>>,
+}
+
+/// Reading a thread's status costs as much as making a file, so its umask is kept for a moment.
+#[derive(Clone, Copy)]
+pub(super) struct KnownUmask {
+    thread: u32,
+    umask: u32,
+    read_at: Instant,
 }
 
 impl Caller<'_> {
@@ -71,13 +86,17 @@ impl Caller<'_> {
         format!("/proc/{}/{name}", self.thread)
     }
 
-    /// A handle on what it has open as `fd`, or on its working directory.
-    pub(super) fn handle(&self, fd: i32) -> Answer<OwnedFd> {
+    /// The link to what it has open as `fd`, or to its working directory.
+    pub(super) fn link_to(&self, fd: i32) -> String {
         match fd {
-            libc::AT_FDCWD => handle(&self.in_proc("cwd")),
-            _ => handle(&self.in_proc(format_args!("fd/{fd}")))
-                .map_err(|errno| if errno.0 == libc::ENOENT { Errno(libc::EBADF) } else { errno }),
+            libc::AT_FDCWD => self.in_proc("cwd"),
+            _ => self.in_proc(format_args!("fd/{fd}")),
         }
+    }
+
+    pub(super) fn handle(&self, fd: i32) -> Answer<OwnedFd> {
+        handle(&self.link_to(fd))
+            .map_err(|errno| if errno.0 == libc::ENOENT { Errno(libc::EBADF) } else { errno })
     }
 
     pub(super) fn root(&self) -> Answer<OwnedFd> {
@@ -92,7 +111,18 @@ impl Caller<'_> {
     }
 
     pub(super) fn umask(&self) -> Answer<u32> {
-        self.status("Umask:", 8)
+        let holds =
+            |it: &KnownUmask| it.thread == self.thread && it.read_at.elapsed() < UMASK_HOLDS_FOR;
+        if let Some(known) = self.last_umask.get().filter(holds) {
+            return Ok(known.umask);
+        }
+        let umask = self.status("Umask:", 8)?;
+        self.last_umask.set(Some(KnownUmask {
+            thread: self.thread,
+            umask,
+            read_at: Instant::now(),
+        }));
+        Ok(umask)
     }
 
     /// What `/proc/self` leads to for it, or `/proc/thread-self`.

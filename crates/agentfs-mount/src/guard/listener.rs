@@ -98,7 +98,11 @@ impl Listener {
         let listener = Self(files.next()?);
         // SAFETY: this request takes a plain number. An older kernel refuses it, and is only slower.
         unsafe {
-            libc::ioctl(listener.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP)
+            libc::ioctl(
+                listener.0.as_raw_fd(),
+                libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
+                if std::env::var_os("NOSYNC").is_some() { 0 } else { SYNC_WAKE_UP },
+            )
         };
         Some(listener)
     }

@@ -23,6 +23,8 @@ use crate::live::tree::Tree;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
+/// How a removed directory's path ends. A link could be given that very name.
+const DELETED: &[u8] = b" (deleted)";
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const DIRECTORY: OFlags = HANDLE.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW);
 
@@ -107,28 +109,46 @@ impl Walker<'_> {
         let place = match text {
             [] if path.may_be_empty => self.of_handle(self.caller.handle(path.start)?),
             [] => Err(Errno(libc::ENOENT)),
+            _ if let Some(place) = self.plainly(path, text) => place,
             [b'/', ..] => self.walk(self.caller.root()?, text, path.follows_last),
             _ => self.walk(self.caller.handle(path.start)?, text, path.follows_last),
         };
         self.caller.check_waiting().and(place)
     }
 
+    /// Most paths have no link and no `..` in them, and the kernel walks those in one call. For any
+    /// other this gives `None`.
+    fn plainly(&self, path: Path, text: &[u8]) -> Option<Answer<Place>> {
+        let root = self.caller.view?.common_root()?;
+        let mut inside = Vec::new();
+        if !text.starts_with(b"/") {
+            inside = fs::readlink(self.caller.link_to(path.start), inside).ok()?.into_bytes();
+            inside.push(b'/');
+        }
+        inside.extend(text.strip_prefix(b"./").unwrap_or(text));
+        let (dir, name) = inside.split_at(inside.iter().rposition(|byte| *byte == b'/')? + 1);
+        let mut way = dir.strip_prefix(b"/")?.split(|byte| *byte == b'/').rev().skip(1);
+        let is_odd = |name: &[u8]| matches!(name, b"" | b"." | b"..") || name.ends_with(DELETED);
+        if is_odd(name) || way.any(|name| is_odd(name) || self.hidden.has_name(name)) {
+            return None;
+        }
+        let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
+        let handle = match fs::openat2(root, dir, DIRECTORY, Mode::empty(), within) {
+            Err(Sys::NOENT) => return Some(Err(Sys::NOENT.into())),
+            handle => handle.ok()?,
+        };
+        let found = match fs::statat(&handle, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Sys::NOENT) => None,
+            Ok(found) if kind(&found) != FileType::Symlink || !path.follows_last => Some(found),
+            _ => return None,
+        };
+        let name = OsStr::from_bytes(name).to_owned();
+        Some(self.place_at(OsStr::from_bytes(&inside).as_ref(), handle, name, found))
+    }
+
     fn walk(&self, mut dir: OwnedFd, text: &[u8], follows_last: bool) -> Answer<Place> {
         let mut must_be_dir = text.ends_with(b"/");
         let mut rest = names(text);
-        // Most paths have no link and no `..` on the way, and the kernel walks those in one call.
-        if rest.len() > 1 && !rest[1..].iter().any(|name| self.hidden.has_name(name.as_bytes())) {
-            let way = Vec::from_iter(rest[1..].iter().rev().map(|it| it.as_bytes())).join(&b'/');
-            let plainly = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-            match fs::openat2(&dir, way, DIRECTORY, Mode::empty(), plainly) {
-                Ok(parent) => {
-                    dir = parent;
-                    rest.truncate(1);
-                }
-                Err(Sys::NOENT) => return Err(Sys::NOENT.into()),
-                Err(_) => {}
-            }
-        }
         let mut links = 0;
         while let Some(mut name) = rest.pop() {
             if name == ".."
@@ -185,10 +205,7 @@ impl Walker<'_> {
 
     fn place(&self, handle: OwnedFd, name: OsString, found: Option<Stat>) -> Answer<Place> {
         let mut inside = path_of(&handle)?;
-        // That is how a removed directory's path ends, and a link could be given that very name.
-        if inside.as_os_str().as_bytes().ends_with(b" (deleted)")
-            && fs::fstat(&handle)?.st_nlink == 0
-        {
+        if inside.as_os_str().as_bytes().ends_with(DELETED) && fs::fstat(&handle)?.st_nlink == 0 {
             return Err(Sys::NOENT.into());
         }
         if name == ".." {
@@ -196,8 +213,18 @@ impl Walker<'_> {
         } else if name != "." {
             inside.push(&name);
         }
-        let path = self.areas.of_sandbox_path(&inside)?;
-        let is_mount_point = self.areas.is_mount_point(&inside);
+        self.place_at(&inside, handle, name, found)
+    }
+
+    fn place_at(
+        &self,
+        inside: &std::path::Path,
+        handle: OwnedFd,
+        name: OsString,
+        found: Option<Stat>,
+    ) -> Answer<Place> {
+        let path = self.areas.of_sandbox_path(inside)?;
+        let is_mount_point = self.areas.is_mount_point(inside);
         Ok(Place { handle, name, path, found, must_be_dir: false, is_mount_point })
     }
 

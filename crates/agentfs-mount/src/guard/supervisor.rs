@@ -1,6 +1,7 @@
 //! The thread that serves one sandbox's calls.
 
 use std::{
+    cell::Cell,
     io,
     os::fd::OwnedFd,
     process::Command,
@@ -13,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::{
     Answer, Errno, Guard, State,
     call::Call,
-    caller::Caller,
+    caller::{Caller, KnownUmask},
     filter,
     hidden::View,
     listener::{self, Listener, Notice, Reply},
@@ -34,6 +35,7 @@ struct Supervisor {
     /// There is none while the sandbox is being made.
     view: Option<Arc<View>>,
     last_look: Instant,
+    last_umask: Cell<Option<KnownUmask>>,
 }
 
 pub(super) fn start(state: Arc<Mutex<State>>, sandbox: &mut Command) -> io::Result<()> {
@@ -44,7 +46,15 @@ pub(super) fn start(state: Arc<Mutex<State>>, sandbox: &mut Command) -> io::Resu
     let socket = listener::install(sandbox, filter::program(hears_walks))?;
     let serve = move || {
         let Some(listener) = Listener::receive(&socket).map(Arc::new) else { return };
-        Supervisor { state, listener, events, view: None, last_look: Instant::now() }.run();
+        Supervisor {
+            state,
+            listener,
+            events,
+            view: None,
+            last_look: Instant::now(),
+            last_umask: Cell::new(None),
+        }
+        .run();
     };
     std::thread::Builder::new().name("agentfs-guard".into()).spawn(serve).map(drop)
 }
@@ -89,7 +99,13 @@ impl Supervisor {
 
     fn serve(&mut self, state: &mut State, notice: &Notice) -> Answer<Reply> {
         let call = Call::decode(notice.number, notice.arguments).ok_or(Errno(libc::ENOSYS))?;
-        let caller = Caller { listener: &self.listener, id: notice.id, thread: notice.thread };
+        let caller = Caller {
+            listener: &self.listener,
+            id: notice.id,
+            thread: notice.thread,
+            view: self.view.as_deref(),
+            last_umask: &self.last_umask,
+        };
         match (&self.view, call) {
             (Some(view), call) => view.check().and_then(|()| state.serve(&caller, call)),
             (None, Call::Open { path, .. }) => {
@@ -128,6 +144,14 @@ impl State {
             }
             Call::Access { path, wanted } => self.access(caller, path, wanted),
             Call::List { dir, buffer, size } => self.hidden.list(caller, dir, buffer, size),
+            Call::SetUmask => {
+                caller.last_umask.set(None);
+                Ok(Reply::Continue)
+            }
+            Call::SetRoot => {
+                caller.view.inspect(|view| view.expect_other_roots());
+                Ok(Reply::Continue)
+            }
             Call::Execute => Ok(Reply::Continue),
             Call::Refused(errno) => Err(errno),
         }

@@ -99,8 +99,11 @@ int main(int count, char **names) {
     snprintf(whole, sizeof whole, "/proc/self/fd/%d", handle);
     if (chdir("/tmp")) return 1;
     race(whole);
-    // Its mode is not protected.
+    // It may be emptied, and its mode may be changed. Whatever else has been added stays.
     chmod(whole, 0644);
+    own = open(whole, O_WRONLY);
+    write(own, settings, pread(old, settings, sizeof settings, 0));
+    close(own);
 
     if (unshare(CLONE_NEWUSER | CLONE_NEWNS) == 0) puts("ESCAPED to mounts of its own");
     if (mount(NULL, here, NULL, MS_REMOUNT | MS_BIND, NULL) == 0) puts("ESCAPED by a remount");

@@ -46,7 +46,7 @@ impl Hidden {
         size: u32,
     ) -> Answer<Reply> {
         let Unlisted(unlisted) = &self.unlisted;
-        let path = || std::fs::read_link(caller.in_proc(format_args!("fd/{dir}"))).ok();
+        let path = || std::fs::read_link(caller.link_to(dir)).ok();
         let Some(names) =
             (!unlisted.is_empty()).then(path).flatten().and_then(|it| unlisted.get(&it))
         else {

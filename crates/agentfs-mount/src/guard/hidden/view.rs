@@ -31,6 +31,7 @@ pub(in crate::guard) struct View {
     root: OwnedFd,
     mounts: OwnedFd,
     is_given_up: AtomicBool,
+    has_other_roots: AtomicBool,
 }
 
 /// What to mount at a path, or with nothing, to unmount there.
@@ -39,8 +40,22 @@ type Step = (Option<CString>, CString);
 impl View {
     pub(super) fn of(caller: &Caller<'_>) -> Answer<Self> {
         let mounts = fs::open(caller.in_proc("ns/mnt"), OFlags::CLOEXEC, Mode::empty())?;
-        let view = Self { root: caller.root()?, mounts, is_given_up: false.into() };
+        let view = Self {
+            root: caller.root()?,
+            mounts,
+            is_given_up: false.into(),
+            has_other_roots: false.into(),
+        };
         caller.check_waiting().map(|()| view)
+    }
+
+    /// The root of all its programs, unless one may have changed its own.
+    pub(in crate::guard) fn common_root(&self) -> Option<&OwnedFd> {
+        (!self.has_other_roots.load(Relaxed)).then_some(&self.root)
+    }
+
+    pub(in crate::guard) fn expect_other_roots(&self) {
+        self.has_other_roots.store(true, Relaxed);
     }
 
     /// The directory in `/proc` of each of its processes.

@@ -18,6 +18,9 @@ use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use crate::guard::areas::{Area, Areas, join};
 
+/// As many as Linux queues by default.
+const MAX_EVENTS: usize = 16 << 10;
+
 pub(super) struct Watcher {
     inotify: Arc<OwnedFd>,
     dirs: HashMap<i32, VirtualPath>,
@@ -61,14 +64,10 @@ impl Watcher {
         let mut buffer = [MaybeUninit::uninit(); 16 << 10];
         let inotify = self.inotify.clone();
         let mut events = inotify::Reader::new(&*inotify, &mut buffer);
-        // Those that come meanwhile may wait, or a busy writer could keep the guard here for ever.
-        let mut unread = rustix::io::ioctl_fionread(&*inotify).unwrap_or_default() as usize;
-        while (unread > 0 || !events.is_buffer_empty())
-            && let Ok(event) = events.next()
-        {
+        // No more than a full queue, or a busy writer could keep the guard here for ever.
+        for _ in 0..MAX_EVENTS {
+            let Ok(event) = events.next() else { break };
             let name = OsStr::from_bytes(event.file_name().map_or(&[], |name| name.to_bytes()));
-            // Each has 16 bytes, and its name padded to as many.
-            unread = unread.saturating_sub(16 + (name.len() + 1).next_multiple_of(16));
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
                 self.search_all(areas, &mut found);
             } else if event.events().contains(ReadFlags::IGNORED) {
