@@ -22,16 +22,19 @@ use super::{
 };
 use crate::{
     access::matters,
+    concurrently,
     journal::{Journal, Labels},
     lock,
     tree::Tree,
-    turns::{Turns, common_top},
+    turns::{Turns, common_top, on_own_thread},
 };
 
 /// A background job's change to a path is over when the path has been left alone for this long.
 const QUIET_TIME: Duration = Duration::from_millis(400);
 /// Nothing tells when a tool call has ended, so the steps of this many stay open.
 const OPEN_CALLS: usize = 32;
+/// Fewer paths are not worth a thread.
+const MIN_SHARE: usize = 256;
 /// Past this many, the names that have been seen of hard-linked files are all forgotten.
 const MAX_LINKED_FILES: usize = 100_000;
 
@@ -432,8 +435,20 @@ impl Recorder {
                 if is_end_of_step {
                     recorder.hand_on_open(&recording, &step, &paths).await;
                 }
-                recorder.close_paths(&recording, &step, &paths).await;
-                Ok(())
+                // A command waits while all that it has written is read, so each core takes a share.
+                let cores = std::thread::available_parallelism().map_or(1, usize::from);
+                let shares = paths.chunks(paths.len().div_ceil(cores).max(MIN_SHARE));
+                let is_alone = shares.len() == 1;
+                let close = |paths: &[VirtualPath]| {
+                    let (recorder, step, paths) = (recorder.clone(), step.clone(), paths.to_vec());
+                    let context = context.clone().may_block(is_alone);
+                    let close = move |context| async move {
+                        recorder.close_paths(&recorder.recording(&context), &step, &paths).await;
+                        Ok(())
+                    };
+                    async move { on_own_thread(&context, close).await }
+                };
+                concurrently(shares.map(close).collect()).await.map(drop)
             };
             if let Err(error) = self.turns.run(vec![top], &CallContext::new(), close).await {
                 log_failure(&error);

@@ -26,8 +26,6 @@ use super::{Answer, Errno};
 const FLAGS: libc::c_ulong = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
     | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
     | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
-/// From Linux 6.6, a program and the guard hand one processor back and forth.
-const SYNC_WAKE_UP: libc::c_ulong = 1;
 
 pub(super) struct Listener(OwnedFd);
 
@@ -95,16 +93,7 @@ impl Listener {
         let RecvAncillaryMessage::ScmRights(mut files) = message.drain().next()? else {
             return None;
         };
-        let listener = Self(files.next()?);
-        // SAFETY: this request takes a plain number. An older kernel refuses it, and is only slower.
-        unsafe {
-            libc::ioctl(
-                listener.0.as_raw_fd(),
-                libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS,
-                if std::env::var_os("NOSYNC").is_some() { 0 } else { SYNC_WAKE_UP },
-            )
-        };
-        Some(listener)
+        files.next().map(Self)
     }
 
     /// # Safety
