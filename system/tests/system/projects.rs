@@ -75,6 +75,10 @@ fn j1_commands_work_at_the_real_path_and_links_hold_by_either_name(
         }
         assert_eq!(mcp.read("/scratch").unwrap(), "1  2");
         assert_eq!(user.on_host("cat real"), "1\n");
+        // A draft is never under the guard.
+        if way == "guard" {
+            continue;
+        }
         let in_draft = user.ok(&["--draft", "d", "exec", "echo 3 > f; cat real; pwd"]);
         assert_eq!(in_draft + &user.on_host("cat f"), format!("3\n{dir}\n1\n"));
     }

@@ -19,6 +19,8 @@ pub(super) fn show(user: User, parts: &mut Parts) {
         if let Some(at) = at.filter(|_| !is_taken && !is_shown && !is_too_wide(&dir)) {
             parts.expose(Exposure::Repository, "git", &dir);
             parts.view.read_only.push((dir, at));
+            // It is served, and so may be on another device than the project is.
+            parts.env("GIT_DISCOVERY_ACROSS_FILESYSTEM", "1");
         }
     }
 }
