@@ -22,6 +22,7 @@ pub(crate) fn register(tests: &mut Tests) {
         j6_npm_installs_offline_from_the_users_cache,
         j6_registries_and_certificates_come_without_secrets,
         j4_a_directory_on_the_path_shows_only_its_programs,
+        j4_a_version_manager_keeps_its_chosen_version,
         j6_the_host_name_and_services_resolve,
     );
 }
@@ -189,6 +190,18 @@ async fn j4_a_directory_on_the_path_shows_only_its_programs(_: String) -> Result
     let path = format!("{0}/rails/bin:{0}/scripts:{0}/env/bin:/usr/bin:/bin", user.home.display());
     let ran = user.env("PATH", &path).ok(&["exec", "one; two; three; grep -rl SECRET ~ || :"]);
     assert_eq!(ran, "ran\nran\nran\n");
+    Ok(())
+}
+
+async fn j4_a_version_manager_keeps_its_chosen_version(_: String) -> Result<()> {
+    let user = at_home("auto", "").made_by(
+        "mkdir -p ~/.pyenv/{shims,versions/3.1,cache}; cd ~/.pyenv; echo 3.1 > version
+        echo 'ls ~/.pyenv/versions/$(cat ~/.pyenv/version)' > shims/python; chmod +x shims/python
+        : > versions/3.1/chosen; : > cache/other",
+    );
+    let path = format!("{}/.pyenv/shims:/usr/bin:/bin", user.home.display());
+    let ran = user.env("PATH", &path).ok(&["exec", "python; test ! -e ~/.pyenv/cache"]);
+    assert_eq!(ran, "chosen\n");
     Ok(())
 }
 

@@ -46,7 +46,7 @@ const LAYOUTS: &[Layout] = &[
     layout("Go", &["pkg/tool/*/compile"], WHOLE),
     layout("Rust", &["lib/rustlib"], PREFIX),
     layout("Java", &["lib/jrt-fs.jar", "jre/lib/rt.jar"], WHOLE),
-    layout("Maven", &["bin/m2.conf"], WHOLE),
+    layout("Maven", &["bin/m2.conf"], &["bin", "boot", "conf/logging", "conf/toolchains.xml", "lib"]),
     layout("Gradle", &["lib/gradle-launcher*", "lib/gradle-gradle-cli-main*"], &["bin", "lib"]),
     layout("Kotlin", &["lib/kotlin-compiler.jar"], WHOLE),
     layout("CMake", &["share/cmake*/Modules"], &["bin", "share/cmake*"]),
@@ -66,7 +66,7 @@ const LAYOUTS: &[Layout] = &[
 
 /// Where a toolchain keeps tokens, URLs that may have one in them, and the scripts that a user sets
 /// variables in.
-const CREDENTIALS: [&str; 21] = [
+const CREDENTIALS: [&str; 20] = [
     ".condarc",
     ".git/config",
     ".mambarc",
@@ -78,7 +78,6 @@ const CREDENTIALS: [&str; 21] = [
     "conda-meta/state",
     "condarc",
     "condarc.d",
-    "conf/settings.xml",
     "conf/management/jmxremote.password",
     "credentials",
     "credentials.toml",

@@ -78,6 +78,11 @@ impl Parts {
         if !real.starts_with("/usr") {
             self.expose(Exposure::ReadOnly, name, &real);
         }
+        // Only a directory can be mounted in the home.
+        if let Some(name) = path.strip_prefix(&self.home).ok().filter(|_| real.is_file()) {
+            self.home_file(&name.to_string_lossy(), user.read(&real).unwrap_or_default());
+            return true;
+        }
         // Its own scripts may spell its path either way.
         for spelling in [path.to_owned(), real] {
             if !self.view.programs.contains(&spelling) {

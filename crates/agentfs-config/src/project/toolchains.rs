@@ -48,6 +48,8 @@ const PROXIES: [&str; 6] =
 const VIRTUALENVS: [&str; 3] = [".venv", "venv", "env"];
 /// Each names a toolchain that need not be on the `PATH`.
 const HOMES: [&str; 3] = ["CONDA_PREFIX", "GOROOT", "JAVA_HOME"];
+/// It tells asdf and mise which versions to use where a project does not.
+const TOOL_VERSIONS: &str = "~/.tool-versions";
 /// What CMake reads of a library that is installed in a prefix.
 const OF_CMAKE_PREFIX: [&str; 4] = ["include", "lib", "lib64", "share/cmake"];
 /// The settings that the system's toolchains keep in `/etc`, and cannot start without.
@@ -89,6 +91,9 @@ pub(super) fn show(user: User, has_network: bool, parts: &mut Parts) {
     let virtualenvs = VIRTUALENVS.map(|name| user.project.join(name));
     for python in virtualenvs.iter().chain(&finder.tops.clone()).filter_map(|it| base_python(it)) {
         finder.add_toolchain(&python);
+    }
+    if let Some(versions) = absolute(TOOL_VERSIONS) {
+        parts.programs(user, "version manager", &versions);
     }
     show_system(parts);
     for prefix in variable("CMAKE_PREFIX_PATH").unwrap_or_default().split(':').filter_map(absolute)
