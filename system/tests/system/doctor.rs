@@ -53,7 +53,8 @@ async fn a_sound_project_passes_and_is_not_changed(_: String) -> Result<()> {
     report.says("/workspace/", "ok", "the directory /");
     report.says("/memories/", "ok", "it answers");
     report.says("commands", "ok", "no network");
-    assert!(user.ok(&["doctor"]).contains("\nok       commands     they run in /workspace"));
+    let row = format!("\nok       commands     they run in {}", user.project.display());
+    assert!(user.ok(&["doctor"]).contains(&row));
     assert_eq!(user.on_host("ls -A"), "a\n");
     assert!(!user.ok(&["log"]).contains("execute"));
     Ok(())
