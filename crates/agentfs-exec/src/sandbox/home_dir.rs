@@ -10,7 +10,10 @@ use std::{
     ffi::OsStr,
     fs::{self, File, TryLockError},
     io::{self, Write},
-    os::{fd::OwnedFd, unix::fs::PermissionsExt},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::fs::PermissionsExt,
+    },
     path::{Path, PathBuf},
 };
 
@@ -86,7 +89,7 @@ impl HomeDir {
             fs::set_permissions(dir, PermissionsExt::from_mode(0o700))?;
         }
         let list = String::from_iter(self.pins.iter().map(|pin| format!("{pin}\0")));
-        fs::write(self.slot.join("pins"), list)
+        write_private(&self.slot.join("pins"), &list)
     }
 
     /// Writes a file, unless it is there and was last given the same text. It blocks.
@@ -103,7 +106,7 @@ impl HomeDir {
                 .write_all(text.as_bytes())
         })?;
         record.parent().map_or(Ok(()), private::create_dir)?;
-        fs::write(record, text)
+        write_private(&record, text)
     }
 
     /// It blocks.
@@ -136,7 +139,16 @@ impl HomeDir {
     }
 }
 
-fn enter(dir: impl std::os::fd::AsFd, name: &OsStr) -> io::Result<OwnedFd> {
+fn write_private(file: &Path, text: &str) -> io::Result<()> {
+    private::file_options()
+        .create(true)
+        .write(true)
+        .truncate(true)
+        .open(file)?
+        .write_all(text.as_bytes())
+}
+
+fn enter(dir: impl AsFd, name: &OsStr) -> io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Ok(openat(dir, name, flags, Mode::empty())?)
 }
