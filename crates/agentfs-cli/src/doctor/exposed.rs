@@ -22,7 +22,7 @@ fn describe(Exposed { exposure, name, path, .. }: &Exposed) -> Finding {
         Exposure::Cache => {
             Finding::ok("cache", format!("{path} ({name}), which commands cannot change"))
         }
-        Exposure::Certificates => Finding::ok("certificates", format!("those in {path} ({name})")),
+        Exposure::Certificates => Finding::ok("trusted", format!("those in {path} ({name})")),
         Exposure::Registries => Finding::ok("registries", format!("{path}, without logins")),
         _ => Finding::ok("read-only", format!("{path} ({name})")),
     }
