@@ -100,7 +100,12 @@ impl Resolved {
             drafts: store("drafts", file.drafts.store.as_ref())?,
             documents: store("documents", cache)?,
         };
-        let mounts = mounts(&config, project.as_ref())?;
+        let mut mounts = mounts(&config, project.as_ref())?;
+        if let Some(Mount { location: Location { kind: Kind::Sandbox(dir), view, .. }, .. }) =
+            mounts.first_mut().filter(|_| project.is_some())
+        {
+            view.env.extend(project::denied::git_variable(dir, &config.rules));
+        }
         let tools = config.tool_defaults.clone();
         let tools = project.iter().try_fold(tools, |tools, it| it.tool_options(tools))?;
         let audit = file.audit.as_ref().map(|table| Audit::of(table, &config)).transpose();

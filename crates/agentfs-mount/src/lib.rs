@@ -1,7 +1,8 @@
-//! Any backend as a real directory (rules F1 to F7). There are two ways.
+//! Any backend as a real directory (rules F1 to F7, and G1 to G6). There are three ways.
 //!
 //! | | What a program works on | Needs |
 //! |---|---|---|
+//! | `Guard` | the real files, with each change made for it | a disk, a sandbox, and Linux 5.19 |
 //! | `MountBuilder` | the backend itself, a system call at a time | FUSE, on Linux |
 //! | [`SyncBuilder`] | a copy, whose changes are sent back when it has ended | another backend, to hold the copy |
 //!
@@ -14,6 +15,8 @@
 //! # }
 //! ```
 
+#[cfg(target_os = "linux")]
+mod by_path;
 mod git;
 #[cfg(target_os = "linux")]
 mod guard;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     Tests, add,
     binary::User,
-    one_tree::both_ways,
+    one_tree::{EVERY_WAY, in_ways},
     replica::Replica,
     support::{Need, fresh_dir},
 };
@@ -30,7 +30,9 @@ pub(crate) fn register(tests: &mut Tests) {
         a_quota_counts_only_what_can_be_changed,
         a_look_alike_in_a_setting_is_named,
     );
-    both_ways!(tests, Need::Nothing => t4_too_large_a_copy_leaves_no_stub);
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
+        t4_too_large_a_copy_leaves_no_stub,
+    );
     for (name, url) in [("disk", "disk:."), ("remote", "remote://DIR?via=env")] {
         let name = format!("defaults::{name}::s7_a_search_names_a_link_to_a_directory");
         tests.add(name, Need::Nothing, async move |_| a_search_names_a_link(url));

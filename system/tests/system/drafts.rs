@@ -9,12 +9,12 @@ use crate::{
     Tests, add,
     binary::{User, eventually},
     history::{CHANGES_TO_LINKS, COMMIT, PICTURE, log, namespace_with_links, project},
-    one_tree::both_ways,
+    one_tree::{SERVED, in_ways},
     support::Need,
 };
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, SERVED, Need::Nothing =>
         y2_commands_build_and_commit_in_a_draft_and_its_apply_can_be_undone,
     );
     add!(tests, Need::Fuse =>

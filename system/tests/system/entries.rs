@@ -8,7 +8,7 @@ use crate::{
     binary::User,
     formats::fixture,
     history::project,
-    one_tree::{both_ways, confined},
+    one_tree::{EVERY_WAY, confined, in_ways},
     support::{Need, fresh_dir},
 };
 
@@ -17,7 +17,7 @@ const MAKE: &str = "mkdir -p d/empty d/private; echo 1 | tee d/plain d/key > d/p
 const PICTURE: &str = "find d -printf '%p %y %m %l\\n' | sort; grep -r . d | sort";
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
         p7_what_a_command_makes_in_a_store_lasts,
         p7_undo_brings_a_stores_modes_and_links_back,
         p7_a_script_that_is_not_executable_stays_so,

@@ -9,7 +9,7 @@ use xtask::Service;
 use crate::{
     Tests, add,
     binary::{User, eventually},
-    one_tree::{NO_ENV, both_ways},
+    one_tree::{EVERY_WAY, NO_ENV, in_ways},
     processes::backend_of,
     support::{Login, Need, fresh_dir, unique},
 };
@@ -20,7 +20,7 @@ pub(crate) const PICTURE: &str =
 pub(crate) const COMMIT: &str = "git -c user.name=A -c user.email=a@b commit -qm";
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
         h2_a_command_is_one_step_that_git_can_apply_and_undo_takes_back,
         h5_a_directory_that_is_moved_back_leaves_nothing_at_its_new_path,
         h5_a_commit_is_undone_unless_the_repository_has_been_used_since,

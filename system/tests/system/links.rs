@@ -2,14 +2,22 @@
 
 use anyhow::Result;
 
-use crate::{Tests, add, binary::User, history::project, one_tree::both_ways, support::Need};
+use crate::{
+    Tests, add,
+    binary::User,
+    history::project,
+    one_tree::{EVERY_WAY, SERVED, in_ways},
+    support::Need,
+};
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
+        h5_a_move_that_replaced_something_stays_if_its_old_place_is_taken,
+    );
+    in_ways!(tests, SERVED, Need::Nothing =>
         x6_a_link_to_a_directory_can_be_pointed_at_another,
         y2_a_file_replaces_a_directory_that_holds_a_link,
         y4_a_move_that_is_left_out_keeps_its_source,
-        h5_a_move_that_replaced_something_stays_if_its_old_place_is_taken,
     );
     add!(tests, Need::Nothing =>
         v5_a_move_by_copying_writes_through_no_link,

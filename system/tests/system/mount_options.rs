@@ -9,7 +9,7 @@ use crate::{
     Tests, add,
     binary::User,
     history::project,
-    one_tree::{both_ways, confined},
+    one_tree::{EVERY_WAY, SERVED, confined, in_ways},
     support::Need,
 };
 
@@ -18,11 +18,13 @@ const IN_DRAFT: &[&str] = &["--draft", "d"];
 const PRICE: &[u8] = b"price=\xa35 \xbd\r\n";
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
+        t4_a_command_does_not_replace_a_file_that_is_too_large_for_it_to_see,
+    );
+    in_ways!(tests, SERVED, Need::Nothing =>
         y1_a_directory_that_holds_a_mount_still_shows_its_files,
         c2_a_directory_that_only_holds_a_mount_takes_files,
         y2_a_command_renames_a_directory,
-        t4_a_command_does_not_replace_a_file_that_is_too_large_for_it_to_see,
     );
     add!(tests, Need::Nothing =>
         y1_each_mount_keeps_its_encoding,

@@ -15,27 +15,30 @@ use crate::{
 
 pub(crate) const NO_ENV: &str = "[[permissions]]\noperations = ['read', 'write']\npaths = ['/workspace/**/.env']\nmode = 'deny'\n";
 
-/// Adds each test for both ways. It is given the way, and the URL of the server that it needs.
-macro_rules! both_ways {
-    ($tests:ident, $need:expr => $($test:ident),+ $(,)?) => {
-        for (way, fuse) in [("guard", Need::Nothing), ("fuse", Need::Fuse), ("sync", Need::Nothing)] {
+/// Adds each test for each of the ways. It is given the way, and the URL of the server that it needs.
+macro_rules! in_ways {
+    ($tests:ident, $ways:expr, $need:expr => $($test:ident),+ $(,)?) => {
+        for way in $ways {
+            let fuse = if way == "fuse" { Need::Fuse } else { Need::Nothing };
             $(let name = format!("{}::{way}::{}", &module_path!()["system::".len()..], stringify!($test));
             let needs = [$need, fuse, Need::Program("bwrap")];
             $tests.add_needing(name, needs, async move |url| $test(way, url));)+
         }
     };
 }
-pub(crate) use both_ways;
+pub(crate) use in_ways;
+
+pub(crate) const EVERY_WAY: [&str; 3] = ["guard", "fuse", "sync"];
+/// The ways that serve a draft, a quota, or a mount inside the workspace.
+pub(crate) const SERVED: [&str; 2] = ["fuse", "sync"];
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
         x6_commands_and_tools_see_each_others_changes_at_once,
         x6_git_and_sqlite_work_in_a_database,
         x6_a_disk_keeps_its_modes_links_and_large_files,
-        x6_mounts_may_be_nested_read_only_or_hidden,
         x7_no_command_gets_or_changes_a_denied_file,
         x7_rules_bind_the_scratch_and_read_only_directories,
-        x7_a_refusal_is_told_and_loses_nothing,
         x7_the_audit_has_what_a_command_changed_and_its_exit_code,
         f3_a_command_and_another_writer_both_keep_their_bytes,
         f5_a_kill_leaves_whole_files_no_process_and_no_mount,
@@ -43,8 +46,16 @@ pub(crate) fn register(tests: &mut Tests) {
         x8_a_mount_point_that_the_host_removes_is_made_again,
         x9_scratch_under_a_rule_is_bounded_too,
     );
-    both_ways!(tests, Need::Shared(Service::Minio) => x6_a_script_on_s3_works_on_a_csv_in_postgres);
-    both_ways!(tests, Need::Private(Service::Postgres) => c3_a_mount_that_is_down_stops_no_command);
+    in_ways!(tests, SERVED, Need::Nothing =>
+        x6_mounts_may_be_nested_read_only_or_hidden,
+        x7_a_refusal_is_told_and_loses_nothing,
+    );
+    in_ways!(tests, EVERY_WAY, Need::Shared(Service::Minio) =>
+        x6_a_script_on_s3_works_on_a_csv_in_postgres,
+    );
+    in_ways!(tests, EVERY_WAY, Need::Private(Service::Postgres) =>
+        c3_a_mount_that_is_down_stops_no_command,
+    );
     add!(tests, Need::Program("bwrap") =>
         x7_what_cannot_be_confined_does_not_start,
         x6_unconfined_commands_see_mounts_only_under_their_rules,

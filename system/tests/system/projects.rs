@@ -8,21 +8,23 @@ use serde_json::json;
 use crate::{
     Tests, add,
     binary::User,
-    one_tree::{NO_ENV, both_ways, try_to_reach_the_secret},
+    one_tree::{EVERY_WAY, NO_ENV, SERVED, in_ways, try_to_reach_the_secret},
     support::{Need, fresh_dir},
 };
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
         j2_a_virtualenv_from_the_host_runs_and_git_commits,
         j1_commands_work_at_the_real_path_and_links_hold_by_either_name,
         j2_a_worktree_that_a_command_adds_works_for_the_user,
         j2_a_worktree_commits_and_spares_the_others,
         j3_nothing_is_left_for_the_hosts_git_to_run,
         j3_everyday_git_works_though_its_settings_are_closed,
-        x7_a_refusal_inside_a_repository_leaves_it_whole,
         j4_a_crate_and_an_npm_package_build_with_the_users_toolchains,
         x7_no_command_gets_a_denied_file_by_its_host_path,
+    );
+    in_ways!(tests, SERVED, Need::Nothing =>
+        x7_a_refusal_inside_a_repository_leaves_it_whole,
     );
     add!(tests, Need::Program("bwrap") =>
         j1_the_tools_start_in_the_workspace_and_memories_are_the_projects_own,

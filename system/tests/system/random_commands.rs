@@ -8,17 +8,19 @@ use crate::{
     Tests,
     binary::{Mcp, User},
     history::{PICTURE, project},
-    one_tree::{NO_ENV, both_ways, confined},
+    one_tree::{EVERY_WAY, NO_ENV, SERVED, confined, in_ways},
     support::Need,
 };
 
 const DESCRIBE: &str = "find . -mindepth 1 -printf '%p %y %m %l\\n' | sort; find . -type f | sort | xargs -r grep -H ''; true";
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
         x6_random_commands_leave_what_they_would_on_a_plain_disk,
         x7_random_moves_that_are_refused_lose_no_file,
         h5_undoing_random_work_to_any_step_gives_its_tree,
+    );
+    in_ways!(tests, SERVED, Need::Nothing =>
         y4_applying_random_work_gives_what_doing_it_directly_does,
     );
 }

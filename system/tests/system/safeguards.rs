@@ -3,26 +3,34 @@
 use anyhow::Result;
 use serde_json::json;
 
-use crate::{Tests, add, binary::User, one_tree::both_ways, projects::project, support::Need};
+use crate::{
+    Tests, add,
+    binary::User,
+    one_tree::{EVERY_WAY, SERVED, in_ways},
+    projects::project,
+    support::Need,
+};
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Program("git") =>
-            a8_no_command_gets_a_secret,
-            a8_a_secret_cannot_be_made_to_look_tracked,
-            a8_a_split_index_says_what_is_tracked,
-            a8_what_the_agent_made_is_its_own_until_the_user_changes_it,
-            a8_a_login_is_masked_and_outlasts_a_change_of_settings,
-            a9_a_new_repository_gets_no_hook_and_no_program,
-            a9_git_finds_its_own_includes_and_hooks,
-            a9_init_clone_worktree_and_submodule_work,
-            a9_no_command_plants_a_setting,
-    a9_git_checks_out_the_users_own_settings,
-    a9_a_commit_of_the_agents_is_no_way_in,
-    a9_a_new_worktree_or_repository_is_guarded_too,
-    a8_a_program_finds_no_hidden_file,
-            a7_a_plain_sandbox_hides_the_layouts_database,
-            x6_git_clean_spares_a_nested_mount,
-        );
+    in_ways!(tests, EVERY_WAY, Need::Program("git") =>
+        a8_no_command_gets_a_secret,
+        a8_a_secret_cannot_be_made_to_look_tracked,
+        a8_a_split_index_says_what_is_tracked,
+        a8_what_the_agent_made_is_its_own_until_the_user_changes_it,
+        a8_a_login_is_masked_and_outlasts_a_change_of_settings,
+        a9_a_new_repository_gets_no_hook_and_no_program,
+        a9_git_finds_its_own_includes_and_hooks,
+        a9_init_clone_worktree_and_submodule_work,
+        a9_no_command_plants_a_setting,
+        a9_git_checks_out_the_users_own_settings,
+        a9_a_commit_of_the_agents_is_no_way_in,
+        a9_a_new_worktree_or_repository_is_guarded_too,
+        a8_a_program_finds_only_the_names_in_a_hidden_env,
+        a7_a_plain_sandbox_hides_the_layouts_database,
+    );
+    in_ways!(tests, SERVED, Need::Program("git") =>
+        x6_git_clean_spares_a_nested_mount,
+    );
     add!(tests, Need::Program("git") =>
         a8_no_tool_gets_a_secret_in_any_layout,
         a8_one_setting_shows_them,
@@ -267,13 +275,13 @@ fn a9_a_new_worktree_or_repository_is_guarded_too(way: &str, _: String) -> Resul
     Ok(())
 }
 
-fn a8_a_program_finds_no_hidden_file(way: &str, _: String) -> Result<()> {
+fn a8_a_program_finds_only_the_names_in_a_hidden_env(way: &str, _: String) -> Result<()> {
     let user = project(way, "").made_by(SECRETS);
     let mut mcp = user.mcp();
-    assert_eq!(
-        mcp.script(r#"python3 -c "import pathlib; print(pathlib.Path('.env').exists())""#),
-        "False\n"
-    );
+    assert!(!mcp.script("ls -A").lines().any(|name| name == ".env"));
+    let loaded = mcp.execute("if test -f .env; then cat .env; else echo none; fi");
+    let shown = if way == "sync" { "none\n" } else { "KEY=hidden-by-agentfs\n" };
+    assert!(loaded.starts_with(shown), "{loaded}");
     assert!(mcp.execute("cp .env.example .env").contains("show_secrets"));
     assert_eq!(user.on_host("cat .env"), "KEY=SECRET\n");
     Ok(())

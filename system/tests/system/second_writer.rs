@@ -16,7 +16,7 @@ use crate::{
     Tests, add,
     binary::{Mcp, User, eventually},
     mounts::Mount,
-    one_tree::both_ways,
+    one_tree::{EVERY_WAY, SERVED, in_ways},
     projects::project,
     support::Need,
 };
@@ -24,12 +24,12 @@ use crate::{
 const QUOTA: &str = "quotas = [{max_files = 9999}]";
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Program("python3") =>
+    in_ways!(tests, SERVED, Need::Program("python3") =>
         f7_a_command_never_damages_a_database_that_the_host_has_open,
         f7_a_draft_is_not_applied_to_a_database_that_the_host_has_open,
         f7_a_job_never_damages_a_database_that_the_host_opens_later,
     );
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
         w2_appends_by_a_tool_a_job_and_the_host_are_all_kept,
         k5_a_write_or_a_new_mode_never_reaches_a_cache_and_is_undone,
     );

@@ -5,10 +5,16 @@ use std::{fs, time::Duration};
 use anyhow::Result;
 use serde_json::json;
 
-use crate::{Tests, add, binary::User, one_tree::both_ways, projects::project, support::Need};
+use crate::{
+    Tests, add,
+    binary::User,
+    one_tree::{EVERY_WAY, in_ways},
+    projects::project,
+    support::Need,
+};
 
 pub(crate) fn register(tests: &mut Tests) {
-    both_ways!(tests, Need::Nothing =>
+    in_ways!(tests, EVERY_WAY, Need::Nothing =>
         j6_the_home_lasts_and_is_the_projects_own,
         j7_a_package_reads_its_repository_without_the_secrets,
         j2_git_keeps_the_users_filters_and_tracks_a_branch,

@@ -1,4 +1,4 @@
-//! Bubblewrap, AppArmor and FUSE.
+//! Bubblewrap, AppArmor, the guard and FUSE.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,8 @@ const APPARMOR_SWITCH: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_u
 pub(super) async fn examine() -> Vec<Finding> {
     let bubblewrap = bubblewrap().await;
     let apparmor = apparmor(bubblewrap.verdict == Verdict::Ok);
-    vec![bubblewrap, apparmor, fuse().await]
+    let guard = if bubblewrap.verdict == Verdict::Ok { Some(guard().await) } else { None };
+    [bubblewrap, apparmor].into_iter().chain(guard).chain([fuse().await]).collect()
 }
 
 fn find_program(name: &str) -> Option<PathBuf> {
@@ -63,13 +64,29 @@ fn apparmor(bubblewrap_works: bool) -> Finding {
     )
 }
 
+async fn guard() -> Finding {
+    let Err(error) = try_the_guard().await else {
+        return Finding::ok("guard", "commands can work on a project's real files");
+    };
+    let detail = format!("it cannot start, so commands work through FUSE or on a copy: {error}");
+    Finding::warning("guard", detail).remedy(
+        "It takes Linux 5.19, a bubblewrap that is not setuid, and no other supervisor of system calls.",
+    )
+}
+
+async fn try_the_guard() -> anyhow::Result<()> {
+    let dir = tempfile::tempdir()?;
+    Opener::new().open_url(&format!("sandbox:{}?mounts=guard", dir.path().display())).await?;
+    Ok(())
+}
+
 async fn fuse() -> Finding {
     let Err(error) = try_a_mount().await else {
         return Finding::ok("FUSE", "it can mount");
     };
     let cause =
         std::error::Error::source(&error).map_or_else(|| error.to_string(), with_last_cause);
-    let detail = format!("it cannot mount, so commands work on a copy, which is slower: {cause}");
+    let detail = format!("it cannot mount, so commands get drafts and stores as a copy: {cause}");
     let remedy = if !Path::new("/dev/fuse").exists() {
         "Run `sudo modprobe fuse`."
     } else if find_program("fusermount3").is_none() {

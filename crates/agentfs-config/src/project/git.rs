@@ -91,7 +91,7 @@ fn pointer(dot_git: &Path) -> Option<PathBuf> {
     Some(read_small(dot_git)?.strip_prefix("gitdir:")?.trim().into())
 }
 
-fn git_dir(dot_git: &Path) -> Option<PathBuf> {
+pub(super) fn git_dir(dot_git: &Path) -> Option<PathBuf> {
     let pointed = pointer(dot_git).and_then(|dir| Some(dot_git.parent()?.join(dir)));
     pointed.as_deref().unwrap_or(dot_git).canonicalize().ok()
 }

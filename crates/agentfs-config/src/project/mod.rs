@@ -9,6 +9,7 @@ mod caches;
 mod cargo;
 mod certificates;
 mod conda;
+pub(crate) mod denied;
 mod exposed;
 mod git;
 mod layouts;

@@ -55,20 +55,27 @@ impl OneTreeBuilder {
     async fn by_guard(&self, setup: &Arc<Setup>, shown: &Shown) -> Result<(Runner, View)> {
         let capabilities = self.tree.capabilities();
         let mut shown = shown.clone();
-        for mount in capabilities.mounts() {
-            let served = (mount.path.clone(), false);
-            if shown.served.contains(&served)
-                && (mount.is_scratch || !holds_mount(mount, &capabilities))
+        let data =
+            setup.layout.data.iter().map(|it| Mount::new(it.at.clone()).host_dir(&it.source));
+        for mount in capabilities.mounts().iter().cloned().chain(data) {
+            let Some(index) = shown.served.iter().position(|(at, _)| *at == mount.path) else {
+                continue;
+            };
+            let mount = mount.is_read_only(shown.served[index].1);
+            if (mount.is_scratch || !holds_mount(&mount, &capabilities))
                 && let Some(dir) = mount.host_dir.clone()
-                && let Some(area) = Area::of(&self.tree, mount).await
+                && shown.direct.iter().all(|other| other.source != dir)
+                && let Some(area) = Area::of(&self.tree, &mount).await
             {
-                shown.served.retain(|it| *it != served);
-                shown.direct.push(Bind { is_read_only: true, ..bind(mount, dir) });
+                shown.served.remove(index);
+                let data = setup.layout.data.iter().find(|it| it.at == mount.path);
+                let bind = data.cloned().unwrap_or_else(|| bind(&mount, dir));
+                shown.direct.push(Bind { is_read_only: true, ..bind });
                 shown.areas.push(area);
             }
         }
         if shown.served.iter().any(|(at, _)| *at == WORKSPACE) {
-            let message = "the guard needs a writable workspace on a disk of this machine, with no \
+            let message = "the guard needs a workspace on a disk of this machine, with no \
                            draft, quota or hook, and no mount inside it";
             return Err(Error::new(ErrorKind::InvalidConfig, message));
         }

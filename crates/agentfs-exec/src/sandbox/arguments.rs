@@ -2,7 +2,7 @@
 
 use std::{
     ffi::{OsStr, OsString},
-    path::Path,
+    path::{Path, PathBuf},
     process::Command,
 };
 
@@ -67,27 +67,40 @@ pub(super) fn command(
     }
     add(&[&"--chdir", &VirtualPath::unescape_os(layout.working_dir())]);
 
-    let mut bwrap = with_arguments(&layout.bubblewrap.program, &arguments, jobs)?;
+    let mut files = Vec::new();
+    // With mounts of its own, a program could put a link where another process mounts on the home.
+    let filter = layout.scratch.filter();
+    if layout.kept.is_some() && filter.exists() {
+        files.push(("--seccomp", filter));
+    }
+    // With jobs to look after, a model runs `ps`. These would be a thousand tokens of each listing.
+    if let Some(jobs) = jobs {
+        let file = jobs.join("arguments");
+        let arguments = std::mem::take(&mut arguments).join(OsStr::new("\0"));
+        std::fs::write(&file, arguments.as_encoded_bytes())?;
+        files.push(("--args", file));
+    }
+    let mut bwrap = reading(&layout.bubblewrap.program, &files);
+    bwrap.args(arguments).arg("--");
     if let Some(kept) = &layout.kept {
         kept.caches.show_to(&mut bwrap);
     }
     Ok(bwrap)
 }
 
-fn with_arguments(
-    program: &Path,
-    arguments: &[OsString],
-    jobs: Option<&Path>,
-) -> std::io::Result<Command> {
-    let Some(jobs) = jobs else {
-        let mut bwrap = Command::new(program);
-        bwrap.args(arguments).arg("--");
-        return Ok(bwrap);
-    };
-    // With jobs to look after, a model runs `ps`. These would be a thousand tokens of each listing.
-    let file = jobs.join("arguments");
-    std::fs::write(&file, arguments.join(OsStr::new("\0")).as_encoded_bytes())?;
-    let mut bwrap = Command::new("/bin/sh");
-    bwrap.args(["-c", r#"exec 3<"$1"; shift; exec "$0" --args 3 -- "$@""#]).arg(program).arg(file);
-    Ok(bwrap)
+/// `program`, with each of these options given a descriptor that is open on its file.
+fn reading(program: &Path, files: &[(&str, PathBuf)]) -> Command {
+    if files.is_empty() {
+        return Command::new(program);
+    }
+    let mut script = String::new();
+    let mut options = String::new();
+    for (descriptor, (option, _)) in (3..).zip(files) {
+        script += &format!(r#"exec {descriptor}<"$1"; shift; "#);
+        options += &format!("{option} {descriptor} ");
+    }
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", &format!(r#"{script}exec "$0" {options}"$@""#)]).arg(program);
+    shell.args(files.iter().map(|(_, file)| file));
+    shell
 }

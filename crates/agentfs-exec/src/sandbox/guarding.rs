@@ -34,6 +34,10 @@ impl Guarding {
         Guard::new(tree, areas, table.steps.iter().map(mount).collect(), masks).await.map(Self)
     }
 
+    pub(super) fn filter_keeping_mounts() -> Option<Vec<u8>> {
+        Guard::filter_keeping_mounts()
+    }
+
     /// Has the guard serve `bwrap`. Gives what the sandbox's shell must run first.
     pub(super) fn serve(&self, bwrap: &mut Command) -> Result<&'static str> {
         self.0.serve(bwrap).map(|()| Guard::BEGIN).map_err(could_not_run)

@@ -28,6 +28,10 @@ impl Guarding {
         Err(invalid("the guard needs Linux"))
     }
 
+    pub(super) fn filter_keeping_mounts() -> Option<Vec<u8>> {
+        None
+    }
+
     pub(super) fn serve(&self, _: &mut Command) -> Result<&'static str> {
         match *self {}
     }

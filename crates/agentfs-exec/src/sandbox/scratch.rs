@@ -38,6 +38,9 @@ impl Scratch {
             fs::create_dir(dir)?;
         }
         File::create(scratch.blank())?;
+        if let Some(filter) = super::Guarding::filter_keeping_mounts() {
+            fs::write(scratch.filter(), filter)?;
+        }
         super::etc::write_hosts(&scratch.hosts())?;
         Ok(scratch)
     }
@@ -45,6 +48,11 @@ impl Scratch {
     /// An empty file, to cover others with.
     pub(super) fn blank(&self) -> PathBuf {
         self.dir.join("blank")
+    }
+
+    /// The seccomp filter for a sandbox that has a home, where this machine has one.
+    pub(super) fn filter(&self) -> PathBuf {
+        self.dir.join("filter")
     }
 
     /// What is `/etc/hosts` inside.

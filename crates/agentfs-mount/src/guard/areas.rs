@@ -20,6 +20,7 @@ pub struct Area {
     /// What needs no asking about, by its path from `top`.
     plain: Filter,
     pub(super) hears_reads: bool,
+    pub(super) is_read_only: bool,
 }
 
 /// Something that is mounted in a sandbox.
@@ -39,7 +40,13 @@ impl Area {
         let context = CallContext::new().never_ask(true).from_program(true);
         let exposed = tree.perform_on_nodes(&mount.path, Action::Expose, context).await;
         let Ok(Some(Outcome::Exposed { plain, hears_reads })) = exposed else { return None };
-        let area = Self { top: mount.path.clone(), dir, plain, hears_reads };
+        let area = Self {
+            top: mount.path.clone(),
+            dir,
+            plain,
+            hears_reads,
+            is_read_only: mount.is_read_only,
+        };
         // Elsewhere, another machine could save a hidden file anew, unheard.
         let is_local =
             |dir: &Path| rustix::fs::statfs(dir).is_ok_and(|it| is_local_disk(it.f_type as u32));

@@ -12,11 +12,12 @@ use super::call::{self, WRITING};
 const ARCHITECTURE: u32 = 0xc000_003e;
 #[cfg(target_arch = "aarch64")]
 const ARCHITECTURE: u32 = 0xc000_00b7;
-/// No call matches it, so a sandbox cannot start, and another way is taken.
+/// No call matches it, so a guarded sandbox cannot start, and another way is taken.
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 const ARCHITECTURE: u32 = 0;
 /// The first number of the x32 calls, which share x86-64's architecture.
 const X32: u32 = 0x4000_0000;
+const UNKNOWN: u32 = ERRNO | libc::ENOSYS as u32;
 
 /// An access control list changes a mode unheard. Programs take this refusal as a disk's, and go on.
 const SETTING_ATTRIBUTES: [c_long; 9] = [
@@ -34,13 +35,8 @@ const SETTING_ATTRIBUTES: [c_long; 9] = [
 /// With `hears_walks`, a file that is opened for reading from a directory's handle is heard of too.
 /// Otherwise it need not be: its name comes from a listing, which has no hidden names.
 pub(super) fn program(hears_walks: bool) -> Vec<sock_filter> {
-    let unknown = give(ERRNO | libc::ENOSYS as u32);
-    let mut program = vec![load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), unknown];
-    program.extend([load(0), jump(BPF_JGE, X32, 0, 1), unknown]);
-    let mut on = |number: c_long, body: &[sock_filter]| {
-        program.push(jump(BPF_JEQ, number as u32, 0, body.len() as u8));
-        program.extend(body);
-    };
+    let mut program = native_calls_only();
+    let mut on = |number, body: &[sock_filter]| program.extend(for_call(number, body));
     let if_any = |index, bits: i32| {
         [argument(index), jump(BPF_JSET, bits as u32, 0, 1), give(NOTIFY), give(ALLOW)]
     };
@@ -62,6 +58,33 @@ pub(super) fn program(hears_walks: bool) -> Vec<sock_filter> {
     }
     program.push(give(ALLOW));
     program
+}
+
+/// A filter that only keeps programs from making mount namespaces, as the kernel takes it.
+pub(super) fn keeping_mounts() -> Option<Vec<u8>> {
+    let mut program = native_calls_only();
+    let new_mounts = jump(BPF_JSET, libc::CLONE_NEWNS as u32, 0, 1);
+    for number in [libc::SYS_clone, libc::SYS_unshare] {
+        let refusal = give(ERRNO | libc::EPERM as u32);
+        program.extend(for_call(number, &[argument(0), new_mounts, refusal, give(ALLOW)]));
+    }
+    program.extend(for_call(libc::SYS_clone3, &[give(UNKNOWN)]));
+    program.push(give(ALLOW));
+    let bytes = |it: sock_filter| {
+        [&it.code.to_ne_bytes()[..], &[it.jt, it.jf], &it.k.to_ne_bytes()].concat()
+    };
+    (ARCHITECTURE != 0).then(|| program.into_iter().flat_map(bytes).collect())
+}
+
+/// The start of a filter. It leaves the call's number loaded.
+fn native_calls_only() -> Vec<sock_filter> {
+    let architecture = [load(4), jump(BPF_JEQ, ARCHITECTURE, 1, 0), give(UNKNOWN)];
+    [architecture, [load(0), jump(BPF_JGE, X32, 0, 1), give(UNKNOWN)]].concat()
+}
+
+/// Every way through `body` must end in a verdict.
+fn for_call(number: c_long, body: &[sock_filter]) -> Vec<sock_filter> {
+    [&[jump(BPF_JEQ, number as u32, 0, body.len() as u8)], body].concat()
 }
 
 fn load(offset: u32) -> sock_filter {

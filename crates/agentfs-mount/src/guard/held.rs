@@ -14,7 +14,7 @@ use agentfs_kit::has_writers;
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, Stat};
 
 use super::{Answer, open::reopen, place::identity};
-use crate::live::{buffer::Buffer, tree::Tree};
+use crate::by_path::{buffer::Buffer, tree::Tree};
 
 const MAX_BYTES: u64 = Mount::DEFAULT_MAX_FILE_BYTES;
 

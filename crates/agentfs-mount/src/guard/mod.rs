@@ -44,7 +44,7 @@ use agentfs_kit::unblock;
 use tokio::runtime::Handle;
 
 use crate::{
-    live::{blocking::BlockingBackend, tree::Tree},
+    by_path::{blocking::BlockingBackend, tree::Tree},
     lock,
 };
 use areas::Areas;
@@ -81,6 +81,12 @@ impl Guard {
     /// What a sandbox's shell must run before anything that is not trusted. Until then every call is
     /// let through, since the sandbox is still being made.
     pub const BEGIN: &str = ": </dev/agentfs-guard/begin || exit; ";
+
+    /// For a sandbox with no guard, a seccomp filter that only keeps its programs from making mount
+    /// namespaces, as the guard does. There is one for x86-64 and for 64-bit Arm.
+    pub fn filter_keeping_mounts() -> Option<Vec<u8>> {
+        filter::keeping_mounts()
+    }
 
     /// Guards `areas` in sandboxes that have these `mounts`. `masks` is an empty directory of its own.
     /// The runtime must have several threads.

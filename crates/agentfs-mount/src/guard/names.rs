@@ -123,7 +123,7 @@ impl State {
         }
         let here =
             Path { start: libc::AT_FDCWD, address: None, follows_last: false, may_be_empty: false };
-        let place = self.walker(caller).follow(here, name)?;
+        let place = self.walker(caller).to_change(here, name)?;
         let Some(path) = vacant(place, false).map_err(|_| Errno(libc::EADDRINUSE))? else {
             return Ok(Reply::Continue);
         };

@@ -17,7 +17,7 @@ use super::{
     outside,
     place::{Place, by_handle},
 };
-use crate::live::tree::Source;
+use crate::by_path::tree::Source;
 
 /// How often to look again when another program makes or removes the file meanwhile.
 const ATTEMPTS: usize = 4;

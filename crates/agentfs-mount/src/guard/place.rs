@@ -19,7 +19,7 @@ use rustix::{
 };
 
 use super::{Answer, Errno, areas::Areas, call::Path, caller::Caller, hidden::Hidden};
-use crate::live::tree::Tree;
+use crate::by_path::tree::Tree;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
@@ -97,14 +97,26 @@ pub(super) struct Walker<'a> {
 }
 
 impl Walker<'_> {
+    /// The place that a call would change.
     pub(super) fn locate(&self, path: Path) -> Answer<Place> {
         match path.address {
-            Some(address) => self.follow(path, &self.caller.read_path(address)?),
-            None => self.follow(Path { may_be_empty: true, ..path }, b""),
+            Some(address) => self.to_change(path, &self.caller.read_path(address)?),
+            None => self.to_change(Path { may_be_empty: true, ..path }, b""),
         }
     }
 
-    /// As [`locate`](Self::locate), for a path whose `text` has been read.
+    /// As [`locate`](Self::locate), for a path whose `text` has been read. A directory that is
+    /// read-only for the tree too is left to the sandbox's own mount.
+    pub(super) fn to_change(&self, path: Path, text: &[u8]) -> Answer<Place> {
+        let place = self.follow(path, text)?;
+        match place.path.as_ref().and_then(|path| self.areas.holding(path)) {
+            // An open file may be on the host's mount.
+            Some(area) if area.is_read_only && place.name.is_empty() => Err(Errno(libc::EROFS)),
+            Some(area) if area.is_read_only => Ok(Place { path: None, ..place }),
+            _ => Ok(place),
+        }
+    }
+
     pub(super) fn follow(&self, path: Path, text: &[u8]) -> Answer<Place> {
         let place = match text {
             [] if path.may_be_empty => self.of_handle(self.caller.handle(path.start)?),

@@ -16,7 +16,7 @@ use agentfs_kit::{StaysOpen, has_writers};
 use rustix::fs::{Mode, OFlags, makedev};
 
 use super::{areas::Areas, hidden::View};
-use crate::live::tree::Tree;
+use crate::by_path::tree::Tree;
 
 /// Each with whether it has outlasted a command.
 #[derive(Default)]

@@ -22,12 +22,12 @@ use nix::libc::{F_UNLCK, F_WRLCK};
 use rustix::fs::OFlags;
 
 use super::{
-    failure::Answer,
     files::{Files, Handle, Opened},
     freshness::{FRESH_FOR, fresh_for},
     inodes::Ino,
     locks::{self, END, Lock, Style},
 };
+use crate::by_path::failure::Answer;
 
 const MAX_WRITE_BYTES: u32 = 1 << 20;
 /// Numbers are never used again while the kernel knows them.

@@ -9,7 +9,7 @@ use std::{
 
 use agentfs_core::{Node, NodeKind, VirtualPath};
 
-use super::buffer::Buffer;
+use crate::by_path::buffer::Buffer;
 
 pub(crate) type Ino = u64;
 pub(crate) type SharedBuffer = Arc<Mutex<Buffer>>;

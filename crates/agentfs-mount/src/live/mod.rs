@@ -3,20 +3,14 @@
 //! | Module | Speaks of |
 //! |---|---|
 //! | `fuse` | the kernel's requests and replies |
-//! | `files`, with `inodes`, `buffer` and `locks` | inodes and open files |
-//! | `tree`, with `stored` | paths: real files where the backend has them, and else its whole files |
+//! | `files`, with `inodes` and `locks` | inodes and open files |
+//! | `crate::by_path` | paths: real files where the backend has them, and else its whole files |
 
-pub(crate) mod blocking;
-pub(crate) mod buffer;
-mod conflict;
-mod failure;
 mod files;
 mod freshness;
 mod fuse;
 mod inodes;
 mod locks;
-mod stored;
-pub(crate) mod tree;
 mod watchdog;
 
 use std::{
@@ -32,10 +26,10 @@ use rustix::process::{Resource, Rlimit, getegid, geteuid, getrlimit, setrlimit};
 
 use tokio::runtime::Handle;
 
-use crate::live::blocking::BlockingBackend;
+use crate::by_path::blocking::BlockingBackend;
+use crate::by_path::tree::Tree;
 use files::Files;
 use fuse::Fuse;
-use tree::Tree;
 use watchdog::Watchdog;
 
 /// Each waits for the backend in turn, so this is how many requests a slow store can hold up.

@@ -31,7 +31,7 @@ use super::{
     areas::{Areas, join},
     caller::Caller,
 };
-use crate::live::tree::Tree;
+use crate::by_path::tree::Tree;
 use listing::Unlisted;
 use mask::{Mask, MaskFiles, Why};
 pub(super) use view::View;

@@ -110,8 +110,12 @@ impl Watcher {
             if !kind.is_dir() || (path != area.top && area.is_all_plain_under(&path)) {
                 continue;
             }
-            // The watch comes first, so that nothing is made between the two unheard.
             let dir = area.on_host(&path);
+            // It is another area's, and a directory can have only one watch.
+            if areas.of_host_path(&dir).as_ref() != Some(&path) {
+                continue;
+            }
+            // The watch comes first, so that nothing is made between the two unheard.
             let flags = WatchFlags::CREATE
                 | WatchFlags::MOVED_TO
                 | WatchFlags::ONLYDIR

@@ -12,9 +12,9 @@ use agentfs_core::{Action, Error, ErrorKind, Opening, Outcome, VirtualPath};
 use agentfs_kit::{database, has_writers};
 
 use super::{Files, Handle};
+use crate::by_path::failure::Answer;
 use crate::{
     live::{
-        failure::Answer,
         inodes::{Ino, SharedBuffer},
         locks::{Style, Subject},
     },

@@ -9,8 +9,9 @@ use agentfs_core::{Node, NodeKind};
 use fuser::Errno;
 
 use super::{Files, Handle};
+use crate::by_path::failure::Answer;
 use crate::{
-    live::{failure::Answer, freshness::FRESH_FOR, inodes::Ino},
+    live::{freshness::FRESH_FOR, inodes::Ino},
     lock,
 };
 

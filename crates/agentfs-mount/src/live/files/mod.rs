@@ -16,13 +16,11 @@ use agentfs_core::{Action, Node, NodeChange, VirtualPath};
 use fuser::Errno;
 
 use super::{
-    buffer::SaveState,
-    failure::Answer,
     freshness::Freshness,
     inodes::{Ino, Inodes, ROOT, SharedBuffer},
     locks::Locks,
-    tree::Tree,
 };
+use crate::by_path::{buffer::SaveState, failure::Answer, tree::Tree};
 use crate::lock;
 pub(crate) use open::{Handle, Opened};
 

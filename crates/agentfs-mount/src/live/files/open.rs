@@ -10,13 +10,13 @@ use agentfs_core::{Action, Bytes, Error, Node, NodeKind, Opening, VirtualPath};
 use fuser::Errno;
 
 use super::{Files, list::Listed};
+use crate::by_path::{
+    buffer::{Buffer, SaveState},
+    failure::Answer,
+    tree::Source,
+};
 use crate::{
-    live::{
-        buffer::{Buffer, SaveState},
-        failure::Answer,
-        inodes::{Ino, SharedBuffer},
-        tree::Source,
-    },
+    live::inodes::{Ino, SharedBuffer},
     lock,
 };
 

@@ -10,7 +10,7 @@ use agentfs_core::{Bytes, Precondition, Upload, Version, VirtualPath};
 use tempfile::SpooledTempFile;
 
 use super::{failure::Answer, tree::Tree};
-use crate::live::conflict::{self, Resolution};
+use crate::by_path::conflict::{self, Resolution};
 
 /// A larger file goes to a temporary one with no name.
 const MEMORY_BYTES: usize = 1 << 20;

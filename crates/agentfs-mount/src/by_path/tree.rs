@@ -13,7 +13,7 @@ use super::{
     failure::Answer,
     stored::{DEFAULT_FILE_MODE, Stored},
 };
-use crate::live::blocking::{BlockingBackend, unless_missing};
+use crate::by_path::blocking::{BlockingBackend, unless_missing};
 
 pub(crate) struct Tree {
     pub(crate) blocking: Arc<BlockingBackend>,

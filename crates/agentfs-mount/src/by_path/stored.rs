@@ -16,7 +16,7 @@ use agentfs_core::{
 use fuser::Errno;
 
 use super::failure::Answer;
-use crate::{git, live::blocking::BlockingBackend, lock};
+use crate::{by_path::blocking::BlockingBackend, git, lock};
 
 /// Whether a file starts with `#!` is looked at only if its name could be a script's, since it takes
 /// a request.

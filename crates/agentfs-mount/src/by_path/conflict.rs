@@ -3,7 +3,7 @@
 
 use agentfs_core::{Bytes, Error, ErrorKind, Precondition, Result, Upload, Version, VirtualPath};
 
-use crate::live::blocking::{BlockingBackend, unless_missing};
+use crate::by_path::blocking::{BlockingBackend, unless_missing};
 
 /// How often an append starts again because yet another writer came between.
 const ATTEMPTS: usize = 16;

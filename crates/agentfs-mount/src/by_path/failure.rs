@@ -3,7 +3,7 @@
 use agentfs_core::{Error, ErrorKind};
 use fuser::Errno;
 
-use crate::live::blocking::{BlockingBackend, system_cause};
+use crate::by_path::blocking::{BlockingBackend, system_cause};
 
 /// What a request from the kernel gets: a value, or an error number.
 pub(crate) type Answer<T> = Result<T, Errno>;
