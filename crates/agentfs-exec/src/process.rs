@@ -3,14 +3,14 @@
 use std::{
     io::{self, PipeWriter, Write},
     path::Path,
+    pin::pin,
     process::Stdio,
     sync::LazyLock,
-    time::Duration,
 };
 
 use agentfs_core::{Error, ErrorKind, Execution, Result};
 use agentfs_remote::internal::{Group, Limits, Output, exit_code};
-use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver, process::Command};
+use tokio::{io::AsyncReadExt, net::unix::pipe::Receiver, process::Command, time::sleep};
 
 /// Models write for bash, so it is used where there is one.
 pub(crate) static SHELL: LazyLock<&str> =
@@ -60,22 +60,25 @@ pub(crate) fn could_not_run(error: io::Error) -> Error {
 }
 
 pub(crate) async fn run(command: Command, limits: Limits) -> Result<Execution> {
-    run_watched(command, limits, |_| std::future::pending()).await
+    run_watched(command, limits, sleep(limits.timeout), |_| std::future::pending()).await
 }
 
 /// As [`run`], with a future that `watch` makes from the id of the process. If that future ends
-/// first, the process is killed, and the reason that it gives becomes a note.
+/// first, the process is killed, and the reason that it gives becomes a note. `deadline` ends when
+/// the time is up.
 pub(crate) async fn run_watched<F: Future<Output = String>>(
     command: Command,
     limits: Limits,
+    deadline: impl Future<Output = ()>,
     watch: impl FnOnce(u32) -> F,
 ) -> Result<Execution> {
-    supervise(command, limits, watch).await.map_err(could_not_run)
+    supervise(command, limits, deadline, watch).await.map_err(could_not_run)
 }
 
 async fn supervise<F: Future<Output = String>>(
     mut command: Command,
     limits: Limits,
+    deadline: impl Future<Output = ()>,
     watch: impl FnOnce(u32) -> F,
 ) -> io::Result<Execution> {
     // One pipe for both streams keeps them in the order that they were written.
@@ -92,7 +95,7 @@ async fn supervise<F: Future<Output = String>>(
             why = watch => Err(why),
         }
     };
-    let stopped_for = match capture.until(end, limits.timeout).await? {
+    let stopped_for = match capture.until(end, deadline).await? {
         Some(Ok(status)) => {
             group.spare();
             return Ok(capture.finish(Some(exit_code(status?))));
@@ -121,16 +124,18 @@ impl Capture {
         Self { pipe, output, chunk: vec![0; CHUNK_BYTES], is_open: true }
     }
 
-    /// Reads until `end` does. It gives `None` if the time is up first.
+    /// Reads until `end` does. It gives `None` if `deadline` ends first.
     pub(crate) async fn until<T>(
         &mut self,
         end: impl Future<Output = T>,
-        timeout: Duration,
+        deadline: impl Future<Output = ()>,
     ) -> io::Result<Option<T>> {
-        let mut end = std::pin::pin!(tokio::time::timeout(timeout, end));
+        let (mut end, mut deadline) = (pin!(end), pin!(deadline));
         loop {
             tokio::select! {
-                ended = &mut end => return Ok(ended.ok()),
+                biased;
+                ended = &mut end => return Ok(Some(ended)),
+                () = &mut deadline => return Ok(None),
                 count = self.pipe.read(&mut self.chunk), if self.is_open => match count? {
                     0 => self.is_open = false,
                     count => self.output.push(&self.chunk[..count]),

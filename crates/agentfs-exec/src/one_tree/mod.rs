@@ -11,7 +11,11 @@ mod parking;
 mod turns;
 mod view;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use agentfs_core::{
     Backend, Capabilities, Capability, ExecuteOptions, Execution, Executor, Mount, Result,
@@ -183,6 +187,21 @@ impl OneTreeBuilder {
     }
 }
 
+/// A change that is under way cannot be stopped, and recording a large one takes a while. So a command
+/// that is waiting for one is given a moment afterwards, and is not killed with its work done.
+async fn grace(view: &View, runner: &Runner) {
+    const NO_WAIT: Duration = Duration::from_millis(2);
+    const MOMENT: Duration = Duration::from_millis(250);
+    let started = Instant::now();
+    view.wait_for_rename().await;
+    if let Some(guard) = &runner.guard {
+        guard.wait_for_call().await;
+    }
+    if started.elapsed() > NO_WAIT {
+        tokio::time::sleep(MOMENT).await;
+    }
+}
+
 fn is_read_only(mount: &Mount, capabilities: &Capabilities) -> bool {
     mount.is_read_only || !capabilities.has(Capability::Write)
 }
@@ -196,12 +215,13 @@ impl Executor for OneTree {
         match machine {
             Machine::Sandbox(runner, _) => {
                 let limits = runner.check(command, &options)?;
+                let grace = grace(view, runner);
                 let run = async {
                     let Some(guard) = &runner.guard else {
-                        return runner.run(command, limits).await;
+                        return runner.run(command, limits, grace).await;
                     };
                     guard.refresh(&context).await?;
-                    let mut ran = runner.run(command, limits).await?;
+                    let mut ran = runner.run(command, limits, grace).await?;
                     ran.notes.extend(guard.settle().await?.iter().map(view::note));
                     Ok(ran)
                 };

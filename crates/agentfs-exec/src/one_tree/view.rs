@@ -103,6 +103,13 @@ impl View {
         if let Self::Copied(copied) = self { copied.synced.noting_appends(tree) } else { tree }
     }
 
+    pub(super) async fn wait_for_rename(&self) {
+        #[cfg(target_os = "linux")]
+        if let Self::Mounted(mounted) = self {
+            mounted.wait_for_rename().await;
+        }
+    }
+
     /// Runs a command so that it sees every change before it, and its own are in the tree after it.
     pub(super) async fn around(
         &self,

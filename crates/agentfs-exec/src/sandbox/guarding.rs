@@ -47,6 +47,10 @@ impl Guarding {
         self.0.refresh(context).await
     }
 
+    pub(crate) async fn wait_for_call(&self) {
+        self.0.wait_for_call().await;
+    }
+
     pub(crate) async fn settle(&self) -> Result<Vec<Error>> {
         self.0.settle().await
     }

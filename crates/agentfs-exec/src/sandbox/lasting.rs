@@ -234,10 +234,14 @@ async fn next_number(status: &mut Lines<BufReader<Receiver>>) -> Option<u32> {
 
 impl Job {
     /// If the whole sandbox ends under it, that is left for the caller to tell.
-    pub(super) async fn finish(mut self, limits: Limits) -> io::Result<Execution> {
+    pub(super) async fn finish(
+        mut self,
+        limits: Limits,
+        deadline: impl Future<Output = ()>,
+    ) -> io::Result<Execution> {
         let mut capture =
             Capture::new(self.output.take().ok_or(io::ErrorKind::BrokenPipe)?, limits);
-        let exit_code = match capture.until(next_number(&mut self.status), limits.timeout).await? {
+        let exit_code = match capture.until(next_number(&mut self.status), deadline).await? {
             Some(Some(code)) => {
                 self.group = None;
                 Some(code.cast_signed())
@@ -249,7 +253,7 @@ impl Job {
             }
             None => {
                 self.kill();
-                capture.until(next_number(&mut self.status), END_TIME).await?;
+                capture.until(next_number(&mut self.status), tokio::time::sleep(END_TIME)).await?;
                 None
             }
         };

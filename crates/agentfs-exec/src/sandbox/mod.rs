@@ -218,7 +218,9 @@ impl SandboxBuilder {
 #[async_trait]
 impl Executor for Sandbox {
     async fn execute(&self, command: &str, options: ExecuteOptions) -> Result<Execution> {
-        self.runner.run(command, self.runner.check(command, &options)?).await
+        self.runner
+            .run(command, self.runner.check(command, &options)?, std::future::ready(()))
+            .await
     }
 
     fn working_dir(&self) -> String {

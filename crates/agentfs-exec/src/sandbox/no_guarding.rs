@@ -40,6 +40,8 @@ impl Guarding {
         match *self {}
     }
 
+    pub(crate) async fn wait_for_call(&self) {}
+
     pub(crate) async fn settle(&self) -> Result<Vec<Error>> {
         match *self {}
     }

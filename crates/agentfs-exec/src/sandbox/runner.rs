@@ -1,6 +1,6 @@
 //! Runs commands under one mount table: each in a sandbox of its own, or all in one that lasts.
 
-use std::{path::Path, process::Command, sync::Arc, time::Duration};
+use std::{future::ready, path::Path, process::Command, sync::Arc, time::Duration};
 
 use agentfs_core::{Error, ErrorKind, ExecuteOptions, Execution, Result};
 use agentfs_kit::unblock;
@@ -73,7 +73,7 @@ impl Runner {
         } else {
             "true"
         };
-        match runner.run_alone(proof, limits).await? {
+        match runner.run_alone(proof, limits, ready(())).await? {
             Execution { exit_code: 0, .. } => Ok(runner),
             failed => Err(no_sandbox(failed.output)),
         }
@@ -83,16 +83,27 @@ impl Runner {
         self.setup.commands.limits(command, options)
     }
 
-    pub(crate) async fn run(&self, command: &str, limits: Limits) -> Result<Execution> {
+    /// When the time is up, it waits for `grace` before it kills the command.
+    pub(crate) async fn run(
+        &self,
+        command: &str,
+        limits: Limits,
+        grace: impl Future<Output = ()>,
+    ) -> Result<Execution> {
         self.setup.layout.refresh_caches().await;
         if self.setup.is_lasting {
-            self.run_as_job(command, limits).await
+            self.run_as_job(command, limits, grace).await
         } else {
-            self.run_alone(command, limits).await
+            self.run_alone(command, limits, grace).await
         }
     }
 
-    async fn run_alone(&self, command: &str, limits: Limits) -> Result<Execution> {
+    async fn run_alone(
+        &self,
+        command: &str,
+        limits: Limits,
+        grace: impl Future<Output = ()>,
+    ) -> Result<Execution> {
         let setup = self.setup.clone();
         let table = self.table.clone();
         let guard = self.guard.clone();
@@ -103,16 +114,25 @@ impl Runner {
         .await?;
         bwrap.args([*SHELL, "-c", "--", command]);
         let monitor = self.setup.monitor.clone();
-        process::run_watched(bwrap.into(), limits, |bwrap| watch(monitor, bwrap)).await
+        process::run_watched(bwrap.into(), limits, deadline(limits, grace), |bwrap| {
+            watch(monitor, bwrap)
+        })
+        .await
     }
 
-    async fn run_as_job(&self, command: &str, limits: Limits) -> Result<Execution> {
+    async fn run_as_job(
+        &self,
+        command: &str,
+        limits: Limits,
+        grace: impl Future<Output = ()>,
+    ) -> Result<Execution> {
         let mut notes = Vec::new();
         // The first may turn out to have ended, and a fresh one is then given the command.
         for _ in 0..2 {
             let lasting = self.lasting(&mut notes).await?;
             if let Some(job) = lasting.begin(command).await? {
-                let mut ran = job.finish(limits).await.map_err(could_not_run)?;
+                let mut ran =
+                    job.finish(limits, deadline(limits, grace)).await.map_err(could_not_run)?;
                 notes.extend(take_if_ended(&mut *self.lasting.lock().await));
                 ran.notes.append(&mut notes);
                 return Ok(ran);
@@ -146,6 +166,11 @@ impl Runner {
         });
         Ok(lasting.insert(Arc::new(started.await?)).clone())
     }
+}
+
+async fn deadline(limits: Limits, grace: impl Future<Output = ()>) {
+    tokio::time::sleep(limits.timeout).await;
+    grace.await;
 }
 
 /// Forgets a lasting sandbox that has ended, and gives a note that says why it did.

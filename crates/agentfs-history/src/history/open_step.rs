@@ -186,9 +186,11 @@ impl OpenStep {
             }
             let write = async {
                 self.append(&mut written, recording, &records).await?;
+                drop(written);
                 let saves = unsaved.into_iter().map(|(id, file)| self.save(recording, id, file));
                 let notes: Vec<_> =
                     concurrently(saves.collect()).await?.into_iter().flatten().collect();
+                let mut written = self.written.lock().await;
                 for note in &notes {
                     if let (Class::Source, Record::Note { path, .. }) = note {
                         written.unkept_source.extend(path.clone());

@@ -12,7 +12,9 @@ use std::{
 };
 
 use agentfs_core::{Backend, CallContext, Capabilities, Result, ToolCall, VirtualPath};
-use agentfs_kit::{CallContextExt, StaysOpen, WritesUnheard, background, log_failure};
+use agentfs_kit::{CallContextExt, StaysOpen, WritesUnheard, background, log_failure, unblock};
+use futures::future::join_all;
+use tokio::runtime::Handle;
 
 use super::{
     build_output::BuildOutput,
@@ -22,11 +24,10 @@ use super::{
 };
 use crate::{
     access::matters,
-    concurrently,
     journal::{Journal, Labels},
     lock,
     tree::Tree,
-    turns::{Turns, common_top, on_own_thread},
+    turns::{Turns, common_top},
 };
 
 /// A background job's change to a path is over when the path has been left alone for this long.
@@ -306,7 +307,7 @@ impl Recorder {
 
     /// Makes the paths pending in `step`, and adds to them the other names of the same files.
     async fn open_paths(
-        &self,
+        self: &Arc<Self>,
         recording: &Recording<'_>,
         step: &Arc<OpenStep>,
         paths: &mut Vec<VirtualPath>,
@@ -332,7 +333,7 @@ impl Recorder {
     /// Makes the paths pending in `step`, after closing those that are pending in another. Gives
     /// the files among them that have several names.
     async fn open_each(
-        &self,
+        self: &Arc<Self>,
         recording: &Recording<'_>,
         step: &Arc<OpenStep>,
         paths: &[VirtualPath],
@@ -350,7 +351,14 @@ impl Recorder {
             }
             fresh.push(path.clone());
         }
-        let linked = step.write_before(recording, &fresh).await?;
+        let linked = if fresh.len() > MIN_SHARE && !recording.skips_modes {
+            let open = |recorder: Arc<Self>, step: Arc<OpenStep>, paths: Vec<_>, context| async move {
+                step.write_before(&recorder.recording(&context), &paths).await
+            };
+            self.on_every_core(step, &fresh, &recording.tree.context, open).await?
+        } else {
+            step.write_before(recording, &fresh).await?
+        };
         // These are closed last. A reader then takes the new step's look for the old one's outcome,
         // so a write between the two looks is not taken for someone else's.
         for (path, other) in &staying {
@@ -408,6 +416,35 @@ impl Recorder {
         }
     }
 
+    /// A caller waits while its real files are read, so each core takes a share of them. A store is
+    /// quicker with all in one batch.
+    async fn on_every_core<T: Send + 'static, F: Future<Output = Result<Vec<T>>> + Send>(
+        self: &Arc<Self>,
+        step: &Arc<OpenStep>,
+        paths: &[VirtualPath],
+        context: &CallContext,
+        work: fn(Arc<Self>, Arc<OpenStep>, Vec<VirtualPath>, CallContext) -> F,
+    ) -> Result<Vec<T>>
+    where
+        F: 'static,
+    {
+        let is_worth_it = paths.len() > MIN_SHARE
+            && paths.iter().all(|path| self.capabilities.has_real_files_at(path));
+        if !is_worth_it {
+            return work(self.clone(), step.clone(), paths.to_vec(), context.clone()).await;
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let on_own_core = |share: &[VirtualPath]| {
+            let (recorder, step, share) = (self.clone(), step.clone(), share.to_vec());
+            let (context, runtime) = (context.clone().may_block(true), Handle::current());
+            unblock(move || runtime.block_on(work(recorder, step, share, context)))
+        };
+        let shares = paths.chunks(paths.len().div_ceil(cores).max(MIN_SHARE));
+        let done =
+            join_all(shares.map(on_own_core)).await.into_iter().collect::<Result<Vec<_>>>()?;
+        Ok(done.into_iter().flatten().collect())
+    }
+
     /// Closes the pending paths that `is_over` picks, once no change to them is on its way.
     async fn close_where(
         self: &Arc<Self>,
@@ -435,20 +472,11 @@ impl Recorder {
                 if is_end_of_step {
                     recorder.hand_on_open(&recording, &step, &paths).await;
                 }
-                // A command waits while all that it has written is read, so each core takes a share.
-                let cores = std::thread::available_parallelism().map_or(1, usize::from);
-                let shares = paths.chunks(paths.len().div_ceil(cores).max(MIN_SHARE));
-                let is_alone = shares.len() == 1;
-                let close = |paths: &[VirtualPath]| {
-                    let (recorder, step, paths) = (recorder.clone(), step.clone(), paths.to_vec());
-                    let context = context.clone().may_block(is_alone);
-                    let close = move |context| async move {
-                        recorder.close_paths(&recorder.recording(&context), &step, &paths).await;
-                        Ok(())
-                    };
-                    async move { on_own_thread(&context, close).await }
+                let close = |recorder: Arc<Self>, step, paths: Vec<_>, context| async move {
+                    recorder.close_paths(&recorder.recording(&context), &step, &paths).await;
+                    Ok(Vec::<()>::new())
                 };
-                concurrently(shares.map(close).collect()).await.map(drop)
+                recorder.on_every_core(&step, &paths, &context, close).await.map(drop)
             };
             if let Err(error) = self.turns.run(vec![top], &CallContext::new(), close).await {
                 log_failure(&error);

@@ -67,6 +67,16 @@ impl Area {
         self.own_path(dir).is_some_and(|own| self.plain.admits_all_under(&own))
     }
 
+    /// Whether `dir` holds something that a rule may be about, under too long a path to ask. It blocks.
+    pub(super) fn has_unjudged_in(&self, dir: &VirtualPath) -> bool {
+        let is_near_limit =
+            dir.as_str().len() + VirtualPath::MAX_SEGMENT_BYTES >= VirtualPath::MAX_BYTES;
+        let children = || std::fs::read_dir(self.on_host(dir)).into_iter().flatten().flatten();
+        is_near_limit
+            && !self.own_path(dir).is_some_and(|own| self.plain.admits_unnameable_in(&own))
+            && children().any(|child| join(dir, child.file_name()).is_err())
+    }
+
     pub(super) fn on_host(&self, path: &VirtualPath) -> PathBuf {
         beneath(&self.dir, path.relative_to(&self.top).unwrap_or_default())
     }

@@ -142,6 +142,11 @@ impl Guard {
         .await
     }
 
+    /// Waits until the call that is being served, if any, has been answered.
+    pub async fn wait_for_call(&self) {
+        let _ = self.with_state(|_| Ok(())).await;
+    }
+
     async fn with_state<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut State) -> Result<T> + Send + 'static,

@@ -196,6 +196,16 @@ impl Mounted {
         .await
     }
 
+    /// Waits until the rename that is under way, if any, has been made.
+    pub async fn wait_for_rename(&self) {
+        let files = self.files.clone();
+        let _ = unblock(move || {
+            drop(files.hold_paths());
+            Ok(())
+        })
+        .await;
+    }
+
     /// Whether it is still mounted. Someone may have unmounted it from outside.
     pub fn is_mounted(&self) -> bool {
         // The session's threads hold the only other reference, and end with the mount.

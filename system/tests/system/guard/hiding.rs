@@ -19,6 +19,7 @@ pub(super) fn register(tests: &mut Tests) {
         g3_a_file_stays_hidden_when_it_is_made_or_saved_anew,
         g3_a_program_gets_the_names_in_a_hidden_env_and_the_model_is_told,
         g3_git_passes_over_what_is_hidden,
+        g3_too_long_a_path_is_no_way_round_a_rule,
         g3_a_socket_of_the_users_cannot_be_reached,
         g6_the_audit_has_what_a_walk_reads,
     );
@@ -101,6 +102,14 @@ async fn g3_git_passes_over_what_is_hidden(_: String) -> Result<()> {
     user.mcp().execute("echo 1 > new; git add -A; git commit -qam two; git clean -fdxq");
     let shown = user.on_host("git log --format=%s; git ls-files; cat .env id_rsa");
     assert_eq!(shown, "two\none\na.pay\nnew\npayroll/ann\nKEY=SECRET\nKEY=SECRET\n");
+    Ok(())
+}
+
+async fn g3_too_long_a_path_is_no_way_round_a_rule(_: String) -> Result<()> {
+    let dir = vec!["d".repeat(200); 5].join("/");
+    let user = guarded(RULES).made_by(&format!("mkdir -p {dir}; echo SECRET > {dir}/a.pay"));
+    let reply = user.mcp().execute(&format!("cat {dir}/a.pay; grep -rh . ."));
+    assert!(reply.contains("Permission denied") && !reply.contains("SECRET"), "{reply}");
     Ok(())
 }
 

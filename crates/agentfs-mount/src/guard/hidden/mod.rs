@@ -136,7 +136,7 @@ impl Hidden {
         for path in &paths {
             let old = self.suspects.remove(path).flatten();
             let found = fs::symlink_metadata(areas.on_host(path)?).ok();
-            let why = found.as_ref().and_then(|found| self.why_hidden(path, found, tree));
+            let why = found.as_ref().and_then(|found| self.why_hidden(path, found, tree, areas));
             let mask = match (why.zip(found.as_ref()), old) {
                 (Some((why, found)), Some(old)) if old.suits(why, found) => Some(old),
                 (wanted, old) => {
@@ -160,10 +160,17 @@ impl Hidden {
         self.views().iter().try_for_each(|view| view.cover(masks(), &dropped))
     }
 
-    fn why_hidden(&self, path: &VirtualPath, found: &fs::Metadata, tree: &Tree) -> Option<Why> {
+    fn why_hidden(
+        &self,
+        path: &VirtualPath,
+        found: &fs::Metadata,
+        tree: &Tree,
+        areas: &Areas,
+    ) -> Option<Why> {
         let is_users_socket = found.file_type().is_socket()
             && !self.own_sockets.contains(&(found.dev(), found.ino()));
         match tree.blocking.perform(path, Action::Expose) {
+            _ if found.is_dir() && areas.holding(path)?.has_unjudged_in(path) => Some(Why::Rule),
             Ok(Some(_)) => is_users_socket.then_some(Why::Socket),
             Ok(None) => Some(Why::Altered),
             Err(refusal) if refusal.extensions.get::<StandIn>().is_some() => Some(Why::Secret),

@@ -72,8 +72,10 @@ impl Watcher {
                 self.search_all(areas, &mut found);
             } else if event.events().contains(ReadFlags::IGNORED) {
                 self.dirs.remove(&event.wd());
-            } else if let Some(path) =
-                self.dirs.get(&event.wd()).and_then(|dir| join(dir, name).ok())
+            } else if let Some(path) = self
+                .dirs
+                .get(&event.wd())
+                .map(|dir| join(dir, name).unwrap_or_else(|_| dir.clone()))
                 && let Some(area) = areas.holding(&path)
                 && let Ok(made) = fs::symlink_metadata(area.on_host(&path))
             {
@@ -101,7 +103,9 @@ impl Watcher {
     ) {
         let mut pending = vec![start];
         while let Some((path, kind)) = pending.pop() {
-            let is_suspect = kind.is_socket() || !area.is_plain(&path, kind.is_dir());
+            let is_suspect = kind.is_socket()
+                || !area.is_plain(&path, kind.is_dir())
+                || kind.is_dir() && area.has_unjudged_in(&path);
             // What has a mount in it cannot be covered whole.
             if is_suspect && !areas.in_sandbox(&path).is_empty() {
                 found.insert(path);

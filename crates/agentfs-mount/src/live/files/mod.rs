@@ -59,7 +59,7 @@ impl Files {
     }
 
     /// Keeps renames out for as long as the guard lives.
-    fn hold_paths(&self) -> RwLockReadGuard<'_, ()> {
+    pub(crate) fn hold_paths(&self) -> RwLockReadGuard<'_, ()> {
         self.paths.read().unwrap_or_else(PoisonError::into_inner)
     }
 
