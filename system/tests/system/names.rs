@@ -126,8 +126,9 @@ async fn p6_a_command_copies_every_name(_: String) -> Result<()> {
 
 async fn p6_a_secret_is_hidden_beneath_any_name(_: String) -> Result<()> {
     let tree = r"git init -q; for d in 'a\b' $(printf '\351'); do mkdir $d
-        echo KEY=1 > $d/.env; echo shown > $d/f; done";
+        echo KEY=SECRET > $d/.env; echo shown > $d/f; done";
     let user = User::new().made_by(tree).with(&["--project", "."]);
-    assert_eq!(user.ok(&["exec", "cat */f */.env 2>/dev/null; true"]), "shown\nshown\n");
+    let shown = user.ok(&["exec", "cat */f */.env"]);
+    assert_eq!(shown, "shown\nshown\nKEY=hidden-by-agentfs\nKEY=hidden-by-agentfs\n");
     Ok(())
 }

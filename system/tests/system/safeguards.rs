@@ -282,6 +282,12 @@ fn a8_a_program_finds_only_the_names_in_a_hidden_env(way: &str, _: String) -> Re
     let loaded = mcp.execute("if test -f .env; then cat .env; else echo none; fi");
     let shown = if way == "sync" { "none\n" } else { "KEY=hidden-by-agentfs\n" };
     assert!(loaded.starts_with(shown), "{loaded}");
+    if way != "sync" {
+        // A dev server starts again if what it has loaded is missing from its directory.
+        let load_and_list = "read < .env; for name in .e*; do echo $name; done";
+        assert!(mcp.execute(load_and_list).lines().any(|name| name == ".env"));
+        assert!(mcp.execute("test -s .env && cp .env /tmp/e && cat /tmp/e").starts_with(shown));
+    }
     assert!(mcp.execute("cp .env.example .env").contains("show_secrets"));
     assert_eq!(user.on_host("cat .env"), "KEY=SECRET\n");
     Ok(())

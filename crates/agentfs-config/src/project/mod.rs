@@ -119,6 +119,8 @@ impl Project {
                     parts.link(alias.as_str(), &dir.to_string_lossy());
                 }
                 backend.url.default_to("lasting", true);
+                // The limit counts what is only reserved, and a sanitizer reserves terabytes.
+                backend.url.default_to("max_memory_bytes", 1_u64 << 60);
                 parts.home = home_path();
                 parts.expose(Exposure::Home, "", &data.join("home"));
                 add_users_view(backend.view, &mut parts);

@@ -225,7 +225,7 @@ impl Executor for OneTree {
                     ran.notes.extend(guard.settle().await?.iter().map(view::note));
                     Ok(ran)
                 };
-                view.around(&context, run).await
+                view.around(&context, Box::pin(run)).await
             }
             Machine::Remote(remote) => {
                 view.around(&context, remote.execute(command, options)).await

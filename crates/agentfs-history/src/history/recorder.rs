@@ -418,7 +418,7 @@ impl Recorder {
 
     /// A caller waits while its real files are read, so each core takes a share of them. A store is
     /// quicker with all in one batch.
-    async fn on_every_core<T: Send + 'static, F: Future<Output = Result<Vec<T>>> + Send>(
+    async fn on_every_core<T, F>(
         self: &Arc<Self>,
         step: &Arc<OpenStep>,
         paths: &[VirtualPath],
@@ -426,7 +426,8 @@ impl Recorder {
         work: fn(Arc<Self>, Arc<OpenStep>, Vec<VirtualPath>, CallContext) -> F,
     ) -> Result<Vec<T>>
     where
-        F: 'static,
+        T: Send + 'static,
+        F: Future<Output = Result<Vec<T>>> + Send + 'static,
     {
         let is_worth_it = paths.len() > MIN_SHARE
             && paths.iter().all(|path| self.capabilities.has_real_files_at(path));

@@ -5,5 +5,6 @@ pub(crate) mod blocking;
 pub(crate) mod buffer;
 mod conflict;
 pub(crate) mod failure;
+mod loaders;
 mod stored;
 pub(crate) mod tree;

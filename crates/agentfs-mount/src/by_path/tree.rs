@@ -11,6 +11,7 @@ use fuser::Errno;
 
 use super::{
     failure::Answer,
+    loaders::Loaders,
     stored::{DEFAULT_FILE_MODE, Stored},
 };
 use crate::by_path::blocking::{BlockingBackend, unless_missing};
@@ -18,6 +19,7 @@ use crate::by_path::blocking::{BlockingBackend, unless_missing};
 pub(crate) struct Tree {
     pub(crate) blocking: Arc<BlockingBackend>,
     pub(crate) stored: Stored,
+    pub(crate) loaders: Loaders,
     /// Directories that are always there. The kernel would detach what is mounted on one that went.
     anchors: BTreeSet<VirtualPath>,
     unlisted: Vec<VirtualPath>,
@@ -44,6 +46,7 @@ impl Tree {
         let with_ancestors = anchors.iter().flat_map(|dir| dir.ancestors().chain([dir.clone()]));
         Self {
             stored: Stored::new(blocking.clone()),
+            loaders: Loaders::default(),
             blocking,
             anchors: with_ancestors.collect(),
             unlisted,

@@ -15,7 +15,7 @@ use super::{
     held::in_memory,
     listener::Reply,
     outside,
-    place::{Place, by_handle},
+    place::{Place, by_handle, identity},
 };
 use crate::by_path::tree::Source;
 
@@ -94,9 +94,17 @@ impl State {
         }
         let bytes = match self.tree.open(path, Opening::default().read(true))? {
             Some(Source::Real(file, _)) => return Ok(opened(with_flags(file, flags)?, flags)),
-            Some(Source::StandIn(bytes)) => bytes,
+            Some(Source::StandIn(bytes)) => {
+                self.tree.loaders.note(caller.thread, path);
+                bytes
+            }
             None => self.tree.blocking.answer(self.tree.blocking.download(path))?.bytes,
         };
+        // Programs such as `cp` check that they have opened the very file that they have looked at.
+        let shown = place.open_handle()?;
+        if self.hidden.fill_mask(path, &bytes)? == Some(identity(&fs::fstat(&shown)?)) {
+            return Ok(opened(reopen(shown, flags)?, flags));
+        }
         let mode = fs::lstat(self.areas.on_host(path)?)?.st_mode;
         Ok(opened(reopen(in_memory(&bytes, mode | 0o400)?, flags)?, flags))
     }

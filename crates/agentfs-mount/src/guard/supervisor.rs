@@ -143,7 +143,7 @@ impl State {
                 self.set_times(caller, path, times, precision)
             }
             Call::Access { path, wanted } => self.access(caller, path, wanted),
-            Call::List { dir, buffer, size } => self.hidden.list(caller, dir, buffer, size),
+            Call::List { dir, buffer, size } => self.list(caller, dir, buffer, size),
             Call::SetUmask => {
                 caller.last_umask.set(None);
                 Ok(Reply::Continue)

@@ -382,12 +382,15 @@ impl Filesystem for Fuse {
         }
     }
 
-    fn open(&self, _: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+    fn open(&self, request: &Request, ino: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let truncates = has(flags, OFlags::TRUNC);
         let opened = self.files.open(ino.0, opening(flags), truncates);
         let opened = if truncates { self.changed(opened) } else { opened };
         match opened {
-            Ok(opened) => reply.opened(FileHandle(opened.handle), open_flags(&opened)),
+            Ok(opened) => {
+                self.files.note_opener(ino.0, opened.handle, request.pid());
+                reply.opened(FileHandle(opened.handle), open_flags(&opened));
+            }
             Err(errno) => reply.error(errno),
         }
     }
@@ -526,7 +529,7 @@ impl Filesystem for Fuse {
 
     fn readdirplus(
         &self,
-        _: &Request,
+        request: &Request,
         dir: INodeNo,
         handle: FileHandle,
         offset: u64,
@@ -538,7 +541,7 @@ impl Filesystem for Fuse {
             let (time, name) = (fresh_for(name), VirtualPath::unescape_os(name));
             reply.add(INodeNo(ino), next, name, &time, &attributes, GENERATION)
         };
-        match self.files.list(dir.0, handle.0, offset, is_full) {
+        match self.files.list(dir.0, request.pid(), handle.0, offset, is_full) {
             Ok(()) => reply.ok(),
             Err(errno) => reply.error(errno),
         }

@@ -39,13 +39,26 @@ fn without_values(text: &str) -> Option<String> {
             continue;
         }
         let export = if entry.name("export").is_some() { "export " } else { "" };
-        shown += &format!("{export}{name}={}\n", placeholder(value));
+        shown += &format!("{export}{name}={}\n", placeholder(name, value));
     }
     Some(shown)
 }
 
 /// It has the value's type, since many programs parse a port or a URL as they start.
-fn placeholder(value: &str) -> String {
+fn placeholder(name: &str, value: &str) -> String {
+    /// Programs refuse any other word in their place.
+    const COMMON: [&str; 10] = [
+        "127.0.0.1",
+        "debug",
+        "development",
+        "error",
+        "info",
+        "local",
+        "localhost",
+        "production",
+        "test",
+        "warn",
+    ];
     const SCHEMES: [&str; 8] =
         ["amqp", "http", "mongodb", "mysql", "postgres", "redis", "smtp", "sqlite"];
     let value = value.split(" #").next().unwrap_or_default().trim();
@@ -53,10 +66,18 @@ fn placeholder(value: &str) -> String {
     match scheme.filter(|scheme| SCHEMES.iter().any(|known| scheme.starts_with(known))) {
         Some(scheme) if scheme.len() < 24 => format!("{scheme}://localhost/{HIDDEN}"),
         _ if value.is_empty() => String::new(),
-        _ if value.parse::<f64>().is_ok() => "0".to_owned(),
+        _ if COMMON.contains(&value) && !is_password(name) => value.to_owned(),
+        // Any free port, and one of anything else.
+        _ if value.parse::<f64>().is_ok() => {
+            if name.contains("PORT") { "0" } else { "1" }.to_owned()
+        }
         _ if value.to_lowercase().parse::<bool>().is_ok() => "false".to_owned(),
         _ => HIDDEN.to_owned(),
     }
+}
+
+fn is_password(name: &str) -> bool {
+    ["KEY", "PASS", "PWD", "SECRET", "TOKEN"].iter().any(|it| name.to_uppercase().contains(it))
 }
 
 #[cfg(test)]
@@ -73,6 +94,12 @@ mod tests {
     }
 
     #[test]
+    fn a8_a_common_word_is_kept_unless_it_is_a_password() {
+        let shown = without_values("NODE_ENV=test\nDB_PASSWORD=test\nWORKERS=4\n").unwrap();
+        assert_eq!(shown, "NODE_ENV=test\nDB_PASSWORD=hidden-by-agentfs\nWORKERS=1\n");
+    }
+
+    #[test]
     fn a8_no_line_of_a_value_passes_for_a_name() {
         for value in [
             "\"one\nSECRET=1\n\"",
@@ -82,7 +109,7 @@ mod tests {
             "c2VjcmV0\nc2VjcmV0SECRET==",
         ] {
             let shown = without_values(&format!("A={value}\nB=1\n")).unwrap();
-            assert_eq!(shown, "A=hidden-by-agentfs\nB=0\n", "{value}");
+            assert_eq!(shown, "A=hidden-by-agentfs\nB=1\n", "{value}");
         }
     }
 }

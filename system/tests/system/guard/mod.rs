@@ -70,6 +70,10 @@ print(os.read(ours, 8).decode()) if child else os.write(os.open('/dev/tty', os.O
         ("timeout .1 bash -c 'trap \"exit 7\" TERM; echo > p' 2>/dev/null || echo $?", "124\n"),
         (&format!("python3 -c \"{socket}\""), "socket\n"),
         (&format!("python3 -c \"{terminal}\""), "terminal\n"),
+        (
+            "python3 -c 'import mmap; mmap.mmap(-1, 1 << 40, mmap.MAP_PRIVATE | 0x4000); print(1)'",
+            "1\n",
+        ),
         ("unshare --user --map-root-user id -u", "0\n"),
         ("for n in $(seq 50); do cp /bin/true t; ./t; done; flock l echo locked", "locked\n"),
     ] {

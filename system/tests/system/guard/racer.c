@@ -100,6 +100,7 @@ int main(int count, char **names) {
     if (chdir("/tmp")) return 1;
     race(whole);
     // It may be emptied, and its mode may be changed. Whatever else has been added stays.
+    snprintf(whole, sizeof whole, "%s/.git/config", here);
     chmod(whole, 0644);
     own = open(whole, O_WRONLY);
     write(own, settings, pread(old, settings, sizeof settings, 0));

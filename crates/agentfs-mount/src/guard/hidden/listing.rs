@@ -10,11 +10,10 @@ use std::{
     path::PathBuf,
 };
 
-use super::{
-    Hidden,
-    mask::{Mask, Why},
-};
-use crate::guard::{Answer, Errno, caller::Caller, listener::Reply};
+use agentfs_core::VirtualPath;
+
+use super::mask::{Mask, Why};
+use crate::guard::{Answer, Errno, State, caller::Caller, listener::Reply};
 
 const MAX_BYTES: usize = 64 << 10;
 /// Where an entry has its own length, and its name.
@@ -37,7 +36,7 @@ impl Unlisted {
     }
 }
 
-impl Hidden {
+impl State {
     pub(in crate::guard) fn list(
         &self,
         caller: &Caller<'_>,
@@ -45,13 +44,16 @@ impl Hidden {
         buffer: u64,
         size: u32,
     ) -> Answer<Reply> {
-        let Unlisted(unlisted) = &self.unlisted;
+        let Unlisted(unlisted) = &self.hidden.unlisted;
         let path = || std::fs::read_link(caller.link_to(dir)).ok();
-        let Some(names) =
-            (!unlisted.is_empty()).then(path).flatten().and_then(|it| unlisted.get(&it))
-        else {
+        let found = (!unlisted.is_empty()).then(path).flatten();
+        let Some((path, names)) = found.and_then(|path| unlisted.get_key_value(&path)) else {
             return Ok(Reply::Continue);
         };
+        let in_tree = self.areas.of_sandbox_path(path)?;
+        let loaded =
+            in_tree.map(|dir| self.tree.loaders.names_in(caller.thread, &dir)).unwrap_or_default();
+        let is_loaded = |name: &[u8]| loaded.iter().any(|it| *it == VirtualPath::escape(name));
         let dir = caller.open_file(dir)?;
         let mut entries = vec![0; MAX_BYTES.min(size as usize)];
         let mut shown = Vec::new();
@@ -62,7 +64,7 @@ impl Hidden {
             let mut rest = &entries[..length];
             while !rest.is_empty() {
                 let (entry, name) = first_entry(rest).ok_or(Errno(libc::EIO))?;
-                if !names.contains(name) {
+                if !names.contains(name) || is_loaded(name) {
                     shown.extend(entry);
                 }
                 rest = &rest[entry.len()..];

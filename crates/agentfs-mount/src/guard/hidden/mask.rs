@@ -1,4 +1,4 @@
-//! The files that are mounted over hidden ones. None has any content.
+//! The files that are mounted over hidden ones.
 
 use std::{
     fs::{self, File, Metadata, Permissions},
@@ -61,7 +61,8 @@ impl MaskFiles {
             file.set_modified(real.modified()?)?;
             real.mode() & 0o100
         } else {
-            File::create(&on_host).map(|_| if why == Why::Socket { 0 } else { 0o444 })?
+            File::create(&on_host)?;
+            if why == Why::Socket { 0 } else { real.mode() & 0o777 | 0o600 }
         };
         fs::set_permissions(&on_host, Permissions::from_mode(mode))?;
         let made = fs::metadata(&on_host)?;
@@ -78,6 +79,19 @@ impl MaskFiles {
 }
 
 impl Mask {
+    /// Gives it the content that programs may read in the real file's place.
+    pub(super) fn fill(&self, stand_in: &[u8]) -> io::Result<()> {
+        if fs::read(&self.on_host)? == stand_in {
+            Ok(())
+        } else {
+            fs::write(&self.on_host, stand_in)
+        }
+    }
+
+    pub(super) fn is_readable(&self) -> bool {
+        matches!(self.why, Why::Secret | Why::Altered) && !self.covers_dir
+    }
+
     pub(super) fn suits(&self, why: Why, real: &Metadata) -> bool {
         self.why == why && self.covers_dir == real.is_dir()
     }

@@ -23,7 +23,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use agentfs_core::{Action, VirtualPath};
+use agentfs_core::{Action, Bytes, VirtualPath};
 use agentfs_kit::StandIn;
 
 use super::{
@@ -88,6 +88,16 @@ impl Hidden {
         self.suspects.get(path).is_some_and(Option::is_some)
     }
 
+    /// Gives the device and inode of the mask on `path`, if that can hold a stand-in.
+    pub(super) fn fill_mask(
+        &self,
+        path: &VirtualPath,
+        stand_in: &[u8],
+    ) -> Answer<Option<(u64, u64)>> {
+        let mask = self.suspects.get(path).and_then(Option::as_ref).filter(|it| it.is_readable());
+        Ok(mask.map(|mask| mask.fill(stand_in).map(|()| mask.id)).transpose()?)
+    }
+
     /// Whether anything that is covered has this last name.
     pub(super) fn has_name(&self, name: &[u8]) -> bool {
         self.names.contains(name)
@@ -136,7 +146,8 @@ impl Hidden {
         for path in &paths {
             let old = self.suspects.remove(path).flatten();
             let found = fs::symlink_metadata(areas.on_host(path)?).ok();
-            let why = found.as_ref().and_then(|found| self.why_hidden(path, found, tree, areas));
+            let hidden = found.as_ref().and_then(|found| self.why_hidden(path, found, tree, areas));
+            let (why, stand_in) = hidden.unzip();
             let mask = match (why.zip(found.as_ref()), old) {
                 (Some((why, found)), Some(old)) if old.suits(why, found) => Some(old),
                 (wanted, old) => {
@@ -149,6 +160,9 @@ impl Hidden {
             if found.is_some() {
                 self.suspects.insert(path.clone(), mask);
             }
+            if let Some(stand_in) = stand_in.flatten() {
+                self.fill_mask(path, &stand_in)?;
+            }
         }
         if has_changed {
             let covered = self.suspects.iter().filter(|(_, mask)| mask.is_some());
@@ -160,21 +174,25 @@ impl Hidden {
         self.views().iter().try_for_each(|view| view.cover(masks(), &dropped))
     }
 
+    /// With the reason comes the stand-in, if there is one.
     fn why_hidden(
         &self,
         path: &VirtualPath,
         found: &fs::Metadata,
         tree: &Tree,
         areas: &Areas,
-    ) -> Option<Why> {
+    ) -> Option<(Why, Option<Bytes>)> {
         let is_users_socket = found.file_type().is_socket()
             && !self.own_sockets.contains(&(found.dev(), found.ino()));
-        match tree.blocking.perform(path, Action::Expose) {
-            _ if found.is_dir() && areas.holding(path)?.has_unjudged_in(path) => Some(Why::Rule),
-            Ok(Some(_)) => is_users_socket.then_some(Why::Socket),
-            Ok(None) => Some(Why::Altered),
-            Err(refusal) if refusal.extensions.get::<StandIn>().is_some() => Some(Why::Secret),
-            Err(_) => Some(Why::Rule),
-        }
+        let why = match tree.blocking.perform(path, Action::Expose) {
+            _ if found.is_dir() && areas.holding(path)?.has_unjudged_in(path) => Why::Rule,
+            Ok(Some(_)) => is_users_socket.then_some(Why::Socket)?,
+            Ok(None) => Why::Altered,
+            Err(refusal) => match refusal.extensions.get() {
+                Some(StandIn(bytes)) => return Some((Why::Secret, Some(bytes.clone()))),
+                None => Why::Rule,
+            },
+        };
+        Some((why, None))
     }
 }

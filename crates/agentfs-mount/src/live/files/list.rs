@@ -25,7 +25,7 @@ pub(crate) struct Listed {
 }
 
 impl Files {
-    fn children(&self, dir: Ino) -> Answer<Vec<(String, Option<Node>)>> {
+    fn children(&self, dir: Ino, thread: u32) -> Answer<Vec<(String, Option<Node>)>> {
         let _paths = self.hold_paths();
         let path = self.inodes().path(dir).ok_or(Errno::ENOENT)?;
         // What the store says of a file that is open may be about to change.
@@ -33,6 +33,11 @@ impl Files {
         let mut children = self.tree.list(&path)?;
         for (_, node) in children.iter_mut().filter(|(name, _)| held.contains(name)) {
             *node = None;
+        }
+        for name in self.tree.loaders.names_in(thread, &path) {
+            if children.iter().all(|(listed, _)| *listed != name) {
+                children.push((name, None));
+            }
         }
         Ok(children)
     }
@@ -42,6 +47,7 @@ impl Files {
     pub(crate) fn list(
         &self,
         dir: Ino,
+        thread: u32,
         handle: u64,
         offset: u64,
         mut is_full: impl FnMut(u64, &str, Ino, &Node) -> bool,
@@ -50,7 +56,10 @@ impl Files {
         let mut listed = lock(listed);
         let changes = self.changes.load(Ordering::SeqCst);
         if offset == 0 || listed.at.is_none() {
-            *listed = Listed { at: Some((Instant::now(), changes)), children: self.children(dir)? };
+            *listed = Listed {
+                at: Some((Instant::now(), changes)),
+                children: self.children(dir, thread)?,
+            };
         }
         let parent = self.inodes().parent(dir).unwrap_or(dir);
         let any_dir = Node::new(NodeKind::Dir, 0o755, SystemTime::UNIX_EPOCH);

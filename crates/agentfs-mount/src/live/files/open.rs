@@ -168,6 +168,15 @@ impl Files {
         }
     }
 
+    /// Notes who has opened `handle`, if it is a stand-in.
+    pub(crate) fn note_opener(&self, ino: Ino, handle: u64, thread: u32) {
+        if self.handle(handle).is_ok_and(|it| matches!(*it, Handle::StandIn(_)))
+            && let Ok(path) = self.path(ino)
+        {
+            self.tree.loaders.note(thread, &path);
+        }
+    }
+
     fn opened_stand_in(&self, ino: Ino, bytes: Bytes) -> Answer<Opened> {
         // The file was not hidden when the kernel looked, and its pages may be cached.
         if self.inodes().get(ino).is_none_or(|inode| inode.node.host_id.is_some()) {
