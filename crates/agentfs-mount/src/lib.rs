@@ -1,4 +1,4 @@
-//! Any backend as a real directory (rules F1 to F7, and G1 to G6). There are three ways.
+//! Any backend as a real directory (rules F1 to F13). There are three ways.
 //!
 //! | | What a program works on | Needs |
 //! |---|---|---|

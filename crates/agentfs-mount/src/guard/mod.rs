@@ -1,5 +1,5 @@
-//! Real directories for a sandbox's programs, with each change heard before it happens (rules G1 to
-//! G6).
+//! Real directories for a sandbox's programs, with each change heard before it happens (rules F8 to
+//! F13).
 //!
 //! The sandbox has each directory bound **read-only**, so reads, locks, memory maps and inotify are
 //! the kernel's own. A seccomp filter stops each call that would change something, and the guard
@@ -79,7 +79,8 @@ impl Guard {
     pub const MASKS_AT: &str = "/dev/agentfs-guard";
 
     /// What a sandbox's shell must run before anything that is not trusted. Until then every call is
-    /// let through, since the sandbox is still being made.
+    /// let through, since the sandbox is still being made. There is no such file, so the shell ends
+    /// unless the guard has heard it and answered.
     pub const BEGIN: &str = ": </dev/agentfs-guard/begin || exit; ";
 
     /// For a sandbox with no guard, a seccomp filter that only keeps its programs from making mount

@@ -9,15 +9,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::{event::{PollFd, PollFlags, Timespec, poll}, fs::OFlags};
 
 use super::{
     Answer, Errno, Guard, State,
     call::Call,
     caller::{Caller, KnownUmask},
     filter,
+    held::in_memory,
     hidden::View,
     listener::{self, Listener, Notice, Reply},
+    open::opened,
     place::Walker,
 };
 use crate::lock;
@@ -113,6 +115,7 @@ impl Supervisor {
                     path.address.and_then(|it| caller.read_path(it).ok()).unwrap_or_default();
                 if path.strip_prefix(Guard::MASKS_AT.as_bytes()) == Some(b"/begin") {
                     self.view = Some(state.hidden.add_view(&caller)?);
+                    return Ok(opened(in_memory(&[], 0o444)?, OFlags::empty()));
                 }
                 Ok(Reply::Continue)
             }

@@ -14,18 +14,18 @@ const RULES: &str = "permissions = [
 ]";
 
 pub(super) fn register(tests: &mut Tests) {
-    add!(tests, Need::Program("cc") => g4_a_program_that_races_its_own_paths_gets_nothing);
+    add!(tests, Need::Program("cc") => f11_a_program_that_races_its_own_paths_gets_nothing);
     add!(tests, Need::Program("bwrap") =>
-        g3_a_file_stays_hidden_when_it_is_made_or_saved_anew,
-        g3_a_program_gets_the_names_in_a_hidden_env_and_the_model_is_told,
-        g3_git_passes_over_what_is_hidden,
-        g3_too_long_a_path_is_no_way_round_a_rule,
-        g3_a_socket_of_the_users_cannot_be_reached,
-        g6_the_audit_has_what_a_walk_reads,
+        f10_a_file_stays_hidden_when_it_is_made_or_saved_anew,
+        f10_a_program_gets_the_names_in_a_hidden_env_and_the_model_is_told,
+        f10_git_passes_over_what_is_hidden,
+        f10_too_long_a_path_is_no_way_round_a_rule,
+        f10_a_socket_of_the_users_cannot_be_reached,
+        f13_the_audit_has_what_a_walk_reads,
     );
 }
 
-async fn g4_a_program_that_races_its_own_paths_gets_nothing(_: String) -> Result<()> {
+async fn f11_a_program_that_races_its_own_paths_gets_nothing(_: String) -> Result<()> {
     let user = guarded(RULES);
     fs::write(user.home.join("racer.c"), include_str!("racer.c"))?;
     user.on_host(
@@ -48,7 +48,7 @@ async fn g4_a_program_that_races_its_own_paths_gets_nothing(_: String) -> Result
     Ok(())
 }
 
-async fn g3_a_file_stays_hidden_when_it_is_made_or_saved_anew(_: String) -> Result<()> {
+async fn f10_a_file_stays_hidden_when_it_is_made_or_saved_anew(_: String) -> Result<()> {
     let user = guarded(RULES).made_by("mkdir api; echo KEY=SECRET > .env");
     let mut mcp = user.mcp();
     mcp.execute(
@@ -80,7 +80,7 @@ print(seen)\" > /tmp/seen & echo $! > /tmp/job; until [ -e /tmp/ready ]; do slee
     Ok(())
 }
 
-async fn g3_a_program_gets_the_names_in_a_hidden_env_and_the_model_is_told(
+async fn f10_a_program_gets_the_names_in_a_hidden_env_and_the_model_is_told(
     _: String,
 ) -> Result<()> {
     let user = guarded("").made_by("printf 'TOKEN=SECRET\\nPORT=8080\\n' > .env");
@@ -94,7 +94,7 @@ async fn g3_a_program_gets_the_names_in_a_hidden_env_and_the_model_is_told(
     Ok(())
 }
 
-async fn g3_git_passes_over_what_is_hidden(_: String) -> Result<()> {
+async fn f10_git_passes_over_what_is_hidden(_: String) -> Result<()> {
     let user = guarded(RULES).made_by(
         "git init -q; mkdir payroll; echo 1 | tee a.pay > payroll/ann; touch -d yesterday a.pay
          git add -A; git commit -qm one; echo KEY=SECRET | tee .env > id_rsa",
@@ -105,7 +105,7 @@ async fn g3_git_passes_over_what_is_hidden(_: String) -> Result<()> {
     Ok(())
 }
 
-async fn g3_too_long_a_path_is_no_way_round_a_rule(_: String) -> Result<()> {
+async fn f10_too_long_a_path_is_no_way_round_a_rule(_: String) -> Result<()> {
     let dir = vec!["d".repeat(200); 5].join("/");
     let user = guarded(RULES).made_by(&format!("mkdir -p {dir}; echo SECRET > {dir}/a.pay"));
     let reply = user.mcp().execute(&format!("cat {dir}/a.pay; grep -rh . ."));
@@ -113,7 +113,7 @@ async fn g3_too_long_a_path_is_no_way_round_a_rule(_: String) -> Result<()> {
     Ok(())
 }
 
-async fn g3_a_socket_of_the_users_cannot_be_reached(_: String) -> Result<()> {
+async fn f10_a_socket_of_the_users_cannot_be_reached(_: String) -> Result<()> {
     let user = guarded("");
     let mut mcp = user.mcp();
     mcp.script("true");
@@ -126,7 +126,7 @@ async fn g3_a_socket_of_the_users_cannot_be_reached(_: String) -> Result<()> {
     Ok(())
 }
 
-async fn g6_the_audit_has_what_a_walk_reads(_: String) -> Result<()> {
+async fn f13_the_audit_has_what_a_walk_reads(_: String) -> Result<()> {
     let user = guarded("audit = {file = '~/audit'}").made_by("mkdir d; echo 1 > d/f");
     user.mcp().script("grep -r 1 .");
     let is_read = |line: &str| {

@@ -17,11 +17,12 @@ use crate::{
 
 pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Program("bwrap") =>
-        g1_a_project_is_guarded_unless_a_layer_must_see_its_bytes,
-        g2_calls_give_what_they_give_on_a_plain_disk,
-        g2_pipes_terminals_and_sockets_work,
-        g5_a_kill_leaves_no_process_and_a_step_that_undoes,
-        g5_what_a_job_writes_to_an_open_file_is_undone,
+        f8_a_project_is_guarded_unless_a_layer_must_see_its_bytes,
+        f9_calls_give_what_they_give_on_a_plain_disk,
+        f9_pipes_terminals_and_sockets_work,
+        h3_a_deleted_file_is_kept_by_a_link_unless_it_could_still_change,
+        f12_a_kill_leaves_no_process_and_a_step_that_undoes,
+        f12_what_a_job_writes_to_an_open_file_is_undone,
     );
     hiding::register(tests);
     sharing::register(tests);
@@ -34,7 +35,7 @@ fn guarded(more: &str) -> User {
         .made_by("git config --global user.name Ann; git config --global user.email a@example.com")
 }
 
-async fn g1_a_project_is_guarded_unless_a_layer_must_see_its_bytes(_: String) -> Result<()> {
+async fn f8_a_project_is_guarded_unless_a_layer_must_see_its_bytes(_: String) -> Result<()> {
     let is_real = |config: &str, flags: &[&str]| {
         let user = User::ordinary().with(&["--project", "."]).configured(config).with(flags);
         let identity = "stat -c '%d %i' f";
@@ -48,7 +49,7 @@ async fn g1_a_project_is_guarded_unless_a_layer_must_see_its_bytes(_: String) ->
     Ok(())
 }
 
-async fn g2_calls_give_what_they_give_on_a_plain_disk(_: String) -> Result<()> {
+async fn f9_calls_give_what_they_give_on_a_plain_disk(_: String) -> Result<()> {
     let script = format!("python3 - <<'END'\n{}END\n{PICTURE}", include_str!("calls.py"));
     let (user, plain) = (guarded(""), User::ordinary());
     let before = user.on_host(PICTURE);
@@ -58,7 +59,7 @@ async fn g2_calls_give_what_they_give_on_a_plain_disk(_: String) -> Result<()> {
     Ok(())
 }
 
-async fn g2_pipes_terminals_and_sockets_work(_: String) -> Result<()> {
+async fn f9_pipes_terminals_and_sockets_work(_: String) -> Result<()> {
     let mut mcp = guarded("").mcp();
     let socket = "import socket; a, b = (socket.socket(socket.AF_UNIX) for _ in 'ab')
 a.bind('s'); a.listen(); b.connect('s'); b.send(b'socket'); print(a.accept()[0].recv(9).decode())";
@@ -83,7 +84,21 @@ print(os.read(ours, 8).decode()) if child else os.write(os.open('/dev/tty', os.O
     Ok(())
 }
 
-async fn g5_a_kill_leaves_no_process_and_a_step_that_undoes(_: String) -> Result<()> {
+async fn h3_a_deleted_file_is_kept_by_a_link_unless_it_could_still_change(_: String) -> Result<()> {
+    let user = guarded("").made_by(
+        "mkdir closed; for name in first plain open closed/f; do echo $name > $name; done; chmod 555 closed",
+    );
+    let before = user.on_host(PICTURE);
+    user.mcp().execute("rm first plain; exec 3>>open; rm open; echo more >&3; rm closed/f");
+    let kept = user.on_host("find ~/.local/share -name '*.whole' -exec cat {} +; stat -c %h closed/f");
+    assert_eq!(kept, "plain\n1\n");
+    user.ok(&["undo"]);
+    assert_eq!(user.on_host(PICTURE), before);
+    user.on_host("chmod 755 closed");
+    Ok(())
+}
+
+async fn f12_a_kill_leaves_no_process_and_a_step_that_undoes(_: String) -> Result<()> {
     let user =
         guarded("").made_by("mkdir d; for n in $(seq 30); do echo $n > d/$n; done; : > lock");
     let before = user.on_host(PICTURE);
@@ -103,7 +118,7 @@ async fn g5_a_kill_leaves_no_process_and_a_step_that_undoes(_: String) -> Result
     Ok(())
 }
 
-async fn g5_what_a_job_writes_to_an_open_file_is_undone(_: String) -> Result<()> {
+async fn f12_what_a_job_writes_to_an_open_file_is_undone(_: String) -> Result<()> {
     let user = guarded("").made_by("echo old | tee log mapped > moved");
     let before = user.on_host(PICTURE);
     let mut mcp = user.mcp();

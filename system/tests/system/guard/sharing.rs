@@ -13,12 +13,12 @@ use crate::{Tests, add, support::Need};
 
 pub(super) fn register(tests: &mut Tests) {
     add!(tests, Need::Program("bwrap") =>
-        g1_a_database_that_the_user_has_open_keeps_every_row_and_stays_theirs,
-        g1_a_watcher_hears_the_tools_and_the_user,
+        f8_a_database_that_the_user_has_open_keeps_every_row_and_stays_theirs,
+        f8_a_watcher_hears_the_tools_and_the_user,
     );
 }
 
-async fn g1_a_database_that_the_user_has_open_keeps_every_row_and_stays_theirs(
+async fn f8_a_database_that_the_user_has_open_keeps_every_row_and_stays_theirs(
     _: String,
 ) -> Result<()> {
     let user = guarded("");
@@ -50,7 +50,7 @@ print(*sqlite3.connect('dev.db').execute('select count(*) from t').fetchone())\"
     Ok(())
 }
 
-async fn g1_a_watcher_hears_the_tools_and_the_user(_: String) -> Result<()> {
+async fn f8_a_watcher_hears_the_tools_and_the_user(_: String) -> Result<()> {
     let user = guarded("").made_by("echo 1 > by-tool");
     let mut mcp = user.mcp();
     mcp.script(

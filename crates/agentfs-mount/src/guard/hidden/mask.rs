@@ -9,6 +9,9 @@ use std::{
 
 use crate::Guard;
 
+/// The name of a mask that covers nothing, to try mounting with.
+pub(super) const TRIAL: &str = "trial";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Why {
     /// A rule hides it, whatever it holds.
@@ -39,7 +42,7 @@ pub(super) struct MaskFiles {
 
 impl MaskFiles {
     pub(super) fn new(dir: PathBuf) -> io::Result<Self> {
-        File::create(dir.join("begin"))?;
+        File::create(dir.join(TRIAL))?;
         Ok(Self { dir, count: 0 })
     }
 

@@ -1,4 +1,4 @@
-//! Keeping programs from what they may not read, by mounting something else over it (rule G3).
+//! Keeping programs from what they may not read, by mounting something else over it (rule F10).
 //!
 //! Such a *mask* goes when the user saves the file anew, and a new file has none. So every directory
 //! that could come to hold one is watched, and no call is served while an event is waiting.

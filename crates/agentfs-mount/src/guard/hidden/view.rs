@@ -17,7 +17,7 @@ use rustix::{
     thread::{LinkNameSpaceType, move_into_link_name_space},
 };
 
-use super::mask::Mask;
+use super::mask::{Mask, TRIAL};
 use crate::guard::{
     Answer, Errno, Guard,
     caller::Caller,
@@ -77,7 +77,7 @@ impl View {
 
     /// Fails if no mask could be mounted on this machine.
     pub(super) fn try_out(&self) -> Answer<()> {
-        let file = text(&Path::new(Guard::MASKS_AT).join("begin"))?;
+        let file = text(&Path::new(Guard::MASKS_AT).join(TRIAL))?;
         self.take(&[(Some(file.clone()), file)])
     }
 
