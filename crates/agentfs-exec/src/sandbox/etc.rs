@@ -4,9 +4,10 @@ use std::{fs, io, path::Path};
 
 use super::bubblewrap::HOST_NAME;
 
-pub(super) const SHOWN: [&str; 23] = [
+pub(super) const SHOWN: [&str; 24] = [
     "alternatives",
     "ca-certificates",
+    "chromium.d/default-flags",
     "crypto-policies",
     "fonts",
     "group",

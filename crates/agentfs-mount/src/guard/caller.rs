@@ -17,7 +17,7 @@ use rustix::{
     process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 
-use super::{Answer, Errno, hidden::View, listener::Listener};
+use super::{Answer, Errno, hidden::View, listener::Listener, place::by_handle};
 
 /// No Linux has smaller pages.
 const PAGE_BYTES: usize = 4096;
@@ -86,17 +86,24 @@ impl Caller<'_> {
         format!("/proc/{}/{name}", self.thread)
     }
 
-    /// The link to what it has open as `fd`, or to its working directory.
-    pub(super) fn link_to(&self, fd: i32) -> String {
-        match fd {
-            libc::AT_FDCWD => self.in_proc("cwd"),
-            _ => self.in_proc(format_args!("fd/{fd}")),
+    /// Calls `follow` with a link to what it has open as `fd`, or to its working directory.
+    fn through_link<T>(&self, fd: i32, follow: impl Fn(&str) -> Answer<T>) -> Answer<T> {
+        let name = if fd == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{fd}") };
+        match follow(&self.in_proc(name)) {
+            Err(Errno(libc::ENOENT)) => Err(Errno(libc::EBADF)),
+            // A process that may not be dumped, such as ssh-agent, has its `fd` closed to us.
+            Err(Errno(libc::EACCES)) => follow(&by_handle(&self.open_file(fd)?)),
+            followed => followed,
         }
     }
 
     pub(super) fn handle(&self, fd: i32) -> Answer<OwnedFd> {
-        handle(&self.link_to(fd))
-            .map_err(|errno| if errno.0 == libc::ENOENT { Errno(libc::EBADF) } else { errno })
+        self.through_link(fd, handle)
+    }
+
+    /// Where that is in its sandbox.
+    pub(super) fn path_of(&self, fd: i32) -> Answer<Vec<u8>> {
+        self.through_link(fd, |link| Ok(rustix::fs::readlink(link, Vec::new())?.into_bytes()))
     }
 
     pub(super) fn root(&self) -> Answer<OwnedFd> {

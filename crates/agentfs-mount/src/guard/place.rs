@@ -134,7 +134,7 @@ impl Walker<'_> {
         let root = self.caller.view?.common_root()?;
         let mut inside = Vec::new();
         if !text.starts_with(b"/") {
-            inside = fs::readlink(self.caller.link_to(path.start), inside).ok()?.into_bytes();
+            inside = self.caller.path_of(path.start).ok()?;
             inside.push(b'/');
         }
         inside.extend(text.strip_prefix(b"./").unwrap_or(text));

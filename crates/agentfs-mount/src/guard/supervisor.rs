@@ -9,7 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::{event::{PollFd, PollFlags, Timespec, poll}, fs::OFlags};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::OFlags,
+};
 
 use super::{
     Answer, Errno, Guard, State,

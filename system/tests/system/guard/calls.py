@@ -1,10 +1,12 @@
 """Makes each kind of call, rightly and wrongly, and prints what it gives."""
 
+import ctypes
 import errno
 import os
 import tempfile
 from pathlib import Path
 
+PR_SET_DUMPABLE = 4
 NEW = os.O_CREAT | os.O_WRONLY
 
 
@@ -72,6 +74,9 @@ with open("kept", "a") as file:
     os.fchmod(file.fileno(), 0o644)
 with tempfile.TemporaryFile(dir=".") as unnamed:
     unnamed.write(b"gone")
+ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0)
+opened("undumped", NEW, dir_fd=inner)
+os.fchmod(inner, 0o700)
 os.mkdir("doomed")
 os.symlink("d", "doomed (deleted)")
 os.chdir("doomed")

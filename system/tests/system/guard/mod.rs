@@ -90,7 +90,8 @@ async fn h3_a_deleted_file_is_kept_by_a_link_unless_it_could_still_change(_: Str
     );
     let before = user.on_host(PICTURE);
     user.mcp().execute("rm first plain; exec 3>>open; rm open; echo more >&3; rm closed/f");
-    let kept = user.on_host("find ~/.local/share -name '*.whole' -exec cat {} +; stat -c %h closed/f");
+    let kept =
+        user.on_host("find ~/.local/share -name '*.whole' -exec cat {} +; stat -c %h closed/f");
     assert_eq!(kept, "plain\n1\n");
     user.ok(&["undo"]);
     assert_eq!(user.on_host(PICTURE), before);

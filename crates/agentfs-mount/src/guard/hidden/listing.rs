@@ -2,10 +2,11 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    ffi::OsString,
     io,
     os::{
         fd::{AsRawFd, OwnedFd},
-        unix::ffi::OsStrExt,
+        unix::ffi::{OsStrExt, OsStringExt},
     },
     path::PathBuf,
 };
@@ -45,7 +46,7 @@ impl State {
         size: u32,
     ) -> Answer<Reply> {
         let Unlisted(unlisted) = &self.hidden.unlisted;
-        let path = || std::fs::read_link(caller.link_to(dir)).ok();
+        let path = || caller.path_of(dir).ok().map(OsString::from_vec).map(PathBuf::from);
         let found = (!unlisted.is_empty()).then(path).flatten();
         let Some((path, names)) = found.and_then(|path| unlisted.get_key_value(&path)) else {
             return Ok(Reply::Continue);
