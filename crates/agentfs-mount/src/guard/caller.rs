@@ -166,7 +166,8 @@ pub(super) fn has_signal(file: &str) -> bool {
     (set("SigPnd:") | shared) & !set("SigBlk:") != 0
 }
 
-/// The last number of a field, which is the innermost namespace's where there are several.
+/// The number in a field. An id has one for each namespace, from ours down: this gives the
+/// sandbox's, since the sandbox's `/proc` serves the namespaces within it too.
 fn status(file: &str, field: &str, radix: u32) -> Answer<u64> {
     let mut text = [0; PAGE_BYTES];
     let file = rustix::fs::open(file, OFlags::CLOEXEC, Mode::empty())?;
@@ -174,7 +175,7 @@ fn status(file: &str, field: &str, radix: u32) -> Answer<u64> {
     let mut lines = text[..length].split(|byte| *byte == b'\n');
     let value = lines.find_map(|line| str::from_utf8(line.strip_prefix(field.as_bytes())?).ok());
     let number =
-        value.and_then(|it| u64::from_str_radix(it.split_whitespace().last()?, radix).ok());
+        value.and_then(|it| u64::from_str_radix(it.split_whitespace().take(2).last()?, radix).ok());
     number.ok_or(Errno(libc::ESRCH))
 }
 

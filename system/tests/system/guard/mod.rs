@@ -76,6 +76,10 @@ print(os.read(ours, 8).decode()) if child else os.write(os.open('/dev/tty', os.O
             "1\n",
         ),
         ("unshare --user --map-root-user id -u", "0\n"),
+        (
+            "unshare -Upf sh -c 'printf own > /proc/self/comm; read n < /proc/self/comm; echo $n'",
+            "own\n",
+        ),
         ("for n in $(seq 50); do cp /bin/true t; ./t; done; flock l echo locked", "locked\n"),
     ] {
         assert_eq!(mcp.script(script), says, "{script}");
