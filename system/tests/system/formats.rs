@@ -36,6 +36,7 @@ const FILES: [(&str, &[u8]); 3] = [
 
 pub(crate) fn register(tests: &mut Tests) {
     add!(tests, Need::Nothing => objects, checkpoints, audit_lines, history, drafts);
+    add!(tests, Need::Nothing => a_history_with_a_whole_file);
     add!(tests, Need::Shared(Service::VendorMocks) => a_threads_sandbox);
     for version in ["v1", "v2", "v3"] {
         let name = |format| format!("formats::{format}::{version}");
@@ -252,6 +253,18 @@ async fn history(_: String) -> Result<()> {
     assert_eq!(fs::read(user.project.join("d/latin"))?, b"caf\xe9\r\n");
     let commands = [&["write", "a", "x"][..], &["undo"], &["log", "--erase"]];
     is_refused_untouched(&user, "history/format.json", commands);
+    Ok(())
+}
+
+async fn a_history_with_a_whole_file(_: String) -> Result<()> {
+    let user = User::new().with(&["--project", "."]);
+    user.ok(&["mark", "replaced"]);
+    user.on_host(&format!(
+        "cd ~/.local/share/agentfs/projects/*/history/*; rm -r history; cp -r '{}' .",
+        fixture("v2/history").display()
+    ));
+    user.ok(&["undo"]);
+    assert_eq!(user.on_host("cat g big"), "gone\n1\n2\n3\n");
     Ok(())
 }
 
