@@ -20,7 +20,7 @@ from pathlib import Path
 from shells import SHELLS, Shell
 from tables import table
 
-ROUNDS = 5
+ROUNDS = 3
 JOB = {
     "commit": "git add -A && git -c user.name=A -c user.email=a@b commit -qm all",
     "status": "git status",
