@@ -1,7 +1,7 @@
 """A mixed job on CPython's library, `npm ci`, and the cost of a command, beside a bare shell.
 
-It needs only Python's own library, so any user can run it: `commands.py [SHELL]...`, with the binary
-in `AGENTFS_BINARY`.
+It needs only Python's own library, so any user can run it: `commands.py [SHELL]...`, with the
+binary in `AGENTFS_BINARY`.
 """
 
 import json

@@ -67,7 +67,8 @@ def sandbox_runtime(project: Path) -> Iterator[Shell]:
     if not installed.exists():
         npm = ["npm", "install", "--silent", "--prefix", str(installed)]
         subprocess.run([*npm, "@anthropic-ai/sandbox-runtime@0.0.84"], check=True)
-    files = {"denyRead": [".env"], "allowWrite": [".", "~"], "denyWrite": [], "allowGitConfig": True}
+    paths = {"denyRead": [".env"], "allowWrite": [".", "~"], "denyWrite": []}
+    files = {**paths, "allowGitConfig": True}
     settings = installed / "settings.json"
     network: dict[str, list[str]] = {"allowedDomains": [], "deniedDomains": []}
     settings.write_text(json.dumps({"filesystem": files, "network": network}))
