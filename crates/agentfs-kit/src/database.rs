@@ -28,7 +28,7 @@ pub fn is_database(file: &std::fs::File) -> bool {
 
 /// The refusal of a change to one of the files of a database that is open elsewhere.
 pub fn in_use(path: &VirtualPath) -> Error {
-    let message = "is part of a database that another program has open, and this could damage it. \
-                   Stop that program first, or work on a copy";
+    let message = "is part of a database that another program has open, so a change could \
+                   damage it until that program stops";
     Error::new(ErrorKind::PermissionDenied, message).at(path)
 }
