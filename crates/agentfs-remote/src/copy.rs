@@ -98,19 +98,18 @@ impl RemoteCopy {
         }
     }
 
-    /// Takes the turn to work in the copy of `dirs` for some seconds, or with 0 gives it up. It says
-    /// whether it could. The turn is `holder`'s to take again, and nobody else's until it runs out.
-    pub async fn take_turn(
-        &self,
-        dirs: &[VirtualPath],
-        holder: &str,
-        seconds: u64,
-    ) -> Result<bool> {
-        let mut arguments = vec![holder.to_owned(), seconds.to_string()];
-        for dir in dirs {
-            let real_path = format!("{}{dir}", self.0.runner().root.trim_end_matches('/'));
-            arguments.push(blake3::hash(real_path.as_bytes()).to_hex().to_string());
-        }
+    /// A key for each of `dirs` that is the same for every process, however it spells the root.
+    pub async fn keys_of(&self, dirs: &[VirtualPath]) -> Result<Vec<String>> {
+        let root = self.request("root", Vec::new()).await?;
+        let key = |dir| blake3::hash(format!("{root}{dir}").as_bytes()).to_hex().to_string();
+        Ok(dirs.iter().map(key).collect())
+    }
+
+    /// Takes the turn to work in the directories with these `keys` for some seconds, or with 0 gives
+    /// it up. It says whether it could. The turn is `holder`'s to take again, and nobody else's until
+    /// it runs out.
+    pub async fn take_turn(&self, keys: &[String], holder: &str, seconds: u64) -> Result<bool> {
+        let arguments = [&[holder.to_owned(), seconds.to_string()], keys].concat();
         Ok(self.request("turn", arguments).await?.trim() != "busy")
     }
 }

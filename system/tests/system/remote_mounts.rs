@@ -19,6 +19,7 @@ pub(crate) fn register(tests: &mut Tests) {
         f6_names_like_our_temporary_files_are_never_lost,
         a_read_that_fails_half_way_is_an_error,
         f6_two_processes_take_turns_in_one_copy,
+        f6_copies_in_two_directories_do_not_wait_for_each_other,
         f6_a_disk_keeps_its_modes_and_links,
         f6_git_never_sees_that_it_works_in_a_copy,
         a_command_may_empty_the_staging_directory,
@@ -102,9 +103,24 @@ async fn f6_two_processes_take_turns_in_one_copy(_: String) -> Result<()> {
     let user = User::new().with(&["--backend", "remote:.?via=env&mounts=sync", "--mount", &mount]);
     let mut first = user.spawn(&["exec", "echo precious > m/new; touch begun; sleep 2"]);
     eventually("the first command", || user.project.join("begun").exists());
-    assert_eq!(user.ok(&["exec", "cat m/new"]), "precious\n");
+    // The second spells the same root another way.
+    let whole_path = format!("remote:{}?via=env&mounts=sync", user.project.display());
+    let second = User::new().with(&["--backend", &whole_path, "--mount", &mount]);
+    assert_eq!(second.ok(&["exec", "cat m/new"]), "precious\n");
     assert!(first.wait()?.success());
     assert_eq!(user.ok(&["read", "/m/new"]), "precious\n");
+    Ok(())
+}
+
+async fn f6_copies_in_two_directories_do_not_wait_for_each_other(_: String) -> Result<()> {
+    let layout = ["--backend", "remote:.?via=env&mounts=sync", "--mount", "/m/=sqlite:~/f.db"];
+    let [one, other] = [(); 2].map(|()| User::new().with(&layout));
+    let mut first = one.spawn(&["exec", "touch begun; until test -e go; do sleep .05; done"]);
+    eventually("the first command", || one.project.join("begun").exists());
+    let second = other.run(&["exec", "echo 1 > m/a"]);
+    one.on_host("touch go");
+    assert!(first.wait()?.success() && second.status == 0, "{second:?}");
+    assert!(!other.project.join("m").exists());
     Ok(())
 }
 

@@ -16,7 +16,7 @@ use agentfs_core::{Error, ErrorKind, Result, VirtualPath};
 use agentfs_kit::{background, log_failure};
 use agentfs_remote::internal::RemoteCopy;
 use tokio::{
-    sync::{Mutex, oneshot},
+    sync::{Mutex, OnceCell, oneshot},
     time::{Instant, sleep, timeout},
 };
 
@@ -31,6 +31,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 pub(super) struct Turns {
     copy: RemoteCopy,
     dirs: Vec<VirtualPath>,
+    /// What the other machine knows `dirs` by.
+    keys: OnceCell<Vec<String>>,
     /// A random name, by which the other machine knows our turns from those of other processes.
     holder: String,
     /// Commands that overlap share one turn. It is locked while a turn is taken, renewed or given up.
@@ -47,7 +49,13 @@ pub(super) struct Turn {
 impl Turns {
     pub(super) fn new(copy: RemoteCopy, dirs: Vec<VirtualPath>) -> Arc<Self> {
         let holder = format!("{:032x}", fastrand::u128(..));
-        Arc::new(Self { copy, dirs, holder, current: Mutex::default(), has_had_one: false.into() })
+        let (keys, current, has_had_one) = Default::default();
+        Arc::new(Self { copy, dirs, keys, holder, current, has_had_one })
+    }
+
+    async fn lease(&self, seconds: u64) -> Result<bool> {
+        let keys = self.keys.get_or_try_init(|| self.copy.keys_of(&self.dirs)).await?;
+        self.copy.take_turn(keys, &self.holder, seconds).await
     }
 
     /// Whether this process has ever had a turn. Until then there is no copy, and perhaps no
@@ -77,7 +85,7 @@ impl Turns {
         if let Some(turn) = current.upgrade() {
             return Ok(Some(turn));
         }
-        if !self.copy.take_turn(&self.dirs, &self.holder, TURN_SECONDS).await? {
+        if !self.lease(TURN_SECONDS).await? {
             return Ok(None);
         }
         let (sender, ended) = oneshot::channel();
@@ -96,7 +104,7 @@ impl Turns {
             // A lease of 0 seconds gives the turn up. It is renewed instead while any turn is live,
             // since this process's next one may have begun already.
             let seconds = if current.strong_count() > 0 { TURN_SECONDS } else { 0 };
-            match self.copy.take_turn(&self.dirs, &self.holder, seconds).await {
+            match self.lease(seconds).await {
                 Ok(false) if seconds > 0 => {
                     tracing::warn!("another agentfs has taken this sandbox's mounts in mid-command")
                 }

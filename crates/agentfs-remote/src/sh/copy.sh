@@ -24,6 +24,8 @@ case $verb in
       [ -L "$1" ] || rmdir "$1" 2>/dev/null
       mkdir -p "${1%/*}" && ln -sT -- "$2" "$1" && echo done
     fi ;;
+  # It prints the root's path, with no link in it and no slash at its end.
+  root) printf %s "${PWD%/}" ;;
   # A holder, seconds, then a key for each directory. Each has a file that names its holder, and when
   # that turn ends by this machine's clock. It prints `busy` if another holder has any of them.
   turn)
