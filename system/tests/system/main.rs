@@ -14,6 +14,7 @@ mod budgets;
 mod caller;
 mod command_line;
 mod commands;
+mod confinement;
 mod containers;
 mod defaults;
 mod doctor;
@@ -152,6 +153,7 @@ fn main() -> std::process::ExitCode {
         mounts::register,
         names::register,
         one_tree::register,
+        confinement::register,
         remote_mounts::register,
         random_commands::register,
         indexes::register,

@@ -8,7 +8,8 @@ use serde_json::json;
 use crate::{
     Tests, add,
     binary::User,
-    one_tree::{EVERY_WAY, NO_ENV, SERVED, in_ways, try_to_reach_the_secret},
+    confinement::try_to_reach_the_secret,
+    one_tree::{EVERY_WAY, NO_ENV, SERVED, in_ways},
     support::{Need, fresh_dir},
 };
 
