@@ -141,13 +141,16 @@ impl Access {
 
     /// The operation that stops `path` in this mode, if any does.
     pub(crate) fn stopped_by(&self, mode: Mode, path: &VirtualPath) -> Option<Operation> {
+        self.operations.iter().copied().find(|operation| self.mode_of(*operation, path) == mode)
+    }
+
+    /// That of the first rule which matches.
+    fn mode_of(&self, operation: Operation, path: &VirtualPath) -> Mode {
         if self.exempt.as_ref().is_some_and(|dir| path.starts_with(dir)) {
-            return None;
+            return Mode::Allow;
         }
-        self.operations.iter().copied().find(|operation| {
-            let first = self.rules_for(*operation).find(|rule| rule.any(Glob::matches, path));
-            first.is_some_and(|rule| rule.mode == mode)
-        })
+        let first = self.rules_for(operation).find(|rule| rule.any(Glob::matches, path));
+        first.map_or(Mode::Allow, |rule| rule.mode)
     }
 
     /// Whether `path`, or something beneath it, could need approval.
@@ -186,8 +189,11 @@ impl PathFilter for Access {
 
     fn admits(&self, path: &VirtualPath) -> bool {
         let is_approved = self.approved.as_ref().is_some_and(|dir| path.starts_with(dir));
-        self.stopped_by(Mode::Deny, path).is_none()
-            && (is_approved || self.stopped_by(Mode::Interrupt, path).is_none())
+        let passes = |operation: &Operation| match self.mode_of(*operation, path) {
+            Mode::Allow => true,
+            mode => mode == Mode::Interrupt && is_approved,
+        };
+        self.operations.iter().all(passes)
     }
 
     fn enters(&self, dir: &VirtualPath) -> bool {

@@ -45,8 +45,11 @@ impl Use {
                 guard.areas().filter(|it| it.top.starts_with(&path) || path.starts_with(&it.top));
             let guarded = reached.filter(|area| !area.allowances.allow_autorun);
             let of_top = |area: &Area| {
-                let find = || guard.places.of_top(area, &guard.git);
-                if by_program { guard.places.recently(&area.dir, find).to_vec() } else { find() }
+                if !by_program {
+                    return guard.places.of_top(area, &guard.git);
+                }
+                let top = Spot { area, path: &area.top, relative: "" };
+                guard.places.recently_around(top, &guard.git).to_vec()
             };
             guarded.flat_map(of_top).collect()
         };

@@ -85,6 +85,7 @@ impl Glob {
         self.alternatives.iter().any(|alternative| match alternative.segments.last() {
             Some(Segment::Name(last)) if !last.matches(name, alternative.dots) => false,
             Some(Segment::Name(_)) if self.floats => true,
+            _ if alternative.needs_more_than(path) => false,
             _ => has_position(alternative.positions(path), alternative.segments.len()),
         })
     }
@@ -184,6 +185,16 @@ impl Alternative {
             return Err("it has more than 127 segments");
         }
         Ok(Self { segments, dots: true })
+    }
+
+    /// Whether `path` lacks the last name that the pattern spells out. That is quicker to tell than a
+    /// match, and rules out most paths for a pattern such as `**/.env/**`.
+    fn needs_more_than(&self, path: &str) -> bool {
+        let literal = self.segments.iter().rev().find_map(|segment| match segment {
+            Segment::Name(name) => name.as_literal(),
+            Segment::Dirs => None,
+        });
+        literal.is_some_and(|name| !path.contains(name))
     }
 
     /// The set of positions in the pattern that can be reached by reading `path`.

@@ -9,6 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use agentfs_core::VirtualPath;
 use parking_lot::Mutex;
 
 use super::names::{DIRS, FILES};
@@ -51,8 +52,10 @@ pub(crate) struct Places {
 #[derive(Debug)]
 struct Recent {
     since: Instant,
-    by_dir: HashMap<PathBuf, Arc<[PathBuf]>>,
+    by_dir: ByDir,
 }
+
+type ByDir = HashMap<VirtualPath, Arc<[PathBuf]>>;
 
 #[derive(Debug, Default)]
 struct Found {
@@ -95,20 +98,30 @@ impl Places {
         places
     }
 
-    /// What `find` gives for `dir`, unless it has given that a moment ago.
-    pub(crate) fn recently(
-        &self,
-        dir: &Path,
-        find: impl FnOnce() -> Vec<PathBuf>,
-    ) -> Arc<[PathBuf]> {
+    /// As [`around`](Self::around), for a directory, though the answer may be from a moment ago.
+    pub(crate) fn recently_around(&self, dir: Spot<'_>, git: &Git) -> Arc<[PathBuf]> {
         let mut recent = self.recent.lock();
         recent.take_if(|recent| recent.since.elapsed() > RECENT_FOR);
         let recent =
             recent.get_or_insert_with(|| Recent { since: Instant::now(), by_dir: HashMap::new() });
-        match recent.by_dir.get(dir) {
-            Some(places) => places.clone(),
-            None => recent.by_dir.entry(dir.to_owned()).or_insert(find().into()).clone(),
+        self.add_to_parents(&mut recent.by_dir, dir, git)
+    }
+
+    /// A directory has its parent's places, and more only if it is a repository.
+    fn add_to_parents(&self, known: &mut ByDir, dir: Spot<'_>, git: &Git) -> Arc<[PathBuf]> {
+        if let Some(places) = known.get(dir.path) {
+            return places.clone();
         }
+        let places = match dir.path.parent().filter(|_| !dir.relative.is_empty()) {
+            None => self.of_top(dir.area, git).into(),
+            Some(path) => {
+                let relative = path.relative_to(&dir.area.top).unwrap_or_default();
+                let above = self.add_to_parents(known, Spot { path: &path, relative, ..dir }, git);
+                let own = self.of_repository(dir.area, &dir.on_host(), git);
+                own.map_or(above.clone(), |own| [&above, &own[..]].concat().into())
+            }
+        };
+        known.entry(dir.path.clone()).or_insert(places).clone()
     }
 
     /// Call it when the agent has changed which directories are repositories.

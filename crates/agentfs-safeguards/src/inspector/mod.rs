@@ -110,8 +110,7 @@ impl<'a> Inspector<'a> {
         // A file is in no repository but those around its directory.
         let places = match dir.as_ref().and_then(|dir| self.guard.spot(dir)) {
             Some(dir) if dir.blocks_autorun() && !self.guard.is_top(path) => {
-                let Guard { places, git, .. } = &**self.guard;
-                places.recently(&dir.on_host(), || places.around(dir, git))
+                self.guard.places.recently_around(dir, &self.guard.git)
             }
             _ => self.places(path).await?.into(),
         };

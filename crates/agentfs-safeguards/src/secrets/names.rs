@@ -118,10 +118,12 @@ static CREDENTIAL: LazyLock<Option<Regex>> = LazyLock::new(|| {
 });
 
 fn is_like(name: &str, pattern: &str) -> bool {
-    match (pattern.strip_prefix('*'), pattern.strip_suffix('*')) {
-        (Some(end), _) => name.ends_with(end),
-        (_, Some(start)) => name.starts_with(start),
-        _ => name == pattern,
+    let name = name.as_bytes();
+    // Nearly every name is ruled out by one byte, which saves a call for each pattern.
+    match pattern.as_bytes() {
+        [b'*', end @ ..] => name.last() == end.last() && name.ends_with(end),
+        [start @ .., b'*'] => name.first() == start.first() && name.starts_with(start),
+        whole => name.first() == whole.first() && name == whole,
     }
 }
 
