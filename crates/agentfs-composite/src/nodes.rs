@@ -7,18 +7,6 @@ use agentfs_kit::without_links;
 
 use crate::{Composite, junction::or_empty};
 
-/// Whether it makes a new name.
-pub(crate) fn creates(action: &Action) -> bool {
-    match action {
-        Action::Open(opening) => opening.create.is_some(),
-        Action::MakeDir(_)
-        | Action::MakeLink(_)
-        | Action::MakeSpecial(..)
-        | Action::HardLink(_) => true,
-        _ => false,
-    }
-}
-
 impl Composite {
     /// A junction shows as a directory though its own disk may lack it, so no caller would make it.
     async fn create_in_junction(
@@ -59,7 +47,7 @@ impl Nodes for Composite {
             return Ok(None);
         }
         if !self.is_junction(path) || matches!(action, Action::Expose) {
-            if creates(&action) && path.parent().is_some_and(|dir| self.is_junction(&dir)) {
+            if action.creates() && path.parent().is_some_and(|dir| self.is_junction(&dir)) {
                 return self.create_in_junction(path, action, context).await;
             }
             return route.perform(path, action, context).await;

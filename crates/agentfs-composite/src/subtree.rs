@@ -8,7 +8,7 @@ use agentfs_core::{
 };
 use agentfs_kit::{Change, Layer, Layered};
 
-use crate::{nodes::creates, shifted::Shifted};
+use crate::shifted::Shifted;
 
 /// How a [`Subtree`] gives the real files of its backend, if that has any.
 #[derive(Debug, Clone, Copy)]
@@ -150,7 +150,7 @@ impl Layer for Rooted {
         }
         let is_at_top = path.parent().is_some_and(|dir| dir.is_root());
         // If the original of a hard link exists, so does the root.
-        if !is_at_top || !creates(&action) || matches!(action, Action::HardLink(_)) {
+        if !is_at_top || !action.creates() || matches!(action, Action::HardLink(_)) {
             return self.shifted.perform(path, action, context).await;
         }
         match self.shifted.perform(path, action.clone(), context.clone()).await {

@@ -81,6 +81,17 @@ impl Action {
         }
     }
 
+    /// Whether it makes something new, and so fails if anything is at its path.
+    pub fn creates(&self) -> bool {
+        match self {
+            Self::Open(opening) => opening.create.is_some(),
+            Self::MakeDir(_) | Self::MakeLink(_) | Self::MakeSpecial(..) | Self::HardLink(_) => {
+                true
+            }
+            _ => false,
+        }
+    }
+
     /// A word for it, for logs.
     pub fn name(&self) -> &'static str {
         match self {

@@ -179,7 +179,7 @@ impl Disk {
     }
 
     /// A root that has been deleted would pass for an empty one (rule P5).
-    fn check_root(&self) -> Result<()> {
+    pub(crate) fn check_root(&self) -> Result<()> {
         let Ok(open) = rustix::fs::fstat(&self.root) else { return Ok(()) };
         // Some file systems count no links at all, so the name is asked too.
         let is_named =

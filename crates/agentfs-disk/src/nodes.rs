@@ -34,10 +34,17 @@ impl Nodes for Disk {
         if matches!(action, Action::WillWrite) {
             return Ok(Some(Outcome::Done));
         }
-        self.run_for(path, context.may_block, move |disk, path| {
-            disk.perform_now(path, action, &context)
-        })
-        .await
+        if !context.may_block {
+            return self
+                .run(path, move |disk, path| disk.perform_now(path, action, &context))
+                .await;
+        }
+        // Nothing beneath a deleted root can succeed, so most of a program's calls need not ask.
+        let outcome = self.perform_now(path, action, &context);
+        if outcome.is_err() || path.is_root() {
+            self.check_root()?;
+        }
+        outcome
     }
 }
 
@@ -52,7 +59,7 @@ impl Disk {
         if let Action::Resolve { follow_last } = action {
             return self.resolve(path, follow_last, filter).map(|real| Some(Outcome::Path(real)));
         }
-        let place = self.locate_allowed(path, matches!(action, Action::MakeDir(_)), filter)?;
+        let place = self.locate_allowed(path, matches!(action, Action::MakeDir(_)), context)?;
         let dir = place.dir();
         let name = &*place.name;
         let done = match action {
@@ -89,7 +96,7 @@ impl Disk {
             Action::MakeLink(target) => fs::symlinkat(target, dir, name),
             Action::MakeSpecial(kind, bits) => make_special(&place, kind, bits),
             Action::HardLink(original) => {
-                let original = self.locate_allowed(&original, false, filter)?;
+                let original = self.locate_allowed(&original, false, context)?;
                 if context.from_program {
                     self.link_as_own(&original, &place).at(path)?;
                     Ok(())
@@ -125,14 +132,15 @@ impl Disk {
         })
     }
 
-    /// The place of a path whose parent exists, if `filter` allows it under both of its names.
+    /// The place of a path whose parent exists, if the filter allows it under both of its names.
     fn locate_allowed(
         &self,
         path: &VirtualPath,
         is_new_dir: bool,
-        filter: &Filter,
+        context: &CallContext,
     ) -> Result<Place> {
-        let place = match self.locate_quickly(path) {
+        let filter = &context.filter;
+        let place = match self.locate_quickly(path, context) {
             Some(place) => place,
             None => self.locate_discreetly(path, LastLink::Keep, filter)?,
         };
@@ -178,7 +186,7 @@ fn children(path: &VirtualPath, place: &Place, context: &CallContext) -> Result<
 }
 
 fn open(place: &Place, opening: Opening) -> Result<Outcome, Errno> {
-    let mut flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let mut flags = OFlags::NOFOLLOW | OFlags::NOCTTY | OFlags::CLOEXEC;
     flags |= match (opening.read, opening.write) {
         (true, true) => OFlags::RDWR,
         (false, true) => OFlags::WRONLY,
@@ -192,6 +200,8 @@ fn open(place: &Place, opening: Opening) -> Result<Outcome, Errno> {
     } else if place.kind().is_some_and(|kind| kind != FileType::RegularFile) {
         // It has been replaced since the kernel looked. Opening a device may itself do something.
         return Err(Errno::STALE);
+    } else {
+        flags |= OFlags::NONBLOCK;
     }
     let bits = mode(opening.create.unwrap_or_default());
     let file = dir::past_leases(|| fs::openat(place.dir(), &place.name, flags, bits))?;

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use agentfs_core::{Entry, Error, ErrorKind, Filter, Result, VirtualPath};
+use agentfs_core::{CallContext, Entry, Error, ErrorKind, Filter, Result, VirtualPath};
 use rustix::{
     fs::{FileType, Stat, readlinkat},
     io::Errno,
@@ -244,16 +244,24 @@ impl Disk {
     /// As [`locate`](Self::locate) with the last link kept, in two system calls however deep the
     /// path is. It gives `None` unless every name on the way is a plain directory.
     #[cfg(target_os = "linux")]
-    pub(crate) fn locate_quickly(&self, path: &VirtualPath) -> Option<Place> {
+    pub(crate) fn locate_quickly(
+        &self,
+        path: &VirtualPath,
+        context: &CallContext,
+    ) -> Option<Place> {
         let (parent, name) = path.as_str().rsplit_once('/')?;
         let parent = parent.strip_prefix('/')?;
         let [parent, name] = [parent, name].map(VirtualPath::unescape_os);
         if self.holds_namespaces || path.as_str().contains(dir::TEMP_NAME) {
             return None;
         }
-        let handle = dir::enter_beneath(&self.root, &parent).ok()?;
+        let lent = context.extensions.get::<agentfs_kit::OpenDirs>();
+        let handle = match lent.and_then(|dirs| dirs.get(self.host_dir(), &parent)) {
+            Some(handle) => handle,
+            None => Arc::new(dir::enter_beneath(&self.root, &parent).ok()?),
+        };
         let stat = dir::stat(&handle, &name).ok()?;
-        let dirs = vec![(parent.into_owned(), Arc::new(handle))];
+        let dirs = vec![(parent.into_owned(), handle)];
         Some(Place {
             root: self.root.clone(),
             dirs,
@@ -266,7 +274,7 @@ impl Disk {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub(crate) fn locate_quickly(&self, _: &VirtualPath) -> Option<Place> {
+    pub(crate) fn locate_quickly(&self, _: &VirtualPath, _: &CallContext) -> Option<Place> {
         None
     }
 

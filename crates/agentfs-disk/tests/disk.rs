@@ -13,8 +13,8 @@ use std::{
 };
 
 use agentfs_core::{
-    Backend, BackendExt, CallContext, ErrorKind, Filter, GlobOptions, GrepOptions, LsOptions,
-    PathFilter, ReadOptions, VirtualPath, WriteOptions,
+    Action, Backend, BackendExt, CallContext, ErrorKind, Filter, GlobOptions, GrepOptions,
+    LsOptions, PathFilter, ReadOptions, VirtualPath, WriteOptions,
 };
 use agentfs_disk::Disk;
 
@@ -301,4 +301,15 @@ fn k3_a_save_that_comes_during_an_edit_is_kept() {
         }
     }
     unreachable!("no save came during an edit");
+}
+
+#[tokio::test]
+async fn p5_a_root_that_has_been_deleted_does_not_pass_for_an_empty_one() {
+    let (fs, root, _temp) = disk(&[("d/a", "")]);
+    fs::remove_dir_all(root).unwrap();
+    for (path, may_block) in [("/", true), ("/d/a", true), ("/d/a", false)] {
+        let (path, context) = (path.parse().unwrap(), CallContext::new().may_block(may_block));
+        let found = fs.perform_on_nodes(&path, Action::Describe, context).await;
+        assert_eq!(found.unwrap_err().kind(), ErrorKind::InvalidConfig, "{path}");
+    }
 }

@@ -6,7 +6,9 @@ use agentfs_core::{
     Action, Backend, BackendExt, Bytes, CallContext, DownloadOptions, Error, ErrorKind, LsOptions,
     NodeKind, Opening, Outcome, Result, StatOptions, VirtualPath,
 };
-use agentfs_kit::{CallContextExt, WritesUnheard, has_writers, ignores::MAX_INDEX_BYTES, unblock};
+use agentfs_kit::{
+    CallContextExt, OpenDirs, WritesUnheard, has_writers, ignores::MAX_INDEX_BYTES, unblock,
+};
 use parking_lot::Mutex;
 
 use crate::{
@@ -218,7 +220,10 @@ impl Guard {
 
 /// The context of a look that a safeguard takes for itself, and that the caller learns nothing from.
 fn unfiltered(context: &CallContext) -> CallContext {
-    CallContext::new().may_block(context.may_block).from_program(true).never_ask(true)
+    let mut own =
+        CallContext::new().may_block(context.may_block).from_program(true).never_ask(true);
+    own.extensions.set(context.extensions.get::<OpenDirs>().cloned());
+    own
 }
 
 fn if_there<T>(found: Result<T>) -> Result<Option<T>> {

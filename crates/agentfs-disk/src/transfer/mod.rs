@@ -71,7 +71,11 @@ impl Disk {
     fn locate_source(&self, path: &VirtualPath, options: &TransferOptions) -> Result<Place> {
         let filter = options.source_context().filter;
         let last_link = if options.is_move { LastLink::Keep } else { LastLink::Follow };
-        let place = match options.is_system_call.then(|| self.locate_quickly(path)).flatten() {
+        let place = match options
+            .is_system_call
+            .then(|| self.locate_quickly(path, &options.context))
+            .flatten()
+        {
             Some(place) => place,
             None => self.locate_discreetly(path, last_link, &filter)?,
         };
@@ -90,7 +94,7 @@ impl Disk {
     ) -> Result<Place> {
         let filter = &options.destination_context().filter;
         let found = if options.is_system_call {
-            self.locate_quickly(path)
+            self.locate_quickly(path, &options.context)
         } else {
             let followed = self.locate(path, LastLink::Follow).ok();
             followed.filter(|place| place.kind() == Some(FileType::Directory))

@@ -7,7 +7,7 @@ use agentfs_core::{
     Entry, Error, ErrorKind, Outcome, Precondition, Result, StatOptions, TransferOptions, Upload,
     UploadOptions, Version, VirtualPath,
 };
-use agentfs_kit::{CallContextExt, WritesUnheard};
+use agentfs_kit::{CallContextExt, OpenDirs, WritesUnheard};
 use tokio::runtime::Handle;
 
 use crate::lock;
@@ -41,9 +41,10 @@ impl BlockingBackend {
         }
     }
 
-    /// For programs that are given real open files.
-    pub(crate) fn with_writes_unheard(mut self) -> Self {
+    /// For the guard, whose programs are given real open files, and which lends `open_dirs`.
+    pub(crate) fn for_guard(mut self, open_dirs: OpenDirs) -> Self {
         self.context.extensions.set(Some(WritesUnheard));
+        self.context.extensions.set(Some(open_dirs));
         self
     }
 

@@ -2,21 +2,24 @@
 
 use std::{
     ffi::OsStr,
-    os::unix::ffi::OsStrExt,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use agentfs_core::{Action, Backend, BackendExt, CallContext, Filter, Mount, Outcome, VirtualPath};
-use agentfs_kit::{CallContextExt, is_local_disk, unblock};
+use agentfs_kit::{CallContextExt, OpenDirs, is_local_disk, unblock};
+use rustix::fs::{self, Mode, ResolveFlags};
 
-use super::{Answer, Errno};
+use super::{Answer, Errno, place::DIRECTORY};
 
 /// A mount that can be guarded.
 #[derive(Debug, Clone)]
 pub struct Area {
     pub(super) top: VirtualPath,
-    pub(super) dir: PathBuf,
+    pub(super) dir: Arc<Path>,
+    /// A handle on `dir`.
+    handle: Arc<OwnedFd>,
     /// What needs no asking about, by its path from `top`.
     plain: Filter,
     pub(super) hears_reads: bool,
@@ -40,17 +43,34 @@ impl Area {
         let context = CallContext::new().never_ask(true).from_program(true);
         let exposed = tree.perform_on_nodes(&mount.path, Action::Expose, context).await;
         let Ok(Some(Outcome::Exposed { plain, hears_reads })) = exposed else { return None };
-        let area = Self {
-            top: mount.path.clone(),
-            dir,
-            plain,
-            hears_reads,
-            is_read_only: mount.is_read_only,
+        let (top, is_read_only) = (mount.path.clone(), mount.is_read_only);
+        let open = move || {
+            let handle = Arc::new(fs::open(&dir, DIRECTORY, Mode::empty()).ok()?);
+            // Elsewhere, another machine could save a hidden file anew, unheard.
+            let is_local = is_local_disk(fs::fstatfs(&handle).ok()?.f_type as u32);
+            let dir = dir.into();
+            is_local.then_some(Self { top, dir, handle, plain, hears_reads, is_read_only })
         };
-        // Elsewhere, another machine could save a hidden file anew, unheard.
-        let is_local =
-            |dir: &Path| rustix::fs::statfs(dir).is_ok_and(|it| is_local_disk(it.f_type as u32));
-        unblock(move || Ok(is_local(&area.dir).then_some(area))).await.ok()?
+        unblock(move || Ok(open())).await.ok()?
+    }
+
+    /// Opens the host's directory that has `path`, if there is no link on the way, and lends it.
+    pub(super) fn open_parent(
+        &self,
+        path: &VirtualPath,
+        open_dirs: &OpenDirs,
+    ) -> rustix::io::Result<Arc<OwnedFd>> {
+        let relative = path.relative_to(&self.top).unwrap_or_default();
+        let Some((parent, _)) = relative.rsplit_once('/') else { return Ok(self.handle.clone()) };
+        let parent = VirtualPath::unescape_os(parent);
+        if let Some(handle) = open_dirs.get(&self.dir, &parent) {
+            return Ok(handle);
+        }
+        let beneath = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        let handle =
+            Arc::new(fs::openat2(&self.handle, &*parent, DIRECTORY, Mode::empty(), beneath)?);
+        open_dirs.lend(&self.dir, &parent, handle.clone());
+        Ok(handle)
     }
 
     fn own_path(&self, path: &VirtualPath) -> Option<VirtualPath> {

@@ -1,7 +1,8 @@
 //! The thread that has made a call: its memory, its open files and its status.
 
 use std::{
-    cell::Cell,
+    cell::RefCell,
+    collections::{HashMap, hash_map::Entry},
     io::{IoSlice, IoSliceMut},
     os::fd::OwnedFd,
     sync::Arc,
@@ -32,15 +33,13 @@ pub(super) struct Caller<'a> {
     pub(super) thread: u32,
     /// Its sandbox, once that has been made.
     pub(super) view: Option<&'a View>,
-    pub(super) last_umask: &'a Cell<Option<KnownUmask>>,
+    pub(super) umasks: &'a RefCell<Option<KnownUmasks>>,
 }
 
 /// Reading a thread's status costs as much as making a file, so its umask is kept for a moment.
-#[derive(Clone, Copy)]
-pub(super) struct KnownUmask {
-    thread: u32,
-    umask: u32,
-    read_at: Instant,
+pub(super) struct KnownUmasks {
+    since: Instant,
+    by_thread: HashMap<u32, u32>,
 }
 
 impl Caller<'_> {
@@ -118,18 +117,13 @@ impl Caller<'_> {
     }
 
     pub(super) fn umask(&self) -> Answer<u32> {
-        let holds =
-            |it: &KnownUmask| it.thread == self.thread && it.read_at.elapsed() < UMASK_HOLDS_FOR;
-        if let Some(known) = self.last_umask.get().filter(holds) {
-            return Ok(known.umask);
-        }
-        let umask = self.status("Umask:", 8)?;
-        self.last_umask.set(Some(KnownUmask {
-            thread: self.thread,
-            umask,
-            read_at: Instant::now(),
-        }));
-        Ok(umask)
+        let mut known = self.umasks.borrow_mut();
+        known.take_if(|known| known.since.elapsed() >= UMASK_HOLDS_FOR);
+        let none = || KnownUmasks { since: Instant::now(), by_thread: HashMap::new() };
+        Ok(match known.get_or_insert_with(none).by_thread.entry(self.thread) {
+            Entry::Occupied(umask) => *umask.get(),
+            Entry::Vacant(place) => *place.insert(self.status("Umask:", 8)?),
+        })
     }
 
     /// What `/proc/self` leads to for it, or `/proc/thread-self`.

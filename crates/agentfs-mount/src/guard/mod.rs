@@ -9,7 +9,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `filter`, `listener` | which calls are stopped, and the kernel's way to hear and answer them |
-//! | `call`, `caller`, `place`, `areas` | what a call asks for, and where its paths lead |
+//! | `call`, `caller`, `walker`, `place`, `areas` | what a call asks for, and where its paths lead |
 //! | `supervisor` | one sandbox's calls, in turn |
 //! | `open`, `names`, `attributes` | making each kind of call |
 //! | `outside` | opening what is in no guarded directory |
@@ -30,6 +30,7 @@ mod open;
 mod outside;
 mod place;
 mod supervisor;
+mod walker;
 mod writers;
 
 use std::{
@@ -40,7 +41,7 @@ use std::{
 };
 
 use agentfs_core::{Backend, CallContext, Error, ErrorKind, Result};
-use agentfs_kit::unblock;
+use agentfs_kit::{OpenDirs, unblock};
 use tokio::runtime::Handle;
 
 use crate::{
@@ -64,6 +65,8 @@ struct State {
     hidden: Hidden,
     held: HeldFiles,
     writers: Writers,
+    /// Those of the call that is being served.
+    open_dirs: OpenDirs,
     /// This process's own, which narrows the mode of whatever it makes.
     umask: u32,
 }
@@ -97,7 +100,8 @@ impl Guard {
         mounts: Vec<SandboxMount>,
         masks: PathBuf,
     ) -> Result<Self> {
-        let blocking = BlockingBackend::new(tree, Handle::current()).with_writes_unheard();
+        let open_dirs = OpenDirs::default();
+        let blocking = BlockingBackend::new(tree, Handle::current()).for_guard(open_dirs.clone());
         unblock(move || {
             let state = State {
                 tree: Tree::new(blocking, &[], Vec::new()),
@@ -105,6 +109,7 @@ impl Guard {
                 hidden: Hidden::new(masks).map_err(no_guard)?,
                 held: HeldFiles::default(),
                 writers: Writers::default(),
+                open_dirs,
                 umask: caller::own_umask().map_err(|errno| no_guard(errno.into()))?,
             };
             Ok(Self(Arc::new(Mutex::new(state))))

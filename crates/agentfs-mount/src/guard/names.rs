@@ -94,6 +94,7 @@ impl State {
         };
         let original = self.in_same_area(original.path, &path)?;
         self.tree.make(&path, Action::HardLink(original.clone()))?;
+        self.hidden.has_made(&path);
         self.writers.add_name(&original, path);
         Ok(Reply::DONE)
     }

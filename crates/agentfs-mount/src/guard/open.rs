@@ -16,6 +16,7 @@ use super::{
     listener::Reply,
     outside,
     place::{Place, by_handle, identity},
+    walker::Purpose,
 };
 use crate::by_path::tree::Source;
 
@@ -73,7 +74,7 @@ impl State {
         if !self.hidden.may_name(&text, &self.areas) {
             return Ok(Reply::Continue);
         }
-        let place = match self.walker(caller).follow(path, &text) {
+        let place = match self.walker(caller).follow(path, &text, Purpose::Read) {
             Err(Errno(libc::ENOENT)) if !text.starts_with(b"/proc/") => {
                 return Err(Errno(libc::ENOENT));
             }
@@ -165,7 +166,7 @@ impl State {
         if let Some(file) = self.held.open_again(path, flags) {
             return file;
         }
-        let Some(Source::Real(file, _)) = self.tree.open(path, opening)? else {
+        let Some(Source::Real(file, node)) = self.tree.open(path, opening)? else {
             return self.held.open(&self.tree, path, flags, create);
         };
         if let Some(mode) = create.filter(|mode| mode & self.umask != 0) {
@@ -174,9 +175,18 @@ impl State {
         if create.is_none() && flags.contains(OFlags::TRUNC) {
             file.set_len(0)?;
         }
-        self.writers.add(path.clone());
+        self.writers.add(path.clone(), node.host_id);
+        if create.is_some() {
+            self.hidden.has_made(path);
+        }
         if must_read || !flags.intersects(OFlags::RWMODE) {
             return reopen(file, flags - OFlags::TRUNC);
+        }
+        // A file that has just been made has no other flags, so most programs want none changed.
+        let only_for_opening = OFlags::CREATE | OFlags::EXCL | OFlags::TRUNC | OFlags::NOCTTY;
+        let usual = OFlags::RWMODE | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::LARGEFILE;
+        if create.is_some() && (usual | only_for_opening).contains(flags) {
+            return Ok(file.into());
         }
         with_flags(file, flags)
     }

@@ -36,7 +36,7 @@ pub(super) fn open(
         let only_new = if flags.contains(OFlags::TMPFILE) { flags } else { flags | OFlags::EXCL };
         let name = if place.name.is_empty() { ".".as_ref() } else { &*place.name };
         let file =
-            fs::openat(&place.handle, name, only_new | OFlags::CLOEXEC, Mode::from_raw_mode(mode))?;
+            fs::openat(place.dir()?, name, only_new | OFlags::CLOEXEC, Mode::from_raw_mode(mode))?;
         if mode & umask != 0 {
             fs::fchmod(&file, Mode::from_raw_mode(mode))?;
         }

@@ -1,7 +1,7 @@
 //! The thread that serves one sandbox's calls.
 
 use std::{
-    cell::Cell,
+    cell::RefCell,
     io,
     os::fd::OwnedFd,
     process::Command,
@@ -17,13 +17,13 @@ use rustix::{
 use super::{
     Answer, Errno, Guard, State,
     call::Call,
-    caller::{Caller, KnownUmask},
+    caller::{Caller, KnownUmasks},
     filter,
     held::in_memory,
     hidden::View,
     listener::{self, Listener, Notice, Reply},
     open::opened,
-    place::Walker,
+    walker::Walker,
 };
 use crate::lock;
 
@@ -40,7 +40,7 @@ struct Supervisor {
     /// There is none while the sandbox is being made.
     view: Option<Arc<View>>,
     last_look: Instant,
-    last_umask: Cell<Option<KnownUmask>>,
+    umasks: RefCell<Option<KnownUmasks>>,
 }
 
 pub(super) fn start(state: Arc<Mutex<State>>, sandbox: &mut Command) -> io::Result<()> {
@@ -57,7 +57,7 @@ pub(super) fn start(state: Arc<Mutex<State>>, sandbox: &mut Command) -> io::Resu
             events,
             view: None,
             last_look: Instant::now(),
-            last_umask: Cell::new(None),
+            umasks: RefCell::default(),
         }
         .run();
     };
@@ -89,6 +89,7 @@ impl Supervisor {
             if let Some(notice) = notice {
                 let reply = self.serve(state, &notice);
                 self.listener.answer(notice.id, reply);
+                state.open_dirs.clear();
             } else if calls.contains(PollFlags::HUP) {
                 return;
             }
@@ -109,7 +110,7 @@ impl Supervisor {
             id: notice.id,
             thread: notice.thread,
             view: self.view.as_deref(),
-            last_umask: &self.last_umask,
+            umasks: &self.umasks,
         };
         match (&self.view, call) {
             (Some(view), call) => view.check().and_then(|()| state.serve(&caller, call)),
@@ -129,7 +130,8 @@ impl Supervisor {
 
 impl State {
     pub(super) fn walker<'a>(&'a self, caller: &'a Caller<'a>) -> Walker<'a> {
-        Walker { caller, areas: &self.areas, hidden: &self.hidden, tree: &self.tree }
+        let Self { areas, hidden, tree, open_dirs, .. } = self;
+        Walker { caller, areas, hidden, tree, open_dirs }
     }
 
     fn serve(&mut self, caller: &Caller<'_>, call: Call) -> Answer<Reply> {
@@ -151,7 +153,7 @@ impl State {
             Call::Access { path, wanted } => self.access(caller, path, wanted),
             Call::List { dir, buffer, size } => self.list(caller, dir, buffer, size),
             Call::SetUmask => {
-                caller.last_umask.set(None);
+                caller.umasks.take();
                 Ok(Reply::Continue)
             }
             Call::SetRoot => {

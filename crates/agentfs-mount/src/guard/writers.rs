@@ -4,7 +4,7 @@
 //! is told every so often that it will be written.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashSet},
     fs::{self, File},
     os::unix::fs::MetadataExt,
     path::Path,
@@ -18,25 +18,28 @@ use rustix::fs::{Mode, OFlags, makedev};
 use super::{areas::Areas, hidden::View};
 use crate::by_path::tree::Tree;
 
-/// Each with whether it has outlasted a command.
 #[derive(Default)]
-pub(super) struct Writers(BTreeMap<VirtualPath, bool>);
+pub(super) struct Writers(BTreeMap<VirtualPath, Written>);
 
-/// The paths of some files, by device and inode.
-type Sought = HashMap<(u64, u64), Vec<VirtualPath>>;
+#[derive(Clone, Copy)]
+struct Written {
+    /// Its device and inode.
+    id: Option<(u64, u64)>,
+    has_outlasted_a_command: bool,
+}
 
 impl Writers {
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub(super) fn add(&mut self, path: VirtualPath) {
-        self.0.entry(path).or_default();
+    pub(super) fn add(&mut self, path: VirtualPath, id: Option<(u64, u64)>) {
+        self.0.entry(path).or_insert(Written { id, has_outlasted_a_command: false }).id = id;
     }
 
     pub(super) fn add_name(&mut self, original: &VirtualPath, name: VirtualPath) {
-        if self.0.contains_key(original) {
-            self.add(name);
+        if let Some(written) = self.0.get(original) {
+            self.add(name, written.id);
         }
     }
 
@@ -59,29 +62,24 @@ impl Writers {
         views: Vec<Arc<View>>,
         has_command_ended: bool,
     ) {
-        let mut known = std::mem::take(&mut self.0);
-        let mut sought = Sought::new();
-        for path in known.keys() {
-            if let Some(id) = areas.on_host(path).ok().and_then(|file| if_written_anywhere(&file)) {
-                sought.entry(id).or_default().push(path.clone());
-            }
+        if self.is_empty() {
+            return;
         }
-        // The writer may be the user's own program, as a dev server is of its database.
-        let mut open = Vec::new();
-        for process in views.iter().flat_map(|view| view.processes()) {
-            if sought.is_empty() {
-                break;
-            }
-            open.extend(written_by(&process).filter_map(|id| sought.remove(&id)).flatten());
-        }
-        for path in open {
-            let stays_open = known.remove(&path) == Some(true) || has_command_ended;
+        // Only the sandboxes count: a dev server of the user's may have its database open too.
+        let processes = views.iter().flat_map(|view| view.processes());
+        let open: HashSet<_> = processes.flat_map(|process| written_by(&process)).collect();
+        self.0.retain(|path, written| {
+            // It may have been deleted and left its inode to another, or be mapped only to be read.
+            let id_now = || if_written_anywhere(&areas.on_host(path).ok()?);
+            written.id.is_some_and(|id| open.contains(&id) && id_now() == Some(id))
+        });
+        for (path, written) in &mut self.0 {
+            written.has_outlasted_a_command |= has_command_ended;
             let mut context = tree.blocking.context();
-            context.extensions.set(stays_open.then_some(StaysOpen));
-            let told = tree.blocking.backend.perform_on_nodes(&path, Action::WillWrite, context);
+            context.extensions.set(written.has_outlasted_a_command.then_some(StaysOpen));
+            let told = tree.blocking.backend.perform_on_nodes(path, Action::WillWrite, context);
             // It cannot be stopped now, so a failure is only kept among the refusals.
             let _ = tree.blocking.wait(told);
-            self.0.insert(path, stays_open);
         }
     }
 }
@@ -93,18 +91,22 @@ fn if_written_anywhere(file: &Path) -> Option<(u64, u64)> {
     if opened.is_ok_and(|file| has_writers(&file) == Some(false)) {
         return None;
     }
-    fs::symlink_metadata(file).ok().map(|file| (file.dev(), file.ino()))
+    fs::symlink_metadata(file).ok().map(id_of)
+}
+
+fn id_of(file: fs::Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
 }
 
 /// The files that the process with this directory in `/proc` can write to.
-fn written_by(process: &Path) -> impl Iterator<Item = (u64, u64)> {
+fn written_by(process: &Path) -> impl Iterator<Item = (u64, u64)> + use<> {
     let descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
     // The mode of such a link says how its file is open.
     let writing = descriptors.filter(|link| link.metadata().is_ok_and(|it| it.mode() & 0o200 != 0));
     let open = writing.filter_map(|link| fs::metadata(link.path()).ok());
     let maps = fs::read(process.join("maps")).unwrap_or_default();
     let mapped = Vec::from_iter(String::from_utf8_lossy(&maps).lines().filter_map(shared_map));
-    open.map(|file| (file.dev(), file.ino())).chain(mapped)
+    open.map(id_of).chain(mapped)
 }
 
 /// From a line such as `7f00-7f10 rw-s 00000000 fe:00 1234 /path`.

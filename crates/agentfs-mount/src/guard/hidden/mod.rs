@@ -114,6 +114,11 @@ impl Hidden {
         names.any(|name| self.has_name(name)) || areas.iter().any(is_suspect)
     }
 
+    /// Notes that the guard has just made a file at `path`, and no socket or directory.
+    pub(super) fn has_made(&mut self, path: &VirtualPath) {
+        self.watcher.own_file = Some(path.clone());
+    }
+
     pub(super) fn own_socket(&mut self, on_host: &Path) {
         self.own_sockets.extend(fs::symlink_metadata(on_host).map(|it| (it.dev(), it.ino())));
     }

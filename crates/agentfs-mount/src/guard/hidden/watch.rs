@@ -20,10 +20,15 @@ use crate::guard::areas::{Area, Areas, join};
 
 /// As many as Linux queues by default.
 const MAX_EVENTS: usize = 16 << 10;
+const BUFFER_BYTES: usize = 16 << 10;
+/// No event has as much as 512 bytes.
+const FEW_EVENTS: usize = BUFFER_BYTES / 512;
 
 pub(super) struct Watcher {
     inotify: Arc<OwnedFd>,
     dirs: HashMap<i32, VirtualPath>,
+    /// The file that the guard has made last. The event that tells of it needs no look at the disk.
+    pub(super) own_file: Option<VirtualPath>,
     has_begun: bool,
     /// The user has run out of watches, so every command begins with a search.
     is_deaf: bool,
@@ -35,7 +40,7 @@ type Suspects = BTreeSet<VirtualPath>;
 impl Watcher {
     pub(super) fn new() -> io::Result<Self> {
         let inotify = Arc::new(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?);
-        Ok(Self { inotify, dirs: HashMap::new(), has_begun: false, is_deaf: false })
+        Ok(Self { inotify, dirs: HashMap::new(), own_file: None, has_begun: false, is_deaf: false })
     }
 
     pub(super) fn events(&self) -> Arc<OwnedFd> {
@@ -61,11 +66,15 @@ impl Watcher {
 
     pub(super) fn take_events(&mut self, areas: &Areas) -> Suspects {
         let mut found = Suspects::new();
-        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
+        let mut buffer = [MaybeUninit::uninit(); BUFFER_BYTES];
         let inotify = self.inotify.clone();
         let mut events = inotify::Reader::new(&*inotify, &mut buffer);
         // No more than a full queue, or a busy writer could keep the guard here for ever.
-        for _ in 0..MAX_EVENTS {
+        for taken in 0..MAX_EVENTS {
+            // So few cannot have filled the buffer, so they were all that was waiting.
+            if (1..FEW_EVENTS).contains(&taken) && events.is_buffer_empty() {
+                break;
+            }
             let Ok(event) = events.next() else { break };
             let name = OsStr::from_bytes(event.file_name().map_or(&[], |name| name.to_bytes()));
             if event.events().contains(ReadFlags::QUEUE_OVERFLOW) {
@@ -77,6 +86,8 @@ impl Watcher {
                 .get(&event.wd())
                 .map(|dir| join(dir, name).unwrap_or_else(|_| dir.clone()))
                 && let Some(area) = areas.holding(&path)
+                && !(self.own_file.take_if(|own| *own == path).is_some()
+                    && area.is_plain(&path, false))
                 && let Ok(made) = fs::symlink_metadata(area.on_host(&path))
             {
                 self.search(areas, area, (path, made.file_type()), &mut found);
