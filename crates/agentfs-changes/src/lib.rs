@@ -55,8 +55,14 @@ pub use tree::{
 };
 
 /// Runs some at once, which hides a store's round trips, and gives their answers in order.
-pub async fn concurrently<T>(calls: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+pub async fn concurrently<T>(mut calls: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     use futures::{StreamExt, TryStreamExt, stream};
     const AT_ONCE: usize = 16;
+    // A history makes one call for each change, and a queue would cost as much as the call.
+    if calls.len() == 1
+        && let Some(only) = calls.pop()
+    {
+        return Ok(vec![Box::pin(only).await?]);
+    }
     stream::iter(calls).buffered(AT_ONCE).try_collect().await
 }

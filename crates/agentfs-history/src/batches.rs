@@ -5,7 +5,7 @@ use agentfs_core::{DownloadOptions, ErrorKind, NodeKind, Result, VirtualPath};
 
 use crate::{concurrently, tree::Tree, turns::common_top};
 
-const BATCH_FILES: usize = 256;
+pub(crate) const BATCH_FILES: usize = 256;
 const BATCH_BYTES: u64 = 8 << 20;
 /// For fewer paths, a listing is not worth its request.
 const MANY: usize = 16;
@@ -18,6 +18,7 @@ pub(crate) struct Batches<'a> {
     rest: &'a [VirtualPath],
     listed: Option<Scan>,
     skips_modes: bool,
+    vacant: Option<&'a VirtualPath>,
 }
 
 /// All that is in the directory that holds some paths. It gives `None` for real files, and where a
@@ -48,7 +49,13 @@ impl<'a> Batches<'a> {
         paths: &'a [VirtualPath],
         skips_modes: bool,
     ) -> Result<Self> {
-        Ok(Self { tree, rest: paths, listed: scan_around(tree, paths).await?, skips_modes })
+        let listed = scan_around(tree, paths).await?;
+        Ok(Self { tree, rest: paths, listed, skips_modes, vacant: None })
+    }
+
+    /// Takes it that nothing is at `vacant`, without looking.
+    pub(crate) fn knowing_vacant(self, vacant: Option<&'a VirtualPath>) -> Self {
+        Self { vacant, ..self }
     }
 
     pub(crate) async fn next(&mut self) -> Option<Vec<(&'a VirtualPath, Result<Read>)>> {
@@ -65,7 +72,13 @@ impl<'a> Batches<'a> {
     }
 
     async fn read_one(&self, path: &VirtualPath) -> Result<Read> {
-        if self.skips_modes && !self.tree.capabilities().has_real_files_at(path) {
+        if self.vacant == Some(path) {
+            return Ok((Seen::NOTHING, None));
+        }
+        if self.tree.capabilities().has_real_files_at(path) {
+            return self.tree.read_real(path).await;
+        }
+        if self.skips_modes {
             match self.tree.read_whole_file(path).await {
                 Err(is_link) if is_link.kind() == ErrorKind::Unsupported => {}
                 read => return read,

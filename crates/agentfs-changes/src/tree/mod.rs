@@ -30,7 +30,7 @@ pub struct Tree<'a> {
     pub context: CallContext,
     nodes: Option<Arc<dyn Nodes>>,
     follows_links: bool,
-    capabilities: OnceLock<Capabilities>,
+    capabilities: Arc<OnceLock<Capabilities>>,
 }
 
 #[derive(Debug)]
@@ -91,7 +91,7 @@ impl<'a> Tree<'a> {
     /// The tree as a caller with `context` finds it. The backend follows the links on the way to a
     /// path, within the context's filter.
     pub fn new(backend: Arc<dyn Backend + 'a>, context: CallContext) -> Self {
-        Self { backend, context, nodes: None, follows_links: true, capabilities: OnceLock::new() }
+        Self { backend, context, nodes: None, follows_links: true, capabilities: Arc::default() }
     }
 
     /// The same, for a backend that is only lent.

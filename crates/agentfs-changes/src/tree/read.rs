@@ -68,6 +68,10 @@ impl Seen {
         Self::new(State::File { id: ContentId::unread(&node), mode }, node)
     }
 
+    fn hashed(id: ContentId, node: Node) -> Self {
+        Self::new(State::File { id, mode: Some(mode_of(&node)) }, node)
+    }
+
     /// What it is.
     pub fn kind(&self) -> Option<NodeKind> {
         self.node.as_ref().map(|node| node.kind)
@@ -100,9 +104,14 @@ fn mode_of(node: &Node) -> u32 {
 }
 
 /// Reads to the end, but not far past `size`, since a program may be writing all the while.
-fn read_whole(file: File, size: u64) -> io::Result<(ContentId, Bytes)> {
-    let mut bytes = Vec::with_capacity(size as usize + 1);
-    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+fn read_whole(mut file: &File, size: u64) -> io::Result<(ContentId, Bytes)> {
+    // One call gives a file that has kept its size, and shows that it has.
+    let mut bytes = vec![0; size as usize + 1];
+    let length = file.read(&mut bytes)?;
+    bytes.truncate(length);
+    if length as u64 != size {
+        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+    }
     Ok((ContentId::of(&bytes), bytes.into()))
 }
 
@@ -138,7 +147,6 @@ impl Tree<'_> {
     }
 
     async fn read_file(&self, path: &VirtualPath, node: Node) -> Result<(Seen, Option<Content>)> {
-        let seen = |id, node| Seen::new(State::File { id, mode: Some(mode_of(&node)) }, node);
         let opened = match node.host_id {
             Some(_) => self.open(path, Opening::default().read(true)).await,
             None => Ok(None),
@@ -153,17 +161,36 @@ impl Tree<'_> {
                 if let Some(Content::Bytes(bytes)) = content.as_ref().filter(|_| node.is_implied) {
                     node.mode = implied_mode(bytes);
                 }
-                return Ok((seen(id.clone(), node), content));
+                return Ok((Seen::hashed(id.clone(), node), content));
             }
             Err(error) if is_forbidden(&error) => return Ok((Seen::unread(node), None)),
             Err(error) => return if_there::<()>(Err(error)).map(|_| (Seen::NOTHING, None)),
         };
+        self.read_open(path, file, node).await
+    }
+
+    /// As [`read`](Self::read), for a path that is most likely a real file, or nothing.
+    pub async fn read_real(&self, path: &VirtualPath) -> Result<(Seen, Option<Content>)> {
+        match self.open(path, Opening::default().read(true)).await {
+            Ok(Some((file, node))) => self.read_open(path, file, node).await,
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok((Seen::NOTHING, None)),
+            _ => self.read(path).await,
+        }
+    }
+
+    /// The same, for the `file` that has been opened at `path`.
+    async fn read_open(
+        &self,
+        path: &VirtualPath,
+        file: File,
+        node: Node,
+    ) -> Result<(Seen, Option<Content>)> {
         let size = node.size;
         if size > MAX_FILE_BYTES {
             return Ok((Seen::unread(node), Some(Content::Large(file))));
         }
-        let (id, bytes) = self.blocking(path, move || read_whole(file, size)).await?;
-        Ok((seen(id, node), Some(Content::Bytes(bytes))))
+        let (id, bytes) = self.blocking(path, move || read_whole(&file, size)).await?;
+        Ok((Seen::hashed(id, node), Some(Content::Bytes(bytes))))
     }
 
     /// As [`read`](Self::read), in one request, and so with no mode.

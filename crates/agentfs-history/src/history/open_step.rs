@@ -12,7 +12,7 @@ use agentfs_kit::micros;
 
 use super::{build_output::BuildOutput, doomed::Doomed};
 use crate::{
-    batches::Batches,
+    batches::{BATCH_FILES, Batches},
     concurrently,
     journal::{Class, Heading, Journal, Labels, Record, StepWriter},
     tree::{self, Tree},
@@ -28,6 +28,8 @@ pub(super) struct Recording<'a> {
     /// The call changes only content, so a stored file's mode is not worth a request.
     pub(super) skips_modes: bool,
     pub(super) doomed: Option<Doomed>,
+    /// The guard has just seen that nothing is here, and the call fails if something has come since.
+    pub(super) vacant: Option<&'a VirtualPath>,
     pub(super) build_output: &'a BuildOutput,
     pub(super) mounts: &'a [Mount],
     pub(super) labels: &'a Labels,
@@ -163,7 +165,8 @@ impl OpenStep {
         recording: &Recording<'_>,
         paths: &[VirtualPath],
     ) -> Result<Vec<Linked>> {
-        let mut batches = Batches::new(&recording.tree, paths, recording.skips_modes).await?;
+        let batches = Batches::new(&recording.tree, paths, recording.skips_modes).await?;
+        let mut batches = batches.knowing_vacant(recording.vacant);
         let mut all_linked = Vec::new();
         while let Some(batch) = batches.next().await {
             let first = batch[0].0;
@@ -187,6 +190,9 @@ impl OpenStep {
             let write = async {
                 self.append(&mut written, recording, &records).await?;
                 drop(written);
+                if unsaved.is_empty() {
+                    return Ok(());
+                }
                 let saves = unsaved.into_iter().map(|(id, file)| self.save(recording, id, file));
                 let notes: Vec<_> =
                     concurrently(saves.collect()).await?.into_iter().flatten().collect();
@@ -239,6 +245,26 @@ impl OpenStep {
             (class_of(path), Record::Note { path: Some(path.clone()), text: text.clone() })
         };
         Ok(file.paths.into_iter().map(note).collect())
+    }
+
+    /// Records that the step has left nothing at these paths.
+    pub(super) async fn write_gone(
+        &self,
+        recording: &Recording<'_>,
+        paths: Vec<VirtualPath>,
+    ) -> Result<()> {
+        for batch in paths.chunks(BATCH_FILES) {
+            let mut written = self.written.lock().await;
+            let mut records = Vec::new();
+            for path in batch {
+                written.outcomes.remove(path);
+                let state = State::Absent;
+                let record = Record::After { time: now(), path: path.clone(), state, mixed: false };
+                records.push((recording.build_output.class_of(path), record));
+            }
+            self.append(&mut written, recording, &records).await?;
+        }
+        Ok(())
     }
 
     /// Records the outcome for each path, which comes with when the step last touched it.

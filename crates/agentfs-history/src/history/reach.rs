@@ -59,6 +59,22 @@ impl Reach {
         }
     }
 
+    /// The path at which the call makes something new.
+    pub(super) fn created(&self) -> Option<&VirtualPath> {
+        match self {
+            Self::Node(path, action) if action.creates() => Some(path),
+            _ => None,
+        }
+    }
+
+    /// The path at which the call leaves nothing, if it succeeds.
+    pub(super) fn vacated(&self) -> Option<&VirtualPath> {
+        match self {
+            Self::Node(path, Action::Remove | Action::RemoveDir) => Some(path),
+            _ => None,
+        }
+    }
+
     /// Whether it changes nothing but the bytes of files.
     pub(super) fn is_content(&self) -> bool {
         matches!(self, Self::Files(_) | Self::ExistingFile(_))

@@ -140,6 +140,25 @@ async fn h5_what_someone_else_has_changed_is_left_alone_until_forced() {
 }
 
 #[tokio::test]
+async fn h5_a_file_that_someone_else_was_first_to_make_is_not_a_programs() {
+    let dir = Dir::with("echo theirs > a");
+    let fs = over(&dir);
+    let mut guard = CallContext::new().from_program(true);
+    guard.extensions.set(Some(agentfs_kit::WritesUnheard));
+    let create = Action::Open(Opening::default().write(true).create(0o644));
+    let refusal = fs.perform_on_nodes(&p("/a"), create, guard.clone()).await.unwrap_err();
+    assert_eq!((refusal.kind(), fs.log(9).await.unwrap()), (ErrorKind::AlreadyExists, vec![]));
+
+    // A shell then opens the file that is there, and empties it.
+    let open = Action::Open(Opening::default().write(true));
+    let opened = fs.perform_on_nodes(&p("/a"), open, guard).await.unwrap();
+    let Some(Outcome::Opened(file, _)) = opened else { panic!("{opened:?}") };
+    file.set_len(0).unwrap();
+    undo(&fs, Steps::Since(0)).await;
+    assert_eq!(dir.run("cat a"), "theirs\n");
+}
+
+#[tokio::test]
 async fn h5_only_the_paths_that_are_named_are_undone() {
     let dir = Dir::with("mkdir -p d/e; echo 1 | tee d/e/a d/b");
     let fs = over(&dir);

@@ -9,12 +9,13 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::guarded;
-use crate::{Tests, add, support::Need};
+use crate::{Tests, add, binary::eventually, support::Need};
 
 pub(super) fn register(tests: &mut Tests) {
     add!(tests, Need::Program("bwrap") =>
         f8_a_database_that_the_user_has_open_keeps_every_row_and_stays_theirs,
         f8_a_watcher_hears_the_tools_and_the_user,
+        h5_a_file_that_the_user_makes_where_a_command_has_deleted_one_is_theirs,
     );
 }
 
@@ -47,6 +48,21 @@ print(*sqlite3.connect('dev.db').execute('select count(*) from t').fetchone())\"
     server.wait()?;
     mcp.script("true");
     assert_eq!((user.ok(&["log"]), user.on_host(count)), (log, "4\n".to_owned()));
+    Ok(())
+}
+
+async fn h5_a_file_that_the_user_makes_where_a_command_has_deleted_one_is_theirs(
+    _: String,
+) -> Result<()> {
+    let user = guarded("").made_by("echo old | tee theirs remade");
+    let command = "rm theirs remade; echo agent > remade; until test -e go; do sleep .02; done";
+    std::thread::scope(|scope| {
+        scope.spawn(|| user.ok(&["exec", command]));
+        eventually("the command has deleted it", || !user.project.join("theirs").exists());
+        user.on_host("echo mine > theirs; touch go");
+    });
+    assert_eq!(user.run(&["undo"]).status, 1);
+    assert_eq!(user.on_host("cat theirs remade"), "mine\nold\n");
     Ok(())
 }
 

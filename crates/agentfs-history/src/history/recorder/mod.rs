@@ -7,7 +7,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use agentfs_core::{Backend, CallContext, Capabilities, Result, ToolCall, VirtualPath};
+use agentfs_core::{
+    Backend, CallContext, Capabilities, ErrorKind, Filter, Result, ToolCall, VirtualPath,
+};
 use agentfs_kit::{CallContextExt, StaysOpen, WritesUnheard};
 
 use self::pending::Pending;
@@ -32,6 +34,8 @@ const OPEN_CALLS: usize = 32;
 pub(super) struct Recorder {
     pub(super) files: Arc<dyn Backend>,
     pub(super) capabilities: Capabilities,
+    /// The same files. It has asked for their capabilities, so its clones need not.
+    tree: Tree,
     pub(super) journal: Journal,
     pub(super) build_output: BuildOutput,
     pub(super) labels: Labels,
@@ -77,8 +81,10 @@ impl Recorder {
         build_output: BuildOutput,
         labels: Labels,
     ) -> Self {
+        let tree = Tree::unfiltered(&files, &CallContext::new());
         Self {
-            capabilities: files.capabilities(),
+            capabilities: tree.capabilities().clone(),
+            tree,
             labels,
             files,
             journal,
@@ -93,12 +99,14 @@ impl Recorder {
     }
 
     pub(super) fn recording(&self, context: &CallContext) -> Recording<'_> {
-        let tree = Tree::unfiltered(&self.files, context);
+        let mut tree = self.tree.clone();
+        tree.context = context.clone().filter(Filter::default());
         let journal = self.journal.for_call(context);
         Recording {
             tree,
             skips_modes: false,
             doomed: None,
+            vacant: None,
             journal,
             build_output: &self.build_output,
             labels: &self.labels,
@@ -141,7 +149,8 @@ impl Recorder {
         let is_real = context.extensions.get::<WritesUnheard>().is_some();
         let doomed = reach.doomed().filter(|_| is_real);
         let doomed = doomed.and_then(|path| Doomed::new(path, &self.capabilities));
-        let recording = Recording { skips_modes, doomed, ..self.recording(&context) };
+        let vacant = reach.created().filter(|_| is_real);
+        let recording = Recording { skips_modes, doomed, vacant, ..self.recording(&context) };
         let mut reached = reach.find(&recording.tree, &context.filter, &self.capabilities).await?;
         // What is kept in the exempt directory, such as offloaded results, is no change of the
         // agent's. The root is exempt only while a failed patch is taken back, which is recorded.
@@ -171,6 +180,15 @@ impl Recorder {
             doomed.spare();
         }
         self.touch(&reached.paths);
+        if let Some(path) = reach.vacated().filter(|_| is_real && answer.is_ok()) {
+            self.note_gone(path);
+        }
+        // Someone else has been first to make it, and what is there is theirs.
+        let is_taken = answer.as_ref().is_err_and(|it| it.kind() == ErrorKind::AlreadyExists);
+        if let Some(path) = vacant.filter(|_| is_taken) {
+            self.note_gone(path);
+            self.close_paths(&recording, &step, std::slice::from_ref(path)).await;
+        }
         if context.extensions.get::<StaysOpen>().is_some() {
             self.keep_pending(&first, &context);
         }

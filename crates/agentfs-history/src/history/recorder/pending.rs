@@ -38,6 +38,14 @@ pub(super) struct Pending {
     touched: Instant,
     /// A background job has it open, and may write at any moment with no call.
     stays_open: bool,
+    /// The step has removed it, so whatever is there now is someone else's.
+    is_gone: bool,
+}
+
+impl Pending {
+    fn touch(&mut self) {
+        (self.touched, self.is_gone) = (Instant::now(), false);
+    }
 }
 
 impl Recorder {
@@ -47,8 +55,15 @@ impl Recorder {
         let mut open = lock(&self.open);
         for path in paths {
             if let Some(pending) = open.pending.get_mut(path) {
-                pending.touched = Instant::now();
+                pending.touch();
             }
+        }
+    }
+
+    /// Notes that the step in which `path` is pending has left nothing there.
+    pub(super) fn note_gone(&self, path: &VirtualPath) {
+        if let Some(pending) = lock(&self.open).pending.get_mut(path) {
+            pending.is_gone = true;
         }
     }
 
@@ -68,7 +83,7 @@ impl Recorder {
         if !Arc::ptr_eq(&pending.step, &current) {
             return false;
         }
-        pending.touched = Instant::now();
+        pending.touch();
         pending.stays_open = context.extensions.get::<StaysOpen>().is_some();
         true
     }
@@ -170,7 +185,10 @@ impl Recorder {
         }
         let pending = fresh.into_iter().map(|path| {
             let stays_open = staying.contains_key(&path);
-            (path, Pending { step: step.clone(), touched: Instant::now(), stays_open })
+            (
+                path,
+                Pending { step: step.clone(), touched: Instant::now(), stays_open, is_gone: false },
+            )
         });
         lock(&self.open).pending.extend(pending);
         Ok(linked)
@@ -184,17 +202,19 @@ impl Recorder {
         step: &Arc<OpenStep>,
         paths: &[VirtualPath],
     ) {
-        let mut touched = BTreeMap::new();
+        let (mut touched, mut gone) = (BTreeMap::new(), Vec::new());
         for path in paths {
             let mut open = lock(&self.open);
             let is_in_step = open.pending.get(path).is_some_and(|it| Arc::ptr_eq(&it.step, step));
             if !is_in_step {
                 continue;
             }
-            if let Some(pending) = open.pending.remove(path) {
-                touched.insert(path.clone(), pending.touched);
+            match open.pending.remove(path) {
+                Some(Pending { is_gone: true, .. }) => gone.push(path.clone()),
+                pending => touched.extend(pending.map(|it| (path.clone(), it.touched))),
             }
         }
+        let _ = step.write_gone(recording, gone).await.inspect_err(log_failure);
         let linked = step
             .write_after(recording, &touched)
             .await
