@@ -6,7 +6,7 @@ import importlib
 import json
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -18,6 +18,10 @@ RULE = """[[permissions]]
 operations = ['read', 'write']
 paths = ['/workspace/**/.env']
 mode = 'deny'"""
+# With no rule at all, there would be nothing to guard.
+LEAST = """history.enabled = false
+permissions = [{operations = ['write'], paths = ['/workspace/closed'], mode = 'deny'}]"""
+NO_SAFEGUARDS = ["--show-secrets", "--allow-autorun"]
 
 
 def succeeds(words: list[str], project: Path) -> bool:
@@ -30,10 +34,12 @@ def bare(project: Path) -> Iterator[Shell]:
 
 
 @contextlib.contextmanager
-def agentfs(way: str, project: Path) -> Iterator[Shell]:
+def agentfs(
+    way: str, project: Path, settings: str = RULE, flags: Sequence[str] = ()
+) -> Iterator[Shell]:
     config = project.with_suffix(".toml")
-    config.write_text(f"project.mounts = '{way}'\n{RULE}")
-    with serve("--project", str(project), "--config", str(config)) as server:
+    config.write_text(f"project.mounts = '{way}'\n{settings}")
+    with serve("--project", str(project), "--config", str(config), *flags) as server:
 
         def run(command: str) -> bool:
             (reply,) = server.call(("execute", {"command": command, "timeout": 600}))
@@ -79,6 +85,7 @@ def sandbox_runtime(project: Path) -> Iterator[Shell]:
 SHELLS: dict[str, Callable[[Path], AbstractContextManager[Shell]]] = {
     "bare": bare,
     "guard": functools.partial(agentfs, "guard"),
+    "guard alone": functools.partial(agentfs, "guard", settings=LEAST, flags=NO_SAFEGUARDS),
     "FUSE": functools.partial(agentfs, "fuse"),
     "sync": functools.partial(agentfs, "sync"),
     "sandlock": sandlock,
