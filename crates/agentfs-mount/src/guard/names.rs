@@ -93,8 +93,13 @@ impl State {
             return Ok(Reply::Continue);
         };
         let original = self.in_same_area(original.path, &path)?;
-        self.tree.make(&path, Action::HardLink(original.clone()))?;
-        self.hidden.has_made(&path);
+        // A `connect` is not heard, and could come before the new name has a mask.
+        if self.hidden.is_users_socket(&original) {
+            return Err(Errno(libc::EACCES));
+        }
+        if self.tree.make(&path, Action::HardLink(original.clone()))?.kind == NodeKind::File {
+            self.hidden.has_made(&path);
+        }
         self.writers.add_name(&original, path);
         Ok(Reply::DONE)
     }

@@ -120,9 +120,22 @@ async fn f10_a_socket_of_the_users_cannot_be_reached(_: String) -> Result<()> {
     let path = user.project.join("s");
     let _listener = UnixListener::bind(&path)?;
     fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o777))?;
-    let connect = "python3 -c \"import socket; socket.socket(socket.AF_UNIX).connect('s')\"";
-    user.on_host(connect);
-    assert!(mcp.execute(connect).contains("PermissionError"));
+    let connect = |first: &str, name: &str| {
+        format!(
+            "python3 -c \"import os, socket; {first}socket.socket(socket.AF_UNIX).connect('{name}')\""
+        )
+    };
+    user.on_host(&connect("", "s"));
+    for (first, name) in [
+        ("", "s"),
+        ("os.link('s', 'linked'); ", "linked"),
+        ("os.mkdir('d'); os.rename('s', 'd/s'); ", "d/s"),
+        ("os.rename('d', 'e'); ", "e/s"),
+        ("os.link('e/s', 'linked'); ", "linked"),
+    ] {
+        let reply = mcp.execute(&connect(first, name));
+        assert!(reply.contains("PermissionError"), "{first}: {reply}");
+    }
     Ok(())
 }
 

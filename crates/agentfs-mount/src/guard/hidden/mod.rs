@@ -88,6 +88,10 @@ impl Hidden {
         self.suspects.get(path).is_some_and(Option::is_some)
     }
 
+    pub(super) fn is_users_socket(&self, path: &VirtualPath) -> bool {
+        self.suspects.get(path).and_then(Option::as_ref).is_some_and(|it| it.why == Why::Socket)
+    }
+
     /// Gives the device and inode of the mask on `path`, if that can hold a stand-in.
     pub(super) fn fill_mask(
         &self,
