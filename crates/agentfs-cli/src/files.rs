@@ -316,6 +316,9 @@ async fn exec(
         for note in &ran.notes {
             terminal.note(note);
         }
+        if ran.timed_out {
+            terminal.note("the command ran out of time, and was killed. --timeout gives it longer");
+        }
     }
     Ok(ran.exit_code.try_into().unwrap_or(FAILED))
 }

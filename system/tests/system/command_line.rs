@@ -15,6 +15,7 @@ pub(crate) fn register(tests: &mut Tests) {
         bad_messages_never_stop_the_server,
         a_config_file_sets_up_every_policy,
         prune_deletes_old_files_unless_it_is_a_dry_run,
+        x2_exec_says_that_it_has_run_out_of_time,
     );
 }
 
@@ -40,6 +41,12 @@ async fn the_default_layout_keeps_memories_and_puts_nothing_in_the_project(
     );
     assert_eq!(user.ok(&["read", "/large_tool_results/c1"]), log);
     assert_eq!(fs::read_dir(&user.project)?.count(), 1);
+    Ok(())
+}
+
+async fn x2_exec_says_that_it_has_run_out_of_time(_: String) -> Result<()> {
+    let ran = User::new().run(&["--backend", "shell:.", "exec", "--timeout", "1", "sleep 60"]);
+    assert!(ran.status == 124 && ran.stderr.contains("ran out of time"), "{ran:?}");
     Ok(())
 }
 
