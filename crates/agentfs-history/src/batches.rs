@@ -5,7 +5,7 @@ use agentfs_core::{DownloadOptions, ErrorKind, NodeKind, Result, VirtualPath};
 
 use crate::{concurrently, tree::Tree, turns::common_top};
 
-pub(crate) const BATCH_FILES: usize = 256;
+const BATCH_FILES: usize = 256;
 const BATCH_BYTES: u64 = 8 << 20;
 /// For fewer paths, a listing is not worth its request.
 const MANY: usize = 16;
@@ -18,7 +18,7 @@ pub(crate) struct Batches<'a> {
     rest: &'a [VirtualPath],
     listed: Option<Scan>,
     skips_modes: bool,
-    vacant: Option<&'a VirtualPath>,
+    vacant: &'a [VirtualPath],
 }
 
 /// All that is in the directory that holds some paths. It gives `None` for real files, and where a
@@ -44,18 +44,15 @@ pub(crate) async fn scan_around(tree: &Tree, paths: &[VirtualPath]) -> Result<Op
 
 impl<'a> Batches<'a> {
     /// With `skips_modes`, a stored file may be read without its mode, and a directory as nothing.
+    /// Real files that are known to be `vacant`, in order, are taken for nothing without a look.
     pub(crate) async fn new(
         tree: &'a Tree,
         paths: &'a [VirtualPath],
+        vacant: &'a [VirtualPath],
         skips_modes: bool,
     ) -> Result<Self> {
         let listed = scan_around(tree, paths).await?;
-        Ok(Self { tree, rest: paths, listed, skips_modes, vacant: None })
-    }
-
-    /// Takes it that nothing is at `vacant`, without looking.
-    pub(crate) fn knowing_vacant(self, vacant: Option<&'a VirtualPath>) -> Self {
-        Self { vacant, ..self }
+        Ok(Self { tree, rest: paths, listed, skips_modes, vacant })
     }
 
     pub(crate) async fn next(&mut self) -> Option<Vec<(&'a VirtualPath, Result<Read>)>> {
@@ -72,7 +69,7 @@ impl<'a> Batches<'a> {
     }
 
     async fn read_one(&self, path: &VirtualPath) -> Result<Read> {
-        if self.vacant == Some(path) {
+        if self.vacant.binary_search(path).is_ok() {
             return Ok((Seen::NOTHING, None));
         }
         if self.tree.capabilities().has_real_files_at(path) {

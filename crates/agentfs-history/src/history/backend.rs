@@ -15,7 +15,7 @@ use super::{History, reach::Reach};
 
 impl History {
     fn files(&self) -> &Arc<dyn Backend> {
-        &self.recorder.files
+        self.recorder.files()
     }
 }
 
@@ -91,7 +91,7 @@ impl Backend for History {
     /// Each mount's files go by themselves, so that one which is down fails only its own.
     async fn upload(&self, files: Vec<Upload>, mut options: UploadOptions) -> Vec<Result<Written>> {
         options.context.tool_call.get_or_insert_with(|| agentfs_core::ToolCall::new("upload"));
-        let mount_of = |file: &Upload| self.recorder.capabilities.mount_of(&file.path);
+        let mount_of = |file: &Upload| self.recorder.capabilities().mount_of(&file.path);
         let mut answers = Vec::with_capacity(files.len());
         for share in files.chunk_by(|a, b| mount_of(a) == mount_of(b)) {
             let reach = Reach::Files(share.iter().map(|file| file.path.clone()).collect());

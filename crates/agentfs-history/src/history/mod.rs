@@ -198,7 +198,7 @@ impl History {
     {
         let history = self.clone();
         on_own_thread(&CallContext::new(), move |context| async move {
-            let tree = Tree::unfiltered(&history.recorder.files, &context);
+            let tree = Tree::unfiltered(history.recorder.files(), &context);
             let journal = history.recorder.journal.for_call(&context);
             let reader = Reader::new(journal, tree, history.recorder.labels.clone()).await?;
             work(history, reader).await

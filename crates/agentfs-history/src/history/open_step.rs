@@ -12,7 +12,7 @@ use agentfs_kit::micros;
 
 use super::{build_output::BuildOutput, doomed::Doomed};
 use crate::{
-    batches::{BATCH_FILES, Batches},
+    batches::Batches,
     concurrently,
     journal::{Class, Heading, Journal, Labels, Record, StepWriter},
     tree::{self, Tree},
@@ -165,8 +165,9 @@ impl OpenStep {
         recording: &Recording<'_>,
         paths: &[VirtualPath],
     ) -> Result<Vec<Linked>> {
-        let batches = Batches::new(&recording.tree, paths, recording.skips_modes).await?;
-        let mut batches = batches.knowing_vacant(recording.vacant);
+        let vacant = recording.vacant.map_or(&[][..], std::slice::from_ref);
+        let mut batches =
+            Batches::new(&recording.tree, paths, vacant, recording.skips_modes).await?;
         let mut all_linked = Vec::new();
         while let Some(batch) = batches.next().await {
             let first = batch[0].0;
@@ -247,34 +248,16 @@ impl OpenStep {
         Ok(file.paths.into_iter().map(note).collect())
     }
 
-    /// Records that the step has left nothing at these paths.
-    pub(super) async fn write_gone(
-        &self,
-        recording: &Recording<'_>,
-        paths: Vec<VirtualPath>,
-    ) -> Result<()> {
-        for batch in paths.chunks(BATCH_FILES) {
-            let mut written = self.written.lock().await;
-            let mut records = Vec::new();
-            for path in batch {
-                written.outcomes.remove(path);
-                let state = State::Absent;
-                let record = Record::After { time: now(), path: path.clone(), state, mixed: false };
-                records.push((recording.build_output.class_of(path), record));
-            }
-            self.append(&mut written, recording, &records).await?;
-        }
-        Ok(())
-    }
-
-    /// Records the outcome for each path, which comes with when the step last touched it.
+    /// Records the outcome for each path, which comes with when the step last touched it. Those that
+    /// are `gone`, in order, are not looked at.
     pub(super) async fn write_after(
         &self,
         recording: &Recording<'_>,
         touched: &BTreeMap<VirtualPath, Instant>,
+        gone: &[VirtualPath],
     ) -> Result<Vec<Linked>> {
         let paths = &Vec::from_iter(touched.keys().cloned());
-        let mut batches = Batches::new(&recording.tree, paths, recording.skips_modes).await?;
+        let mut batches = Batches::new(&recording.tree, paths, gone, recording.skips_modes).await?;
         let mut all_linked = Vec::new();
         while let Some(batch) = batches.next().await {
             let mut written = self.written.lock().await;

@@ -32,9 +32,7 @@ const OPEN_CALLS: usize = 32;
 
 #[derive(Debug)]
 pub(super) struct Recorder {
-    pub(super) files: Arc<dyn Backend>,
-    pub(super) capabilities: Capabilities,
-    /// The same files. It has asked for their capabilities, so its clones need not.
+    /// The files. Its clones share their capabilities, so each change need not ask for those.
     tree: Tree,
     pub(super) journal: Journal,
     pub(super) build_output: BuildOutput,
@@ -81,12 +79,9 @@ impl Recorder {
         build_output: BuildOutput,
         labels: Labels,
     ) -> Self {
-        let tree = Tree::unfiltered(&files, &CallContext::new());
         Self {
-            capabilities: tree.capabilities().clone(),
-            tree,
+            tree: Tree::unfiltered(&files, &CallContext::new()),
             labels,
-            files,
             journal,
             build_output,
             turns: Turns::default(),
@@ -94,8 +89,16 @@ impl Recorder {
         }
     }
 
+    pub(super) fn files(&self) -> &Arc<dyn Backend> {
+        &self.tree.backend
+    }
+
+    pub(super) fn capabilities(&self) -> &Capabilities {
+        self.tree.capabilities()
+    }
+
     pub(super) fn records(&self, path: &VirtualPath) -> bool {
-        self.capabilities.mount_of(path).is_some_and(|mount| matters(mount, &self.capabilities))
+        self.capabilities().mount_of(path).is_some_and(|mount| matters(mount, self.capabilities()))
     }
 
     pub(super) fn recording(&self, context: &CallContext) -> Recording<'_> {
@@ -110,7 +113,7 @@ impl Recorder {
             journal,
             build_output: &self.build_output,
             labels: &self.labels,
-            mounts: self.capabilities.mounts(),
+            mounts: self.capabilities().mounts(),
         }
     }
 
@@ -127,7 +130,7 @@ impl Recorder {
         F: Future<Output = Result<T>> + Send,
     {
         let tops = reach.tops();
-        if !tops.iter().any(|top| self.records(top) || self.capabilities.holds_mount(top)) {
+        if !tops.iter().any(|top| self.records(top) || self.capabilities().holds_mount(top)) {
             return change(context.clone()).await;
         }
         let recorder = self.clone();
@@ -148,10 +151,10 @@ impl Recorder {
         // Only the guard is sure to work on the real files. A draft would leave the file where it is.
         let is_real = context.extensions.get::<WritesUnheard>().is_some();
         let doomed = reach.doomed().filter(|_| is_real);
-        let doomed = doomed.and_then(|path| Doomed::new(path, &self.capabilities));
+        let doomed = doomed.and_then(|path| Doomed::new(path, self.capabilities()));
         let vacant = reach.created().filter(|_| is_real);
         let recording = Recording { skips_modes, doomed, vacant, ..self.recording(&context) };
-        let mut reached = reach.find(&recording.tree, &context.filter, &self.capabilities).await?;
+        let mut reached = reach.find(&recording.tree, &context.filter, self.capabilities()).await?;
         // What is kept in the exempt directory, such as offloaded results, is no change of the
         // agent's. The root is exempt only while a failed patch is taken back, which is recorded.
         let own_dir = context.exempt_dir().filter(|dir| !dir.is_root());

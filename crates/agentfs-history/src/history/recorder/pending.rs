@@ -209,14 +209,14 @@ impl Recorder {
             if !is_in_step {
                 continue;
             }
-            match open.pending.remove(path) {
-                Some(Pending { is_gone: true, .. }) => gone.push(path.clone()),
-                pending => touched.extend(pending.map(|it| (path.clone(), it.touched))),
+            if let Some(pending) = open.pending.remove(path) {
+                touched.insert(path.clone(), pending.touched);
+                gone.extend(pending.is_gone.then(|| path.clone()));
             }
         }
-        let _ = step.write_gone(recording, gone).await.inspect_err(log_failure);
+        gone.sort();
         let linked = step
-            .write_after(recording, &touched)
+            .write_after(recording, &touched, &gone)
             .await
             .inspect_err(log_failure)
             .unwrap_or_default();
@@ -254,7 +254,7 @@ impl Recorder {
         F: Future<Output = Result<Vec<T>>> + Send + 'static,
     {
         let is_worth_it = paths.len() > MIN_SHARE
-            && paths.iter().all(|path| self.capabilities.has_real_files_at(path));
+            && paths.iter().all(|path| self.capabilities().has_real_files_at(path));
         if !is_worth_it {
             return work(self.clone(), step.clone(), paths.to_vec(), context.clone()).await;
         }
