@@ -91,11 +91,7 @@ impl Places {
 
     /// The same, and those of each repository on the way to `spot`.
     pub(crate) fn around(&self, spot: Spot<'_>, git: &Git) -> Vec<PathBuf> {
-        let mut places = self.of_top(spot.area, git);
-        let on_host = spot.on_host();
-        let nested = on_host.ancestors().take_while(|dir| *dir != spot.area.dir);
-        places.extend(nested.filter_map(|top| self.of_repository(spot.area, top, git)).flatten());
-        places
+        self.add_to_parents(&mut ByDir::new(), spot, git).to_vec()
     }
 
     /// As [`around`](Self::around), for a directory, though the answer may be from a moment ago.
