@@ -84,12 +84,16 @@ impl Hidden {
         Ok(view)
     }
 
+    fn mask_on(&self, path: &VirtualPath) -> Option<&Mask> {
+        self.suspects.get(path)?.as_ref()
+    }
+
     pub(super) fn is_covered(&self, path: &VirtualPath) -> bool {
-        self.suspects.get(path).is_some_and(Option::is_some)
+        self.mask_on(path).is_some()
     }
 
     pub(super) fn is_users_socket(&self, path: &VirtualPath) -> bool {
-        self.suspects.get(path).and_then(Option::as_ref).is_some_and(|it| it.why == Why::Socket)
+        self.mask_on(path).is_some_and(|it| it.why == Why::Socket)
     }
 
     /// Gives the device and inode of the mask on `path`, if that can hold a stand-in.
@@ -98,7 +102,7 @@ impl Hidden {
         path: &VirtualPath,
         stand_in: &[u8],
     ) -> Answer<Option<(u64, u64)>> {
-        let mask = self.suspects.get(path).and_then(Option::as_ref).filter(|it| it.is_readable());
+        let mask = self.mask_on(path).filter(|it| it.is_readable());
         Ok(mask.map(|mask| mask.fill(stand_in).map(|()| mask.id)).transpose()?)
     }
 
@@ -179,7 +183,7 @@ impl Hidden {
                 covered.map(|(path, _)| VirtualPath::unescape(path.name()).into()).collect();
             self.unlisted = Unlisted::of(self.suspects.values().flatten());
         }
-        let masks = || paths.iter().filter_map(|path| self.suspects.get(path)?.as_ref());
+        let masks = || paths.iter().filter_map(|path| self.mask_on(path));
         self.views().iter().try_for_each(|view| view.cover(masks(), &dropped))
     }
 

@@ -86,14 +86,18 @@ impl Watcher {
                 .get(&event.wd())
                 .map(|dir| join(dir, name).unwrap_or_else(|_| dir.clone()))
                 && let Some(area) = areas.holding(&path)
-                && !(self.own_file.take_if(|own| *own == path).is_some()
-                    && area.is_plain(&path, false))
+                && !self.passes_over(&path, area)
                 && let Ok(made) = fs::symlink_metadata(area.on_host(&path))
             {
                 self.search(areas, area, (path, made.file_type()), &mut found);
             }
         }
         found
+    }
+
+    /// Whether an event is that of the guard's own new file, under a name that hides nothing.
+    fn passes_over(&mut self, path: &VirtualPath, area: &Area) -> bool {
+        self.own_file.take_if(|own| own == path).is_some() && area.is_plain(path, false)
     }
 
     fn search_all(&mut self, areas: &Areas, found: &mut Suspects) {
